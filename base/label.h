@@ -1,0 +1,54 @@
+#pragma once
+
+#include <iosfwd>
+#include <source_location>
+#include <string>
+#include <string_view>
+
+#include "tally/base/shared_text.h"
+
+namespace tally {
+
+// What an allocation is for.
+enum class Role {
+  kData,  // Made by the user's code: inputs, constants, loaded arrays.
+  kParameter,
+  kGradient,  // Of a parameter, or of an array with AttachGrad().
+  kState,     // Kept by a block, but not trained.
+  kActivation,
+  kActivationGradient,
+  kOptimizerState,
+  kWorkspace,
+};
+
+std::ostream& operator<<(std::ostream& out, Role role);
+
+namespace internal {
+
+inline constexpr int kRoleCount = static_cast<int>(Role::kWorkspace) + 1;
+
+// "activation gradient".
+std::string_view ToString(Role role);
+
+// Who an allocation or a task belongs to. Copying one allocates nothing.
+struct Label {
+  SharedText scope;
+  SharedText name;
+  std::string_view suffix;  // A literal, such as "_backward".
+  Role role = Role::kData;
+  std::source_location where;
+
+  std::string FullName() const;  // With the suffix.
+  std::string Path() const;      // "mlp:dense0:weight".
+  std::string Source() const;    // "train.cc:42", or empty.
+
+  // How an error in operator `op` begins: "mlp:dense1 (dense)", or "mlp:logits (dense)" for a node
+  // that has a name of its own.
+  std::string Describe(std::string_view op) const;
+};
+
+// Joins with a colon; either part may be empty.
+std::string JoinScope(std::string_view outer, std::string_view inner);
+
+}  // namespace internal
+}  // namespace tally

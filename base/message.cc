@@ -1,0 +1,18 @@
+#include "tally/base/message.h"
+
+#include <array>
+
+#include "absl/strings/str_format.h"
+
+namespace tally::internal {
+
+std::string FormatBytes(size_t bytes) {
+  if (bytes < 1024) return absl::StrFormat("%d B", bytes);
+  static constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  double value = static_cast<double>(bytes) / 1024;
+  size_t unit = 0;
+  for (; value >= 1023.95; ++unit) value /= 1024;  // More would print as 1024.0.
+  return absl::StrFormat("%.1f %s", value, kUnits.at(unit));
+}
+
+}  // namespace tally::internal

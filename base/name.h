@@ -1,0 +1,31 @@
+#pragma once
+
+#include <concepts>
+#include <source_location>
+#include <string>
+#include <string_view>
+
+#include "tally/base/shared_text.h"
+
+namespace tally {
+
+// The last argument of every operator: what the user calls the node, and the line that made it.
+// The text is never altered. Without one, the node is called after its operator.
+class Name {
+ public:
+  Name(std::source_location where = std::source_location::current()) : where_(where) {}
+
+  // A template, because a `const char*` parameter would take the 0 of Sum(x, 0) for a name.
+  template <std::convertible_to<std::string_view> Text>
+  Name(const Text& name, std::source_location where = std::source_location::current())
+      : text_(std::string(std::string_view(name))), where_(where) {}
+
+  const internal::SharedText& text() const { return text_; }
+  std::source_location where() const { return where_; }
+
+ private:
+  internal::SharedText text_;
+  std::source_location where_;
+};
+
+}  // namespace tally

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <iosfwd>
+#include <span>
+#include <string>
+
+namespace tally {
+
+// The sizes of an array's axes. Construction throws InvalidArgument for more than kMaxRank axes, a
+// size below -1, or more elements than could be addressed. Only Reshape accepts a size of -1.
+class Shape {
+ public:
+  static constexpr int kMaxRank = 8;
+
+  Shape() = default;  // A scalar.
+  Shape(std::initializer_list<int64_t> dims) : Shape(std::span(dims.begin(), dims.size())) {}
+  explicit Shape(std::span<const int64_t> dims);
+
+  int rank() const { return rank_; }
+  int64_t num_elements() const { return num_elements_; }
+  std::span<const int64_t> dims() const { return {dims_.data(), static_cast<size_t>(rank_)}; }
+
+  // Negative axes count from the end. Throws InvalidArgument if there is no such axis.
+  int64_t operator[](int axis) const {
+    return dims_[axis >= 0 && axis < rank_ ? axis : ResolveAxis(axis)];
+  }
+
+  // The index in [0, rank) that `axis` stands for.
+  int ResolveAxis(int axis) const;
+
+  bool operator==(const Shape&) const = default;
+
+ private:
+  int rank_ = 0;
+  int64_t num_elements_ = 1;
+  std::array<int64_t, kMaxRank> dims_{};
+};
+
+std::ostream& operator<<(std::ostream& out, const Shape& shape);
+
+namespace internal {
+
+// "[32, 10]".
+std::string ToString(const Shape& shape);
+
+}  // namespace internal
+}  // namespace tally

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace tally::internal {
+
+// Immutable text that is cheap to copy. It is counted, not interned, so a program that makes up a
+// name for every step does not grow.
+class SharedText {
+ public:
+  SharedText() = default;
+  explicit SharedText(std::string text)
+      : owner_(std::make_shared<const std::string>(std::move(text))), view_(*owner_) {}
+
+  // For text that lives as long as the program.
+  static SharedText Static(std::string_view text) {
+    SharedText result;
+    result.view_ = text;
+    return result;
+  }
+
+  std::string_view view() const { return view_; }
+  bool empty() const { return view_.empty(); }
+
+ private:
+  std::shared_ptr<const std::string> owner_;
+  std::string_view view_;
+};
+
+}  // namespace tally::internal

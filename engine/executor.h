@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/functional/function_ref.h"
+
+namespace tally::internal {
+
+// Work whose dependencies are met.
+class Job {
+ public:
+  virtual void Execute() noexcept = 0;
+
+  // Whether it may wait for something other than the processor, as a user's task may.
+  virtual bool blocks() const = 0;
+
+ protected:
+  ~Job() = default;
+};
+
+// Ends one Executor::Wait. It may be gone as soon as Wake is entered, so call that once.
+class Waker {
+ public:
+  virtual void Wake() = 0;
+
+ protected:
+  ~Waker() = default;
+};
+
+// Decides on which thread, and in which order, ready jobs run. Every method is thread-safe.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  // Runs `job` later, never inside this call.
+  virtual void Submit(Job& job) = 0;
+
+  // Hands a waker to `arm`, then runs jobs or sleeps until it is woken.
+  virtual void Wait(absl::FunctionRef<void(Waker&)> arm) = 0;
+
+  // Calls `body` for each index in [0, count), in any order, and returns when all have. If one
+  // throws, so does this.
+  virtual void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body) = 0;
+
+  // How many calls of a ParallelFor may overlap.
+  virtual int threads() const = 0;
+
+  // Whether a ready task of this many multiply-adds is better run by the thread that pushes it.
+  virtual bool PrefersCaller(int64_t cost) const = 0;
+};
+
+// On oneTBB. `threads` counts the caller; 0 is one per usable core.
+std::unique_ptr<Executor> MakeParallelExecutor(int threads);
+
+// One task at a time, with no thread of its own: the reference for the others.
+std::unique_ptr<Executor> MakeSerialExecutor();
+
+// Runs nothing until a thread waits, then ready jobs and loop indices in a seeded random order.
+std::unique_ptr<Executor> MakeShuffledExecutor(uint64_t seed);
+
+// On plain std::jthreads, whose synchronization ThreadSanitizer can see.
+std::unique_ptr<Executor> MakeThreadExecutor(int threads);
+
+}  // namespace tally::internal
