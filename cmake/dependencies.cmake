@@ -1,0 +1,12 @@
+# The libraries that Tally is built on. None of them shows in a public header.
+
+find_package(absl REQUIRED)
+find_package(hwy REQUIRED)
+find_package(TBB REQUIRED)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+
+set(TALLY_DEPENDENCIES
+  absl::btree absl::flat_hash_map absl::flat_hash_set absl::node_hash_map absl::inlined_vector
+  absl::str_format absl::strings absl::synchronization
+  hwy::hwy TBB::tbb Threads::Threads ZLIB::ZLIB)

@@ -1,0 +1,41 @@
+# The library: an object library for each folder, joined into tally::tally.
+
+# Links make "tally/engine/engine.h" resolve in the tree as it does once installed.
+set(include_dir "${PROJECT_BINARY_DIR}/include")
+file(MAKE_DIRECTORY "${include_dir}/tally")
+foreach(entry IN LISTS TALLY_FOLDERS ITEMS tally.h)
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${entry}" "${include_dir}/tally/${entry}" SYMBOLIC)
+endforeach()
+
+# For code that includes internal headers: the library itself, tests and micro-benchmarks.
+add_library(tally_internal INTERFACE)
+target_include_directories(tally_internal INTERFACE "${include_dir}")
+target_link_libraries(tally_internal INTERFACE ${TALLY_DEPENDENCIES})
+# Every Highway target compiles the kernels once more. AVX-512, AVX2 and the baseline remain.
+target_compile_definitions(tally_internal INTERFACE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+
+add_library(tally)
+add_library(tally::tally ALIAS tally)
+target_compile_features(tally PUBLIC cxx_std_20)
+target_include_directories(tally PUBLIC "$<BUILD_INTERFACE:${include_dir}>")
+target_link_libraries(tally PRIVATE ${TALLY_DEPENDENCIES})
+set_target_properties(tally PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+if(TALLY_SANITIZE)
+  target_link_options(tally PUBLIC -fsanitize=${TALLY_SANITIZE})
+endif()
+
+foreach(folder IN LISTS TALLY_FOLDERS)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ${folder}/*.cc)
+  list(FILTER sources EXCLUDE REGEX "/cuda/")
+  if(sources)
+    add_library(tally_${folder} OBJECT ${sources})
+    target_link_libraries(tally_${folder} PRIVATE tally_internal)
+    if(BUILD_SHARED_LIBS)
+      set_target_properties(tally_${folder} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+    endif()
+    target_sources(tally PRIVATE $<TARGET_OBJECTS:tally_${folder}>)
+  endif()
+endforeach()

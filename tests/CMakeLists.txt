@@ -1,0 +1,30 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+# Tests spend far longer in the compiler than running, and the library stays optimized.
+add_compile_options(-O0)
+# Lets ccache see through the precompiled header.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
+
+# Helpers that all suites share, included as "tests/support/x.h".
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+file(CONFIGURE OUTPUT empty.cc CONTENT "")
+add_library(tally_test_support OBJECT ${support_sources} "${CMAKE_CURRENT_BINARY_DIR}/empty.cc")
+target_include_directories(tally_test_support PUBLIC "${PROJECT_SOURCE_DIR}")
+target_compile_definitions(tally_test_support PUBLIC "TALLY_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
+target_link_libraries(tally_test_support PUBLIC tally::tally tally_internal GTest::gmock)
+target_precompile_headers(tally_test_support PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
+
+# Each folder of *_test.cc files is one program, <folder>_test.
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */*_test.cc)
+list(TRANSFORM suites REPLACE "/.*" "")
+list(REMOVE_DUPLICATES suites)
+list(REMOVE_ITEM suites support)
+foreach(suite IN LISTS suites)
+  file(GLOB sources CONFIGURE_DEPENDS ${suite}/*.cc)
+  add_executable(${suite}_test ${sources})
+  target_link_libraries(${suite}_test PRIVATE tally_test_support GTest::gmock_main)
+  target_precompile_headers(${suite}_test REUSE_FROM tally_test_support)
+  gtest_discover_tests(${suite}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES LABELS ${suite} TIMEOUT 300)
+endforeach()
