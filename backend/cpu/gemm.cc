@@ -1,0 +1,96 @@
+#include "tally/backend/cpu/gemm.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "tally/backend/cpu/gemm_kernel.h"
+
+namespace tally::internal {
+namespace {
+
+// Fewer multiply-adds than this do not repay handing them to another thread.
+constexpr int64_t kMinPartCost = int64_t{1} << 19;
+
+// Reading an element of an operand takes about as long as this many multiply-adds.
+constexpr int64_t kReadCost = 8;
+
+// Parts are whole multiples of these, so that only the last has ragged tiles.
+constexpr int64_t kRowGrain = 6;
+constexpr int64_t kColumnGrain = 16;
+
+int64_t DivideUp(int64_t size, int64_t divisor) { return (size + divisor - 1) / divisor; }
+
+struct PartSize {
+  int64_t rows, columns;
+
+  int64_t CostPerDepth() const { return rows * columns + kReadCost * (rows + columns); }
+};
+
+// The quickest way to cover an m by n result with a grid of at most `parts` rectangles.
+PartSize ChoosePartSize(int64_t m, int64_t n, int64_t parts) {
+  PartSize best{m, n};
+  for (int64_t down = 1; down <= parts; ++down) {
+    const PartSize size{std::min(m, DivideUp(m, down * kRowGrain) * kRowGrain),
+                        std::min(n, DivideUp(n, parts / down * kColumnGrain) * kColumnGrain)};
+    if (size.CostPerDepth() < best.CostPerDepth()) best = size;
+  }
+  return best;
+}
+
+template <typename T>
+void MultiplyPlainly(const GemmProblem<T>& p, const Parallel& parallel) {
+  const int64_t grain = DivideUp(kMinPartCost, p.n * (p.k + 1));
+  parallel.ForRanges(p.m, grain, [&p](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      for (int64_t j = 0; j < p.n; ++j) {
+        T sum = p.bias != nullptr ? p.bias[j] : 0;
+        for (int64_t l = 0; l < p.k; ++l) {
+          sum += p.a.data[i * p.a.row_stride + l * p.a.column_stride] *
+                 p.b.data[l * p.b.row_stride + j * p.b.column_stride];
+        }
+        p.c[i * p.c_row_stride + j] = sum;
+      }
+    }
+  });
+}
+
+// Vectors run along the rows of c, so a single column is better computed as a single row.
+GemmProblem<float> Oriented(const GemmProblem<float>& p) {
+  if (p.n > 1 || p.c_row_stride != 1 || p.bias != nullptr) return p;
+  return {.m = 1,
+          .n = p.m,
+          .k = p.k,
+          .a = {p.b.data, p.b.column_stride, p.b.row_stride},
+          .b = {p.a.data, p.a.column_stride, p.a.row_stride},
+          .c = p.c,
+          .c_row_stride = p.m};
+}
+
+}  // namespace
+
+void Gemm(const GemmProblem<float>& problem, const Parallel& parallel) {
+  if (problem.m == 0 || problem.n == 0) return;
+  if (problem.k == 0) return MultiplyPlainly(problem, parallel);
+
+  const GemmProblem<float> p = Oriented(problem);
+  const int64_t worthwhile = PartSize{p.m, p.n}.CostPerDepth() * p.k / kMinPartCost;
+  if (worthwhile < 2 || parallel.threads() == 1) {
+    const FlushDenormals flush;
+    return MultiplyPart(p, {0, p.m, 0, p.n});
+  }
+  const PartSize size = ChoosePartSize(p.m, p.n, std::min<int64_t>(worthwhile, parallel.threads()));
+  const int64_t across = DivideUp(p.n, size.columns);
+  parallel.For(DivideUp(p.m, size.rows) * across, [&](int64_t index) {
+    const int64_t row = index / across * size.rows;
+    const int64_t column = index % across * size.columns;
+    MultiplyPart(
+        p, {row, std::min(size.rows, p.m - row), column, std::min(size.columns, p.n - column)});
+  });
+}
+
+void Gemm(const GemmProblem<double>& problem, const Parallel& parallel) {
+  if (problem.m == 0 || problem.n == 0) return;
+  MultiplyPlainly(problem, parallel);
+}
+
+}  // namespace tally::internal
