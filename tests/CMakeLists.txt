@@ -28,3 +28,18 @@ foreach(suite IN LISTS suites)
   gtest_discover_tests(${suite}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
     PROPERTIES LABELS ${suite} TIMEOUT 300)
 endforeach()
+
+# Adds the test `name`, which runs the CMake script `script` with the given -D arguments and a
+# scratch folder, WORK_DIR.
+function(tally_add_script_test name script)
+  add_test(NAME ${name} COMMAND "${CMAKE_COMMAND}" "-DWORK_DIR=${CMAKE_CURRENT_BINARY_DIR}/${name}"
+    ${ARGN} -P "${CMAKE_CURRENT_SOURCE_DIR}/${script}")
+  set_tests_properties(${name} PROPERTIES LABELS build TIMEOUT 300)
+endfunction()
+
+if(NOT TALLY_SANITIZE)
+  tally_add_script_test(IncludeCheck.NamesEachBreach scripts/check_includes_test.cmake)
+  tally_add_script_test(Install.MovedPackageTrainsANet install/install_test.cmake
+    "-DBUILD_DIR=${PROJECT_BINARY_DIR}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
+    "-DGENERATOR=${CMAKE_GENERATOR}")
+endif()
