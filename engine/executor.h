@@ -33,7 +33,7 @@ class Executor {
  public:
   virtual ~Executor() = default;
 
-  // Runs `job` later, never inside this call.
+  // Runs `job` later, never inside this call. If this throws, it never does.
   virtual void Submit(Job& job) = 0;
 
   // Hands a waker to `arm`, then runs jobs or sleeps until it is woken.
@@ -48,9 +48,14 @@ class Executor {
 
   // Whether a ready task of this many multiply-adds is better run by the thread that pushes it.
   virtual bool PrefersCaller(int64_t cost) const = 0;
+
+  // Whether a job may go on to run one that it has made ready, without submitting it.
+  virtual bool AllowsShortcuts() const { return true; }
 };
 
-// On oneTBB. `threads` counts the caller; 0 is one per usable core.
+// On oneTBB. `threads` counts the caller; 0 is one per usable core. As many jobs that block run
+// on threads of their own. Where oneTBB cannot be used, which is under ThreadSanitizer and after a
+// fork, this is MakeThreadExecutor.
 std::unique_ptr<Executor> MakeParallelExecutor(int threads);
 
 // One task at a time, with no thread of its own: the reference for the others.

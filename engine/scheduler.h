@@ -1,61 +1,78 @@
 #pragma once
 
+#include <cstddef>
 #include <exception>
 #include <memory>
+#include <mutex>
 #include <span>
 
 #include "absl/functional/function_ref.h"
+#include "tally/engine/backlog.h"
 #include "tally/engine/executor.h"
+#include "tally/engine/task.h"
+#include "tally/engine/variable.h"
 
 namespace tally::internal {
 
-// What tasks are ordered by. It must outlive the tasks that use it.
-class Variable {};
+class ReadyList;
 
-enum class Use {
-  kRead,           // Skips the task if the variable has failed.
-  kOverwrite,      // Success clears the variable's failure.
-  kUpdate,         // A read and a write.
-  kGuardedUpdate,  // As kUpdate, but a skipped or failed task leaves the variable as it was.
-};
-
-struct Access {
-  Variable* variable;
-  Use use;
-};
-
-class Task {
- public:
-  virtual ~Task() = default;
-  virtual void Run() = 0;
-  virtual bool blocks() const { return false; }
-};
-
-// Orders tasks by the variables that they use. Thread-safe.
+// Orders tasks by the variables that they use; a list of accesses may repeat a variable. A task
+// that fails leaves its exception on what it writes. One that reads such a variable is skipped, and
+// passes the exception on. Thread-safe.
 class Scheduler {
  public:
+  static constexpr size_t kMaxPending = 1024;
+
   explicit Scheduler(std::unique_ptr<Executor> executor);
-  ~Scheduler();
+  ~Scheduler();  // Drains. Must not run inside one of its own tasks.
 
-  Executor& executor();
+  Executor& executor() { return *executor_; }
 
-  // Asynchronous. Waits only while too many tasks are pending.
-  void Push(std::unique_ptr<Task> task, std::span<const Access> accesses);
+  // Asynchronous. At kMaxPending tasks it first waits for half of them, unless a task calls it.
+  // `task` is destroyed before anyone sees it as done; `variable_owner`, after its variables are
+  // released.
+  void Push(std::unique_ptr<Task> task, std::span<const Access> accesses,
+            std::shared_ptr<const void> variable_owner = nullptr);
 
   // As Push, but runs `work` here and now. Does nothing, and returns false, if it is not ready.
   bool TryRun(absl::FunctionRef<void()> work, std::span<const Access> accesses);
 
-  // Waits for its turn, then runs `work` here. Throws the failure of what it reads, or of `work`.
+  // Waits for its turn, then runs `work` here. Throws the failure of what it reads, or of `work`,
+  // and leaves that on no variable.
   void Run(absl::FunctionRef<void()> work, std::span<const Access> accesses);
 
-  // Returns when no earlier task uses `variable`. Never throws its failure.
-  void WaitUntilUnused(Variable& variable);
+  // Returns when no earlier task uses `variable`, with the failure that they left on it, if any.
+  std::exception_ptr WaitUntilUnused(Variable& variable);
 
-  // Waits for every earlier task, then throws the first failure since the last call.
+  // Waits for every earlier task and those that they push, then throws the first failure since the
+  // last call.
   void WaitAll();
 
-  // As WaitAll, but never throws.
+  // Waits as WaitAll does, but reports nothing. Returns at once where WaitAll would refuse to wait.
   void Drain() noexcept;
+
+  // Tasks that were pushed and have not finished.
+  size_t pending() const;
+
+  // Whether this process is a fork of the one that made the scheduler. Its threads are gone then,
+  // so the calls that run or await work throw Error.
+  bool inherited() const;
+
+  // Whether this thread is running, or destroying, one of the scheduler's blocking tasks.
+  bool InsideTask() const;
+
+ private:
+  class PendingTask;
+
+  void RejectIfInherited() const;
+  void RejectIfHeldByThisThread(std::span<const Access> accesses) const;
+  void Submit(ReadyList& ready) noexcept;
+
+  const int fork_depth_;
+  mutable std::mutex mutex_;  // Also guards every variable.
+  Backlog backlog_;
+  std::exception_ptr unreported_failure_;
+  std::unique_ptr<Executor> executor_;  // Last, so that its threads stop before the rest goes.
 };
 
 }  // namespace tally::internal

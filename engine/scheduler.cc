@@ -1,0 +1,287 @@
+#include "tally/engine/scheduler.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "tally/base/message.h"
+#include "tally/engine/fork.h"
+#include "tally/engine/request.h"
+#include "tally/engine/waiter.h"
+
+namespace tally::internal {
+namespace {
+
+std::exception_ptr FailureOf(absl::FunctionRef<void()> work) noexcept {
+  try {
+    work();
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+// A thread's wait for variables that it will then hold.
+class Turn final : public Request {
+ public:
+  using Request::Request;
+  Waiter waiter;
+
+ private:
+  void OnGranted(ReadyList& /*ready*/) override { waiter.Signal(); }
+};
+
+// A thread's wait for the earlier users of a variable. It holds the variable for no time at all,
+// because that thread may be busy with a job that needs it.
+class Marker final : public Request {
+ public:
+  explicit Marker(const Access& access) : Request({&access, 1}) {}
+  Waiter waiter;
+  std::exception_ptr failure;
+
+ private:
+  void OnGranted(ReadyList& /*ready*/) override {
+    const Claim& claim = claims().front();
+    failure = claim.variable->failure();
+    claim.variable->Release(claim.use);  // The loop that granted this one goes on to the next.
+    waiter.Signal();
+  }
+};
+
+}  // namespace
+
+// A pushed task, from the queues of its variables to its end. It deletes itself.
+class Scheduler::PendingTask final : public Request, public Job {
+ public:
+  PendingTask(Scheduler& scheduler, std::unique_ptr<Task> task, std::span<const Access> accesses,
+              std::shared_ptr<const void> variable_owner)
+      : Request(accesses),
+        scheduler_(scheduler),
+        blocks_(task->blocks()),
+        variable_owner_(std::move(variable_owner)),
+        task_(std::move(task)) {}
+
+  static PendingTask& PopFrom(ReadyList& ready) { return static_cast<PendingTask&>(ready.Pop()); }
+
+  // The innermost blocking task on this thread's stack that belongs to `scheduler` and matches.
+  static const PendingTask* FindRunning(
+      const Scheduler& scheduler,
+      absl::FunctionRef<bool(const PendingTask&)> matches = [](auto&) { return true; }) {
+    for (const PendingTask* task = innermost_; task != nullptr; task = task->outer_) {
+      if (&task->scheduler_ == &scheduler && matches(*task)) return task;
+    }
+    return nullptr;
+  }
+
+  void Execute() noexcept override {
+    for (PendingTask* next = this; next != nullptr;) {
+      next->RunAndDestroyTask();
+      next = Finish(std::unique_ptr<PendingTask>(next));
+    }
+  }
+
+  bool blocks() const override { return blocks_; }
+
+  // Ends it as if the task had thrown `failure`.
+  void Abandon(std::exception_ptr failure) noexcept {
+    own_failure_ = std::move(failure);
+    Execute();
+  }
+
+  std::string Describe() const { return task_ ? task_->Describe() : "a task's destructor"; }
+
+  Backlog::Ticket ticket = 0;
+
+ private:
+  void OnGranted(ReadyList& ready) override { ready.Append(*this); }
+
+  void RunAndDestroyTask() {
+    if (blocks_) outer_ = std::exchange(innermost_, this);
+    if (!own_failure_ && !FailureOfInputs(claims())) {
+      own_failure_ = FailureOf([this] { task_->Run(); });
+    }
+    task_.reset();
+    if (blocks_) innermost_ = outer_;
+  }
+
+  // Returns a successor for this thread to run next, which spares a trip through the executor.
+  static PendingTask* Finish(std::unique_ptr<PendingTask> done) {
+    Scheduler& scheduler = done->scheduler_;
+    ReadyList ready;
+    {
+      const std::lock_guard lock(scheduler.mutex_);
+      const std::exception_ptr failure = std::exchange(done->own_failure_, nullptr);
+      if (!scheduler.unreported_failure_) scheduler.unreported_failure_ = failure;
+      RecordOutcome(done->claims(), failure ? failure : FailureOfInputs(done->claims()));
+      ready = Release(done->claims());
+      scheduler.backlog_.Remove(done->ticket);
+    }
+    if (ready.empty()) return nullptr;  // The scheduler may be gone already.
+
+    const bool may_continue =
+        !done->blocks_ && scheduler.executor_->AllowsShortcuts() && !Waiter::ThisThreadIsDue();
+    PendingTask* successor = nullptr;
+    ReadyList others;
+    while (!ready.empty()) {
+      PendingTask& task = PopFrom(ready);
+      if (may_continue && successor == nullptr && !task.blocks_) {
+        successor = &task;
+      } else {
+        others.Append(task);
+      }
+    }
+    if (!others.empty()) scheduler.Submit(others);
+    return successor;
+  }
+
+  static inline thread_local const PendingTask* innermost_ = nullptr;
+
+  Scheduler& scheduler_;
+  const bool blocks_;
+  const std::shared_ptr<const void> variable_owner_;
+  std::unique_ptr<Task> task_;
+  std::exception_ptr own_failure_;
+  const PendingTask* outer_ = nullptr;
+};
+
+Scheduler::Scheduler(std::unique_ptr<Executor> executor)
+    : fork_depth_(ForkDepth()), executor_(std::move(executor)) {}
+
+Scheduler::~Scheduler() {
+  Drain();
+  // An inherited executor would wait for threads that this process does not have.
+  if (inherited()) [[maybe_unused]]
+    const Executor* leaked = executor_.release();
+}
+
+void Scheduler::Push(std::unique_ptr<Task> task, std::span<const Access> accesses,
+                     std::shared_ptr<const void> variable_owner) {
+  RejectIfInherited();
+  auto pending =
+      std::make_unique<PendingTask>(*this, std::move(task), accesses, std::move(variable_owner));
+  const PendingTask* const parent = PendingTask::FindRunning(*this);
+  ReadyList ready;
+  {
+    std::unique_lock lock(mutex_);
+    // A task never waits here, because the whole backlog may be waiting for it.
+    while (parent == nullptr && backlog_.size() >= kMaxPending) {
+      backlog_.AwaitAny(backlog_.size() - kMaxPending / 2, *executor_, lock);
+    }
+    pending->ticket = parent != nullptr ? parent->ticket : backlog_.NewTicket();
+    backlog_.Add(pending->ticket);
+    pending.release()->Enqueue(ready);
+  }
+  Submit(ready);
+}
+
+bool Scheduler::TryRun(absl::FunctionRef<void()> work, std::span<const Access> accesses) {
+  RejectIfInherited();
+  std::unique_lock lock(mutex_);
+  for (const auto& [variable, use] : accesses) {
+    if (!variable->IsFreeFor(use)) return false;
+  }
+  for (const auto& [variable, use] : accesses) variable->Acquire(use);
+  lock.unlock();
+
+  const std::exception_ptr input_failure = FailureOfInputs(accesses);
+  const std::exception_ptr own_failure = input_failure ? nullptr : FailureOf(work);
+
+  lock.lock();
+  if (own_failure && !unreported_failure_) unreported_failure_ = own_failure;
+  RecordOutcome(accesses, input_failure ? input_failure : own_failure);
+  ReadyList ready = Release(accesses);
+  lock.unlock();
+  Submit(ready);
+  return true;
+}
+
+void Scheduler::Run(absl::FunctionRef<void()> work, std::span<const Access> accesses) {
+  RejectIfInherited();
+  RejectIfHeldByThisThread(accesses);
+  Turn turn(accesses);
+  ReadyList ready;
+  std::unique_lock lock(mutex_);
+  turn.Enqueue(ready);
+  turn.waiter.Await(*executor_, lock);
+  lock.unlock();
+
+  std::exception_ptr failure = FailureOfInputs(turn.claims());
+  if (!failure) failure = FailureOf(work);
+
+  lock.lock();
+  if (!failure) RecordOutcome(turn.claims(), nullptr);
+  ready = Release(turn.claims());
+  lock.unlock();
+  Submit(ready);
+  if (failure) std::rethrow_exception(failure);
+}
+
+std::exception_ptr Scheduler::WaitUntilUnused(Variable& variable) {
+  RejectIfInherited();
+  const Access exclusive{&variable, Use::kUpdate};
+  RejectIfHeldByThisThread({&exclusive, 1});
+  Marker marker(exclusive);
+  ReadyList ready;  // Stays empty: joining a queue lets nobody else in.
+  std::unique_lock lock(mutex_);
+  marker.Enqueue(ready);
+  marker.waiter.Await(*executor_, lock);
+  return marker.failure;
+}
+
+void Scheduler::WaitAll() {
+  RejectIfInherited();
+  if (const PendingTask* task = PendingTask::FindRunning(*this)) {
+    Reject<Error>("WaitAll was called inside ", task->Describe(), ", which would wait for itself");
+  }
+  std::unique_lock lock(mutex_);
+  backlog_.AwaitEarlier(*executor_, lock);
+  if (unreported_failure_) std::rethrow_exception(std::exchange(unreported_failure_, nullptr));
+}
+
+void Scheduler::Drain() noexcept {
+  if (inherited() || InsideTask()) return;
+  std::unique_lock lock(mutex_);
+  backlog_.AwaitEarlier(*executor_, lock);
+}
+
+size_t Scheduler::pending() const {
+  RejectIfInherited();
+  const std::lock_guard lock(mutex_);
+  return backlog_.size();
+}
+
+bool Scheduler::inherited() const { return fork_depth_ != ForkDepth(); }
+
+bool Scheduler::InsideTask() const { return PendingTask::FindRunning(*this) != nullptr; }
+
+void Scheduler::RejectIfInherited() const {
+  if (inherited()) {
+    Reject<Error>(
+        "this Runtime was made before fork(), and its threads exist only in the parent process; "
+        "make a new Runtime in the child");
+  }
+}
+
+void Scheduler::RejectIfHeldByThisThread(std::span<const Access> accesses) const {
+  const PendingTask* holder = PendingTask::FindRunning(*this, [&](const PendingTask& task) {
+    return std::ranges::find_first_of(task.claims(), accesses, {}, &Claim::variable,
+                                      &Access::variable) != task.claims().end();
+  });
+  if (holder != nullptr) {
+    Reject<Error>("Wait was called inside ", holder->Describe(),
+                  " on a variable that it uses, so it would wait for itself");
+  }
+}
+
+void Scheduler::Submit(ReadyList& ready) noexcept {
+  while (!ready.empty()) {
+    PendingTask& task = PendingTask::PopFrom(ready);
+    try {
+      executor_->Submit(task);
+    } catch (...) {  // Out of memory or of threads.
+      task.Abandon(std::current_exception());
+    }
+  }
+}
+
+}  // namespace tally::internal

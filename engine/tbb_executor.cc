@@ -1,0 +1,163 @@
+#include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/info.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+#include <oneapi/tbb/task_group.h>
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "absl/base/config.h"
+#include "absl/cleanup/cleanup.h"
+#include "absl/container/fixed_array.h"
+#include "tally/engine/executor.h"
+#include "tally/engine/fork.h"
+#include "tally/engine/threaded_executor.h"
+#include "tally/engine/worker_pool.h"
+
+namespace tally::internal {
+namespace {
+
+// The limit is process-wide and the lowest one wins, so this never sets one below the present.
+void RaiseThreadLimit(size_t threads) {
+  constexpr auto kLimit = tbb::global_control::max_allowed_parallelism;
+  static std::mutex mutex;
+  static size_t highest = tbb::info::default_concurrency();
+  static tbb::global_control* control = nullptr;  // Outlives every static Runtime.
+
+  const std::lock_guard lock(mutex);
+  if (threads <= std::max(highest, tbb::global_control::active_value(kLimit))) return;
+  delete std::exchange(control, new tbb::global_control(kLimit, threads));
+  highest = threads;
+}
+
+// Holds a task group open with a task that never runs, so that its waiter runs other jobs.
+class GroupWaker final : public Waker {
+ public:
+  explicit GroupWaker(tbb::task_group& group) : handle_(group.defer([] {})) {}
+  void Wake() override { const tbb::task_handle released = std::move(handle_); }
+
+ private:
+  tbb::task_handle handle_;
+};
+
+// Each thread starts on a share of its own, the same from loop to loop, where its cache is warm.
+// Then it helps with the other shares, so a worker that wakes late delays nobody.
+void LoopInShares(int64_t count, int share_count, absl::FunctionRef<void(int64_t)> body) {
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+  absl::FixedArray<Share, 16> shares(share_count);
+  for (int i = 0; i < share_count; ++i) {
+    shares[i].next.store(count * i / share_count, std::memory_order_relaxed);
+    shares[i].end = count * (i + 1) / share_count;
+  }
+  const auto work_from = [&](int own) {
+    for (int i = 0; i < share_count; ++i) {
+      Share& share = shares[(own + i) % share_count];
+      while (share.next.load(std::memory_order_relaxed) < share.end) {
+        const int64_t index = share.next.fetch_add(1, std::memory_order_relaxed);
+        if (index < share.end) body(index);
+      }
+    }
+  };
+  // Isolated, or this thread could start an unrelated job while it waits for the last index.
+  tbb::this_task_arena::isolate(
+      [&] { tbb::parallel_for(0, share_count, work_from, tbb::static_partitioner()); });
+}
+
+class TbbExecutor final : public ThreadedExecutor {
+ public:
+  explicit TbbExecutor(int thread_count)
+      : ThreadedExecutor(thread_count),
+        arena_(threads(), /*reserved_for_masters=*/1),
+        blocking_(threads()) {
+    RaiseThreadLimit(threads());
+    arena_.initialize();
+  }
+
+  // A job still uses the scheduler for a moment after it has reported its end.
+  ~TbbExecutor() override {
+    while (jobs_in_arena_ > 0) std::this_thread::yield();
+  }
+
+  void Submit(Job& job) override {
+    if (job.blocks()) return blocking_.Submit([&job] { job.Execute(); });
+    ++jobs_in_arena_;
+    absl::Cleanup uncount = [this] { --jobs_in_arena_; };
+    arena_.enqueue([this, &job] {
+      AsMember([&] { job.Execute(); });
+      --jobs_in_arena_;
+    });
+    std::move(uncount).Cancel();
+  }
+
+  void Wait(absl::FunctionRef<void(Waker&)> arm) override {
+    const WorkerPool::StepAside aside;
+    const bool helped = TryInArena([&] {
+      tbb::task_group group;
+      GroupWaker waker(group);
+      arm(waker);
+      group.wait();
+    });
+    if (!helped) Sleep(arm);
+  }
+
+  void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body) override {
+    const auto shares = static_cast<int>(std::min<int64_t>(count, threads()));
+    if (shares > 1 && TryInArena([&] { LoopInShares(count, shares, body); })) return;
+    for (int64_t index = 0; index < count; ++index) body(index);
+  }
+
+ private:
+  void AsMember(absl::FunctionRef<void()> work) {
+    const absl::Cleanup leave = [outer = std::exchange(member_of_, this)] { member_of_ = outer; };
+    work();
+  }
+
+  // Runs `work` on this thread and in the arena, unless another caller has the one slot for that.
+  bool TryInArena(absl::FunctionRef<void()> work) {
+    if (member_of_ == this) {
+      work();
+      return true;
+    }
+    if (caller_slot_taken_.exchange(true, std::memory_order_acquire)) return false;
+    const absl::Cleanup vacate = [this] {
+      caller_slot_taken_.store(false, std::memory_order_release);
+    };
+    arena_.execute([&] { AsMember(work); });
+    return true;
+  }
+
+  static inline thread_local const TbbExecutor* member_of_ = nullptr;
+
+  tbb::task_arena arena_;
+  std::atomic<bool> caller_slot_taken_ = false;
+  std::atomic<int> jobs_in_arena_ = 0;
+
+  // Not a second arena: oneTBB counts a blocked worker as available, and wakes none in its place.
+  WorkerPool blocking_;
+};
+
+bool TbbIsUsable() {
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+  return false;  // The library is not instrumented, so its hand-overs would look like races.
+#else
+  static const int kDepthAtFirstUse = ForkDepth();  // A child inherits its books, but no workers.
+  return kDepthAtFirstUse == ForkDepth();
+#endif
+}
+
+}  // namespace
+
+std::unique_ptr<Executor> MakeParallelExecutor(int threads) {
+  if (!TbbIsUsable()) return MakeThreadExecutor(threads);
+  return std::make_unique<TbbExecutor>(threads);
+}
+
+}  // namespace tally::internal
