@@ -1,0 +1,61 @@
+#include "tally/backend/cpu/cpu_backend.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "tally/backend/cpu/cpu_call.h"
+
+namespace tally::internal {
+namespace {
+
+constexpr size_t kCacheLine = 64;
+
+// From this size on, chunks are mapped directly: what the pool frees, malloc might keep.
+constexpr size_t kMapThreshold = size_t{256} << 10;
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(Executor& executor) : parallel_(executor) {}
+
+  size_t alignment() const override { return kCacheLine; }
+
+  void* Allocate(size_t bytes) override {
+    if (bytes < kMapThreshold) return std::aligned_alloc(kCacheLine, bytes);
+    void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return data == MAP_FAILED ? nullptr : data;
+  }
+
+  void Free(void* data, size_t bytes) noexcept override {
+    if (bytes < kMapThreshold) {
+      std::free(data);
+    } else {
+      munmap(data, bytes);
+    }
+  }
+
+  void Launch(const Kernel& kernel, const KernelArgs& args) override {
+    const FlushDenormals flush;
+    kernel.Launch(CpuCall{args, parallel_});
+  }
+
+  void Upload(void* device, const void* host, size_t bytes) override {
+    if (bytes > 0) std::memcpy(device, host, bytes);
+  }
+
+  void Download(void* host, const void* device, size_t bytes) override {
+    if (bytes > 0) std::memcpy(host, device, bytes);
+  }
+
+ private:
+  Parallel parallel_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeCpuBackend(Executor& executor) {
+  return std::make_unique<CpuBackend>(executor);
+}
+
+}  // namespace tally::internal

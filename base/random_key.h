@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tally::internal {
+
+// Selects one Philox sequence: `seed` is the generator's key, and `stream` the upper half of its
+// counter. The lower half counts an array's elements, so no two calls can share a number.
+struct RandomKey {
+  uint64_t seed = 0;
+  uint64_t stream = 0;
+
+  bool operator==(const RandomKey&) const = default;
+};
+
+}  // namespace tally::internal

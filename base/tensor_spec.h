@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "tally/base/dtype.h"
+#include "tally/base/shape.h"
+
+namespace tally::internal {
+
+// In elements. Never negative; zero along a broadcast axis, and past the rank.
+using Strides = std::array<int64_t, Shape::kMaxRank>;
+
+// Everything about an array but where it is.
+struct TensorSpec {
+  DType dtype = DType::kFloat32;
+  Shape shape;
+  Strides strides{};
+
+  static TensorSpec RowMajor(DType dtype, const Shape& shape);
+
+  int64_t size() const { return shape.num_elements(); }
+  size_t bytes() const { return static_cast<size_t>(size()) * SizeOf(dtype); }
+
+  // Bytes from the first element to just past the last: more than bytes() where there are gaps.
+  size_t ExtentBytes() const;
+
+  bool IsRowMajor() const;
+
+  // Whether the elements fill their extent exactly once, in some order of the axes.
+  bool IsDense() const;
+
+  // A dense array of this shape whose axes lie in memory in the order that these do.
+  TensorSpec Compacted() const;
+
+  // Whether equal indices are at equal offsets. The stride of an axis of size one does not matter.
+  bool SameLayout(const TensorSpec& other) const;
+
+  bool operator==(const TensorSpec&) const = default;
+};
+
+// The axes of `spec` from the outermost in memory to the innermost.
+std::array<int, Shape::kMaxRank> AxesInMemoryOrder(const TensorSpec& spec);
+
+// An array as a kernel sees it. It owns nothing.
+struct TensorView : TensorSpec {
+  void* data = nullptr;
+
+  template <typename T>
+  T* As() const {
+    return static_cast<T*>(data);
+  }
+};
+
+}  // namespace tally::internal

@@ -1,0 +1,79 @@
+#include "tally/imperative/dispatch.h"
+
+#include <utility>
+
+#include "tally/imperative/labelling.h"
+
+namespace tally::internal {
+namespace {
+
+// A kernel's arguments, by value.
+struct Operands {
+  absl::InlinedVector<TensorView, 4> views;  // The inputs, then the outputs.
+  size_t input_count = 0;
+  std::span<std::byte> workspace;
+  StepValues step;
+};
+
+void Launch(Backend& backend, const Operator& op, const Label& label, const Operands& operands) {
+  const std::span<const TensorView> views = operands.views;
+  Attributed(label, op.name(), [&] {
+    backend.Launch(op, {.inputs = views.first(operands.input_count),
+                        .outputs = views.subspan(operands.input_count),
+                        .workspace = operands.workspace,
+                        .step = operands.step});
+  });
+}
+
+class KernelTask final : public Task {
+ public:
+  KernelTask(const Call& call, Operands operands)
+      : backend_(*call.device.backend),
+        op_(call.op.Clone()),
+        label_(call.label),
+        operands_(std::move(operands)) {}
+
+  void Run() override { Launch(backend_, *op_, label_, operands_); }
+
+ private:
+  Backend& backend_;
+  std::shared_ptr<const Operator> op_;
+  Label label_;
+  Operands operands_;
+};
+
+Use UseOfOutput(const ArrayState& output, bool guarded) {
+  if (guarded) return Use::kGuardedUpdate;
+  return output.CoversBuffer() ? Use::kOverwrite : Use::kUpdate;
+}
+
+}  // namespace
+
+void Dispatch(const Call& call) {
+  Operands operands;
+  operands.input_count = call.inputs.size();
+  absl::InlinedVector<Access, 8> accesses;
+  for (const NDArray& array : call.inputs) {
+    const ArrayState& input = StateOf(array);
+    operands.views.push_back(input.View());
+    accesses.push_back({&input.buffer->variable(), Use::kRead});
+  }
+  for (const NDArray& array : call.outputs) {
+    const ArrayState& output = StateOf(array);
+    operands.views.push_back(output.View());
+    accesses.push_back({&output.buffer->variable(), UseOfOutput(output, call.guarded)});
+  }
+  if (call.workspace) {
+    operands.workspace = {call.workspace->data(), call.workspace->bytes()};
+    accesses.push_back({&call.workspace->variable(), Use::kOverwrite});
+  }
+  RuntimeState& runtime = call.device.runtime;
+  operands.step = call.op.NextStep(runtime.random);
+
+  Scheduler& scheduler = runtime.scheduler;
+  const auto launch = [&] { Launch(*call.device.backend, call.op, call.label, operands); };
+  if (scheduler.executor().PrefersCaller(call.cost) && scheduler.TryRun(launch, accesses)) return;
+  scheduler.Push(std::make_unique<KernelTask>(call, std::move(operands)), accesses);
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,21 @@
+#include "tally/imperative/elementwise.h"
+
+#include <algorithm>
+
+#include "tally/base/message.h"
+
+namespace tally::internal {
+
+Specs InferElementwise(InputSpecs inputs, Types types) {
+  const TensorSpec& first = inputs.front();
+  RequireSameType(inputs);
+  if (types == Types::kFloating) RequireFloating(first, "the input");
+  if (first.dtype == DType::kBool) Reject("the input is bool, but must be numeric; Cast it first");
+  for (const TensorSpec& spec : inputs.subspan(1)) {
+    if (spec.shape != first.shape) Reject("shapes ", first.shape, " and ", spec.shape, " differ");
+  }
+  const auto dense = std::ranges::find_if(inputs, &TensorSpec::IsDense);
+  return {dense == inputs.end() ? first.Compacted() : *dense};
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "tally/imperative/operator.h"
+
+namespace tally::internal {
+
+enum class Types { kFloating, kNumeric };
+
+// Operands have one shape and one type. The result lies in memory as the first dense one does.
+Specs InferElementwise(InputSpecs inputs, Types types);
+
+// The operator that applies `Formula` to each element. A formula is a plain struct, the same for
+// every backend, with kName, kInputs, kTypes and a call operator that is a template on the value
+// type; and, to be differentiable, Save and Gradient.
+template <typename Formula>
+class Elementwise final : public Op<Elementwise<Formula>> {
+ public:
+  static constexpr std::string_view kName = Formula::kName;
+
+  explicit Elementwise(Formula formula = {}) : formula_(formula) {}
+
+  Specs Infer(InputSpecs inputs) const override {
+    return InferElementwise(inputs, Formula::kTypes);
+  }
+  bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  bool MayOverwrite(int /*input*/) const override { return true; }
+
+  void Save(Saver& saver) const override {
+    if constexpr (requires { formula_.Save(saver); }) formula_.Save(saver);
+  }
+  void Gradient(Backprop& backprop) const override {
+    if constexpr (requires { formula_.Gradient(backprop); }) {
+      formula_.Gradient(backprop);
+    } else {
+      GradientRule::Gradient(backprop);
+    }
+  }
+
+  void Run(const CpuCall& call) const;
+
+ private:
+  Formula formula_;
+};
+
+}  // namespace tally::internal

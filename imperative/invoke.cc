@@ -1,0 +1,137 @@
+#include "tally/imperative/invoke.h"
+
+#include <algorithm>
+
+#include "tally/imperative/basic_ops.h"
+#include "tally/imperative/dispatch.h"
+#include "tally/imperative/record.h"
+#include "tally/imperative/tape.h"
+
+namespace tally::internal {
+namespace {
+
+DeviceState& CommonDevice(std::span<const NDArray> inputs, const InvokeOptions& options) {
+  DeviceState* device = options.device;
+  for (const std::span<const NDArray> arrays : {inputs, options.targets}) {
+    for (const NDArray& array : arrays) {
+      DeviceState* other = StateOf(array).device;
+      if (device == nullptr) device = other;
+      if (other == device) continue;
+      if (&other->runtime != &device->runtime) Reject("the arrays belong to different Runtimes");
+      Reject("the arrays are on ", device->name, " and ", other->name, "; move one with To");
+    }
+  }
+  return *device;
+}
+
+void CheckTargets(InputSpecs results, std::span<const NDArray> targets) {
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const TensorSpec& target = SpecOf(targets[i]);
+    if (target.dtype != results[i].dtype || target.shape != results[i].shape) {
+      Reject("the result is ", results[i].dtype, " ", results[i].shape, ", but its target is ",
+             target.dtype, " ", target.shape);
+    }
+  }
+}
+
+// Whether writing `target` could change a part of `input` that the kernel has yet to read.
+bool Clobbers(const ArrayState& target, const ArrayState& input, bool may_overwrite) {
+  if (target.buffer != input.buffer) return false;
+  if (may_overwrite && target.offset == input.offset && target.spec.SameLayout(input.spec)) {
+    return false;
+  }
+  return target.offset < input.offset + input.spec.ExtentBytes() &&
+         input.offset < target.offset + target.spec.ExtentBytes();
+}
+
+bool NeedsCopy(const Operator& op, int index, const ArrayState& input,
+               std::span<const NDArray> targets) {
+  return !op.AcceptsLayout(index, input.spec) ||
+         std::ranges::any_of(targets, [&](const NDArray& target) {
+           return Clobbers(StateOf(target), input, op.MayOverwrite(index));
+         });
+}
+
+Label AsWorkspace(Label label) {
+  label.role = Role::kWorkspace;
+  return label;
+}
+
+NDArray RowMajorCopy(const NDArray& input, const Label& label) {
+  const PauseRecording pause;
+  const LabelGuard guard(AsWorkspace(label));
+  return Apply(CopyOp(input.dtype(), CopyOp::Order::kRowMajor), {}, input);
+}
+
+// An input that no handle, view or tape node can reach after this call, and that fits `result`.
+const NDArray* FindSpentInput(const Operator& op, const Arrays& inputs, const TensorSpec& result) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto& state = SharedStateOf(inputs[i]);
+    if (state.use_count() == 1 && state->buffer.use_count() == 1 &&
+        op.MayOverwrite(static_cast<int>(i)) && state->spec.dtype == result.dtype &&
+        state->spec.SameLayout(result) && state->CoversBuffer()) {
+      return &inputs[i];
+    }
+  }
+  return nullptr;
+}
+
+Arrays MakeOutputs(const Operator& op, const Arrays& inputs, InputSpecs results,
+                   DeviceState& device, const Label& label) {
+  Arrays outputs;
+  if (const NDArray* spent = FindSpentInput(op, inputs, results.front())) {
+    ArrayState& output = StateOf(outputs.emplace_back(Alias(*spent, results.front())));
+    output.name = label.name;
+    output.buffer->Relabel(label);
+  }
+  for (const TensorSpec& result : results.subspan(outputs.size())) {
+    outputs.push_back(NewArray(device, result, label));
+  }
+  return outputs;
+}
+
+}  // namespace
+
+Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeOptions& options) {
+  const Label label = LabelFor(op.name(), name, options.role);
+  DeviceState* device = nullptr;
+  Specs specs;
+  const Specs results = Attributed(label, op.name(), [&] {
+    device = &CommonDevice(inputs, options);
+    for (const NDArray& input : inputs) specs.push_back(SpecOf(input));
+    Specs inferred = op.Infer(specs);
+    CheckTargets(inferred, options.targets);
+    return inferred;
+  });
+
+  std::shared_ptr<TapeNode> node;
+  if (IsFloating(results.front().dtype) && IsRecorded(inputs)) {
+    node = StartNode(op.Clone(), inputs, label);
+  }
+
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!NeedsCopy(op, static_cast<int>(i), StateOf(inputs[i]), options.targets)) continue;
+    inputs[i] = RowMajorCopy(inputs[i], label);
+    specs[i] = SpecOf(inputs[i]);
+  }
+  Arrays outputs = options.targets.empty() ? MakeOutputs(op, inputs, results, *device, label)
+                                           : Arrays(options.targets.begin(), options.targets.end());
+  std::shared_ptr<Buffer> workspace;
+  if (const size_t bytes = op.WorkspaceBytes(specs); bytes > 0) {
+    workspace = device->NewBuffer(bytes, AsWorkspace(label));
+  }
+
+  Dispatch({.op = op,
+            .label = label,
+            .device = *device,
+            .inputs = inputs,
+            .outputs = outputs,
+            .workspace = workspace,
+            .guarded = options.guarded,
+            .cost = op.Cost(specs, results)});
+  for (const NDArray& target : options.targets) StateOf(target).buffer->BumpVersion();
+  if (node) FinishNode(node, outputs);
+  return outputs;
+}
+
+}  // namespace tally::internal

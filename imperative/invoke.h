@@ -1,0 +1,46 @@
+#pragma once
+
+#include <span>
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "tally/imperative/labelling.h"
+#include "tally/imperative/operator.h"
+#include "tally/ndarray/array_state.h"
+
+namespace tally::internal {
+
+using Arrays = absl::InlinedVector<NDArray, 3>;
+
+// Unlike a braced list, this moves the handles that it can, so that temporaries stay unshared.
+template <typename... Handles>
+Arrays Pack(Handles&&... handles) {
+  Arrays arrays;
+  (arrays.push_back(std::forward<Handles>(handles)), ...);
+  return arrays;
+}
+
+struct InvokeOptions {
+  DeviceState* device = nullptr;  // For an operator with neither inputs nor targets.
+  Role role = Role::kActivation;
+
+  // Arrays to write the outputs to, in place of new ones. The kernel must accept their layouts.
+  std::span<const NDArray> targets;
+
+  // The kernel reads its targets too, and a failure leaves them unchanged and readable.
+  bool guarded = false;
+};
+
+// The one way that an operator runs: it checks, allocates and records on this thread, then hands
+// the kernel to the engine. If it throws, nothing has changed. An input that nothing else holds may
+// become the output.
+Arrays Invoke(const Operator& op, Arrays inputs, const Name& name,
+              const InvokeOptions& options = {});
+
+// Invoke, for the usual case: returns the first output.
+template <typename... Handles>
+NDArray Apply(const Operator& op, const Name& name, Handles&&... inputs) {
+  return std::move(Invoke(op, Pack(std::forward<Handles>(inputs)...), name).front());
+}
+
+}  // namespace tally::internal

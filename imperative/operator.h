@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "absl/container/inlined_vector.h"
+#include "tally/backend/kernel.h"
+#include "tally/base/tensor_spec.h"
+
+namespace tally::internal {
+
+class Backprop;
+class RandomSource;
+class Saver;
+
+using InputSpecs = std::span<const TensorSpec>;
+using Specs = absl::InlinedVector<TensorSpec, 3>;
+
+// What the tape keeps of a call. It holds no arrays: what it needs later, it lists in Save.
+class GradientRule {
+ public:
+  virtual ~GradientRule() = default;
+
+  virtual std::string_view name() const = 0;
+
+  virtual void Save(Saver& /*saver*/) const {}
+
+  // Gives `backprop` the gradient of every input that it wants. The default throws.
+  virtual void Gradient(Backprop& backprop) const;
+};
+
+// A computation, as an immutable value. Derive from Op, below.
+class Operator : public GradientRule, public Kernel {
+ public:
+  std::string_view name() const override = 0;
+  virtual std::shared_ptr<const Operator> Clone() const = 0;
+
+  // The outputs, which are dense. Every check of the arguments is here, by Reject. Pure.
+  virtual Specs Infer(InputSpecs inputs) const = 0;
+
+  // Pure: it may depend neither on the machine nor on the number of threads.
+  virtual size_t WorkspaceBytes(InputSpecs /*inputs*/) const { return 0; }
+
+  // Roughly, in multiply-adds. It decides only whether the caller runs the kernel itself.
+  virtual int64_t Cost(InputSpecs inputs, InputSpecs outputs) const;
+
+  // An input in a layout that the kernel does not accept is copied to row-major order first.
+  virtual bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const {
+    return spec.IsRowMajor();
+  }
+
+  // Whether the first output may be in this input's memory, if both have the same layout.
+  virtual bool MayOverwrite(int /*input*/) const { return false; }
+
+  // Called once for each run, in program order, when nothing can fail any more.
+  virtual StepValues NextStep(RandomSource& /*random*/) const { return {}; }
+};
+
+// `Derived` has a `kName`, and a `Run` for each backend's call.
+template <typename Derived>
+class Op : public Operator {
+ public:
+  std::string_view name() const final { return Derived::kName; }
+  std::shared_ptr<const Operator> Clone() const final { return std::make_shared<Derived>(self()); }
+  void Launch(const CpuCall& call) const final { self().Run(call); }
+
+ private:
+  const Derived& self() const { return static_cast<const Derived&>(*this); }
+};
+
+// Checks for shape rules. `what` names the argument: "the input".
+void RequireFloating(const TensorSpec& spec, std::string_view what);
+void RequireSameType(InputSpecs inputs);
+void RequireKnownSizes(const Shape& shape);  // Refuses the -1 that only Reshape can resolve.
+
+}  // namespace tally::internal

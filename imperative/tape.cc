@@ -1,0 +1,132 @@
+#include "tally/imperative/tape.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tally/imperative/basic_ops.h"
+#include "tally/imperative/labelling.h"
+#include "tally/imperative/record.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+void Keep(SavedArray& saved, const NDArray& array) {
+  saved.array = array.Detach();
+  saved.version = StateOf(array).buffer->version();
+}
+
+}  // namespace
+
+TapeNode::~TapeNode() {
+  absl::InlinedVector<std::shared_ptr<TapeNode>, 4> orphans;
+  const auto adopt_inputs = [&](TapeNode& node) {
+    for (TapeLink& input : node.inputs) {
+      if (input.node) orphans.push_back(std::move(input.node));
+    }
+  };
+  adopt_inputs(*this);
+  while (!orphans.empty()) {
+    const std::shared_ptr<TapeNode> node = std::move(orphans.back());
+    orphans.pop_back();
+    if (node.use_count() == 1) adopt_inputs(*node);
+  }
+}
+
+uint64_t NextTapeTime(RuntimeState& runtime) {
+  return runtime.tape_clock.fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+bool IsRecorded(std::span<const NDArray> inputs) {
+  return CurrentMode().recording && std::ranges::any_of(inputs, [](const NDArray& input) {
+           return StateOf(input).link.node != nullptr;
+         });
+}
+
+void RequireCurrentHistory(const ArrayState& array) {
+  const TapeNode* node = array.link.node.get();
+  if (node == nullptr || node->slot || array.linked_version == array.buffer->version()) return;
+  Reject(node->label.Path(), " was changed in place outside recording, so its gradient would be ",
+         "wrong; make the change while recording, or Detach it");
+}
+
+std::shared_ptr<TapeNode> StartNode(std::shared_ptr<const GradientRule> rule,
+                                    std::span<const NDArray> inputs, const Label& label) {
+  auto node = std::make_shared<TapeNode>();
+  node->label = label;
+  node->time = NextTapeTime(StateOf(inputs.front()).device->runtime);
+  node->rule = std::move(rule);
+  for (const NDArray& input : inputs) {
+    Attributed(label, node->rule->name(), [&] { RequireCurrentHistory(StateOf(input)); });
+    node->inputs.push_back(StateOf(input).link);
+  }
+  Saver saver(*node);
+  node->rule->Save(saver);
+  for (SavedArray& saved : node->saved) {
+    if (!saved.is_output) Keep(saved, inputs[saved.index]);
+  }
+  return node;
+}
+
+void FinishNode(const std::shared_ptr<TapeNode>& node, std::span<const NDArray> outputs) {
+  for (SavedArray& saved : node->saved) {
+    if (saved.is_output) Keep(saved, outputs[saved.index]);
+  }
+  for (const NDArray& array : outputs) {
+    ArrayState& output = StateOf(array);
+    if (IsFloating(output.spec.dtype)) {
+      output.link = {node, static_cast<int>(node->outputs.size())};
+      output.linked_version = output.buffer->version();
+    }
+    node->outputs.push_back({output.spec.dtype, output.spec.shape});
+  }
+}
+
+NDArray MakeView(std::shared_ptr<const GradientRule> rule, const NDArray& base,
+                 const TensorSpec& spec, int64_t offset, const Name& name) {
+  const Label label = LabelFor(rule->name(), name);
+  NDArray view = Alias(base, spec, offset);
+  StateOf(view).name = label.name;
+  if (IsRecorded({&base, 1})) FinishNode(StartNode(std::move(rule), {&base, 1}, label), {&view, 1});
+  return view;
+}
+
+void MakeLeaf(const NDArray& array, Label label) {
+  ArrayState& state = StateOf(array);
+  label.role = Role::kGradient;
+  auto leaf = std::make_shared<TapeNode>();
+  leaf->label = label;
+  leaf->outputs.push_back({state.spec.dtype, state.spec.shape});
+  const LabelGuard guard(std::move(label));
+  leaf->slot = std::make_unique<GradientSlot>();
+  leaf->slot->gradient = Filled(*state.device, state.spec.Compacted(), 0, {});
+  state.link = {std::move(leaf)};
+}
+
+GradientSlot* SlotOf(const NDArray& array) {
+  const TapeNode* node = StateOf(array).link.node.get();
+  return node == nullptr ? nullptr : node->slot.get();
+}
+
+}  // namespace internal
+
+void NDArray::AttachGrad(std::source_location where) {
+  if (internal::SlotOf(*this) != nullptr) return;
+  const internal::ArrayState& state = internal::StateOf(*this);
+  internal::Label label = state.buffer->label();
+  label.name = state.name;
+  label.where = where;
+  internal::Attributed(label, "AttachGrad",
+                       [&] { internal::RequireFloating(state.spec, "the array"); });
+  internal::MakeLeaf(*this, std::move(label));
+}
+
+NDArray NDArray::grad() const {
+  const internal::GradientSlot* slot = internal::SlotOf(*this);
+  if (slot == nullptr) {
+    internal::Reject(name(), " has no gradient: call AttachGrad on it before recording");
+  }
+  return slot->gradient;
+}
+
+}  // namespace tally

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "tally/imperative/operator.h"
+#include "tally/ndarray/array_state.h"
+
+namespace tally::internal {
+
+// Where Backward leaves the gradient of a parameter, or of an array with AttachGrad.
+struct GradientSlot {
+  enum class Status {
+    kUsed,        // No Backward has reached it since an optimizer did.
+    kFresh,       // Ready for an optimizer.
+    kIncomplete,  // A Backward threw, and may have written a part of it.
+  };
+
+  NDArray gradient;
+  Status status = Status::kUsed;
+  uint64_t reached_at = 0;  // The tape's clock at the last Backward that led here.
+};
+
+struct SavedArray {
+  bool is_output = false;
+  int index = 0;
+  NDArray array;  // Without history, so that a node never holds itself.
+  uint64_t version = 0;
+};
+
+// A recorded call, or a leaf. Arrays hold the nodes that made them, and nodes hold their inputs'.
+struct TapeNode {
+  struct Output {
+    DType dtype;
+    Shape shape;
+  };
+
+  TapeNode() = default;
+  ~TapeNode();  // Not recursive, however long the chain.
+  TapeNode(const TapeNode&) = delete;
+  TapeNode& operator=(const TapeNode&) = delete;
+
+  Label label;
+  uint64_t time = 0;                         // Later than that of every input.
+  std::shared_ptr<const GradientRule> rule;  // Null in a leaf, and once Backward has spent it.
+  absl::InlinedVector<TapeLink, 2> inputs;   // Empty links where no gradient is wanted.
+  absl::InlinedVector<Output, 1> outputs;
+  std::vector<SavedArray> saved;
+  std::unique_ptr<GradientSlot> slot;  // Only in a leaf.
+};
+
+// Through this a rule lists what its gradient will read.
+class Saver {
+ public:
+  explicit Saver(TapeNode& node) : node_(node) {}
+
+  bool Wants(int input) const { return node_.inputs[input].node != nullptr; }
+  void Input(int index) { node_.saved.push_back({.is_output = false, .index = index}); }
+  void Output(int index = 0) { node_.saved.push_back({.is_output = true, .index = index}); }
+
+ private:
+  TapeNode& node_;
+};
+
+// Advances the clock that orders a runtime's nodes and backward passes.
+uint64_t NextTapeTime(RuntimeState& runtime);
+
+// Whether a call on `inputs` belongs on the tape.
+bool IsRecorded(std::span<const NDArray> inputs);
+
+// Recording takes two steps, so that inputs are saved before an output could take their memory, and
+// no array changes until the call has succeeded.
+std::shared_ptr<TapeNode> StartNode(std::shared_ptr<const GradientRule> rule,
+                                    std::span<const NDArray> inputs, const Label& label);
+void FinishNode(const std::shared_ptr<TapeNode>& node, std::span<const NDArray> outputs);
+
+// An Alias of `base` that is recorded under `rule`.
+NDArray MakeView(std::shared_ptr<const GradientRule> rule, const NDArray& base,
+                 const TensorSpec& spec, int64_t offset, const Name& name);
+
+// Replaces the history of `array` by a leaf, whose gradient is zeros under `label`.
+void MakeLeaf(const NDArray& array, Label label);
+
+// Null unless `array` is a leaf.
+GradientSlot* SlotOf(const NDArray& array);
+
+// Throws if `array` was changed in place, unrecorded, since its node made it.
+void RequireCurrentHistory(const ArrayState& array);
+
+}  // namespace tally::internal

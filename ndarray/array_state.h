@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "tally/base/tensor_spec.h"
+#include "tally/ndarray/ndarray.h"
+#include "tally/ndarray/runtime_state.h"
+
+namespace tally::internal {
+
+struct TapeNode;
+
+// One output of a node on the tape.
+struct TapeLink {
+  std::shared_ptr<TapeNode> node;
+  int output = 0;
+};
+
+// What the handles of one array share.
+struct ArrayState {
+  DeviceState* device = nullptr;  // Kept alive by the buffer.
+  std::shared_ptr<Buffer> buffer;
+  size_t offset = 0;  // In bytes.
+  TensorSpec spec;
+  SharedText name;
+  TapeLink link;
+  uint64_t linked_version = 0;  // Of the buffer: `link` explains the values that it held then.
+
+  TensorView View() const { return {spec, buffer->data() + offset}; }
+  bool CoversBuffer() const { return spec.bytes() == buffer->bytes() && spec.IsDense(); }
+};
+
+// Throws InvalidArgument for a handle without an array.
+inline ArrayState& StateOf(const NDArray& array) { return *SharedStateOf(array); }
+inline const TensorSpec& SpecOf(const NDArray& array) { return StateOf(array).spec; }
+
+// A dense array whose values are not yet written.
+NDArray NewArray(DeviceState& device, const TensorSpec& spec, const Label& label);
+
+// Another array in the buffer of `base`, with no history, that starts `offset` elements after it.
+NDArray Alias(const NDArray& base, const TensorSpec& spec, int64_t offset = 0);
+
+// Fills a new row-major array from the host's memory, which is free again on return.
+void Upload(const NDArray& array, const void* values);
+
+}  // namespace tally::internal

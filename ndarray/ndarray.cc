@@ -1,0 +1,48 @@
+#include "tally/ndarray/ndarray.h"
+
+#include "tally/base/message.h"
+#include "tally/ndarray/array_state.h"
+
+namespace tally {
+namespace internal {
+
+const std::shared_ptr<ArrayState>& SharedStateOf(const NDArray& array) {
+  if (!array.state_) Reject("the NDArray holds no array: it was never assigned, or was moved from");
+  return array.state_;
+}
+
+NDArray NewArray(DeviceState& device, const TensorSpec& spec, const Label& label) {
+  return NDArray(std::make_shared<ArrayState>(ArrayState{
+      .device = &device,
+      .buffer = device.NewBuffer(spec.bytes(), label),
+      .spec = spec,
+      .name = label.name,
+  }));
+}
+
+NDArray Alias(const NDArray& base, const TensorSpec& spec, int64_t offset) {
+  const ArrayState& state = StateOf(base);
+  // An empty view may start past the end of its buffer.
+  const size_t skipped = spec.size() == 0 ? 0 : static_cast<size_t>(offset) * SizeOf(spec.dtype);
+  return NDArray(std::make_shared<ArrayState>(ArrayState{
+      .device = state.device,
+      .buffer = state.buffer,
+      .offset = state.offset + skipped,
+      .spec = spec,
+      .name = state.name,
+  }));
+}
+
+}  // namespace internal
+
+std::string NDArray::name() const { return std::string(internal::StateOf(*this).name.view()); }
+
+const Shape& NDArray::shape() const { return internal::SpecOf(*this).shape; }
+
+DType NDArray::dtype() const { return internal::SpecOf(*this).dtype; }
+
+Device NDArray::device() const { return internal::StateOf(*this).device->Handle(); }
+
+NDArray NDArray::Detach() const { return internal::Alias(*this, internal::SpecOf(*this)); }
+
+}  // namespace tally

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <iosfwd>
+#include <memory>
+#include <source_location>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tally/base/dtype.h"
+#include "tally/base/name.h"
+#include "tally/base/shape.h"
+#include "tally/ndarray/device.h"
+
+namespace tally {
+
+class NDArray;
+class Operand;
+
+namespace internal {
+
+struct ArrayState;
+const std::shared_ptr<ArrayState>& SharedStateOf(const NDArray& array);
+
+// A number, with the line that it was written on.
+struct Number {
+  Number(double value, std::source_location where = std::source_location::current())
+      : value(value), where(where) {}
+
+  double value;
+  std::source_location where;
+};
+
+}  // namespace internal
+
+struct BackwardOptions {
+  bool accumulate = false;    // Adds to the gradients instead of replacing them.
+  bool retain_graph = false;  // Keeps what was saved, for another Backward through the same nodes.
+};
+
+// A handle to an array: a copy is the same array. Operators return at once, and reading waits.
+// Threads may share an array, but not while one of them records a change to it.
+class NDArray {
+ public:
+  NDArray() = default;  // No array. Using it throws InvalidArgument.
+  explicit NDArray(std::shared_ptr<internal::ArrayState> state) : state_(std::move(state)) {}
+  NDArray(const NDArray&) = default;
+  NDArray(NDArray&&) noexcept = default;
+  ~NDArray() = default;
+
+  // These rebind the handle and change no values, so they refuse a temporary such as `p.value()`.
+  NDArray& operator=(const NDArray&) & = default;
+  NDArray& operator=(NDArray&&) & noexcept = default;
+
+  bool defined() const { return state_ != nullptr; }
+  std::string name() const;
+  const Shape& shape() const;
+  DType dtype() const;
+  Device device() const;
+
+  // In place, also on a view. The source is broadcast to this shape. While recording, a change that
+  // the tape could not follow throws: one to a view, to an array with views, or to a parameter.
+  void CopyFrom(const NDArray& source, const Name& name = {});
+  NDArray& operator+=(Operand other);
+  NDArray& operator-=(Operand other);
+  NDArray& operator*=(Operand other);
+  NDArray& operator/=(Operand other);
+  NDArray& operator+=(internal::Number number);
+  NDArray& operator-=(internal::Number number);
+  NDArray& operator*=(internal::Number number);
+  NDArray& operator/=(internal::Number number);
+
+  NDArray Clone(const Name& name = {}) const;
+
+  // This array if it is on `device` already, else a copy.
+  NDArray To(const Device& device, const Name& name = {}) const;
+
+  // These wait, and throw the failure of any kernel that the values depend on. Values come in
+  // row-major order. Any type reads as float or double; an integer type must hold every value.
+  template <Element T>
+  std::vector<T> ToVector() const;
+  template <Element T>
+  T Item() const;
+
+  // Makes this a starting point of recording, with a gradient of zeros.
+  void AttachGrad(std::source_location where = std::source_location::current());
+  NDArray grad() const;
+
+  // Computes the gradient of this recorded array, weighted by `head_gradient` or by ones, for all
+  // that it depends on and that has one attached.
+  void Backward(BackwardOptions options = {}) const;
+  void Backward(const NDArray& head_gradient, BackwardOptions options = {}) const;
+
+  // The same memory, without the recorded history.
+  NDArray Detach() const;
+
+ private:
+  friend const std::shared_ptr<internal::ArrayState>& internal::SharedStateOf(const NDArray& array);
+
+  std::shared_ptr<internal::ArrayState> state_;
+};
+
+// Waits. Long axes are abbreviated.
+std::ostream& operator<<(std::ostream& out, const NDArray& array);
+
+// An array beside + - * /, with the line that it was written on. The result may take the memory of
+// a temporary that nothing else holds.
+class Operand {
+ public:
+  Operand(NDArray array, std::source_location where = std::source_location::current())
+      : array_(std::move(array)), where_(where) {}
+
+  NDArray Take() { return std::move(array_); }
+  std::source_location where() const { return where_; }
+
+ private:
+  NDArray array_;
+  std::source_location where_;
+};
+
+}  // namespace tally

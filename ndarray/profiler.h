@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tally/ndarray/device.h"
+#include "tally/profiler/allocation.h"
+
+namespace tally {
+
+namespace internal {
+struct RuntimeState;
+}  // namespace internal
+
+// Says who owns a Runtime's memory. It is always on, and never waits for a kernel. A device of
+// another Runtime is an InvalidArgument.
+class Profiler {
+ public:
+  explicit Profiler(internal::RuntimeState& runtime) : runtime_(runtime) {}
+  Profiler(const Profiler&) = delete;
+  Profiler& operator=(const Profiler&) = delete;
+
+  // In allocation order. The actual bytes add up to the device's live_bytes and peak_bytes.
+  std::vector<Allocation> Live(const Device& device) const;
+  std::vector<Allocation> AtPeak(const Device& device) const;
+
+  // AtPeak as text: the tree of blocks down, the roles across.
+  std::string Table(const Device& device) const;
+
+ private:
+  internal::RuntimeState& runtime_;
+};
+
+}  // namespace tally

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+
+#include "tally/base/random_key.h"
+
+namespace tally::internal {
+
+// Gives each random operator a sequence of its own when it is called, so the numbers do not depend
+// on when, or on how many threads, its kernel runs. Thread-safe.
+class RandomSource {
+ public:
+  explicit RandomSource(uint64_t seed) : next_{.seed = seed} {}
+
+  void Seed(uint64_t seed) {
+    const std::scoped_lock lock(mutex_);
+    next_ = {.seed = seed};
+  }
+
+  RandomKey Draw() {
+    const std::scoped_lock lock(mutex_);
+    return {next_.seed, next_.stream++};
+  }
+
+ private:
+  std::mutex mutex_;
+  RandomKey next_;
+};
+
+}  // namespace tally::internal

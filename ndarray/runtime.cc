@@ -1,0 +1,26 @@
+#include "tally/ndarray/runtime.h"
+
+#include <utility>
+
+#include "tally/ndarray/runtime_state.h"
+
+namespace tally {
+
+Runtime::Runtime(RuntimeOptions options) : Runtime(options, {}) {}
+
+Runtime::Runtime(const RuntimeOptions& options, internal::RuntimeParts parts)
+    : state_(internal::RuntimeState::Create(options, std::move(parts))) {}
+
+Runtime::~Runtime() { state_->scheduler.Drain(); }
+
+void Runtime::Seed(uint64_t seed) { state_->random.Seed(seed); }
+
+Device Runtime::cpu() { return state_->cpu.Handle(); }
+
+Engine& Runtime::engine() { return state_->engine; }
+
+Profiler& Runtime::profiler() { return state_->profiler; }
+
+void Runtime::WaitAll() { state_->scheduler.WaitAll(); }
+
+}  // namespace tally

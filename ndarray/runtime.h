@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "tally/engine/engine.h"
+#include "tally/ndarray/device.h"
+#include "tally/ndarray/profiler.h"
+
+namespace tally {
+
+namespace internal {
+struct RuntimeParts;
+}  // namespace internal
+
+struct RuntimeOptions {
+  int threads = 0;  // Counts the caller, which computes while it waits. 0 uses every core.
+  uint64_t seed = 0;
+  size_t memory_budget = 0;  // For each device. 0 is no limit.
+};
+
+// An engine, a profiler, a random generator and a pool for each device. Runtimes share nothing.
+// Any thread may use one. Arrays and devices may outlive it.
+class Runtime {
+ public:
+  explicit Runtime(RuntimeOptions options = {});
+  Runtime(const RuntimeOptions& options, internal::RuntimeParts parts);
+  ~Runtime();  // Waits for pending work.
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+
+  // Restarts the random generator: the same calls then give the same numbers.
+  void Seed(uint64_t seed);
+
+  Device cpu();
+  Engine& engine();
+  Profiler& profiler();
+
+  // Waits for everything called so far, then throws the first failure since the last WaitAll.
+  void WaitAll();
+
+ private:
+  std::shared_ptr<internal::RuntimeState> state_;
+};
+
+}  // namespace tally

@@ -1,0 +1,53 @@
+#include "tally/ndarray/runtime_state.h"
+
+#include <utility>
+
+#include "tally/backend/cpu/cpu_backend.h"
+#include "tally/base/message.h"
+
+namespace tally::internal {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+}  // namespace
+
+DeviceState::DeviceState(RuntimeState& runtime, std::string name, std::unique_ptr<Backend> backend)
+    : runtime(runtime),
+      name(std::move(name)),
+      backend(std::move(backend)),
+      pool(this->name, *this->backend, runtime.scheduler) {
+  pool.SetBudget(runtime.options.memory_budget);
+}
+
+Device DeviceState::Handle() { return Device({runtime.shared_from_this(), this}); }
+
+std::shared_ptr<Buffer> DeviceState::NewBuffer(size_t bytes, const Label& label) {
+  return std::make_shared<Buffer>(std::shared_ptr<Pool>(runtime.shared_from_this(), &pool), bytes,
+                                  label);
+}
+
+std::shared_ptr<RuntimeState> RuntimeState::Create(const RuntimeOptions& options,
+                                                   RuntimeParts parts) {
+  if (options.threads < 0 || options.threads > kMaxThreads) {
+    Reject("Runtime: threads is ", options.threads, ", but must be from 0 to ", kMaxThreads);
+  }
+  if (!parts.executor) parts.executor = MakeParallelExecutor(options.threads);
+  if (!parts.wrap_backend) {
+    parts.wrap_backend = [](std::unique_ptr<Backend> backend) { return backend; };
+  }
+  // A child of fork lacks the threads that tearing down would wait for, so it abandons the state.
+  return {new RuntimeState(options, std::move(parts)), [](RuntimeState* state) {
+            if (!state->scheduler.inherited()) delete state;
+          }};
+}
+
+RuntimeState::RuntimeState(const RuntimeOptions& options, RuntimeParts parts)
+    : options(options),
+      scheduler(std::move(parts.executor)),
+      engine(scheduler),
+      profiler(*this),
+      random(options.seed),
+      cpu(*this, "cpu", parts.wrap_backend(MakeCpuBackend(scheduler.executor()))) {}
+
+}  // namespace tally::internal

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <vector>
+
+#include "tally/base/label.h"
+#include "tally/profiler/allocation.h"
+
+namespace tally::internal {
+
+struct LedgerRow {
+  Label label;
+  size_t requested_bytes = 0;
+  size_t actual_bytes = 0;
+  bool reused = false;
+  uint64_t serial = 0;  // Its place in allocation order, from 1.
+};
+
+// Who holds one device's memory now, and who did at the peak. Its owner does the locking.
+//
+// The peak takes no snapshot: it is the live rows that are no younger than it, plus those that have
+// been closed since, which are kept until the next peak.
+class Ledger {
+ public:
+  using Row = std::list<LedgerRow>::iterator;
+
+  Row Open(const Label& label, size_t requested_bytes, size_t actual_bytes, bool reused);
+  void Close(Row row) noexcept;
+  void ResetPeak() noexcept;
+
+  size_t live_bytes() const { return live_bytes_; }
+  size_t peak_bytes() const { return peak_bytes_; }
+  uint64_t allocations() const { return allocations_; }
+
+  // In allocation order.
+  std::vector<Allocation> Live() const;
+  std::vector<Allocation> AtPeak() const;
+
+ private:
+  std::list<LedgerRow> live_;
+  std::list<LedgerRow> closed_since_peak_;
+  size_t live_bytes_ = 0;
+  size_t peak_bytes_ = 0;
+  uint64_t allocations_ = 0;
+  uint64_t peak_serial_ = 0;
+};
+
+}  // namespace tally::internal

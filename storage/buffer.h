@@ -1,0 +1,41 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "tally/storage/pool.h"
+
+namespace tally::internal {
+
+// A lease on a chunk, shared by an array and its views. It ends on the thread that drops it last,
+// whether or not kernels are pending.
+class Buffer {
+ public:
+  Buffer(std::shared_ptr<Pool> pool, size_t bytes, const Label& label)
+      : pool_(std::move(pool)), lease_(pool_->Acquire(bytes, label)), bytes_(bytes) {}
+  ~Buffer() { pool_->Release(lease_); }
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+
+  size_t bytes() const { return bytes_; }
+  std::byte* data() const { return static_cast<std::byte*>(lease_.chunk->data); }
+  Variable& variable() const { return lease_.chunk->variable; }
+
+  Label label() const { return pool_->LabelOf(lease_); }
+  void Relabel(const Label& label) { pool_->Relabel(lease_, label); }
+
+  // Counts in-place changes, so that the tape can tell when what it saved is gone.
+  uint64_t version() const { return version_.load(std::memory_order_relaxed); }
+  void BumpVersion() { version_.fetch_add(1, std::memory_order_relaxed); }
+
+ private:
+  std::shared_ptr<Pool> pool_;
+  Lease lease_;
+  size_t bytes_;
+  std::atomic<uint64_t> version_ = 0;
+};
+
+}  // namespace tally::internal

@@ -1,0 +1,24 @@
+#pragma once
+
+namespace tally {
+
+// While one lives, this thread reuses only memory that was allocated in the same lane. An array
+// that takes over another's memory waits for that one's kernels, so independent branches overlap
+// only if each has a lane, at the price of a cache each. Outside every guard the lane is 0.
+class Lane {
+ public:
+  [[nodiscard]] explicit Lane(int lane);
+  ~Lane();
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+
+ private:
+  int previous_;
+};
+
+namespace internal {
+
+int CurrentLane();
+
+}  // namespace internal
+}  // namespace tally

@@ -1,0 +1,167 @@
+#include "tally/storage/pool.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "tally/base/message.h"
+#include "tally/profiler/table.h"
+#include "tally/storage/lane.h"
+#include "tally/storage/size_class.h"
+
+namespace tally::internal {
+
+Pool::Pool(std::string device_name, MemorySource& source, Scheduler& scheduler)
+    : device_name_(std::move(device_name)),
+      source_(source),
+      scheduler_(scheduler),
+      alignment_(source.alignment()) {}
+
+Pool::~Pool() {
+  scheduler_.Drain();
+  for (const auto& [key, free_list] : free_lists_) {
+    for (const Chunk& chunk : free_list) source_.Free(chunk.data, chunk.size);
+  }
+}
+
+Lease Pool::Acquire(size_t bytes, const Label& label) {
+  const size_t size = SizeClass(bytes, alignment_);
+  std::unique_lock lock(mutex_);
+  FreeList& free_list = free_lists_[{CurrentLane(), size}];
+  // The pool is over its budget only if that was set below what was live.
+  if (!free_list.empty() && reserved_bytes_ <= budget_) {
+    return LeaseLast(free_list, bytes, label, /*reused=*/true);
+  }
+  lock.unlock();
+  return Grow(free_list, size, bytes, label);
+}
+
+Lease Pool::Grow(FreeList& free_list, size_t size, size_t requested, const Label& label) {
+  const std::scoped_lock source_lock(source_mutex_);
+  const MemoryStats now = stats();
+  const size_t limit = std::min(budget_, 2 * std::max(now.peak_bytes, now.live_bytes + size));
+  TrimTo(limit - std::min(limit, size));
+  if (reserved_bytes_ + size > budget_) RefuseRequest(requested, label, /*over_budget=*/true);
+
+  FreeList fresh(1);
+  Chunk& chunk = fresh.back();
+  chunk.size = size;
+  chunk.free_list = &free_list;
+  chunk.data = source_.Allocate(size);
+  if (chunk.data == nullptr) {
+    TrimTo(0);
+    chunk.data = source_.Allocate(size);
+  }
+  if (chunk.data == nullptr) RefuseRequest(requested, label, /*over_budget=*/false);
+
+  const std::scoped_lock lock(mutex_);
+  ++system_allocations_;
+  reserved_bytes_ += size;
+  peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes_);
+  free_list.splice(free_list.end(), fresh);
+  return LeaseLast(free_list, requested, label, /*reused=*/false);
+}
+
+Lease Pool::LeaseLast(FreeList& from, size_t requested, const Label& label, bool reused) {
+  const auto chunk = std::prev(from.end());
+  const auto row = ledger_.Open(label, requested, chunk->size, reused);
+  leased_.splice(leased_.end(), from, chunk);
+  return {chunk, row};
+}
+
+void Pool::Release(const Lease& lease) noexcept {
+  const std::scoped_lock lock(mutex_);
+  ledger_.Close(lease.row);
+  lease.chunk->released_at = ++releases_;
+  FreeList& free_list = *lease.chunk->free_list;
+  free_list.splice(free_list.end(), leased_, lease.chunk);
+}
+
+Label Pool::LabelOf(const Lease& lease) const {
+  const std::scoped_lock lock(mutex_);
+  return lease.row->label;
+}
+
+void Pool::Relabel(const Lease& lease, const Label& label) {
+  const std::scoped_lock lock(mutex_);
+  lease.row->label = label;
+}
+
+void Pool::TrimTo(size_t reserved_bytes) {
+  for (Chunk& chunk : TakeOldestDownTo(reserved_bytes)) {
+    scheduler_.WaitUntilUnused(chunk.variable);
+    source_.Free(chunk.data, chunk.size);
+  }
+}
+
+Pool::FreeList Pool::TakeOldestDownTo(size_t reserved_bytes) {
+  const std::scoped_lock lock(mutex_);
+  FreeList victims;
+  while (reserved_bytes_ > reserved_bytes) {
+    FreeList* oldest = nullptr;
+    for (auto& [key, free_list] : free_lists_) {
+      if (free_list.empty()) continue;
+      if (oldest == nullptr || free_list.front().released_at < oldest->front().released_at) {
+        oldest = &free_list;
+      }
+    }
+    if (oldest == nullptr) break;
+    reserved_bytes_ -= oldest->front().size;
+    victims.splice(victims.end(), *oldest, oldest->begin());
+  }
+  return victims;
+}
+
+void Pool::RefuseRequest(size_t requested, const Label& label, bool over_budget) const {
+  const MemoryStats now = stats();
+  const std::string owners = LargestOwners(Live(), 5);
+  throw OutOfMemory(
+      Message(label.Path(), " (", label.role, ") needs ", FormatBytes(requested), " on ",
+              device_name_, ", which is out of memory: ", FormatBytes(now.live_bytes), " live, ",
+              FormatBytes(now.reserved_bytes - now.live_bytes), " cached, ",
+              budget_ == SIZE_MAX ? "no budget" : "budget " + FormatBytes(budget_),
+              over_budget ? "" : ", and the system has no more",
+              owners.empty() ? "" : ". Largest owners: " + owners),
+      requested);
+}
+
+void Pool::SetBudget(size_t bytes) {
+  const std::scoped_lock source_lock(source_mutex_);
+  {
+    const std::scoped_lock lock(mutex_);
+    budget_ = bytes == 0 ? SIZE_MAX : bytes;
+  }
+  TrimTo(budget_);
+}
+
+void Pool::ReleaseCached() {
+  const std::scoped_lock source_lock(source_mutex_);
+  TrimTo(0);
+}
+
+void Pool::ResetPeak() {
+  const std::scoped_lock locks(source_mutex_, mutex_);
+  ledger_.ResetPeak();
+  peak_reserved_bytes_ = reserved_bytes_;
+}
+
+MemoryStats Pool::stats() const {
+  const std::scoped_lock lock(mutex_);
+  return {.live_bytes = ledger_.live_bytes(),
+          .peak_bytes = ledger_.peak_bytes(),
+          .reserved_bytes = reserved_bytes_,
+          .peak_reserved_bytes = peak_reserved_bytes_,
+          .allocations = ledger_.allocations(),
+          .system_allocations = system_allocations_};
+}
+
+std::vector<Allocation> Pool::Live() const {
+  const std::scoped_lock lock(mutex_);
+  return ledger_.Live();
+}
+
+std::vector<Allocation> Pool::AtPeak() const {
+  const std::scoped_lock lock(mutex_);
+  return ledger_.AtPeak();
+}
+
+}  // namespace tally::internal

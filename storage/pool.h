@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/node_hash_map.h"
+#include "tally/base/label.h"
+#include "tally/engine/scheduler.h"
+#include "tally/profiler/ledger.h"
+#include "tally/storage/memory_source.h"
+
+namespace tally::internal {
+
+// Memory, and the variable that orders its users. The variable stays with the memory from one
+// tenant to the next, so a chunk can be leased again while kernels are still pending on it.
+struct Chunk {
+  void* data = nullptr;
+  size_t size = 0;
+  Variable variable;
+  std::list<Chunk>* free_list = nullptr;  // Where it returns to.
+  uint64_t released_at = 0;
+};
+
+struct Lease {
+  std::list<Chunk>::iterator chunk;
+  Ledger::Row row;
+};
+
+// One device's caching allocator. Thread-safe. No decision depends on an address or on what has
+// finished, so one program always gives one profile.
+class Pool {
+ public:
+  // `source` and `scheduler` must outlive the pool.
+  Pool(std::string device_name, MemorySource& source, Scheduler& scheduler);
+  ~Pool();  // Every lease must have been released.
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+
+  // Throws OutOfMemory, with no lease affected, if emptying the cache does not make room.
+  Lease Acquire(size_t bytes, const Label& label);
+  void Release(const Lease& lease) noexcept;
+  Label LabelOf(const Lease& lease) const;
+  void Relabel(const Lease& lease, const Label& label);
+
+  void SetBudget(size_t bytes);  // 0 for none.
+  void ReleaseCached();
+  void ResetPeak();
+
+  MemoryStats stats() const;
+  std::vector<Allocation> Live() const;
+  std::vector<Allocation> AtPeak() const;
+
+ private:
+  using FreeList = std::list<Chunk>;  // Oldest first.
+
+  Lease Grow(FreeList& free_list, size_t size, size_t requested, const Label& label);
+  Lease LeaseLast(FreeList& from, size_t requested, const Label& label, bool reused);
+  void TrimTo(size_t reserved_bytes);
+  FreeList TakeOldestDownTo(size_t reserved_bytes);
+  [[noreturn]] void RefuseRequest(size_t requested, const Label& label, bool over_budget) const;
+
+  const std::string device_name_;
+  MemorySource& source_;
+  Scheduler& scheduler_;
+  const size_t alignment_;
+
+  // Held, before `mutex_`, while the pool deals with its source, which may wait for kernels.
+  std::mutex source_mutex_;
+  mutable std::mutex mutex_;
+  absl::node_hash_map<std::pair<int, size_t>, FreeList> free_lists_;  // By lane and size.
+  std::list<Chunk> leased_;
+  Ledger ledger_;
+  uint64_t releases_ = 0;
+
+  // Written under both mutexes, so either is enough to read them.
+  size_t budget_ = SIZE_MAX;
+  size_t reserved_bytes_ = 0;
+  size_t peak_reserved_bytes_ = 0;
+  uint64_t system_allocations_ = 0;
+};
+
+}  // namespace tally::internal
