@@ -79,7 +79,7 @@ void Differentiate(TapeNode& node, GradientSums& sums) {
 
 // Without a `head_gradient`, from ones.
 void RunBackward(const ArrayState& head, const NDArray* head_gradient, BackwardOptions options) {
-  if (!head.link.node) {
+  if (!head.link.node || head.link.node->slot) {
     Reject("Backward: ", head.name.view(), " was not recorded; compute it while a Record lives, ",
            "from a parameter or an array with AttachGrad");
   }
