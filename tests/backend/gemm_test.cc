@@ -1,0 +1,241 @@
+#include "tally/backend/cpu/gemm.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <limits>
+#include <memory>
+#include <random>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "gtest/gtest.h"
+#include "tally/backend/cpu/parallel.h"
+#include "tally/engine/executor.h"
+#include "tests/support/simd_targets.h"
+
+namespace tally::internal {
+namespace {
+
+// Ends at an inaccessible page, since sanitizers do not see masked vector loads and stores.
+template <typename T>
+class FencedArray {
+ public:
+  FencedArray(int64_t size, T value)
+      : page_(sysconf(_SC_PAGESIZE)),
+        bytes_((size * sizeof(T) / page_ + 2) * page_),
+        mapping_(
+            mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
+    T* fence = static_cast<T*>(mapping_) + (bytes_ - page_) / sizeof(T);
+    EXPECT_EQ(mprotect(fence, page_, PROT_NONE), 0);
+    values_ = {fence - size, fence};
+    std::ranges::fill(values_, value);
+  }
+  ~FencedArray() { munmap(mapping_, bytes_); }
+  FencedArray(const FencedArray&) = delete;
+  FencedArray& operator=(const FencedArray&) = delete;
+
+  std::span<T> values() const { return values_; }
+
+ private:
+  size_t page_, bytes_;
+  void* mapping_;
+  std::span<T> values_;
+};
+
+enum class Layout : uint8_t {
+  kRows,
+  kColumns,
+  kWideRows,
+  kWideColumns,
+  kGaps,
+  kReversed,
+  kRepeated
+};
+constexpr int kLayouts = 7;
+
+std::array<int64_t, 2> Strides(Layout layout, int64_t rows, int64_t columns) {
+  switch (layout) {
+    case Layout::kRows:
+      return {columns, 1};
+    case Layout::kColumns:
+      return {1, rows};
+    case Layout::kWideRows:
+      return {1024, 1};
+    case Layout::kWideColumns:
+      return {1, 1024};
+    case Layout::kGaps:
+      return {2 * columns + 3, 2};
+    case Layout::kReversed:
+      return {-columns, 1};
+    case Layout::kRepeated:
+      break;
+  }
+  return {0, 1};
+}
+
+// Holds small integers, whose sums are exact in any order, and NaN in the gaps between them.
+template <typename T>
+class Operand {
+ public:
+  Operand(int64_t rows, int64_t columns, Layout layout, std::mt19937& random)
+      : strides_(Strides(layout, rows, columns)),
+        storage_(rows * columns == 0
+                     ? 0
+                     : (rows - 1) * std::abs(strides_[0]) + (columns - 1) * strides_[1] + 1,
+                 std::numeric_limits<T>::quiet_NaN()),
+        origin_(storage_.values().data() +
+                (strides_[0] < 0 && rows > 0 ? (1 - rows) * strides_[0] : 0)) {
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < columns; ++j) {
+        origin_[i * strides_[0] + j * strides_[1]] = static_cast<T>(random() % 17) - 8;
+      }
+    }
+  }
+
+  MatrixView<T> view() const { return {origin_, strides_[0], strides_[1]}; }
+
+ private:
+  std::array<int64_t, 2> strides_;
+  FencedArray<T> storage_;
+  T* origin_;
+};
+
+struct Size {
+  int64_t m, n, k;
+};
+
+template <typename T>
+T PlainElement(const GemmProblem<T>& p, int64_t i, int64_t j) {
+  T sum = p.bias != nullptr ? p.bias[j] : 0;
+  for (int64_t l = 0; l < p.k; ++l) {
+    sum += p.a.data[i * p.a.row_stride + l * p.a.column_stride] *
+           p.b.data[l * p.b.row_stride + j * p.b.column_stride];
+  }
+  return sum;
+}
+
+class GemmTest : public testing::EachSimdTarget {
+ protected:
+  // Whether there is a bias, and a gap between the rows of c, is left to chance.
+  template <typename T = float>
+  ::testing::AssertionResult IsExact(Size size, Layout a_layout, Layout b_layout) {
+    constexpr T kUntouched = 0.5;
+    const auto [m, n, k] = size;
+    const Operand<T> a(m, k, a_layout, random_);
+    const Operand<T> b(k, n, b_layout, random_);
+    const Operand<T> bias(1, n, Layout::kRows, random_);
+    const int64_t stride = random_() % 2 == 0 ? n : n + 3;
+    const FencedArray<T> c(m == 0 ? 0 : (m - 1) * stride + n, kUntouched);
+    const GemmProblem<T> problem{m,        n,
+                                 k,        a.view(),
+                                 b.view(), c.values().data(),
+                                 stride,   random_() % 2 == 0 ? bias.view().data : nullptr};
+    Gemm(problem, Parallel(*executor_));
+
+    for (int64_t index = 0; index < std::ssize(c.values()); ++index) {
+      const int64_t i = index / stride;
+      const int64_t j = index % stride;
+      const T expected = j < n ? PlainElement(problem, i, j) : kUntouched;
+      if (problem.c[index] == expected) continue;
+      return ::testing::AssertionFailure()
+             << "m, n, k = " << m << ", " << n << ", " << k << " with layouts "
+             << static_cast<int>(a_layout) << " and " << static_cast<int>(b_layout) << ": c[" << i
+             << ", " << j << "] is " << problem.c[index] << ", not " << expected;
+    }
+    return ::testing::AssertionSuccess();
+  }
+
+  std::mt19937 random_{1};
+  std::unique_ptr<Executor> executor_ = MakeSerialExecutor();
+};
+
+// Between them, these reach every kind of blocking, with several blocks along each axis.
+constexpr std::array<Size, 8> kBlockedSizes = {{{55, 203, 261},
+                                                {101, 70, 300},
+                                                {7, 403, 515},
+                                                {20, 333, 131},
+                                                {300, 3, 270},
+                                                {500, 1, 300},
+                                                {1, 500, 300},
+                                                {50, 900, 59}}};
+
+TEST_P(GemmTest, IsExactForEveryRaggedTile) {
+  for (int64_t m = 1; m <= 14; ++m) {
+    for (int64_t n = 1; n <= 81; ++n) {
+      const int64_t k = 1 + (m + n) % 9;
+      ASSERT_TRUE(IsExact({m, n, k}, Layout::kRows, Layout::kRows));
+      ASSERT_TRUE(IsExact({m, n, k}, Layout::kColumns, Layout::kColumns));
+    }
+  }
+}
+
+TEST_P(GemmTest, IsExactForEveryRaggedDotProduct) {
+  for (int64_t k = 64; k <= 80; ++k) {
+    ASSERT_TRUE(IsExact({2, 11, k}, Layout::kRows, Layout::kColumns));
+  }
+}
+
+TEST_P(GemmTest, IsExactAcrossBlocks) {
+  for (const Size& size : kBlockedSizes) {
+    ASSERT_TRUE(IsExact(size, Layout::kRows, Layout::kColumns));
+    ASSERT_TRUE(IsExact(size, Layout::kRows, Layout::kRows));
+    ASSERT_TRUE(IsExact(size, Layout::kColumns, Layout::kRows));
+  }
+}
+
+TEST_P(GemmTest, TakesAnyStridesInBothPrecisions) {
+  for (const Size size : {Size{13, 67, 35}, Size{3, 21, 99}, Size{19, 1, 41}}) {
+    for (int a = 0; a < kLayouts; ++a) {
+      for (int b = 0; b < kLayouts; ++b) {
+        ASSERT_TRUE(IsExact<float>(size, static_cast<Layout>(a), static_cast<Layout>(b)));
+        ASSERT_TRUE(IsExact<double>(size, static_cast<Layout>(a), static_cast<Layout>(b)));
+      }
+    }
+  }
+}
+
+TEST_P(GemmTest, TakesEmptyOperands) {
+  for (const Size size : {Size{0, 5, 3}, Size{5, 0, 3}, Size{5, 3, 0}, Size{0, 0, 0}}) {
+    for (int repeat = 0; repeat < 8; ++repeat) {
+      ASSERT_TRUE(IsExact<float>(size, Layout::kRows, Layout::kColumns));
+      ASSERT_TRUE(IsExact<double>(size, Layout::kRows, Layout::kColumns));
+    }
+  }
+}
+
+TEST_P(GemmTest, GivesTheSameBitsOnAnyNumberOfThreads) {
+  std::vector<float> values(1 << 19);
+  std::ranges::generate(values,
+                        [&] { return std::uniform_real_distribution<float>(-1, 1)(random_); });
+  const float* data = values.data();
+  const std::array executors = {MakeThreadExecutor(2), MakeThreadExecutor(3),
+                                MakeThreadExecutor(8)};
+
+  for (const auto [m, n, k] : {Size{101, 203, 261}, Size{7, 403, 515}, Size{900, 3, 515}}) {
+    const MatrixView<float> a_rows{data, k, 1};
+    const MatrixView<float> a_columns{data, 1, m};
+    const MatrixView<float> b_rows{data + 1, n, 1};
+    const MatrixView<float> b_columns{data + 1, 1, k};
+    for (const auto& [a, b] :
+         {std::pair(a_rows, b_columns), {a_rows, b_rows}, {a_columns, b_rows}}) {
+      std::vector<float> expected(m * n);
+      Gemm({m, n, k, a, b, expected.data(), n, data}, Parallel(*executor_));
+      for (const auto& executor : executors) {
+        std::vector<float> actual(m * n);
+        Gemm({m, n, k, a, b, actual.data(), n, data}, Parallel(*executor));
+        ASSERT_TRUE(actual == expected) << m << " rows on " << executor->threads() << " threads";
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Simd, GemmTest, testing::SimdTargets(), testing::SimdTargetName);
+
+}  // namespace
+}  // namespace tally::internal
