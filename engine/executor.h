@@ -58,7 +58,8 @@ class Executor {
 // fork, this is MakeThreadExecutor.
 std::unique_ptr<Executor> MakeParallelExecutor(int threads);
 
-// One task at a time, with no thread of its own: the reference for the others.
+// One task at a time, with no thread of its own: the reference for the others. A task that
+// waits runs other tasks inside itself, so none of those may wait for it in turn.
 std::unique_ptr<Executor> MakeSerialExecutor();
 
 // Runs nothing until a thread waits, then ready jobs and loop indices in a seeded random order.
