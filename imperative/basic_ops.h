@@ -1,6 +1,7 @@
 // The three operators that Invoke and Backward need themselves.
 #pragma once
 
+#include "tally/backend/formula.h"
 #include "tally/base/name.h"
 #include "tally/imperative/elementwise.h"
 #include "tally/imperative/operator.h"
@@ -49,7 +50,7 @@ struct AddFormula {
   static constexpr Types kTypes = Types::kNumeric;
 
   template <typename V>
-  V operator()(V a, V b) const {
+  TALLY_FORMULA V operator()(V a, V b) const {
     return a + b;
   }
   static void Gradient(Backprop& backprop);

@@ -14,7 +14,8 @@ Specs InferElementwise(InputSpecs inputs, Types types);
 
 // The operator that applies `Formula` to each element. A formula is a plain struct, the same for
 // every backend, with kName, kInputs, kTypes and a call operator that is a template on the value
-// type; and, to be differentiable, Save and Gradient.
+// type (see backend/formula.h). It may have a Check of its constants against the operands' type;
+// and, to be differentiable, Save and Gradient.
 template <typename Formula>
 class Elementwise final : public Op<Elementwise<Formula>> {
  public:
@@ -23,7 +24,9 @@ class Elementwise final : public Op<Elementwise<Formula>> {
   explicit Elementwise(Formula formula = {}) : formula_(formula) {}
 
   Specs Infer(InputSpecs inputs) const override {
-    return InferElementwise(inputs, Formula::kTypes);
+    Specs results = InferElementwise(inputs, Formula::kTypes);
+    if constexpr (requires { formula_.Check(DType()); }) formula_.Check(inputs.front().dtype);
+    return results;
   }
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   bool MayOverwrite(int /*input*/) const override { return true; }

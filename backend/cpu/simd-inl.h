@@ -1,0 +1,118 @@
+// FloatVec: a vector of floats that formulas (backend/formula.h) can compute with. In a file that
+// Highway compiles for each target, between HWY_BEFORE_NAMESPACE and HWY_AFTER_NAMESPACE:
+//
+//   HWY_FLATTEN float SumOfExponentials(const float* x, int64_t size) {
+//     FloatVec sum(0);
+//     ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+//       sum = sum + Exp(Load(x + i, count, /*padding=*/-INFINITY));
+//     });
+//     return SumOfLanes(sum);
+//   }
+//
+// Exp and the other transcendental functions are in simd_math-inl.h.
+//
+// A formula is compiled for no particular target, and the compiler refuses to force a target's code
+// into it. So the functions here are merely inline, and HWY_FLATTEN on the loop pulls them in.
+
+// Highway includes this once for each target.
+#if defined(TALLY_SIMD_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef TALLY_SIMD_INL_H_
+#undef TALLY_SIMD_INL_H_
+#else
+#define TALLY_SIMD_INL_H_
+#endif
+
+#include <cstdint>
+#include <cstring>
+
+#include "hwy/highway.h"
+#include "tally/backend/formula.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tally::internal::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::ScalableTag<float>;
+inline constexpr int64_t kFloatLanes = hn::MaxLanes(FloatTag());
+
+// This and FloatMask spell out their copying. That makes calls pass them through memory, on which
+// code for different targets agrees even where nothing is inlined.
+struct FloatVec {
+  FloatVec(hn::Vec<FloatTag> raw) : raw(raw) {}
+  explicit FloatVec(double number) : raw(hn::Set(FloatTag(), static_cast<float>(number))) {}
+  FloatVec(const FloatVec& other) : raw(other.raw) {}
+  FloatVec& operator=(const FloatVec& other) {
+    raw = other.raw;
+    return *this;
+  }
+
+  hn::Vec<FloatTag> raw;
+};
+
+struct FloatMask {
+  FloatMask(hn::Mask<FloatTag> raw) : raw(raw) {}
+  FloatMask(const FloatMask& other) : raw(other.raw) {}
+  FloatMask& operator=(const FloatMask&) = delete;
+
+  hn::Mask<FloatTag> raw;
+};
+
+inline FloatVec operator+(FloatVec a, FloatVec b) { return hn::Add(a.raw, b.raw); }
+inline FloatVec operator-(FloatVec a, FloatVec b) { return hn::Sub(a.raw, b.raw); }
+inline FloatVec operator*(FloatVec a, FloatVec b) { return hn::Mul(a.raw, b.raw); }
+inline FloatVec operator/(FloatVec a, FloatVec b) { return hn::Div(a.raw, b.raw); }
+inline FloatVec operator-(FloatVec x) { return hn::Neg(x.raw); }
+
+inline FloatMask operator==(FloatVec a, FloatVec b) { return hn::Eq(a.raw, b.raw); }
+inline FloatMask operator<(FloatVec a, FloatVec b) { return hn::Lt(a.raw, b.raw); }
+inline FloatMask operator<=(FloatVec a, FloatVec b) { return hn::Le(a.raw, b.raw); }
+inline FloatMask operator>(FloatVec a, FloatVec b) { return b < a; }
+inline FloatMask operator>=(FloatVec a, FloatVec b) { return b <= a; }
+
+// The scalar forms stay visible beside the vector forms.
+using internal::Abs, internal::Max, internal::Min, internal::Select, internal::Sqrt;
+
+inline FloatVec Select(FloatMask condition, FloatVec if_true, FloatVec if_false) {
+  return hn::IfThenElse(condition.raw, if_true.raw, if_false.raw);
+}
+
+// Highway's Max and Min leave the treatment of NaN to the processor.
+inline FloatVec Max(FloatVec a, FloatVec b) { return Select(a < b, b, a); }
+inline FloatVec Min(FloatVec a, FloatVec b) { return Select(b < a, b, a); }
+inline FloatVec Abs(FloatVec x) { return hn::Abs(x.raw); }
+inline FloatVec Sqrt(FloatVec x) { return hn::Sqrt(x.raw); }
+
+inline float SumOfLanes(FloatVec x) { return hn::GetLane(hn::SumOfLanes(FloatTag(), x.raw)); }
+inline float MaxOfLanes(FloatVec x) { return hn::GetLane(hn::MaxOfLanes(FloatTag(), x.raw)); }
+
+// Reads `count` floats, at any alignment. The other lanes get `padding`.
+inline FloatVec Load(const float* from, int64_t count = kFloatLanes, float padding = 0) {
+  if (count == kFloatLanes) return hn::LoadU(FloatTag(), from);
+  HWY_ALIGN float lanes[kFloatLanes];
+  hn::Store(hn::Set(FloatTag(), padding), FloatTag(), lanes);
+  std::memcpy(lanes, from, count * sizeof(float));
+  return hn::Load(FloatTag(), lanes);
+}
+
+// Writes the first `count` lanes.
+inline void Store(FloatVec x, float* to, int64_t count = kFloatLanes) {
+  if (count == kFloatLanes) return hn::StoreU(x.raw, FloatTag(), to);
+  HWY_ALIGN float lanes[kFloatLanes];
+  hn::Store(x.raw, FloatTag(), lanes);
+  std::memcpy(to, lanes, count * sizeof(float));
+}
+
+// Calls body(first, count) for each vector of [0, size); only the last may be short. The tail thus
+// runs the same arithmetic as the rest, and an element's bits do not depend on its position.
+template <typename Body>
+HWY_INLINE void ForEachVector(int64_t size, const Body& body) {
+  const int64_t tail = size & (kFloatLanes - 1);
+  for (int64_t i = 0; i < size - tail; i += kFloatLanes) body(i, kFloatLanes);
+  if (tail > 0) body(size - tail, tail);
+}
+
+}  // namespace tally::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,89 @@
+// What formulas are written in. A formula is a template on a value type V, which a backend chooses:
+// float, double, a Wrapping integer, or a vector of floats (backend/cpu/simd-inl.h). It may use
+// constants written V(0.5), and + - *; for floating types also /, comparisons and the functions
+// below. It chooses with Select, because a vector cannot branch.
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+
+// Marks a function of V. It must be inlined to take on the instruction set of the loop around it.
+#ifdef __CUDACC__
+#define TALLY_FORMULA __host__ __device__ __forceinline__
+#else
+#define TALLY_FORMULA [[gnu::always_inline]] inline
+#endif
+
+namespace tally::internal {
+
+template <std::floating_point T>
+TALLY_FORMULA T Select(bool condition, T if_true, T if_false) {
+  return condition ? if_true : if_false;
+}
+
+// Where either is NaN, these two give `a`.
+template <std::floating_point T>
+TALLY_FORMULA T Max(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <std::floating_point T>
+TALLY_FORMULA T Min(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <std::floating_point T>
+TALLY_FORMULA T Abs(T x) {
+  return std::abs(x);
+}
+
+template <std::floating_point T>
+TALLY_FORMULA T Sqrt(T x) {
+  return std::sqrt(x);
+}
+
+template <std::floating_point T>
+TALLY_FORMULA T Exp(T x) {
+  return std::exp(x);
+}
+
+template <std::floating_point T>
+TALLY_FORMULA T Log(T x) {
+  return std::log(x);
+}
+
+template <std::floating_point T>
+TALLY_FORMULA T Log1p(T x) {
+  return std::log1p(x);
+}
+
+template <std::floating_point T>
+TALLY_FORMULA T Tanh(T x) {
+  return std::tanh(x);
+}
+
+template <std::floating_point T>
+TALLY_FORMULA T Erfc(T x) {
+  return std::erfc(x);
+}
+
+// An integer whose arithmetic wraps around, where that of a signed type would be undefined.
+template <std::integral T>
+class Wrapping {
+ public:
+  // `number` is whole, and within the range of int64_t.
+  template <typename Number>
+  TALLY_FORMULA explicit Wrapping(Number number) : bits_(static_cast<int64_t>(number)) {}
+  TALLY_FORMULA explicit operator T() const { return static_cast<T>(bits_); }
+
+  TALLY_FORMULA Wrapping operator+(Wrapping other) const { return Wrapping(bits_ + other.bits_); }
+  TALLY_FORMULA Wrapping operator-(Wrapping other) const { return Wrapping(bits_ - other.bits_); }
+  TALLY_FORMULA Wrapping operator*(Wrapping other) const { return Wrapping(bits_ * other.bits_); }
+  TALLY_FORMULA Wrapping operator-() const { return Wrapping(-bits_); }
+
+ private:
+  uint64_t bits_;
+};
+
+}  // namespace tally::internal

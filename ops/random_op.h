@@ -1,0 +1,85 @@
+// Element i of each result, in row-major order, depends only on the call's key and on i.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "tally/base/random_key.h"
+#include "tally/imperative/operator.h"
+
+namespace tally::internal {
+
+// With a `fixed` key, this and NormalOp draw nothing from the runtime.
+struct UniformOp final : Op<UniformOp> {
+  static constexpr std::string_view kName = "random_uniform";
+
+  UniformOp(const Shape& shape, double low, double high, std::optional<RandomKey> fixed = {})
+      : shape(shape), low(low), high(high), fixed(fixed) {}
+
+  // The range of the results, both ends included.
+  float Lowest() const;
+  float Highest() const;
+
+  Specs Infer(InputSpecs inputs) const override;
+  StepValues NextStep(RandomSource& random) const override;
+  void Run(const CpuCall& call) const;
+
+  Shape shape;
+  double low;
+  double high;
+  std::optional<RandomKey> fixed;
+};
+
+struct NormalOp final : Op<NormalOp> {
+  static constexpr std::string_view kName = "random_normal";
+
+  NormalOp(const Shape& shape, double mean, double stddev, std::optional<RandomKey> fixed = {})
+      : shape(shape), mean(mean), stddev(stddev), fixed(fixed) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  StepValues NextStep(RandomSource& random) const override;
+  void Run(const CpuCall& call) const;
+
+  Shape shape;
+  double mean;
+  double stddev;
+  std::optional<RandomKey> fixed;
+};
+
+struct RandomIntOp final : Op<RandomIntOp> {
+  static constexpr std::string_view kName = "random_int";
+
+  RandomIntOp(const Shape& shape, int64_t low, int64_t high) : shape(shape), low(low), high(high) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  StepValues NextStep(RandomSource& random) const override;
+  void Run(const CpuCall& call) const;
+
+  Shape shape;
+  int64_t low;
+  int64_t high;
+};
+
+// The outputs are the result and the mask that the input was multiplied by.
+struct DropoutOp final : Op<DropoutOp> {
+  static constexpr std::string_view kName = "dropout";
+
+  explicit DropoutOp(double rate) : rate(rate) {}
+
+  // The mask is 0 where an element's random word is below the threshold, and else the scale.
+  // Comparing integers gives every backend and type the same mask.
+  uint32_t Threshold() const;
+  double Scale() const;
+
+  Specs Infer(InputSpecs inputs) const override;
+  bool MayOverwrite(int /*input*/) const override { return true; }
+  StepValues NextStep(RandomSource& random) const override;
+  void Save(Saver& saver) const override;
+  void Gradient(Backprop& backprop) const override;
+  void Run(const CpuCall& call) const;
+
+  double rate;
+};
+
+}  // namespace tally::internal

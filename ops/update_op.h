@@ -1,0 +1,116 @@
+// The optimizers' steps, with PyTorch's formulas: one pass over all parameters. The inputs are the
+// float32 gradients. Invoke them guarded, with targets that are laid out as their gradients are.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tally/backend/formula.h"
+#include "tally/imperative/operator.h"
+
+namespace tally::internal {
+
+struct SgdRule {
+  double momentum = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+
+  // Leaves `velocity` alone if there is no momentum.
+  template <typename V>
+  TALLY_FORMULA void Update(double learning_rate, V gradient, V& value, V& velocity) const {
+    if (weight_decay != 0) gradient = gradient + V(weight_decay) * value;
+    if (momentum != 0) {
+      velocity = V(momentum) * velocity + gradient;
+      gradient = nesterov ? gradient + V(momentum) * velocity : velocity;
+    }
+    value = value - V(learning_rate) * gradient;
+  }
+};
+
+struct AdamRule {
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  bool decoupled = false;  // AdamW: the decay shrinks the value, and bypasses the moments.
+
+  // What all elements of a parameter share in one step.
+  struct Factors {
+    double shrink;
+    double step_size;
+    double deviation_scale;
+  };
+
+  // Steps count from 1.
+  TALLY_FORMULA Factors FactorsAt(double learning_rate, int64_t step) const {
+    return {.shrink = decoupled ? 1 - learning_rate * weight_decay : 1,
+            .step_size = learning_rate / (1 - std::pow(beta1, step)),
+            .deviation_scale = 1 / std::sqrt(1 - std::pow(beta2, step))};
+  }
+
+  template <typename V>
+  TALLY_FORMULA void Update(const Factors& factors, V gradient, V& value, V& first,
+                            V& second) const {
+    if (weight_decay != 0 && !decoupled) gradient = gradient + V(weight_decay) * value;
+    first = V(beta1) * first + V(1 - beta1) * gradient;
+    second = V(beta2) * second + V(1 - beta2) * gradient * gradient;
+    const V deviation = Sqrt(second) * V(factors.deviation_scale) + V(epsilon);
+    value = V(factors.shrink) * value - V(factors.step_size) * first / deviation;
+  }
+};
+
+// The targets are each parameter's value and, if there is momentum, its velocity.
+struct SgdUpdateOp final : Op<SgdUpdateOp> {
+  static constexpr std::string_view kName = "sgd_update";
+
+  SgdUpdateOp(std::shared_ptr<const double> learning_rate, const SgdRule& rule)
+      : learning_rate(std::move(learning_rate)), rule(rule) {}
+
+  int TargetsPerParameter() const { return rule.momentum != 0 ? 2 : 1; }
+
+  Specs Infer(InputSpecs inputs) const override;
+  bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override {
+    return spec.IsDense();
+  }
+  StepValues NextStep(RandomSource& /*random*/) const override {
+    return {.learning_rate = *learning_rate};
+  }
+  void Run(const CpuCall& call) const;
+
+  std::shared_ptr<const double> learning_rate;
+  SgdRule rule;
+};
+
+// The targets are each parameter's value, first moment and second moment; and last an int64
+// [slot_count] of step counts, of which parameter i advances element slots[i].
+struct AdamUpdateOp final : Op<AdamUpdateOp> {
+  static constexpr std::string_view kName = "adam_update";
+  static constexpr int kTargetsPerParameter = 3;
+
+  AdamUpdateOp(std::shared_ptr<const double> learning_rate, const AdamRule& rule,
+               std::vector<int64_t> slots, int64_t slot_count)
+      : learning_rate(std::move(learning_rate)),
+        rule(rule),
+        slots(std::move(slots)),
+        slot_count(slot_count) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override {
+    return spec.IsDense();
+  }
+  StepValues NextStep(RandomSource& /*random*/) const override {
+    return {.learning_rate = *learning_rate};
+  }
+  void Run(const CpuCall& call) const;
+
+  std::shared_ptr<const double> learning_rate;
+  AdamRule rule;
+  std::vector<int64_t> slots;
+  int64_t slot_count;
+};
+
+}  // namespace tally::internal
