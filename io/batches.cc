@@ -1,0 +1,79 @@
+#include "tally/io/batches.h"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+#include <vector>
+
+#include "tally/imperative/labelling.h"
+#include "tally/ndarray/array_state.h"
+#include "tally/ops/gather.h"
+#include "tally/ops/views.h"
+
+namespace tally::internal {
+namespace {
+
+int64_t CommonRows(std::span<const NDArray> arrays) {
+  const NDArray& first = arrays.front();
+  for (const NDArray& array : arrays) {
+    if (array.shape().rank() == 0) Reject(array.name(), " is a scalar, so it has no rows");
+    if (array.shape()[0] != first.shape()[0]) {
+      Reject(first.name(), " ", first.shape(), " and ", array.name(), " ", array.shape(),
+             " differ in their number of rows");
+    }
+    if (array.device() != first.device()) {
+      Reject(first.name(), " and ", array.name(), " are on different devices; move one with To");
+    }
+  }
+  return first.shape()[0];
+}
+
+// Fisher-Yates. The standard fixes the numbers of seed_seq and mt19937_64, but not what
+// std::shuffle does with them, and a seed must give the same order with any compiler.
+void Shuffle(std::span<int64_t> values, RandomKey key) {
+  std::seed_seq seed = {key.seed, key.seed >> 32, key.stream, key.stream >> 32};  // 32 bits each.
+  std::mt19937_64 generator(seed);
+  for (size_t left = values.size(); left > 1; --left) {
+    std::swap(values[left - 1], values[generator() % left]);  // Biased by at most left / 2^64.
+  }
+}
+
+}  // namespace
+
+Batcher::Batcher(std::span<const NDArray> arrays, io::BatchOptions options,
+                 std::source_location where)
+    : options_(options), where_(where) {
+  Attributed(Name(where), "batches", [&] {
+    rows_ = CommonRows(arrays);
+    if (options.size < 1) Reject("the batch size is ", options.size, ", but must be at least 1");
+    if (options.drop_last && options.size > rows_) {
+      Reject("drop_last leaves no batch of ", options.size, " from ", rows_, " rows");
+    }
+  });
+}
+
+int64_t Batcher::batch_count() const {
+  const bool partial = !options_.drop_last && rows_ % options_.size != 0;
+  return rows_ / options_.size + (partial ? 1 : 0);
+}
+
+NDArray Batcher::NewOrder(const Device& device) const {
+  NDArray order = NewArray(StateOf(device), TensorSpec::RowMajor(DType::kInt64, {rows_}),
+                           LabelFor("batch_order", where_, Role::kData));
+  std::vector<int64_t> indices(rows_);
+  std::iota(indices.begin(), indices.end(), 0);
+  if (options_.shuffle) Shuffle(indices, StateOf(device).runtime.random.Draw());
+  Upload(order, indices.data());
+  return order;
+}
+
+void Batcher::Select(const NDArray& order, int64_t index, std::span<NDArray> arrays) const {
+  const int64_t begin = index * options_.size;
+  const NDArray indices = Slice(order, 0, begin, std::min(begin + options_.size, rows_));
+  for (NDArray& array : arrays) {
+    const LabelGuard guard(LabelFor("batch", Name(array.name(), where_), Role::kData));
+    array = Gather(array, 0, indices);
+  }
+}
+
+}  // namespace tally::internal

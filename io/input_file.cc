@@ -1,0 +1,136 @@
+#include "tally/io/input_file.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <limits>
+#include <new>
+#include <string>
+#include <system_error>
+#include <utility>
+
+namespace tally::internal {
+namespace {
+
+constexpr std::array<uint8_t, 2> kGzipMagic = {0x1f, 0x8b};
+constexpr size_t kBlockBytes = size_t{1} << 16;
+
+// At its best, deflate spends two bits on a run of 258 bytes.
+constexpr uint64_t kGreatestDeflateRatio = 1032;
+
+std::string LastSystemError() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+// zlib's own gzread is not used, because it ignores whatever follows the compressed data.
+struct InputFile::Gzip {
+  Gzip() {
+    constexpr int kGzipOnly = 16;
+    if (inflateInit2(&stream, MAX_WBITS + kGzipOnly) != Z_OK) throw std::bad_alloc();
+  }
+  ~Gzip() { inflateEnd(&stream); }
+  Gzip(const Gzip&) = delete;
+  Gzip& operator=(const Gzip&) = delete;
+
+  z_stream stream{};
+  bool member_ended = false;  // A gzip file is one or more members, each with a checksum.
+  std::array<uint8_t, kBlockBytes> input;
+};
+
+InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
+  std::error_code error;
+  const auto status = std::filesystem::status(path_, error);
+  if (error) Fail(error.message());
+  if (is_directory(status)) Fail("it is a directory");
+  if (!is_regular_file(status)) Fail("it is not a regular file");
+  file_.reset(std::fopen(path_.c_str(), "rbe"));
+  if (!file_) Fail(LastSystemError());
+  length_ = file_size(path_, error);
+  if (error) Fail(error.message());
+  if (length_ == 0) Fail("it is empty");
+
+  std::array<uint8_t, kGzipMagic.size()> head{};
+  const size_t count = ReadStored(head);
+  std::rewind(file_.get());
+  if (std::equal(head.begin(), head.begin() + count, kGzipMagic.begin())) {
+    gzip_ = std::make_unique<Gzip>();
+  }
+}
+
+InputFile::~InputFile() = default;
+
+size_t InputFile::ReadSome(std::span<uint8_t> out) {
+  const size_t count = gzip_ ? Inflate(out) : ReadStored(out);
+  position_ += count;
+  return count;
+}
+
+std::vector<uint8_t> InputFile::Read(size_t count, std::string_view what) {
+  const auto truncated = [&](const auto&... cause) {
+    Fail("it is truncated: ", count, " bytes are needed for ", what, ", but ", cause...);
+  };
+  if (gzip_) {
+    if (count / kGreatestDeflateRatio > length_) {
+      truncated(length_, " bytes of gzip cannot hold that many");
+    }
+  } else if (position_ + count > length_) {
+    truncated("only ", length_ - position_, " remain");
+  }
+
+  std::vector<uint8_t> bytes;
+  while (bytes.size() < count) {
+    const size_t filled = bytes.size();
+    const size_t size = gzip_ ? std::min(count, std::max(2 * filled, kBlockBytes)) : count;
+    try {
+      bytes.reserve(size);  // Alone, resize may take twice as much.
+    } catch (const std::bad_alloc&) {
+      Fail("the host has no memory for the ", FormatBytes(count), " of ", what);
+    }
+    bytes.resize(size);
+    const size_t arrived = filled + ReadSome(std::span(bytes).subspan(filled));
+    if (arrived < size) truncated("only ", arrived, " remain");
+  }
+  return bytes;
+}
+
+void InputFile::ExpectEnd() {
+  const uint64_t end = position_;
+  uint8_t extra = 0;
+  if (ReadSome({&extra, 1}) > 0) Fail("it goes on past the ", end, " bytes that it declares");
+}
+
+size_t InputFile::ReadStored(std::span<uint8_t> out) {
+  const size_t count = std::fread(out.data(), 1, out.size(), file_.get());
+  if (std::ferror(file_.get()) != 0) Fail(LastSystemError());
+  return count;
+}
+
+size_t InputFile::Inflate(std::span<uint8_t> out) {
+  z_stream& stream = gzip_->stream;
+  std::span<uint8_t> rest = out;
+  while (!rest.empty()) {
+    if (stream.avail_in == 0) {
+      stream.next_in = gzip_->input.data();
+      stream.avail_in = ReadStored(gzip_->input);
+    }
+    if (gzip_->member_ended) {
+      if (stream.avail_in == 0) break;
+      if (*stream.next_in != kGzipMagic[0]) Fail("it goes on past the end of its gzip data");
+      inflateReset(&stream);
+    }
+    stream.next_out = rest.data();
+    stream.avail_out = std::min<size_t>(rest.size(), std::numeric_limits<uInt>::max());
+    const int status = inflate(&stream, Z_NO_FLUSH);
+    if (status == Z_BUF_ERROR) Fail("it is truncated: its gzip data ends early");
+    if (status != Z_OK && status != Z_STREAM_END) {
+      Fail("its gzip data is damaged: ", stream.msg != nullptr ? stream.msg : zError(status));
+    }
+    gzip_->member_ended = status == Z_STREAM_END;
+    rest = rest.subspan(stream.next_out - rest.data());
+  }
+  return out.size() - rest.size();
+}
+
+}  // namespace tally::internal

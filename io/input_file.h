@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "tally/base/message.h"
+
+namespace tally::internal {
+
+// A file's content from front to back, inflated if it is gzip. Every failure is an IoError that
+// names the file, and sizes that the content declares may be passed in unchecked.
+class InputFile {
+ public:
+  explicit InputFile(std::filesystem::path path);
+  ~InputFile();
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+
+  // Fills `out`, unless the content ends first. Returns the number of bytes read.
+  size_t ReadSome(std::span<uint8_t> out);
+
+  // Exactly `count` bytes, which an error calls `what`. A count that the file is too short for is
+  // refused at once. Otherwise memory grows with the bytes that really arrive.
+  std::vector<uint8_t> Read(size_t count, std::string_view what);
+
+  // Refuses any further content, and verifies gzip's checksum.
+  void ExpectEnd();
+
+  template <typename... Parts>
+  [[noreturn]] void Fail(const Parts&... parts) const {
+    Reject<IoError>("cannot read ", path_.string(), ": ", parts...);
+  }
+
+ private:
+  struct Gzip;
+  struct Closer {
+    void operator()(std::FILE* file) const { std::fclose(file); }
+  };
+
+  size_t ReadStored(std::span<uint8_t> out);
+  size_t Inflate(std::span<uint8_t> out);
+
+  const std::filesystem::path path_;
+  std::unique_ptr<std::FILE, Closer> file_;
+  uint64_t length_ = 0;         // As stored.
+  uint64_t position_ = 0;       // In the content.
+  std::unique_ptr<Gzip> gzip_;  // Null for a plain file.
+};
+
+}  // namespace tally::internal
