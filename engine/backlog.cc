@@ -22,17 +22,17 @@ void Backlog::Remove(Ticket ticket) noexcept {
   }
 }
 
-void Backlog::AwaitEarlier(Executor& executor, std::unique_lock<std::mutex>& lock) noexcept {
+void Backlog::AwaitEarlier(Executor& executor, std::unique_lock<SchedulerMutex>& lock) noexcept {
   Await(size_, /*counts_any=*/false, executor, lock);
 }
 
 void Backlog::AwaitAny(size_t count, Executor& executor,
-                       std::unique_lock<std::mutex>& lock) noexcept {
+                       std::unique_lock<SchedulerMutex>& lock) noexcept {
   Await(count, /*counts_any=*/true, executor, lock);
 }
 
 void Backlog::Await(size_t count, bool counts_any, Executor& executor,
-                    std::unique_lock<std::mutex>& lock) {
+                    std::unique_lock<SchedulerMutex>& lock) {
   if (count == 0) return;
   Countdown countdown{count, counts_any, next_ticket_, countdowns_};
   countdowns_ = &countdown;

@@ -23,10 +23,10 @@ class Backlog {
   void Remove(Ticket ticket) noexcept;
 
   // Waits until no task has a ticket that was issued before this call.
-  void AwaitEarlier(Executor& executor, std::unique_lock<std::mutex>& lock) noexcept;
+  void AwaitEarlier(Executor& executor, std::unique_lock<SchedulerMutex>& lock) noexcept;
 
   // Waits until `count` more tasks, at most size(), have finished.
-  void AwaitAny(size_t count, Executor& executor, std::unique_lock<std::mutex>& lock) noexcept;
+  void AwaitAny(size_t count, Executor& executor, std::unique_lock<SchedulerMutex>& lock) noexcept;
 
  private:
   struct Countdown {
@@ -37,7 +37,8 @@ class Backlog {
     Waiter waiter{};
   };
 
-  void Await(size_t count, bool counts_any, Executor& executor, std::unique_lock<std::mutex>& lock);
+  void Await(size_t count, bool counts_any, Executor& executor,
+             std::unique_lock<SchedulerMutex>& lock);
 
   size_t size_ = 0;
   Ticket next_ticket_ = 0;

@@ -53,13 +53,8 @@ class Marker final : public Request {
 // A pushed task, from the queues of its variables to its end. It deletes itself.
 class Scheduler::PendingTask final : public Request, public Job {
  public:
-  PendingTask(Scheduler& scheduler, std::unique_ptr<Task> task, std::span<const Access> accesses,
-              std::shared_ptr<const void> variable_owner)
-      : Request(accesses),
-        scheduler_(scheduler),
-        blocks_(task->blocks()),
-        variable_owner_(std::move(variable_owner)),
-        task_(std::move(task)) {}
+  PendingTask(Scheduler& scheduler, std::unique_ptr<Task> task, std::span<const Access> accesses)
+      : Request(accesses), scheduler_(scheduler), blocks_(task->blocks()), task_(std::move(task)) {}
 
   static PendingTask& PopFrom(ReadyList& ready) { return static_cast<PendingTask&>(ready.Pop()); }
 
@@ -91,6 +86,7 @@ class Scheduler::PendingTask final : public Request, public Job {
   std::string Describe() const { return task_ ? task_->Describe() : "a task's destructor"; }
 
   Backlog::Ticket ticket = 0;
+  std::shared_ptr<const void> variable_owner;
 
  private:
   void OnGranted(ReadyList& ready) override { ready.Append(*this); }
@@ -138,7 +134,6 @@ class Scheduler::PendingTask final : public Request, public Job {
 
   Scheduler& scheduler_;
   const bool blocks_;
-  const std::shared_ptr<const void> variable_owner_;
   std::unique_ptr<Task> task_;
   std::exception_ptr own_failure_;
   const PendingTask* outer_ = nullptr;
@@ -157,8 +152,8 @@ Scheduler::~Scheduler() {
 void Scheduler::Push(std::unique_ptr<Task> task, std::span<const Access> accesses,
                      std::shared_ptr<const void> variable_owner) {
   RejectIfInherited();
-  auto pending =
-      std::make_unique<PendingTask>(*this, std::move(task), accesses, std::move(variable_owner));
+  auto pending = std::make_unique<PendingTask>(*this, std::move(task), accesses);
+  pending->variable_owner = std::move(variable_owner);
   const PendingTask* const parent = PendingTask::FindRunning(*this);
   ReadyList ready;
   {

@@ -69,7 +69,7 @@ class Scheduler {
   void Submit(ReadyList& ready) noexcept;
 
   const int fork_depth_;
-  mutable std::mutex mutex_;  // Also guards every variable.
+  mutable SchedulerMutex mutex_;  // Also guards every variable.
   Backlog backlog_;
   std::exception_ptr unreported_failure_;
   std::unique_ptr<Executor> executor_;  // Last, so that its threads stop before the rest goes.

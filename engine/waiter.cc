@@ -14,7 +14,7 @@ void Waiter::Signal() {
   if (waker_ != nullptr) std::exchange(waker_, nullptr)->Wake();
 }
 
-void Waiter::Await(Executor& executor, std::unique_lock<std::mutex>& lock) noexcept {
+void Waiter::Await(Executor& executor, std::unique_lock<SchedulerMutex>& lock) noexcept {
   if (signalled_) return;
   const Waiter* const outer = std::exchange(innermost_waiter, this);
   lock.unlock();
