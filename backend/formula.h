@@ -69,7 +69,7 @@ TALLY_FORMULA T Erfc(T x) {
 }
 
 // An integer whose arithmetic wraps around, where that of a signed type would be undefined.
-template <std::integral T>
+template <typename T>
 class Wrapping {
  public:
   // `number` is whole, and within the range of int64_t.

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "tally/backend/cpu/cpu_call.h"
+#include "tally/backend/cpu/loop_nest.h"
+
+namespace tally::internal {
+
+// The elements in one parallel task of a kernel that does little for each.
+inline constexpr int64_t kElementwiseGrain = 16384;
+
+// Corresponding elements of a call's operands, each lot contiguous. The output may be an input.
+struct Stretch {
+  int64_t size = 0;
+  void* output = nullptr;
+  std::array<const void*, LoopNest::kMaxOperands - 1> inputs{};
+};
+
+// Covers a call's one output and its inputs, which have one shape and any layouts and types, with
+// stretches, in parallel. `body` writes the whole output of each. What is not contiguous in memory
+// passes through a small tile, so a kernel needs just one loop.
+void ForEachStretch(const CpuCall& call, absl::FunctionRef<void(const Stretch&)> body);
+
+}  // namespace tally::internal

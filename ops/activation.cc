@@ -1,0 +1,51 @@
+#include "tally/ops/activation.h"
+
+#include <utility>
+
+#include "tally/imperative/backprop.h"
+#include "tally/ops/activation_op.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+void Chain(Backprop& backprop, const Operator& gradient_op, const NDArray& saved) {
+  backprop.Compute(0, gradient_op, Pack(std::move(backprop.OutputGradient()), saved));
+}
+
+}  // namespace
+
+void ReluFormula::Save(Saver& saver) { saver.Output(); }
+
+void ReluFormula::Gradient(Backprop& backprop) {
+  Chain(backprop, ReluGradientOp(), backprop.Output());
+}
+
+void TanhFormula::Save(Saver& saver) { saver.Output(); }
+
+void TanhFormula::Gradient(Backprop& backprop) {
+  Chain(backprop, TanhGradientOp(), backprop.Output());
+}
+
+void SigmoidFormula::Save(Saver& saver) { saver.Output(); }
+
+void SigmoidFormula::Gradient(Backprop& backprop) {
+  Chain(backprop, SigmoidGradientOp(), backprop.Output());
+}
+
+void GeluFormula::Save(Saver& saver) { saver.Input(0); }
+
+void GeluFormula::Gradient(Backprop& backprop) {
+  Chain(backprop, GeluGradientOp(), backprop.Input(0));
+}
+
+}  // namespace internal
+
+NDArray Relu(const NDArray& x, const Name& name) { return Apply(internal::ReluOp(), name, x); }
+NDArray Tanh(const NDArray& x, const Name& name) { return Apply(internal::TanhOp(), name, x); }
+NDArray Sigmoid(const NDArray& x, const Name& name) {
+  return Apply(internal::SigmoidOp(), name, x);
+}
+NDArray Gelu(const NDArray& x, const Name& name) { return Apply(internal::GeluOp(), name, x); }
+
+}  // namespace tally
