@@ -10,6 +10,49 @@ class NDArray;
 
 namespace tally::internal {
 
+using AxisSet = std::bitset<Shape::kMaxRank>;
+
+// Floating values are added as float64, whatever their type.
+struct SumOp final : Op<SumOp> {
+  static constexpr std::string_view kName = "sum";
+
+  explicit SumOp(AxisSet axes, AxisSet retained = {}) : axes(axes), retained(retained) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  size_t WorkspaceBytes(InputSpecs inputs) const override;
+  bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  void Gradient(Backprop& backprop) const override;
+  void Run(const CpuCall& call) const;
+
+  AxisSet axes;
+  AxisSet retained;  // Those of `axes` that stay in the result, with a size of one.
+};
+
+struct MeanOp final : Op<MeanOp> {
+  static constexpr std::string_view kName = "mean";
+
+  explicit MeanOp(AxisSet axes) : sum(axes) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  size_t WorkspaceBytes(InputSpecs inputs) const override { return sum.WorkspaceBytes(inputs); }
+  bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  void Gradient(Backprop& backprop) const override;
+  void Run(const CpuCall& call) const;
+
+  SumOp sum;
+};
+
+struct ArgMaxOp final : Op<ArgMaxOp> {
+  static constexpr std::string_view kName = "argmax";
+
+  explicit ArgMaxOp(int axis) : axis(axis) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  void Run(const CpuCall& call) const;
+
+  int axis;
+};
+
 // Gives `input` the sum of `gradient` over the axes that broadcasting added or stretched.
 void SetSummed(Backprop& backprop, int input, NDArray gradient);
 

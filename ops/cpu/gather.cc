@@ -1,0 +1,77 @@
+#include <algorithm>
+
+#include "tally/backend/cpu/cpu_call.h"
+#include "tally/base/message.h"
+#include "tally/ops/cpu/indices.h"
+#include "tally/ops/gather_op.h"
+#include "tally/ops/shape_rules.h"
+
+namespace tally::internal {
+namespace {
+
+constexpr int64_t kTaskElements = int64_t{1} << 16;
+
+// Before any parallel loop, so that the first bad index is the one reported.
+void RequireInRange(const Indices& indices, const Shape& shape, int axis) {
+  const int64_t length = shape[axis];
+  for (int64_t i = 0; i < indices.size(); ++i) {
+    if (indices[i] >= -length && indices[i] < length) continue;
+    Reject("index ", indices[i], " at position ", i, " is out of range for axis ", axis,
+           " of shape ", shape);
+  }
+}
+
+int64_t Wrapped(int64_t index, int64_t length) { return index < 0 ? index + length : index; }
+
+}  // namespace
+
+void GatherOp::Run(const CpuCall& call) const {
+  const TensorView& x = call.inputs[0];
+  const TensorView& result = call.outputs[0];
+  const Indices indices(call.inputs[1]);
+  RequireInRange(indices, x.shape, axis);
+  if (result.size() == 0) return;
+
+  const AxisSplit split(x.shape, axis);
+  const int64_t grain = std::max<int64_t>(kTaskElements / split.inner, 1);
+  VisitDType(x.dtype, [&]<typename T>() {
+    call.parallel.ForRanges(split.outer * indices.size(), grain, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t slice =
+            i / indices.size() * split.length + Wrapped(indices[i % indices.size()], split.length);
+        std::copy_n(x.As<T>() + slice * split.inner, split.inner, result.As<T>() + i * split.inner);
+      }
+    });
+  });
+}
+
+// Each task owns a range of the result's slices and reads all the indices. No two tasks add to one
+// element, so how the slices are divided changes no bit.
+void GatherGradientOp::Run(const CpuCall& call) const {
+  const TensorView& gradient = call.inputs[0];
+  const TensorView& result = call.outputs[0];
+  const Indices indices(call.inputs[1]);
+  RequireInRange(indices, shape, axis);
+  if (result.size() == 0) return;
+
+  const AxisSplit split(shape, axis);
+  const int64_t slices = split.outer * split.length;
+  const int64_t tasks = std::clamp<int64_t>((gradient.size() + result.size()) / kTaskElements, 1,
+                                            call.parallel.threads());
+  VisitFloating(result.dtype, [&]<typename T>() {
+    call.parallel.ForRanges(slices, (slices + tasks - 1) / tasks, [&](int64_t begin, int64_t end) {
+      std::fill(result.As<T>() + begin * split.inner, result.As<T>() + end * split.inner, T{0});
+      for (int64_t outer = begin / split.length; outer * split.length < end; ++outer) {
+        for (int64_t i = 0; i < indices.size(); ++i) {
+          const int64_t slice = outer * split.length + Wrapped(indices[i], split.length);
+          if (slice < begin || slice >= end) continue;
+          const T* terms = gradient.As<T>() + (outer * indices.size() + i) * split.inner;
+          T* sums = result.As<T>() + slice * split.inner;
+          for (int64_t j = 0; j < split.inner; ++j) sums[j] += terms[j];
+        }
+      }
+    });
+  });
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "tally/imperative/operator.h"
+
+namespace tally::internal {
+
+// Takes the values and the indices.
+struct GatherOp final : Op<GatherOp> {
+  static constexpr std::string_view kName = "gather";
+
+  explicit GatherOp(int axis) : axis(axis) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
+  void Save(Saver& saver) const override;
+  void Gradient(Backprop& backprop) const override;
+  void Run(const CpuCall& call) const;
+
+  int axis;
+};
+
+// Takes slices and their indices, and adds the slices to zeros of `shape`, in the order given.
+struct GatherGradientOp final : Op<GatherGradientOp> {
+  static constexpr std::string_view kName = "gather_gradient";
+
+  GatherGradientOp(const Shape& shape, int axis) : shape(shape), axis(axis) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  void Run(const CpuCall& call) const;
+
+  Shape shape;
+  int axis;
+};
+
+}  // namespace tally::internal

@@ -1,0 +1,89 @@
+#pragma once
+
+#include "tally/backend/formula.h"
+#include "tally/imperative/operator.h"
+#include "tally/ops/activation_op.h"
+
+namespace tally::internal {
+
+// Takes the logits and the labels.
+struct CrossEntropyOp final : Op<CrossEntropyOp> {
+  static constexpr std::string_view kName = "cross_entropy";
+
+  Specs Infer(InputSpecs inputs) const override;
+  void Save(Saver& saver) const override;
+  void Gradient(Backprop& backprop) const override;
+  void Run(const CpuCall& call) const;
+};
+
+// Takes the logits, the labels and the gradient of the loss. It computes the softmax again, so the
+// forward pass keeps nothing but its inputs.
+struct CrossEntropyGradientOp final : Op<CrossEntropyGradientOp> {
+  static constexpr std::string_view kName = "cross_entropy_gradient";
+
+  Specs Infer(InputSpecs inputs) const override { return {inputs[0].Compacted()}; }
+  void Run(const CpuCall& call) const;
+};
+
+// The mean of `Formula` over a prediction and a target of one shape.
+template <typename Formula>
+struct MeanLossOp final : Op<MeanLossOp<Formula>> {
+  static constexpr std::string_view kName = Formula::kName;
+
+  Specs Infer(InputSpecs inputs) const override;
+  void Save(Saver& saver) const override;
+  void Gradient(Backprop& backprop) const override;
+  void Run(const CpuCall& call) const;
+};
+
+// Takes the prediction, the target and the gradient of the loss.
+template <typename Slopes>
+struct MeanLossGradientOp final : Op<MeanLossGradientOp<Slopes>> {
+  static constexpr std::string_view kName = Slopes::kName;
+
+  explicit MeanLossGradientOp(bool of_target) : of_target(of_target) {}
+
+  Specs Infer(InputSpecs inputs) const override { return {inputs[0].Compacted()}; }
+  void Run(const CpuCall& call) const;
+
+  bool of_target;
+};
+
+struct SquaredErrorFormula {
+  static constexpr std::string_view kName = "mean_squared_error";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V prediction, V target) const {
+    return (prediction - target) * (prediction - target);
+  }
+
+  struct Slopes {
+    static constexpr std::string_view kName = "mean_squared_error_gradient";
+
+    template <typename V>
+    TALLY_FORMULA V operator()(V prediction, V target, bool of_target) const {
+      return V(of_target ? -2 : 2) * (prediction - target);
+    }
+  };
+};
+
+struct BinaryCrossEntropyFormula {
+  static constexpr std::string_view kName = "binary_cross_entropy";
+
+  // Arranged so that the exponential cannot overflow.
+  template <typename V>
+  TALLY_FORMULA V operator()(V logit, V target) const {
+    return Max(logit, V(0)) - logit * target + Log1p(Exp(-Abs(logit)));
+  }
+
+  struct Slopes {
+    static constexpr std::string_view kName = "binary_cross_entropy_gradient";
+
+    template <typename V>
+    TALLY_FORMULA V operator()(V logit, V target, bool of_target) const {
+      return of_target ? -logit : SigmoidFormula()(logit) - target;
+    }
+  };
+};
+
+}  // namespace tally::internal

@@ -1,0 +1,119 @@
+#include "tally/ops/reduce.h"
+
+#include <utility>
+
+#include "tally/imperative/backprop.h"
+#include "tally/ops/arithmetic.h"
+#include "tally/ops/reduce_op.h"
+#include "tally/ops/shape_rules.h"
+#include "tally/ops/sum_plan.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+AxisSet FirstAxes(int count) { return {(uint64_t{1} << count) - 1}; }
+
+template <typename Reduction>
+NDArray ReduceAll(const NDArray& x, const Name& name) {
+  return Apply(Reduction(FirstAxes(x.shape().rank())), name, x);
+}
+
+template <typename Reduction>
+NDArray Reduce(const NDArray& x, const Axes& axes, const Name& name) {
+  AxisSet set;
+  Attributed(name, Reduction::kName, [&] {
+    for (const int axis : axes.list()) {
+      const int position = x.shape().ResolveAxis(axis);
+      if (set[position]) Reject("axis ", position, " of shape ", x.shape(), " is given twice");
+      set[position] = true;
+    }
+  });
+  return Apply(Reduction(set), name, x);
+}
+
+// A view of `shape` in which each element is the one of `result` that `sum` adds it to.
+NDArray Spread(const SumOp& sum, const NDArray& result, const Shape& shape) {
+  TensorSpec spec{.dtype = result.dtype(), .shape = shape};
+  int result_axis = 0;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (!sum.axes[axis]) spec.strides[axis] = SpecOf(result).strides[result_axis];
+    if (!sum.axes[axis] || sum.retained[axis]) ++result_axis;
+  }
+  return Alias(result, spec);
+}
+
+}  // namespace
+
+Specs SumOp::Infer(InputSpecs inputs) const {
+  const TensorSpec& x = inputs[0];
+  absl::InlinedVector<int64_t, Shape::kMaxRank> dims;
+  for (int axis = 0; axis < x.shape.rank(); ++axis) {
+    if (!axes[axis]) dims.push_back(x.shape[axis]);
+    if (retained[axis]) dims.push_back(1);
+  }
+  return {TensorSpec::RowMajor(IsFloating(x.dtype) ? x.dtype : DType::kInt64, Shape(dims))};
+}
+
+size_t SumOp::WorkspaceBytes(InputSpecs inputs) const {
+  return SumPlan(inputs[0], axes).WorkspaceBytes();
+}
+
+void SumOp::Gradient(Backprop& backprop) const {
+  backprop.Set(0, Spread(*this, backprop.OutputGradient(), backprop.InputShape(0)));
+}
+
+Specs MeanOp::Infer(InputSpecs inputs) const {
+  RequireFloating(inputs[0], "the input");
+  return sum.Infer(inputs);
+}
+
+void MeanOp::Gradient(Backprop& backprop) const {
+  const Shape& shape = backprop.InputShape(0);
+  double terms = 1;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (sum.axes[axis]) terms *= static_cast<double>(shape[axis]);
+  }
+  backprop.Set(0, Spread(sum, std::move(backprop.OutputGradient()) / terms, shape));
+}
+
+Specs ArgMaxOp::Infer(InputSpecs inputs) const {
+  const Shape& shape = inputs[0].shape;
+  if (shape[axis] == 0) Reject("axis ", axis, " of shape ", shape, " is empty: it has no maximum");
+  return {TensorSpec::RowMajor(DType::kInt64, ReplaceAxis(shape, axis, {}))};
+}
+
+void SetSummed(Backprop& backprop, int input, NDArray gradient) {
+  const Shape& shape = backprop.InputShape(input);
+  const int added = gradient.shape().rank() - shape.rank();
+  AxisSet stretched;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    stretched[added + axis] = shape[axis] != gradient.shape()[added + axis];
+  }
+  backprop.Compute(input, SumOp(FirstAxes(added) | stretched, stretched),
+                   Pack(std::move(gradient)));
+}
+
+}  // namespace internal
+
+NDArray Sum(const NDArray& x, const Name& name) {
+  return internal::ReduceAll<internal::SumOp>(x, name);
+}
+
+NDArray Sum(const NDArray& x, const Axes& axes, const Name& name) {
+  return internal::Reduce<internal::SumOp>(x, axes, name);
+}
+
+NDArray Mean(const NDArray& x, const Name& name) {
+  return internal::ReduceAll<internal::MeanOp>(x, name);
+}
+
+NDArray Mean(const NDArray& x, const Axes& axes, const Name& name) {
+  return internal::Reduce<internal::MeanOp>(x, axes, name);
+}
+
+NDArray ArgMax(const NDArray& x, int axis, const Name& name) {
+  return internal::Apply(internal::ArgMaxOp(axis), name, x);
+}
+
+}  // namespace tally

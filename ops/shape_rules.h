@@ -1,0 +1,22 @@
+// Arithmetic on shapes that several operators share.
+#pragma once
+
+#include <cstdint>
+
+#include "tally/base/shape.h"
+
+namespace tally::internal {
+
+// A row-major array as [outer, length, inner], where `length` is the size of one axis.
+struct AxisSplit {
+  AxisSplit(const Shape& shape, int axis);
+
+  int64_t outer = 1;
+  int64_t length;
+  int64_t inner = 1;
+};
+
+// `shape` with `sizes`, which may be none, in the place of `axis`.
+Shape ReplaceAxis(const Shape& shape, int axis, const Shape& sizes);
+
+}  // namespace tally::internal

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tally/ops/reduce_op.h"
+
+namespace tally::internal {
+
+// Some axes of an array, outermost first. Neighbours that step evenly through memory are merged.
+class AxisWalk {
+ public:
+  void Append(int64_t size, int64_t stride);
+
+  int64_t size() const { return size_; }
+
+  // Of the innermost axis.
+  int64_t run_length() const { return sizes_[last_]; }
+  int64_t run_stride() const { return strides_[last_]; }
+
+  int64_t Offset(int64_t index) const {
+    int64_t offset = 0;
+    for (int axis = last_; axis > 0; --axis) {
+      offset += index % sizes_[axis] * strides_[axis];
+      index /= sizes_[axis];
+    }
+    return offset + index * strides_[0];
+  }
+
+ private:
+  int last_ = 0;
+  int64_t size_ = 1;
+  Strides sizes_{1};
+  Strides strides_{};
+};
+
+// How a sum is divided into tasks. It follows from the layout alone, so the order of the additions
+// is the same on any number of threads.
+struct SumPlan {
+  static constexpr int64_t kMaxTileWidth = 512;
+  static constexpr int64_t kTaskElements = int64_t{1} << 16;
+
+  SumPlan(const TensorSpec& input, AxisSet axes);
+
+  // For a float64 or an int64 from each part of each result.
+  size_t WorkspaceBytes() const { return parts > 1 ? parts * results.size() * sizeof(double) : 0; }
+
+  AxisWalk results;
+  AxisWalk terms;
+
+  // Results whose terms are neighbours in memory form a row, and are summed a tile at a time.
+  int64_t row_length = 1;
+  int64_t tiles_per_row = 1;
+  int64_t tiles = 0;
+
+  // Where there are few tiles, their terms are summed in parts. An empty input has none.
+  int64_t parts = 0;
+  int64_t part_length = 0;
+};
+
+}  // namespace tally::internal
