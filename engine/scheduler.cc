@@ -150,10 +150,10 @@ Scheduler::~Scheduler() {
 }
 
 void Scheduler::Push(std::unique_ptr<Task> task, std::span<const Access> accesses,
-                     std::shared_ptr<const void> variable_owner) {
+                     const std::shared_ptr<const void>& variable_owner) {
   RejectIfInherited();
   auto pending = std::make_unique<PendingTask>(*this, std::move(task), accesses);
-  pending->variable_owner = std::move(variable_owner);
+  pending->variable_owner = variable_owner;
   const PendingTask* const parent = PendingTask::FindRunning(*this);
   ReadyList ready;
   {

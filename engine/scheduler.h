@@ -32,7 +32,7 @@ class Scheduler {
   // `task` is destroyed before anyone sees it as done; `variable_owner`, after its variables are
   // released.
   void Push(std::unique_ptr<Task> task, std::span<const Access> accesses,
-            std::shared_ptr<const void> variable_owner = nullptr);
+            const std::shared_ptr<const void>& variable_owner = nullptr);
 
   // As Push, but runs `work` here and now. Does nothing, and returns false, if it is not ready.
   bool TryRun(absl::FunctionRef<void()> work, std::span<const Access> accesses);
