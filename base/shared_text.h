@@ -14,6 +14,15 @@ class SharedText {
   SharedText() = default;
   explicit SharedText(std::string text)
       : owner_(std::make_shared<const std::string>(std::move(text))), view_(*owner_) {}
+  SharedText(const SharedText&) = default;
+  SharedText(SharedText&& other) noexcept
+      : owner_(std::move(other.owner_)), view_(std::exchange(other.view_, {})) {}
+  SharedText& operator=(SharedText other) noexcept {
+    owner_.swap(other.owner_);
+    view_ = other.view_;
+    return *this;
+  }
+  ~SharedText() = default;
 
   // For text that lives as long as the program.
   static SharedText Static(std::string_view text) {

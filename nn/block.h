@@ -1,0 +1,84 @@
+#pragma once
+
+#include <concepts>
+#include <memory>
+#include <source_location>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tally/ndarray/ndarray.h"
+#include "tally/nn/parameter.h"
+
+namespace tally {
+
+namespace internal {
+struct BlockState;
+class BlockTree;
+}  // namespace internal
+
+namespace nn {
+
+// A part of a net. It owns its children and parameters, and what it allocates is booked under its
+// path in that tree: "mlp:dense0". Moving a block keeps references to its children valid.
+class Block {
+ public:
+  Block(Block&& other) noexcept;
+  virtual ~Block();
+
+  // Fixes the paths, and gives values to the parameters whose shapes are known. Parameters that
+  // have values keep them, so a trained block can be built into a new net.
+  void Initialize(const Device& device,
+                  std::source_location where = std::source_location::current());
+
+  NDArray operator()(const NDArray& x,
+                     std::source_location where = std::source_location::current());
+  std::vector<NDArray> operator()(std::span<const NDArray> inputs,
+                                  std::source_location where = std::source_location::current());
+
+  // Takes the parameters and state of a block of the same structure. A mismatch changes nothing.
+  void CopyFrom(const Block& other);
+
+  // Its own, then its children's. A shared parameter is listed once.
+  std::vector<NamedParameter> Parameters() const;
+
+ protected:
+  // `kind` is the path of a root. A child without a name is its kind and a count: "dense0".
+  explicit Block(std::string kind);
+
+  // `name` may be empty.
+  template <std::derived_from<Block> Child>
+  Child& AddChild(std::string name, Child child) {
+    auto owned = std::make_unique<Child>(std::move(child));
+    Child& added = *owned;
+    Adopt(std::move(name), std::move(owned));
+    return added;
+  }
+
+  Parameter AddParameter(std::string name, const Shape& shape, Initializer initializer);
+
+  // One whose shape depends on the input: call Materialize on it in Forward.
+  Parameter AddParameter(std::string name);
+
+  // One that is shared. It is booked under the first path at which Initialize finds it.
+  Parameter AddParameter(std::string name, const Parameter& shared);
+
+  // As AddParameter, for values that have no gradient and are not among Parameters().
+  Parameter AddState(std::string name, const Shape& shape, Initializer initializer);
+
+  // Override one of the two.
+  virtual NDArray Forward(const NDArray& x);
+  virtual std::vector<NDArray> ForwardMany(std::span<const NDArray> inputs);
+
+ private:
+  friend class internal::BlockTree;
+
+  void Adopt(std::string name, std::unique_ptr<Block> child);
+  internal::BlockState& state() const;
+
+  std::unique_ptr<internal::BlockState> state_;
+};
+
+}  // namespace nn
+}  // namespace tally

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "tally/base/random_key.h"
+#include "tally/ndarray/ndarray.h"
+
+namespace tally {
+namespace internal {
+
+struct Distribution {
+  enum class Kind { kConstant, kUniform, kNormal, kXavier, kKaiming };
+
+  Kind kind;
+  double first = 0;  // The factory's arguments.
+  double second = 0;
+};
+
+// A float32 array whose values depend on `key` alone.
+NDArray Sample(const Distribution& distribution, const Device& device, const Shape& shape,
+               RandomKey key);
+
+}  // namespace internal
+
+namespace nn {
+
+// How a parameter gets its first values. Made by the functions below.
+class Initializer {
+ public:
+  explicit Initializer(internal::Distribution distribution) : distribution_(distribution) {}
+
+  const internal::Distribution& distribution() const { return distribution_; }
+
+ private:
+  internal::Distribution distribution_;
+};
+
+Initializer Constant(double value);
+Initializer Uniform(double low = 0, double high = 1);
+Initializer Normal(double mean = 0, double stddev = 1);
+
+// For a weight [outputs, inputs, ...], as PyTorch's xavier_uniform_ and kaiming_uniform_: uniform
+// within gain * sqrt(6 / (fan_in + fan_out)), and within sqrt(6 / ((1 + slope^2) * fan_in)).
+Initializer Xavier(double gain = 1);
+Initializer Kaiming(double negative_slope = 0);
+
+}  // namespace nn
+}  // namespace tally

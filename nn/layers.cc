@@ -1,0 +1,83 @@
+#include "tally/nn/layers.h"
+
+#include <cmath>
+#include <utility>
+
+#include "tally/imperative/invoke.h"
+#include "tally/nn/block_call.h"
+#include "tally/ops/activation_op.h"
+#include "tally/ops/matmul.h"
+#include "tally/ops/random.h"
+
+namespace tally::nn {
+
+using internal::BlockCall;
+using internal::Reject;
+
+namespace {
+
+// By value, so that the result can take the memory of a temporary.
+NDArray Activate(NDArray x, Act kind) {
+  const Name site(BlockCall::Site());
+  switch (kind) {
+    case Act::kRelu:
+      return Apply(internal::ReluOp(), site, std::move(x));
+    case Act::kTanh:
+      return Apply(internal::TanhOp(), site, std::move(x));
+    case Act::kSigmoid:
+      return Apply(internal::SigmoidOp(), site, std::move(x));
+    case Act::kGelu:
+      return Apply(internal::GeluOp(), site, std::move(x));
+    case Act::kNone:
+      break;
+  }
+  return x;
+}
+
+}  // namespace
+
+Dense::Dense(int64_t units, DenseOptions options)
+    : Block("dense"), units_(units), options_(options), weight_(AddParameter("weight")) {
+  if (units < 1) Reject("Dense: units is ", units, ", but must be at least 1");
+  if (options.bias) bias_ = AddParameter("bias");
+}
+
+void Dense::Materialize(const NDArray& x) const {
+  if (weight_.has_value() && (!bias_ || bias_->has_value())) return;
+  // An input that the operator would refuse must not fix the width.
+  internal::Attributed(Name(), "dense", [&] {
+    if (x.dtype() != DType::kFloat32) {
+      Reject("the input is ", x.dtype(), ", but the weight is float32; Cast it first");
+    }
+    if (x.shape().rank() == 0 || x.shape()[-1] == 0) {
+      Reject("the input has shape ", x.shape(), ", and so no features");
+    }
+  });
+  const int64_t inputs = x.shape()[-1];
+  const double bound = 1 / std::sqrt(static_cast<double>(inputs));
+  const Initializer usual = Uniform(-bound, bound);
+  weight_.Materialize({units_, inputs}, options_.weight_initializer.value_or(usual));
+  if (bias_) bias_->Materialize({units_}, options_.bias_initializer.value_or(usual));
+}
+
+NDArray Dense::Forward(const NDArray& x) {
+  Materialize(x);
+  const Name site(BlockCall::Site());
+  return Activate(bias_ ? tally::Dense(x, weight_.value(), bias_->value(), site)
+                        : tally::Dense(x, weight_.value(), site),
+                  options_.activation);
+}
+
+Activation::Activation(Act kind) : Block("activation"), kind_(kind) {}
+
+NDArray Activation::Forward(const NDArray& x) { return Activate(x, kind_); }
+
+Dropout::Dropout(double rate) : Block("dropout"), rate_(rate) {
+  if (std::isnan(rate) || rate < 0 || rate > 1) {
+    Reject("Dropout: the rate is ", rate, ", but must be from 0 to 1");
+  }
+}
+
+NDArray Dropout::Forward(const NDArray& x) { return tally::Dropout(x, rate_, BlockCall::Site()); }
+
+}  // namespace tally::nn

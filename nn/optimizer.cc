@@ -1,0 +1,146 @@
+#include "tally/nn/optimizer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "tally/imperative/basic_ops.h"
+#include "tally/imperative/invoke.h"
+#include "tally/imperative/record.h"
+#include "tally/imperative/tape.h"
+#include "tally/nn/optimizer_state.h"
+#include "tally/nn/parameter_state.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+using Status = GradientSlot::Status;
+
+// Null for a parameter that has no value yet.
+GradientSlot* SlotOf(const OptimizerState::Entry& entry) {
+  return entry.parameter.has_value() ? SlotOf(entry.parameter.value()) : nullptr;
+}
+
+std::vector<int64_t> EntriesToUpdate(const OptimizerState& state) {
+  std::vector<int64_t> fresh;
+  uint64_t last_backward = 0;
+  uint64_t last_failed_backward = 0;
+  for (size_t i = 0; i < state.entries.size(); ++i) {
+    const GradientSlot* slot = SlotOf(state.entries[i]);
+    if (slot == nullptr) continue;
+    last_backward = std::max(last_backward, slot->reached_at);
+    if (slot->status == Status::kFresh) fresh.push_back(static_cast<int64_t>(i));
+    if (slot->status == Status::kIncomplete) {
+      last_failed_backward = std::max(last_failed_backward, slot->reached_at);
+    }
+  }
+  if (last_failed_backward != 0 && last_failed_backward == last_backward) {
+    Reject(state.method.name, ": a Backward threw, so the gradients are incomplete; run it again, ",
+           "after ZeroGrad if it accumulates");
+  }
+  if (fresh.empty()) {
+    Reject(state.method.name, ": no Backward has reached any of its parameters since the last ",
+           "Step; record the loss, and call Backward on it first");
+  }
+  return fresh;
+}
+
+NDArray NewState(DeviceState& device, const TensorSpec& spec, Label label) {
+  label.role = Role::kOptimizerState;
+  const LabelGuard guard(std::move(label));
+  return Filled(device, spec, 0, {});
+}
+
+}  // namespace
+
+void RequireSetting(std::string_view optimizer, std::string_view setting, double value,
+                    double limit) {
+  if (value >= 0 && value < limit) return;
+  Reject(optimizer, ": ", setting, " is ", value, ", but must be at least 0 and ",
+         std::isinf(limit) ? "finite" : Message("below ", limit));
+}
+
+}  // namespace internal
+
+namespace nn {
+
+using internal::OptimizerState;
+
+Optimizer::Optimizer(std::vector<NamedParameter> parameters, double learning_rate,
+                     internal::UpdateMethod method)
+    : state_(std::make_unique<OptimizerState>()) {
+  state_->method = std::move(method);
+  state_->learning_rate = std::make_shared<double>();
+  set_learning_rate(learning_rate);
+  if (parameters.empty()) internal::Reject(state_->method.name, ": there are no parameters");
+  std::set<const internal::ParameterState*> seen;
+  for (const auto& [key, parameter] : parameters) {
+    const internal::ParameterState& state = internal::StateOf(parameter);
+    if (state.label.role != Role::kParameter) {
+      internal::Reject(state_->method.name, ": ", key, " is state, and has no gradient");
+    }
+    if (seen.insert(&state).second) state_->entries.push_back({parameter});
+  }
+}
+
+Optimizer::Optimizer(Optimizer&& other) noexcept = default;
+
+Optimizer::~Optimizer() = default;
+
+void Optimizer::Step(std::source_location where) {
+  OptimizerState& state = *state_;
+  const std::vector<int64_t> indices = internal::EntriesToUpdate(state);
+  const auto count = static_cast<int64_t>(state.entries.size());
+  const PauseRecording pause;
+
+  internal::Arrays gradients;
+  std::vector<NDArray> targets;
+  for (const int64_t index : indices) {
+    auto& [parameter, moments] = state.entries[index];
+    const internal::ArrayState& value = internal::StateOf(targets.emplace_back(parameter.value()));
+    while (std::ssize(moments) < state.method.moments) {
+      moments.push_back(
+          internal::NewState(*value.device, value.spec, internal::StateOf(parameter).label));
+    }
+    targets.insert(targets.end(), moments.begin(), moments.end());
+    gradients.push_back(parameter.grad());
+  }
+  if (state.method.counts_steps) {
+    if (!state.step_counts.defined()) {
+      state.step_counts = internal::NewState(*internal::StateOf(targets.front()).device,
+                                             internal::TensorSpec::RowMajor(DType::kInt64, {count}),
+                                             {.scope = internal::SharedText::Static("optimizer"),
+                                              .name = internal::SharedText::Static("step_counts"),
+                                              .where = where});
+    }
+    targets.push_back(state.step_counts);
+  }
+
+  Invoke(*state.method.make_operator(state.learning_rate, indices, count), std::move(gradients),
+         where, {.targets = targets, .guarded = true});
+  for (const int64_t index : indices) {
+    internal::SlotOf(state.entries[index])->status = internal::Status::kUsed;
+  }
+}
+
+void Optimizer::ZeroGrad() {
+  for (const OptimizerState::Entry& entry : state_->entries) {
+    internal::GradientSlot* slot = internal::SlotOf(entry);
+    if (slot == nullptr) continue;
+    Invoke(internal::FillOp(internal::SpecOf(slot->gradient), 0), {}, {},
+           {.targets = {&slot->gradient, 1}});
+    if (slot->status == internal::Status::kIncomplete) slot->status = internal::Status::kUsed;
+  }
+}
+
+double Optimizer::learning_rate() const { return *state_->learning_rate; }
+
+void Optimizer::set_learning_rate(double rate) {
+  internal::RequireSetting(state_->method.name, "the learning rate", rate, INFINITY);
+  *state_->learning_rate = rate;
+}
+
+}  // namespace nn
+}  // namespace tally

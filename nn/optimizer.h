@@ -1,0 +1,84 @@
+#pragma once
+
+#include <memory>
+#include <source_location>
+#include <vector>
+
+#include "tally/nn/parameter.h"
+
+namespace tally {
+
+namespace internal {
+struct OptimizerState;
+struct UpdateMethod;
+}  // namespace internal
+
+namespace nn {
+
+// Updates parameters from their gradients, by PyTorch's formulas. The parameters need no shapes
+// yet: each one's state is made at its first update, and booked under its name.
+class Optimizer {
+ public:
+  Optimizer(Optimizer&& other) noexcept;
+  virtual ~Optimizer();
+
+  // Updates the parameters that a Backward has reached since the last Step: all of them, or, if
+  // memory runs out or a gradient has failed, none. Throws InvalidArgument if there are no such
+  // parameters, or if the last Backward threw.
+  void Step(std::source_location where = std::source_location::current());
+
+  // Needed only between sums of accumulated gradients.
+  void ZeroGrad();
+
+  double learning_rate() const;
+  void set_learning_rate(double rate);
+
+ protected:
+  Optimizer(std::vector<NamedParameter> parameters, double learning_rate,
+            internal::UpdateMethod method);
+
+ private:
+  std::unique_ptr<internal::OptimizerState> state_;
+};
+
+struct SgdOptions {
+  double learning_rate = 1e-3;
+  double momentum = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+};
+
+class Sgd : public Optimizer {
+ public:
+  explicit Sgd(std::vector<NamedParameter> parameters, SgdOptions options = {});
+};
+
+struct AdamOptions {
+  double learning_rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+};
+
+class Adam : public Optimizer {
+ public:
+  explicit Adam(std::vector<NamedParameter> parameters, AdamOptions options = {});
+};
+
+struct AdamWOptions {
+  double learning_rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 1e-2;
+};
+
+// Adam, with the decay applied to the weights instead of added to the gradient.
+class AdamW : public Optimizer {
+ public:
+  explicit AdamW(std::vector<NamedParameter> parameters, AdamWOptions options = {});
+};
+
+}  // namespace nn
+}  // namespace tally

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "tally/imperative/operator.h"
+#include "tally/nn/parameter.h"
+
+namespace tally::internal {
+
+// What tells one optimizer from another.
+struct UpdateMethod {
+  std::string_view name;
+  int moments = 0;  // Arrays of state for each parameter.
+  bool counts_steps = false;
+
+  // The operator that updates the parameters at `indices`, out of `count`.
+  std::function<std::unique_ptr<Operator>(const std::shared_ptr<const double>& learning_rate,
+                                          const std::vector<int64_t>& indices, int64_t count)>
+      make_operator;
+};
+
+struct OptimizerState {
+  struct Entry {
+    nn::Parameter parameter;
+    std::vector<NDArray> moments;
+  };
+
+  UpdateMethod method;
+  std::vector<Entry> entries;
+  std::shared_ptr<double> learning_rate;
+
+  // One for each entry. On the device, because only the kernel knows whether a step took place.
+  NDArray step_counts;
+};
+
+// Throws InvalidArgument unless `value` is in [0, limit).
+void RequireSetting(std::string_view optimizer, std::string_view setting, double value,
+                    double limit);
+
+}  // namespace tally::internal

@@ -1,0 +1,80 @@
+#include "tally/nn/parameter.h"
+
+#include "tally/imperative/labelling.h"
+#include "tally/imperative/tape.h"
+#include "tally/nn/parameter_state.h"
+#include "tally/profiler/scope.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+void CreateValue(ParameterState& state, const Shape& shape, const nn::Initializer& initializer) {
+  const std::scoped_lock lock(state.materialize_mutex);
+  if (state.has_value) return;
+  if (!state.device) Reject(state.label.Path(), " has no device yet: Initialize its block first");
+  const LabelGuard guard(state.label);
+  const NDArray value = Sample(initializer.distribution(), *state.device, shape, state.key);
+  if (state.label.role == Role::kParameter) MakeLeaf(value, state.label);
+  state.value = value;
+  state.has_value = true;
+}
+
+void Rename(const NDArray& array, Label label, Role role) {
+  label.role = role;
+  StateOf(array).name = label.name;
+  StateOf(array).buffer->Relabel(label);
+}
+
+}  // namespace
+
+ParameterState& StateOf(const nn::Parameter& parameter) { return *parameter.state_; }
+
+void ParameterState::Place(const Device& on, const Label& place, RandomKey values_key) {
+  label = place;
+  if (has_value) {
+    Rename(value, label, label.role);
+    if (label.role == Role::kParameter) Rename(value.grad(), label, Role::kGradient);
+    return;
+  }
+  device = on;
+  key = values_key;
+  if (declaration) CreateValue(*this, declaration->shape, declaration->initializer);
+}
+
+}  // namespace internal
+
+namespace nn {
+
+Parameter::Parameter(const Device& device, std::string name, const Shape& shape,
+                     Initializer initializer, std::source_location where)
+    : state_(std::make_shared<internal::ParameterState>()) {
+  if (name.empty()) internal::Reject("a Parameter needs a name");
+  state_->declaration = {shape, initializer};
+  state_->Place(device,
+                {.scope = internal::CurrentScope(),
+                 .name = internal::SharedText(std::move(name)),
+                 .role = Role::kParameter,
+                 .where = where},
+                internal::StateOf(device).runtime.random.Draw());
+}
+
+bool Parameter::has_value() const { return state_->has_value; }
+
+NDArray Parameter::value() const {
+  if (!has_value()) {
+    internal::Reject(state_->label.Path(), " has no value yet: ",
+                     state_->device ? "its shape is inferred at its block's first call"
+                                    : "Initialize its block first");
+  }
+  return state_->value;
+}
+
+NDArray Parameter::grad() const { return value().grad(); }
+
+void Parameter::Materialize(const Shape& shape, const Initializer& initializer) const {
+  if (!has_value()) internal::CreateValue(*state_, shape, initializer);
+}
+
+}  // namespace nn
+}  // namespace tally

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <source_location>
+#include <string>
+#include <utility>
+
+#include "tally/ndarray/ndarray.h"
+#include "tally/nn/initializer.h"
+
+namespace tally {
+
+namespace nn {
+class Parameter;
+}  // namespace nn
+
+namespace internal {
+struct ParameterState;
+ParameterState& StateOf(const nn::Parameter& parameter);
+}  // namespace internal
+
+namespace nn {
+
+// A handle to a trained float32 array and its gradient. Neither moves once it exists.
+class Parameter {
+ public:
+  // One that belongs to no block. It is initialized at once, in the current scope.
+  Parameter(const Device& device, std::string name, const Shape& shape, Initializer initializer,
+            std::source_location where = std::source_location::current());
+  explicit Parameter(std::shared_ptr<internal::ParameterState> state) : state_(std::move(state)) {}
+  Parameter(const Parameter&) = default;  // There is no move, so a handle is never empty.
+  Parameter& operator=(const Parameter&) = default;
+
+  // False before its block's Initialize and, if it was added without a shape, before Materialize.
+  bool has_value() const;
+
+  // Both throw InvalidArgument unless has_value().
+  NDArray value() const;
+  NDArray grad() const;
+
+  // Gives a parameter that was added without a shape its values. Does nothing if it has them.
+  void Materialize(const Shape& shape, const Initializer& initializer) const;
+
+  bool operator==(const Parameter&) const = default;
+
+ private:
+  friend internal::ParameterState& internal::StateOf(const Parameter& parameter);
+
+  std::shared_ptr<internal::ParameterState> state_;
+};
+
+struct NamedParameter {
+  std::string key;  // Its place in the tree, spelt as in PyTorch's state_dict: "0.weight".
+  Parameter parameter;
+};
+
+}  // namespace nn
+}  // namespace tally

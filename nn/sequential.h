@@ -1,0 +1,35 @@
+#pragma once
+
+#include <concepts>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tally/nn/block.h"
+
+namespace tally::nn {
+
+// Calls its children in turn, each on the result of the one before.
+class Sequential : public Block {
+ public:
+  explicit Sequential(std::string name = "sequential") : Block(std::move(name)) {}
+
+  template <std::derived_from<Block> Child>
+  Child& Add(Child child) {
+    return Add("", std::move(child));
+  }
+
+  template <std::derived_from<Block> Child>
+  Child& Add(std::string name, Child child) {
+    Child& added = AddChild(std::move(name), std::move(child));
+    layers_.push_back(&added);
+    return added;
+  }
+
+ private:
+  NDArray Forward(const NDArray& x) override;
+
+  std::vector<Block*> layers_;
+};
+
+}  // namespace tally::nn
