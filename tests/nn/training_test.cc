@@ -1,0 +1,213 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <thread>
+
+#include "tally/ndarray/runtime_state.h"
+#include "tests/support/runtime_test.h"
+
+namespace tally::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+// A net, its optimizer and a batch.
+struct Job {
+  explicit Job(const Device& device, int64_t batch = 8, int64_t width = 4)
+      : net(SmallMlp(device, 4 * width)),
+        x(RandomNormal(device, {batch, width})),
+        labels(RandomInt(device, {batch}, 0, 3)) {}
+
+  NDArray Train(int steps) {
+    NDArray loss;
+    for (int step = 0; step < steps; ++step) loss = TrainStep(net, adam, x, labels);
+    return loss;
+  }
+
+  nn::Sequential net;
+  nn::Adam adam{net.Parameters(), {.learning_rate = 0.01}};
+  NDArray x;
+  NDArray labels;
+};
+
+// Large enough for its kernels to be queued and split.
+Floats TrainLargeNet(Runtime&& runtime) {
+  Job job(runtime.cpu(), 200, 100);
+  job.Train(3);
+  return Weights(job.net);
+}
+
+using TrainingTest = RuntimeTest;
+
+TEST_F(TrainingTest, MemoryIsFlatAndTheSystemIsNotAskedAfterWarmUp) {
+  Job job(cpu_);
+  job.Train(10);
+  const MemoryStats warm = cpu_.memory();
+  const size_t rows = Live().size();
+  job.Train(49'990);
+  EXPECT_EQ(cpu_.memory().live_bytes, warm.live_bytes);
+  EXPECT_EQ(cpu_.memory().peak_bytes, warm.peak_bytes);
+  EXPECT_EQ(cpu_.memory().system_allocations, warm.system_allocations);
+  EXPECT_EQ(Live().size(), rows);
+}
+
+TEST_F(TrainingTest, SummingLossesIsBounded) {
+  Job job(cpu_);
+  NDArray total = Zeros(cpu_, {});
+  total += job.Train(1);
+  const size_t warm = cpu_.memory().live_bytes;
+  for (int step = 0; step < 100; ++step) total += job.Train(1);
+  EXPECT_EQ(cpu_.memory().live_bytes, warm);
+}
+
+TEST_F(TrainingTest, TheLossStaysFiniteFarPastFullAccuracy) {
+  Job job(cpu_);
+  job.adam.set_learning_rate(0.1);
+  const auto loss = job.Train(3000).Item<float>();
+  EXPECT_TRUE(std::isfinite(loss));
+  EXPECT_EQ(ArgMax(job.net(job.x), 1).ToVector<int64_t>(), job.labels.ToVector<int64_t>());
+}
+
+TEST(Training, OneSeedGivesTheSameBitsUnderAnyThreadsAndSchedule) {
+  const Floats expected = TrainLargeNet(Runtime({}, {.executor = internal::MakeSerialExecutor()}));
+  for (const int threads : {1, 2, 5}) {
+    EXPECT_EQ(TrainLargeNet(Runtime({.threads = threads})), expected) << threads << " threads";
+    EXPECT_EQ(TrainLargeNet(Runtime({}, {.executor = internal::MakeShuffledExecutor(threads)})),
+              expected);
+  }
+  EXPECT_NE(TrainLargeNet(Runtime({.seed = 1})), expected);
+}
+
+TEST(Training, StepsWithoutAWaitKeepFewTasksPending) {
+  Runtime runtime({}, {.executor = internal::MakeShuffledExecutor(1)});
+  Job job(runtime.cpu());
+  const internal::Scheduler& scheduler = internal::StateOf(runtime.cpu()).runtime.scheduler;
+  for (int step = 0; step < 10'000; ++step) {
+    job.Train(1);
+    ASSERT_LE(scheduler.pending(), 1024);
+  }
+}
+
+TEST_F(TrainingTest, ThreadsThatTrainSeparateNetsMatchSerialResults) {
+  const auto make = [&] {
+    runtime_.Seed(3);
+    return std::make_unique<Job>(cpu_, 200, 100);
+  };
+  // Without dropout, whose masks would depend on which thread draws first.
+  const auto train = [](Job& job) {
+    for (int step = 0; step < 5; ++step) {
+      const Record record({.training = false});
+      CrossEntropy(job.net(job.x), job.labels).Backward();
+      job.adam.Step();
+    }
+  };
+  const auto serial = make();
+  const auto first = make();
+  const auto second = make();
+  train(*serial);
+  {
+    const std::jthread one([&] { train(*first); });
+    const std::jthread two([&] { train(*second); });
+  }
+  EXPECT_EQ(Weights(first->net), Weights(serial->net));
+  EXPECT_EQ(Weights(second->net), Weights(serial->net));
+  EXPECT_EQ(ActualBytes(AtPeak()), cpu_.memory().peak_bytes);
+}
+
+TEST_F(TrainingTest, ABadLabelIsReportedWithItsRowAndChangesNothing) {
+  const auto train = [&](bool with_bad_step) {
+    runtime_.Seed(1);
+    Job job(cpu_, 3);
+    job.Train(2);
+    if (with_bad_step) {
+      const Floats before = Weights(job.net);
+      const ProfilerScope scope("loss");
+      TrainStep(job.net, job.adam, job.x, FromVector<int64_t>(cpu_, {0, 7, 1}, {3}));
+      EXPECT_THAT([&] { runtime_.WaitAll(); },
+                  ::testing::ThrowsMessage<InvalidArgument>(AllOf(
+                      HasSubstr("loss (cross_entropy)"), HasSubstr("row 1"), HasSubstr("7"))));
+      EXPECT_EQ(Weights(job.net), before);
+    }
+    runtime_.Seed(2);
+    job.Train(2);
+    return Weights(job.net);
+  };
+  EXPECT_EQ(train(true), train(false));
+}
+
+TEST_F(TrainingTest, AfterAnOversizedBatchASmallerOneTrainsInsideTheCatchBlock) {
+  Job job(cpu_);
+  job.Train(1);
+  const NDArray x = Zeros(cpu_, {10'000, 4});
+  const NDArray labels = RandomInt(cpu_, {10'000}, 0, 3);
+  const size_t baseline = cpu_.memory().live_bytes;
+  cpu_.SetMemoryBudget(baseline + 1'000'000);
+  try {
+    TrainStep(job.net, job.adam, x, labels);
+    FAIL() << "the batch fitted";
+  } catch (const OutOfMemory& error) {
+    EXPECT_THAT(error.what(), HasSubstr("mlp:"));
+    EXPECT_EQ(cpu_.memory().live_bytes, baseline);
+    EXPECT_TRUE(std::isfinite(job.Train(1).Item<float>()));
+  }
+}
+
+TEST(Training, RunningOutAtEachAllocationInTurnLeavesTheWeightsAlone) {
+  int failures = 0;
+  for (size_t room = 0;; room += 64) {
+    Runtime runtime;
+    Job job(runtime.cpu());
+    job.net(job.x);
+    const Floats before = Weights(job.net);
+    runtime.cpu().SetMemoryBudget(runtime.cpu().memory().live_bytes + room);
+    try {
+      job.Train(1);
+      break;
+    } catch (const OutOfMemory&) {
+      ++failures;
+    }
+    ASSERT_EQ(Weights(job.net), before);
+    runtime.cpu().SetMemoryBudget(0);
+    job.Train(1);
+    ASSERT_NE(Weights(job.net), before);
+  }
+  EXPECT_GT(failures, 10);
+}
+
+TEST(TrainingDeathTest, ExitingWithWorkPendingIsClean) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto train_and_exit = [] {
+    static Runtime runtime({.threads = 2});
+    static Job job(runtime.cpu(), 200, 100);
+    job.Train(5);
+    std::exit(0);
+  };
+  EXPECT_EXIT(train_and_exit(), ::testing::ExitedWithCode(0), "");
+}
+
+TEST_F(TrainingTest, AForkedChildGetsAClearErrorOrTrainsAfresh) {
+  Job job(cpu_, 200, 100);
+  job.Train(2);
+  const Floats expected = TrainLargeNet(Runtime({.threads = 1}));
+  runtime_.WaitAll();
+  const pid_t child = fork();
+  if (child == 0) {
+    bool refused = false;
+    try {
+      job.Train(1).Item<float>();
+    } catch (const Error& error) {
+      refused = std::string(error.what()).find("fork") != std::string::npos;
+    }
+    const auto afresh = TrainLargeNet(Runtime({}, {.executor = internal::MakeSerialExecutor()}));
+    _exit(refused && afresh == expected ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+}  // namespace
+}  // namespace tally::testing

@@ -1,0 +1,161 @@
+#include "tally/storage/pool.h"
+
+#include <cstdlib>
+#include <random>
+
+#include "tally/storage/size_class.h"
+#include "tests/support/runtime_test.h"
+
+namespace tally::internal {
+namespace {
+
+using testing::ActualBytes;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+class CountingSource final : public MemorySource {
+ public:
+  size_t alignment() const override { return 64; }
+  void* Allocate(size_t bytes) override {
+    if (held + bytes > capacity) return nullptr;
+    held += bytes;
+    return std::malloc(1);
+  }
+  void Free(void* data, size_t bytes) noexcept override {
+    held -= bytes;
+    std::free(data);
+  }
+
+  size_t capacity = SIZE_MAX;
+  size_t held = 0;
+};
+
+class PoolTest : public ::testing::Test {
+ protected:
+  Lease Acquire(size_t bytes, const std::string& name = "array") {
+    return pool_.Acquire(bytes, {.name = SharedText(name)});
+  }
+  void Cycle(size_t bytes) { pool_.Release(Acquire(bytes)); }
+
+  CountingSource source_;
+  Scheduler scheduler_{MakeShuffledExecutor(1)};
+  Pool pool_{"test", source_, scheduler_};
+};
+
+TEST(SizeClass, HasEightStepsToEachPowerOfTwo) {
+  EXPECT_EQ(SizeClass(0, 64), 64);
+  EXPECT_EQ(SizeClass(65, 64), 128);
+  EXPECT_EQ(SizeClass(65, 256), 256);
+  EXPECT_EQ(SizeClass(1024, 64), 1024);
+  EXPECT_EQ(SizeClass(1025, 64), 1152);
+  EXPECT_EQ(SizeClass(802816, 64), 851968);
+}
+
+TEST_F(PoolTest, ReusesTheChunkFreedLast) {
+  const Lease first = Acquire(1000);
+  const Lease second = Acquire(1000);
+  pool_.Release(first);
+  pool_.Release(second);
+  const Lease again = Acquire(990);
+  EXPECT_EQ(again.chunk, second.chunk);
+  EXPECT_TRUE(pool_.Live().front().reused);
+  EXPECT_EQ(pool_.stats().system_allocations, 2);
+  pool_.Release(again);
+}
+
+TEST_F(PoolTest, LanesDoNotShareChunks) {
+  Cycle(1000);
+  {
+    const Lane lane(1);
+    Cycle(1000);
+    Cycle(1000);
+  }
+  Cycle(1000);
+  EXPECT_EQ(pool_.stats().system_allocations, 2);
+}
+
+TEST_F(PoolTest, TrimsTheCacheToStayWithinTheBudget) {
+  pool_.SetBudget(4096);
+  Cycle(3072);
+  Cycle(2048);
+  EXPECT_EQ(source_.held, 2048);
+  EXPECT_EQ(pool_.stats().peak_reserved_bytes, 3072);
+}
+
+TEST_F(PoolTest, ARefusalNamesTheRequesterAndTheOwners) {
+  pool_.SetBudget(4096);
+  const Lease held = Acquire(3072, "weight");
+  EXPECT_THAT([&] { Acquire(2000, "batch"); },
+              ::testing::Throws<OutOfMemory>(
+                  AllOf(::testing::Property(&OutOfMemory::requested_bytes, 2000),
+                        ::testing::Property(&OutOfMemory::what,
+                                            AllOf(HasSubstr("batch"), HasSubstr("budget 4.0 KiB"),
+                                                  HasSubstr("weight (data) 3.0 KiB"))))));
+  Cycle(1024);
+  pool_.Release(held);
+}
+
+TEST_F(PoolTest, ABudgetBelowWhatIsCachedLaterStillHolds) {
+  const Lease lease = Acquire(4096);
+  pool_.SetBudget(1024);
+  pool_.Release(lease);
+  EXPECT_THROW(Acquire(4096), OutOfMemory);
+  EXPECT_EQ(source_.held, 0);
+}
+
+TEST_F(PoolTest, EmptiesTheCacheAndRetriesWhenTheSystemRefuses) {
+  source_.capacity = 5000;
+  Cycle(3072);
+  Cycle(2048);
+  EXPECT_EQ(source_.held, 2048);
+  EXPECT_THROW_WITH(Acquire(8192), OutOfMemory, "the system has no more");
+}
+
+TEST_F(PoolTest, WaitsForPendingWorkBeforeFreeing) {
+  struct Witness final : Task {
+    Witness(const size_t& held, size_t& seen) : held(held), seen(seen) {}
+    void Run() override { seen = held; }
+    const size_t& held;
+    size_t& seen;
+  };
+  size_t seen = 0;
+  const Lease lease = Acquire(1024);
+  const Access access{&lease.chunk->variable, Use::kRead};
+  scheduler_.Push(std::make_unique<Witness>(source_.held, seen), {&access, 1});
+  pool_.Release(lease);
+  pool_.ReleaseCached();
+  EXPECT_EQ(seen, 1024);
+  EXPECT_EQ(source_.held, 0);
+}
+
+TEST_F(PoolTest, RandomSizesKeepTheCacheBoundedAndTheBooksExact) {
+  std::mt19937 random(7);
+  std::vector<Lease> leases;
+  std::vector<Allocation> snapshot;
+  size_t peak = 0;
+  for (int i = 0; i < 2000; ++i) {
+    if (leases.empty() || (leases.size() < 20 && random() % 2 == 0)) {
+      leases.push_back(Acquire(random() % (1 << (random() % 24)), std::to_string(i)));
+    } else {
+      std::swap(leases[random() % leases.size()], leases.back());
+      pool_.Release(leases.back());
+      leases.pop_back();
+    }
+    const MemoryStats stats = pool_.stats();
+    if (stats.live_bytes > peak) {
+      peak = stats.live_bytes;
+      snapshot = pool_.Live();
+    }
+    ASSERT_EQ(stats.peak_bytes, peak);
+    ASSERT_EQ(ActualBytes(pool_.Live()), stats.live_bytes);
+    ASSERT_EQ(pool_.AtPeak(), snapshot);
+    ASSERT_EQ(stats.reserved_bytes, source_.held);
+    ASSERT_LE(stats.reserved_bytes, 2 * peak);
+  }
+  for (const Lease& lease : leases) pool_.Release(lease);
+  pool_.ReleaseCached();
+  EXPECT_EQ(source_.held, 0);
+}
+
+}  // namespace
+}  // namespace tally::internal
