@@ -21,8 +21,8 @@ std::vector<std::string> Mismatches(std::span<const nn::NamedParameter> paramete
     if (value == values.end()) {
       faults.push_back(Message(key, " is missing"));
     } else if (parameter.has_value() && parameter.value().shape() != value->second.shape()) {
-      faults.push_back(Message(key, " is ", value->second.shape(), ", but must be ",
-                               parameter.value().shape()));
+      faults.push_back(
+          Message(key, " is ", value->second.shape(), ", but must be ", parameter.value().shape()));
     }
   }
   for (const auto& [key, value] : values) {

@@ -15,7 +15,8 @@ namespace {
 
 // Where a Xavier or Kaiming distribution ends.
 double Bound(const internal::Distribution& distribution, const Shape& shape) {
-  if (shape.rank() < 2) Reject("Xavier and Kaiming need two axes or more, but the shape is ", shape);
+  if (shape.rank() < 2)
+    Reject("Xavier and Kaiming need two axes or more, but the shape is ", shape);
   if (shape.num_elements() <= 0) return 0;
   const auto size = static_cast<double>(shape.num_elements());
   const double fan_in = size / static_cast<double>(shape[0]);
@@ -36,7 +37,8 @@ NDArray internal::Sample(const Distribution& distribution, const Device& device,
   if (kind == Kind::kConstant) return Full(device, shape, first);
   if (kind == Kind::kUniform) return draw(UniformOp(shape, first, second, key));
   if (kind == Kind::kNormal) return draw(NormalOp(shape, first, second, key));
-  const double bound = Attributed(Name(), "initializer", [&] { return Bound(distribution, shape); });
+  const double bound =
+      Attributed(Name(), "initializer", [&] { return Bound(distribution, shape); });
   return bound == 0 ? Zeros(device, shape) : draw(UniformOp(shape, -bound, bound, key));
 }
 

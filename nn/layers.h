@@ -44,7 +44,8 @@ class Activation : public Block {
   Act kind_;
 };
 
-// While training, zeroes each element with probability `rate`, and scales the rest to keep the mean.
+// While training, zeroes each element with probability `rate`, and scales the rest to keep the
+// mean.
 class Dropout : public Block {
  public:
   explicit Dropout(double rate);

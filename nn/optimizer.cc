@@ -19,7 +19,7 @@ namespace {
 using Status = GradientSlot::Status;
 
 // Null for a parameter that has no value yet.
-GradientSlot* SlotOf(const OptimizerState::Entry& entry) {
+GradientSlot* SlotIfAny(const OptimizerState::Entry& entry) {
   return entry.parameter.has_value() ? SlotOf(entry.parameter.value()) : nullptr;
 }
 
@@ -28,7 +28,7 @@ std::vector<int64_t> EntriesToUpdate(const OptimizerState& state) {
   uint64_t last_backward = 0;
   uint64_t last_failed_backward = 0;
   for (size_t i = 0; i < state.entries.size(); ++i) {
-    const GradientSlot* slot = SlotOf(state.entries[i]);
+    const GradientSlot* slot = SlotIfAny(state.entries[i]);
     if (slot == nullptr) continue;
     last_backward = std::max(last_backward, slot->reached_at);
     if (slot->status == Status::kFresh) fresh.push_back(static_cast<int64_t>(i));
@@ -121,13 +121,13 @@ void Optimizer::Step(std::source_location where) {
   Invoke(*state.method.make_operator(state.learning_rate, indices, count), std::move(gradients),
          where, {.targets = targets, .guarded = true});
   for (const int64_t index : indices) {
-    internal::SlotOf(state.entries[index])->status = internal::Status::kUsed;
+    internal::SlotIfAny(state.entries[index])->status = internal::Status::kUsed;
   }
 }
 
 void Optimizer::ZeroGrad() {
   for (const OptimizerState::Entry& entry : state_->entries) {
-    internal::GradientSlot* slot = internal::SlotOf(entry);
+    internal::GradientSlot* slot = internal::SlotIfAny(entry);
     if (slot == nullptr) continue;
     Invoke(internal::FillOp(internal::SpecOf(slot->gradient), 0), {}, {},
            {.targets = {&slot->gradient, 1}});

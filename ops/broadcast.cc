@@ -20,7 +20,9 @@ struct BroadcastRule final : GradientRule {
 };
 
 // The size of the axis that is `back` from the end; 1 where `shape` is too short to have it.
-int64_t SizeFromEnd(const Shape& shape, int back) { return back <= shape.rank() ? shape[-back] : 1; }
+int64_t SizeFromEnd(const Shape& shape, int back) {
+  return back <= shape.rank() ? shape[-back] : 1;
+}
 
 }  // namespace
 

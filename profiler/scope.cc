@@ -14,7 +14,8 @@ thread_local SharedText current_scope;
 
 const SharedText& CurrentScope() { return current_scope; }
 
-ScopeGuard::ScopeGuard(SharedText path) : previous_(std::exchange(current_scope, std::move(path))) {}
+ScopeGuard::ScopeGuard(SharedText path)
+    : previous_(std::exchange(current_scope, std::move(path))) {}
 
 ScopeGuard::~ScopeGuard() { current_scope = std::move(previous_); }
 

@@ -51,8 +51,7 @@ Branch BuildTree(std::span<const Allocation> rows) {
 
 // A control character in a name would break the table, or command the terminal.
 std::string Printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
   return text;
 }
 
