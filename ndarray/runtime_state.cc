@@ -36,9 +36,9 @@ std::shared_ptr<RuntimeState> RuntimeState::Create(const RuntimeOptions& options
   if (!parts.wrap_backend) {
     parts.wrap_backend = [](std::unique_ptr<Backend> backend) { return backend; };
   }
-  // A child of fork lacks the threads that tearing down would wait for, so it abandons the state.
+  // Tearing down waits for the threads. A child of fork has none, and a task is on one of them.
   return {new RuntimeState(options, std::move(parts)), [](RuntimeState* state) {
-            if (!state->scheduler.inherited()) delete state;
+            if (!state->scheduler.inherited() && !state->scheduler.InsideTask()) delete state;
           }};
 }
 
