@@ -86,7 +86,9 @@ uint32_t DropoutOp::Threshold() const {
 double DropoutOp::Scale() const { return rate == 1 ? 0 : 1 / (1 - rate); }
 
 Specs DropoutOp::Infer(InputSpecs inputs) const {
-  if (!(rate >= 0 && rate <= 1)) Reject("the rate is ", rate, ", but must be in [0, 1]");
+  if (std::isnan(rate) || rate < 0 || rate > 1) {
+    Reject("the rate is ", rate, ", but must be in [0, 1]");
+  }
   RequireFloating(inputs[0], "the input");
   const TensorSpec result = TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape);
   return {result, result};
