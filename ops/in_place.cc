@@ -96,7 +96,7 @@ NDArray& NDArray::operator+=(internal::Number number) {
 }
 
 NDArray& NDArray::operator-=(internal::Number number) {
-  return internal::Update(*this, internal::AddScalarOp({-number.value}), {*this}, number.where);
+  return internal::Update(*this, internal::SubtractScalarOp({number.value}), {*this}, number.where);
 }
 
 NDArray& NDArray::operator*=(internal::Number number) {
