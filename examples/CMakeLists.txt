@@ -6,4 +6,13 @@ foreach(source IN LISTS sources)
   target_include_directories(${program} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(${program} PRIVATE
     tally::tally absl::flags absl::flags_parse absl::str_format absl::strings)
+  if(TALLY_BUILD_TESTS)
+    add_dependencies(examples_test ${program})
+  endif()
 endforeach()
+
+# The tests run the programs as a user would.
+if(TALLY_BUILD_TESTS)
+  target_compile_definitions(examples_test PRIVATE
+    "TALLY_EXAMPLES_DIR=\"$<TARGET_FILE_DIR:fashion_mnist>\"")
+endif()

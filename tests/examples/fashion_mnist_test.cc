@@ -1,0 +1,74 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+
+#include <cstdio>
+
+#include "tests/io/idx_files.h"
+
+namespace tally {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::MatchesRegex;
+using ::testing::Not;
+
+class FashionMnistTest : public ::testing::Test {
+ protected:
+  // Each class has a bright stripe of its own, which a few steps learn.
+  void WriteSet(const std::string& name, uint32_t count, int label_offset = 0) {
+    constexpr int kPixels = 28 * 28;
+    constexpr int kStripe = kPixels / 10;
+    std::string images(count * kPixels, '\0');
+    std::string labels;
+    for (uint32_t i = 0; i < count; ++i) {
+      images.replace(i * kPixels + i % 10 * kStripe, kStripe, kStripe, '\xff');
+      labels += static_cast<char>(i % 10 + label_offset);
+    }
+    data_.Write(name + "-images-idx3-ubyte.gz", Gzip(Idx(kIdxBytes, {count, 28, 28}, images)));
+    data_.Write(name + "-labels-idx1-ubyte.gz", Gzip(Idx(kIdxBytes, {count}, labels)));
+  }
+
+  // Both output streams of the example, which must exit with `status`.
+  std::string Output(const std::string& flags, int status) {
+    const std::string command = "'" TALLY_EXAMPLES_DIR "/fashion_mnist' --threads=2 --data='" +
+                                data_.path().string() + "' " + flags + " 2>&1";
+    std::FILE* pipe = popen(command.c_str(), "r");
+    if (pipe == nullptr) throw std::runtime_error("cannot run " + command);
+    std::string output;
+    for (int c = 0; (c = std::fgetc(pipe)) != EOF;) output += static_cast<char>(c);
+    EXPECT_EQ(pclose(pipe), W_EXITCODE(status, 0)) << output;
+    return output;
+  }
+
+  ScratchFolder data_;
+};
+
+TEST_F(FashionMnistTest, LearnsAndPrintsTheTable) {
+  WriteSet("train", 300);
+  WriteSet("t10k", 20);
+  EXPECT_THAT(Output("--epochs=2", 0),
+              AllOf(HasSubstr("\nepoch 2/2"), HasSubstr("test accuracy 1.0000"),
+                    HasSubstr("dense2"), Not(HasSubstr("\r"))));
+}
+
+TEST_F(FashionMnistTest, NamesAMissingFolderInOneLine) {
+  EXPECT_THAT(Output("--data=no-such-folder", 1),
+              MatchesRegex("fashion_mnist: cannot read no-such-folder/train-images[^\n]*\n"));
+}
+
+TEST_F(FashionMnistTest, ReportsALabelOutOfRange) {
+  WriteSet("train", 10, 1);
+  WriteSet("t10k", 10);
+  EXPECT_THAT(Output("", 1), AllOf(HasSubstr("label"), Not(HasSubstr("accuracy"))));
+}
+
+TEST_F(FashionMnistTest, RefusesBadArguments) {
+  EXPECT_THAT(Output("--epochs=0", 1), HasSubstr("--epochs must be at least 1"));
+  EXPECT_THAT(Output("--threads=-1", 1), HasSubstr("threads"));
+  EXPECT_THAT(Output("stray", 1), HasSubstr("the only arguments are"));
+}
+
+}  // namespace
+}  // namespace tally
