@@ -4,10 +4,14 @@ find_package(benchmark REQUIRED)
 include_directories("${PROJECT_SOURCE_DIR}")
 
 file(GLOB sources CONFIGURE_DEPENDS tally_bench/*.cc)
-if(sources)
-  add_executable(tally_bench ${sources})
-  target_link_libraries(tally_bench PRIVATE
-    tally::tally absl::flags absl::flags_parse absl::str_format absl::strings)
+add_executable(tally_bench ${sources})
+target_link_libraries(tally_bench PRIVATE tally::tally absl::str_format absl::strings)
+if(TALLY_BUILD_TESTS)
+  foreach(workload tiny_op gluon_mlp mnist_mlp wide_mlp)
+    add_test(NAME Bench.Reports.${workload} COMMAND tally_bench ${workload} 2 0.01)
+    set_tests_properties(Bench.Reports.${workload} PROPERTIES LABELS benchmarks TIMEOUT 300
+      PASS_REGULAR_EXPRESSION "^{\"framework\":\"tally\",\"workload\":\"${workload}\",.*}\n$")
+  endforeach()
 endif()
 
 # Each source file is a micro-benchmark of the same name.
