@@ -1,0 +1,226 @@
+#include "tests/ops/checks.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "tally/base/message.h"
+#include "tests/ops/trial.h"
+
+namespace tally::testing {
+namespace {
+
+using internal::IsFloating;
+using internal::Message;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+double Tolerance(DType dtype) {
+  if (!IsFloating(dtype)) return 0;
+  return dtype == DType::kFloat32 ? 5e-6 : 1e-12;
+}
+
+// Relative to each value, or to the typical one where terms have cancelled.
+void ExpectClose(const Tensor& actual, const Tensor& expected, double tolerance) {
+  ASSERT_EQ(actual.shape, expected.shape);
+  double typical = 0;
+  for (const double value : expected.values) {
+    if (std::isfinite(value)) typical += std::abs(value);
+  }
+  typical /= static_cast<double>(expected.values.size());
+  for (size_t i = 0; i < expected.values.size(); ++i) {
+    const double got = actual.values[i];
+    const double want = expected.values[i];
+    if (got == want || (std::isnan(got) && std::isnan(want))) continue;
+    if (std::isfinite(want) && std::abs(got - want) <= tolerance * (std::abs(want) + typical)) {
+      continue;
+    }
+    FAIL() << "element " << i << " of " << expected.shape << " is " << got << ", not " << want
+           << ": off by " << got - want;
+  }
+}
+
+void ExpectSameBits(const Tensor& actual, const Tensor& expected) {
+  ASSERT_EQ(actual.shape, expected.shape);
+  EXPECT_EQ(std::memcmp(actual.values.data(), expected.values.data(),
+                        expected.values.size() * sizeof(double)),
+            0);
+}
+
+void ExpectRight(const Case& row, const Values& values, DType dtype, const Outcome& outcome) {
+  EXPECT_EQ(outcome.dtype, row.result_type.value_or(dtype));
+  if (row.property != nullptr) return row.property(values, outcome.result);
+  ExpectClose(outcome.result, row.reference(values), Tolerance(outcome.dtype));
+}
+
+void ExpectGradientsClose(const Outcome& actual, const Outcome& expected, DType dtype) {
+  for (size_t i = 0; i < expected.gradients.size(); ++i) {
+    SCOPED_TRACE(Message("gradient ", i));
+    ExpectClose(actual.gradients[i], expected.gradients[i], Tolerance(dtype));
+  }
+}
+
+// Wants every gradient that the row has.
+Trial FullTrial(const Case& row, DType dtype) {
+  Trial trial{.dtype = dtype};
+  for (size_t i = 0; i < row.inputs.size(); ++i) {
+    if (row.differentiable && IsFloating(row.inputs[i].dtype.value_or(dtype))) {
+      trial.wanted.push_back(static_cast<int>(i));
+    }
+  }
+  return trial;
+}
+
+// The derivative of the result, weighted by `head`, as one input moves along `direction`.
+double Slope(const Device& device, const Case& row, Values values, const Tensor& head, int input,
+             const std::vector<double>& direction) {
+  const auto result_after = [&](double step) {
+    std::vector<double>& moved = values.tensors[input].values;
+    for (size_t i = 0; i < moved.size(); ++i) moved[i] += step * direction[i];
+    return Run(device, row, values, {.dtype = DType::kFloat64}).result.values;
+  };
+  const std::vector<double> above = result_after(kStep);
+  const std::vector<double> below = result_after(-2 * kStep);
+  double change = 0;
+  for (size_t i = 0; i < above.size(); ++i) change += head.values[i] * (above[i] - below[i]);
+  return change / (2 * kStep);
+}
+
+// Where there are too many elements to move one by one.
+void ExpectRightAlongOneDirection(const Device& device, const Case& row, const Values& values,
+                                  const Trial& trial, const Outcome& outcome) {
+  std::minstd_rand random(4);
+  for (size_t i = 0; i < trial.wanted.size(); ++i) {
+    std::vector<double> direction;
+    double slope = 0;
+    double norm = 0;
+    for (const double derivative : outcome.gradients[i].values) {
+      slope += direction.emplace_back(random() % 2 == 0 ? 1 : -1) * derivative;
+      norm += derivative * derivative;
+    }
+    EXPECT_NEAR(slope, Slope(device, row, values, outcome.head, trial.wanted[i], direction),
+                1e-4 * std::sqrt(norm))
+        << "gradient " << i;
+  }
+}
+
+}  // namespace
+
+void CheckValues(const Device& device, const Case& row, int64_t n) {
+  for (const DType dtype : row.types) {
+    SCOPED_TRACE(Message(dtype, ", kN = ", n));
+    const Values values = Draw(row.inputs, dtype, n);
+    ExpectRight(row, values, dtype, Run(device, row, values, {.dtype = dtype}));
+  }
+}
+
+void CheckDerivatives(const Device& device, const Case& row) {
+  const Trial trial = FullTrial(row, DType::kFloat64);
+  if (trial.wanted.empty()) return;
+  const Values values = Draw(row.inputs, trial.dtype, 2);
+  const Outcome all = Run(device, row, values, trial);
+  for (size_t i = 0; i < trial.wanted.size(); ++i) {
+    const int input = trial.wanted[i];
+    SCOPED_TRACE(Message("input ", input));
+    Tensor slopes = values[input];
+    for (size_t element = 0; element < slopes.values.size(); ++element) {
+      std::vector<double> direction(slopes.values.size());
+      direction[element] = 1;
+      slopes.values[element] = Slope(device, row, values, all.head, input, direction);
+    }
+    ExpectClose(all.gradients[i], slopes, 1e-7);
+    for (const bool chained : {false, true}) {
+      const Trial alone{.dtype = trial.dtype, .wanted = {input}, .chained = chained};
+      ExpectClose(Run(device, row, values, alone).gradients[0], all.gradients[i], 0);
+    }
+  }
+}
+
+void CheckFloatGradients(const Device& device, const Case& row, int64_t n) {
+  if (!row.differentiable) return;
+  const Values values = Draw(row.inputs, DType::kFloat32, n);
+  const Outcome exact = Run(device, row, values, FullTrial(row, DType::kFloat64));
+  for (const bool chained : {false, true}) {
+    Trial trial = FullTrial(row, DType::kFloat32);
+    trial.chained = chained;
+    ExpectGradientsClose(Run(device, row, values, trial), exact, trial.dtype);
+  }
+}
+
+void CheckLayouts(const Device& device, const Case& row) {
+  using enum Layout;
+  const std::vector<std::vector<Layout>> mixes = {
+      {kColumnMajor}, {kGapped}, {kRowMajor, kColumnMajor}, {kColumnMajor, kGapped, kRowMajor}};
+  for (const DType dtype : row.types) {
+    const Values values = Draw(row.inputs, dtype, kFew);
+    Trial trial = FullTrial(row, dtype);
+    for (const Layout head : {kRowMajor, kColumnMajor, kGapped, kRepeated}) {
+      Trial plain = FullTrial(row, dtype);
+      if (head == kRepeated) plain.head_layout = kRepeated;
+      const Outcome expected = Run(device, row, values, plain);
+      for (size_t mix = 0; mix < mixes.size(); ++mix) {
+        SCOPED_TRACE(Message(dtype, ", mix ", mix, ", head layout ", static_cast<int>(head)));
+        trial.layouts = mixes[mix];
+        trial.head_layout = head;
+        const Outcome outcome = Run(device, row, values, trial);
+        ExpectClose(outcome.result, expected.result, Tolerance(outcome.dtype));
+        ExpectGradientsClose(outcome, expected, dtype);
+      }
+      if (trial.wanted.empty()) break;
+    }
+  }
+}
+
+void CheckEmpty(const Device& device, const Case& row) {
+  for (const DType dtype : row.types) {
+    SCOPED_TRACE(Message(dtype));
+    const Values values = Draw(row.inputs, dtype, 0);
+    const Trial trial = FullTrial(row, dtype);
+    if (row.refuses_empty) {
+      EXPECT_THROW(Run(device, row, values, trial), InvalidArgument);
+      continue;
+    }
+    const Outcome outcome = Run(device, row, values, trial);
+    ExpectRight(row, values, dtype, outcome);
+    if (dtype == DType::kFloat64) ExpectRightAlongOneDirection(device, row, values, trial, outcome);
+  }
+}
+
+void CheckLarge(std::span<const Device> devices, const Case& row) {
+  const Trial trial = FullTrial(row, row.types.front());
+  const Values values = Draw(row.inputs, trial.dtype, row.large);
+  const Outcome first = Run(devices.front(), row, values, trial);
+  ExpectRight(row, values, trial.dtype, first);
+  ExpectRightAlongOneDirection(devices.front(), row, values, trial, first);
+  for (const Device& device : devices.subspan(1)) {
+    const Outcome other = Run(device, row, values, trial);
+    ExpectSameBits(other.result, first.result);
+    for (size_t i = 0; i < first.gradients.size(); ++i) {
+      ExpectSameBits(other.gradients[i], first.gradients[i]);
+    }
+  }
+}
+
+void CheckRefusal(const Device& device, const Refusal& row) {
+  const Arguments arguments =
+      Upload(device, row.inputs, Draw(row.inputs, DType::kFloat32, kFew), {});
+  const auto throws = ThrowsMessage<InvalidArgument>(HasSubstr(row.message));
+  if (row.by_kernel) {
+    const NDArray result = row.call(arguments);
+    EXPECT_THAT([&] { result.ToVector<double>(); }, throws);
+  } else {
+    const MemoryStats before = device.memory();
+    EXPECT_THAT([&] { row.call(arguments); }, throws);
+    EXPECT_TRUE(device.memory() == before);
+  }
+}
+
+std::set<std::string> Exercise(const Device& device, const Case& row) {
+  const Trial trial = FullTrial(row, row.types.front());
+  return Run(device, row, Draw(row.inputs, trial.dtype, kFew), trial).rules;
+}
+
+}  // namespace tally::testing

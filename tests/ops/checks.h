@@ -1,0 +1,38 @@
+// What is expected of each row of the operator table, on any device.
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <span>
+#include <string>
+
+#include "tests/ops/case.h"
+
+namespace tally::testing {
+
+// With the table's other sizes, it leaves a part of a vector over.
+inline constexpr int64_t kFew = 5;
+
+// Against the reference, in each of the row's types.
+void CheckValues(const Device& device, const Case& row, int64_t n);
+
+// float64 against finite differences, an element at a time; and each input's alone against that.
+void CheckDerivatives(const Device& device, const Case& row);
+
+// float32 against float64.
+void CheckFloatGradients(const Device& device, const Case& row, int64_t n);
+
+// No layout of the inputs or of the head gradient changes the result or the gradients.
+void CheckLayouts(const Device& device, const Case& row);
+
+void CheckEmpty(const Device& device, const Case& row);
+
+// At the row's large size: right on the first device, and equal to the bit on the others.
+void CheckLarge(std::span<const Device> devices, const Case& row);
+
+void CheckRefusal(const Device& device, const Refusal& row);
+
+// Runs the row forward and backward. Returns the names of the rules that it put on the tape.
+std::set<std::string> Exercise(const Device& device, const Case& row);
+
+}  // namespace tally::testing

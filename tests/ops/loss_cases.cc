@@ -1,0 +1,103 @@
+#include <cmath>
+
+#include "tally/base/message.h"
+#include "tests/ops/case.h"
+
+namespace tally::testing {
+namespace {
+
+using A = const Arguments&;
+using V = const Values&;
+
+const Input kMatrix = {{kN, 19}};
+
+Tensor CrossEntropyOf(V x) {
+  const Tensor softmax = numpy::Softmax(x[0], 1);
+  const Tensor losses = Generate(x[1].shape, [&](const Index& row) {
+    return -std::log(softmax.At({row[0], static_cast<int64_t>(x[1].At(row))}));
+  });
+  return numpy::Mean(losses, {0});
+}
+
+Input Labels(int64_t rows, std::vector<double> values) {
+  return {.shape = {rows}, .dtype = DType::kInt64, .values = std::move(values)};
+}
+
+void AddCrossEntropy(Table& table) {
+  const Call call = [](A x) { return CrossEntropy(x[0], x[1]); };
+  for (const DType dtype : {DType::kInt64, DType::kInt32, DType::kUInt8}) {
+    table.Add({.name = internal::Message("cross entropy with labels of ", dtype),
+               .inputs = {kMatrix, {{kN}, 0, 18, dtype}},
+               .call = call,
+               .reference = CrossEntropyOf,
+               .refuses_empty = true,
+               .large = 1400});
+  }
+  table.Add({"cross entropy of extremes",
+             {{.shape = {2, 3}, .values = {100, -100, -INFINITY}}, Labels(2, {1, 0})},
+             call,
+             CrossEntropyOf});
+
+  table.Refuse({"the labels are float32", {kMatrix, {{kN}}}, call});
+  table.Refuse(
+      {"the labels are [4], but logits [5, 19] expect [5]", {kMatrix, Labels(4, {0})}, call});
+  table.Refuse({"the logits are [4], but must be [batch, classes]", {{{4}}, Labels(4, {0})}, call});
+  table.Refuse({"logits is int64", {Labels(4, {0}), Labels(4, {0})}, call});
+  table.Refuse({"the logits are [4, 0], which is empty", {{{4, 0}}, Labels(4, {0})}, call});
+  table.Refuse({.message = "row 1 has label -1",
+                .inputs = {kMatrix, Labels(kN, {0, -1})},
+                .call = call,
+                .by_kernel = true});
+
+  // Each task has a bad row of its own.
+  const std::vector<Input> many = {{{5000, 10}}, Labels(5000, {0, 9, 10, 11, 12})};
+  table.Refuse({.message = "(cross_entropy): row 2 has label 10, but there are 10 classes",
+                .inputs = many,
+                .call = call,
+                .by_kernel = true});
+  table.Refuse({.message = "row 2 has label 10",
+                .inputs = many,
+                .call =
+                    [](A x) {
+                      NDArray logits = x[0];
+                      logits.AttachGrad();
+                      const Record record;
+                      CrossEntropy(logits, x[1]).Backward();
+                      return logits.grad();
+                    },
+                .by_kernel = true});
+}
+
+void AddMeanLoss(Table& table, const std::string& name, Call call, double (*term)(double, double)) {
+  const Reference reference = [term](V x) { return numpy::Mean(Zip(x[0], x[1], term), {0, 1}); };
+  table.Add({.name = name,
+             .inputs = {kMatrix, {{kN, 19}, 0, 1}},
+             .call = call,
+             .reference = reference,
+             .refuses_empty = true,
+             .large = 1800});
+  table.Add({name + " of extremes",
+             {{.shape = {2, 2}, .values = {100, -100}}, {.shape = {2, 2}, .values = {0, 0, 1, 1}}},
+             call,
+             reference});
+  table.Refuse({"(" + name + "): the prediction is [32, 1], but the target is [32]",
+                {{{32, 1}}, {{32}}},
+                call});
+  table.Refuse({"float32 and int64", {{{4}}, Labels(4, {0})}, call});
+}
+
+}  // namespace
+
+void AddLossCases(Table& table) {
+  AddCrossEntropy(table);
+  AddMeanLoss(
+      table, "mean_squared_error", [](A x) { return MeanSquaredError(x[0], x[1]); },
+      [](double a, double b) { return std::pow(a - b, 2); });
+  AddMeanLoss(
+      table, "binary_cross_entropy", [](A x) { return BinaryCrossEntropy(x[0], x[1]); },
+      [](double logit, double t) {
+        return t * std::log(1 + std::exp(-logit)) + (1 - t) * std::log(1 + std::exp(logit));
+      });
+}
+
+}  // namespace tally::testing

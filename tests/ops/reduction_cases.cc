@@ -1,0 +1,122 @@
+#include <cmath>
+
+#include "tests/ops/case.h"
+
+namespace tally::testing {
+namespace {
+
+using A = const Arguments&;
+using V = const Values&;
+
+constexpr int64_t kLarge = 3500;
+const Input kMatrix = {{kN, 19}};
+const Input kCube = {{3, kN, 7}};
+const Input kIntegers = {.shape = {3}, .dtype = DType::kInt32};
+
+void AddSums(Table& table) {
+  const auto add = [&](const std::string& name, const Input& input, Call call,
+                       const std::vector<int>& axes, int64_t large) {
+    const Reference reference = [axes](V x) { return numpy::Sum(x[0], axes); };
+    table.Add(
+        {.name = name, .inputs = {input}, .call = call, .reference = reference, .large = large});
+    table.Add({.name = name + ", of integers",
+               .inputs = {input},
+               .call = call,
+               .reference = reference,
+               .types = {DType::kInt64, DType::kInt32, DType::kUInt8, DType::kBool},
+               .result_type = DType::kInt64,
+               .differentiable = false,
+               .large = large});
+  };
+  add("sum of all", kMatrix, [](A x) { return Sum(x[0]); }, {0, 1}, kLarge);
+  add("sum of a scalar", {}, [](A x) { return Sum(x[0], "named"); }, {}, 0);
+  add("sum of each column", kMatrix, [](A x) { return Sum(x[0], 0); }, {0}, kLarge);
+  add("sum of many columns", {{kN, 523}}, [](A x) { return Sum(x[0], {0}); }, {0}, 131);
+  add("sum of each row", kMatrix, [](A x) { return Sum(x[0], -1, "named"); }, {1}, 1000);
+  add("sum over a middle axis", kCube, [](A x) { return Sum(x[0], 1); }, {1}, 0);
+  add("sum over outer axes", {{kN, 2, 19}}, [](A x) { return Sum(x[0], {2, 0}); }, {0, 2}, kLarge);
+  add("sum over no axes", kCube, [](A x) { return Sum(x[0], std::vector<int>()); }, {}, 0);
+
+  table.Add({.name = "mean of all",
+             .inputs = {kMatrix},
+             .call = [](A x) { return Mean(x[0]); },
+             .reference = [](V x) { return numpy::Mean(x[0], {0, 1}); },
+             .large = kLarge});
+  table.Add({"mean over one axis",
+             {kCube},
+             [](A x) { return Mean(x[0], 1); },
+             [](V x) { return numpy::Mean(x[0], {1}); }});
+  table.Add({"mean over two axes",
+             {kCube},
+             [](A x) { return Mean(x[0], {0, -1}, "named"); },
+             [](V x) { return numpy::Mean(x[0], {0, 2}); }});
+
+  table.Refuse({"(sum): shape [5, 19] has no axis 2", {kMatrix}, [](A x) { return Sum(x[0], 2); }});
+  table.Refuse({"axis 1 of shape [5, 19] is given twice", {kMatrix}, [](A x) {
+                  return Mean(x[0], {1, -1});
+                }});
+  table.Refuse({"(mean): the input is int32", {kIntegers}, [](A x) { return Mean(x[0]); }});
+}
+
+void AddArgMax(Table& table) {
+  const Call rows = [](A x) { return ArgMax(x[0], -1); };
+  Case row = {.name = "argmax of each row",
+              .inputs = {kMatrix},
+              .call = rows,
+              .reference = [](V x) { return numpy::ArgMax(x[0], 1); },
+              .types = kAllTypes,
+              .result_type = DType::kInt64,
+              .differentiable = false,
+              .large = kLarge};
+  table.Add(row);
+
+  row.name = "argmax over a middle axis";
+  row.inputs = {kCube};
+  row.call = [](A x) { return ArgMax(x[0], 1); };
+  row.refuses_empty = true;
+  row.large = 0;
+  table.Add(row);
+
+  table.Add({.name = "argmax of ties and NaN",
+             .inputs = {{.shape = {4, 3},
+                         .values = {1, 2, 2, INFINITY, NAN, NAN, NAN, 5, 1, -INFINITY, -INFINITY,
+                                    -INFINITY}}},
+             .call = rows,
+             .reference = [](V) { return Tensor{{4}, {1, 1, 0, 0}}; },
+             .result_type = DType::kInt64,
+             .differentiable = false});
+  table.Refuse({"(argmax): shape [] has no axis -1", {{{}}}, rows});
+  table.Refuse({"shape [2, 0] is empty", {{{2, 0}}}, rows});
+}
+
+void AddSoftmax(Table& table) {
+  const Call rows = [](A x) { return Softmax(x[0], "named"); };
+  const Reference reference = [](V x) { return numpy::Softmax(x[0], 1); };
+  table.Add(
+      {.name = "softmax", .inputs = {kMatrix}, .call = rows, .reference = reference, .large = 700});
+  table.Add({.name = "softmax of long rows",
+             .inputs = {{{2, kN}}},
+             .call = rows,
+             .reference = reference,
+             .large = 17001});
+  table.Add(
+      {"softmax over a middle axis", {kCube}, [](A x) { return Softmax(x[0], 1); }, reference});
+  table.Add({.name = "softmax of extremes",
+             .inputs = {{.shape = {3, 3},
+                         .values = {1000, 999, -INFINITY, -1000, -1001, -1e30, 0, NAN, 1}}},
+             .call = rows,
+             .reference = reference,
+             .differentiable = false});
+  table.Refuse({"(softmax): the input is int32", {kIntegers}, rows});
+  table.Refuse({"(softmax): shape [] has no axis -1", {{{}}}, rows});
+}
+
+}  // namespace
+
+void AddReductionCases(Table& table) {
+  AddSums(table);
+  AddArgMax(table);
+  AddSoftmax(table);
+}
+
+}  // namespace tally::testing

@@ -1,0 +1,170 @@
+// Operators that take something from the run: a random key or a learning rate.
+
+#include <cmath>
+
+#include "gtest/gtest.h"
+#include "tally/imperative/invoke.h"
+#include "tally/ops/update_op.h"
+#include "tests/ops/case.h"
+
+namespace tally::testing {
+namespace {
+
+using A = const Arguments&;
+using V = const Values&;
+
+constexpr int64_t kLarge = 3500;
+const Input kMatrix = {{kN, 19}};
+
+// Within five standard errors.
+void ExpectMean(const Tensor& draws, double mean, double variance) {
+  if (draws.values.empty()) return;
+  EXPECT_NEAR(numpy::Mean(draws, {0, 1}).values[0], mean,
+              5 * std::sqrt(variance / static_cast<double>(draws.values.size())));
+}
+
+void ExpectWithin(const Tensor& draws, double low, double high) {
+  for (const double value : draws.values) ASSERT_TRUE(value >= low && value < high) << value;
+}
+
+void AddRandomArrays(Table& table) {
+  const auto add = [&](const char* name, DType dtype, Call call,
+                       void (*property)(V, const Tensor&)) {
+    table.Add({.name = name,
+               .call = call,
+               .property = property,
+               .types = {dtype},
+               .differentiable = false,
+               .large = 1000});
+  };
+  add(
+      "random uniform", DType::kFloat32,
+      [](A x) { return RandomUniform(x.device, {x.n, 19}, -1, 5); },
+      [](V, const Tensor& draws) {
+        ExpectWithin(draws, -1, 5);
+        ExpectMean(draws, 2, 3);
+        ExpectMean(Map(draws, [](double v) { return v < 0.5 ? 1 : 0; }), 0.25, 0.25 * 0.75);
+      });
+  add(
+      "random normal", DType::kFloat32, [](A x) { return RandomNormal(x.device, {x.n, 19}, 3, 2); },
+      [](V, const Tensor& draws) {
+        ExpectMean(draws, 3, 4);
+        ExpectMean(Map(draws, [](double v) { return (v - 3) * (v - 3); }), 4, 32);
+      });
+  add(
+      "random integers", DType::kInt64, [](A x) { return RandomInt(x.device, {x.n, 19}, -2, 3); },
+      [](V, const Tensor& draws) {
+        ExpectWithin(draws, -2, 3);
+        ExpectMean(draws, 0, 2);
+        ExpectMean(Map(draws, [](double v) { return v == 2 ? 1 : 0; }), 0.2, 0.2 * 0.8);
+      });
+
+  table.Refuse({"low is 2", {}, [](A x) { return RandomUniform(x.device, {3}, 2, 1); }});
+  table.Refuse({"stddev is -1", {}, [](A x) { return RandomNormal(x.device, {3}, 0, -1); }});
+  table.Refuse({"low is 4", {}, [](A x) { return RandomInt(x.device, {3}, 4, 4); }});
+}
+
+void AddDropout(Table& table) {
+  table.Add({.name = "dropout",
+             .inputs = {kMatrix},
+             .call = [](A x) { return Dropout(x[0], 0.75); },
+             .property =
+                 [](V x, const Tensor& result) {
+                   const Tensor mask = Zip(result, x[0], [](double a, double b) { return a / b; });
+                   for (const double factor : mask.values)
+                     ASSERT_TRUE(factor == 0 || factor == 4) << factor;
+                   ExpectMean(mask, 1, 3);
+                 },
+             .large = 1000});
+  table.Refuse({"the rate is 1.5", {kMatrix}, [](A x) { return Dropout(x[0], 1.5); }});
+}
+
+constexpr int kSteps = 2;  // The second reads the state that the first has written.
+constexpr double kRate = 0.125;
+
+// Steps x[0] along the gradient x[1], with `moments` arrays of state, and then any `more`.
+NDArray Stepped(A x, const internal::Operator& op, int moments,
+                const std::vector<NDArray>& more = {}) {
+  std::vector<NDArray> targets = {x[1].Clone()};  // In the gradient's layout.
+  targets[0].CopyFrom(x[0]);
+  for (int i = 0; i < moments; ++i) targets.push_back(x[1] * 0);
+  targets.insert(targets.end(), more.begin(), more.end());
+  for (int step = 0; step < kSteps; ++step) {
+    internal::Invoke(op, {x[1]}, {}, {.targets = targets, .guarded = true});
+  }
+  return targets[0];
+}
+
+NDArray BySgd(A x, const internal::SgdRule& rule) {
+  const internal::SgdUpdateOp op(std::make_shared<double>(kRate), rule);
+  return Stepped(x, op, rule.momentum != 0 ? 1 : 0);
+}
+
+NDArray ByAdam(A x, bool decoupled) {
+  const internal::AdamUpdateOp op(
+      std::make_shared<double>(kRate),
+      {.beta1 = 0.5, .beta2 = 0.75, .epsilon = 0.25, .weight_decay = 0.1, .decoupled = decoupled},
+      {1}, 2);
+  return Stepped(x, op, 2, {Full(x.device, {2}, 0, DType::kInt64)});
+}
+
+template <bool kNesterov>
+double AfterMomentum(double value, double gradient) {
+  double velocity = 0;
+  for (int step = 0; step < kSteps; ++step) {
+    const double slope = gradient + 0.1 * value;
+    velocity = 0.9 * velocity + slope;
+    value -= kRate * (kNesterov ? slope + 0.9 * velocity : velocity);
+  }
+  return value;
+}
+
+template <bool kDecoupled>
+double AfterAdam(double value, double gradient) {
+  double mean = 0;
+  double square = 0;
+  for (int step = 1; step <= kSteps; ++step) {
+    const double slope = kDecoupled ? gradient : gradient + 0.1 * value;
+    if (kDecoupled) value -= kRate * 0.1 * value;
+    mean += 0.5 * (slope - mean);
+    square += 0.25 * (slope * slope - square);
+    value -= kRate * mean / (1 - std::pow(0.5, step)) /
+             (std::sqrt(square / (1 - std::pow(0.75, step))) + 0.25);
+  }
+  return value;
+}
+
+void AddUpdates(Table& table) {
+  const auto add = [&](const char* name, Call call, double (*formula)(double, double),
+                       int64_t large = 0) {
+    table.Add({.name = name,
+               .inputs = {kMatrix, kMatrix},
+               .call = call,
+               .reference = Binary(formula),
+               .types = {DType::kFloat32},
+               .differentiable = false,
+               .large = large});
+  };
+  add(
+      "sgd", [](A x) { return BySgd(x, {}); },
+      [](double value, double gradient) { return value - kSteps * kRate * gradient; });
+  add(
+      "sgd with momentum", [](A x) { return BySgd(x, {.momentum = 0.9, .weight_decay = 0.1}); },
+      AfterMomentum<false>, kLarge);
+  add(
+      "sgd with Nesterov's momentum",
+      [](A x) { return BySgd(x, {.momentum = 0.9, .weight_decay = 0.1, .nesterov = true}); },
+      AfterMomentum<true>);
+  add("adam", [](A x) { return ByAdam(x, /*decoupled=*/false); }, AfterAdam<false>, kLarge);
+  add("adamw", [](A x) { return ByAdam(x, /*decoupled=*/true); }, AfterAdam<true>);
+}
+
+}  // namespace
+
+void AddStatefulCases(Table& table) {
+  AddRandomArrays(table);
+  AddDropout(table);
+  AddUpdates(table);
+}
+
+}  // namespace tally::testing
