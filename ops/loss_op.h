@@ -21,7 +21,9 @@ struct CrossEntropyOp final : Op<CrossEntropyOp> {
 struct CrossEntropyGradientOp final : Op<CrossEntropyGradientOp> {
   static constexpr std::string_view kName = "cross_entropy_gradient";
 
-  Specs Infer(InputSpecs inputs) const override { return {inputs[0].Compacted()}; }
+  Specs Infer(InputSpecs inputs) const override {
+    return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
+  }
   void Run(const CpuCall& call) const;
 };
 
@@ -43,7 +45,9 @@ struct MeanLossGradientOp final : Op<MeanLossGradientOp<Slopes>> {
 
   explicit MeanLossGradientOp(bool of_target) : of_target(of_target) {}
 
-  Specs Infer(InputSpecs inputs) const override { return {inputs[0].Compacted()}; }
+  Specs Infer(InputSpecs inputs) const override {
+    return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
+  }
   void Run(const CpuCall& call) const;
 
   bool of_target;
