@@ -15,7 +15,9 @@ namespace {
 
 using internal::IsFloating;
 using internal::Message;
+using ::testing::AllOf;
 using ::testing::HasSubstr;
+using ::testing::StartsWith;
 using ::testing::ThrowsMessage;
 
 double Tolerance(DType dtype) {
@@ -94,6 +96,7 @@ void ExpectRightAlongOneDirection(const Device& device, const Case& row, const V
                                   const Trial& trial, const Outcome& outcome) {
   std::minstd_rand random(4);
   for (size_t i = 0; i < trial.wanted.size(); ++i) {
+    if (outcome.gradients[i].values.empty()) continue;
     std::vector<double> direction;
     double slope = 0;
     double norm = 0;
@@ -207,7 +210,9 @@ void CheckLarge(std::span<const Device> devices, const Case& row) {
 void CheckRefusal(const Device& device, const Refusal& row) {
   const Arguments arguments =
       Upload(device, row.inputs, Draw(row.inputs, DType::kFloat32, kFew), {});
-  const auto throws = ThrowsMessage<InvalidArgument>(HasSubstr(row.message));
+  const ProfilerScope scope("block");
+  const auto throws =
+      ThrowsMessage<InvalidArgument>(AllOf(StartsWith("block"), HasSubstr(row.message)));
   if (row.by_kernel) {
     const NDArray result = row.call(arguments);
     EXPECT_THAT([&] { result.ToVector<double>(); }, throws);
