@@ -7,18 +7,13 @@
 #include <map>
 #include <numeric>
 
-#include "tally/base/error.h"
-#include "tally/ndarray/runtime.h"
-#include "tally/ops/creation.h"
-#include "tally/ops/gather.h"
+#include "tests/support/runtime_test.h"
 
 namespace tally {
 namespace {
 
 using ::testing::ElementsAre;
-using ::testing::HasSubstr;
 using ::testing::IsEmpty;
-using ::testing::ThrowsMessage;
 using Rows = std::vector<int64_t>;
 
 static_assert(std::ranges::input_range<io::Batches<2>>);
@@ -30,23 +25,20 @@ std::vector<Rows> Pass(const io::Batches<1>& batches) {
   return pass;
 }
 
-class BatchesTest : public ::testing::Test {
+class BatchesTest : public testing::RuntimeTest {
  protected:
   // Holds 0, 1, 2 and so on.
   template <typename T = int64_t>
-  NDArray Counting(const Shape& shape, const Name& name = {}) {
+  NDArray Numbered(const Shape& shape, const Name& name = {}) {
     std::vector<T> values(shape.num_elements());
     std::iota(values.begin(), values.end(), 0);
     return FromVector(cpu_, values, shape, name);
   }
-
-  Runtime runtime_{{.threads = 1}};
-  Device cpu_ = runtime_.cpu();
 };
 
 TEST_F(BatchesTest, KeepsOrDropsASmallerLastBatch) {
   const auto pass = [&](int64_t rows, int64_t size, bool drop_last) {
-    return Pass({{Counting({rows})}, {.size = size, .shuffle = false, .drop_last = drop_last}});
+    return Pass({{Numbered({rows})}, {.size = size, .shuffle = false, .drop_last = drop_last}});
   };
   EXPECT_THAT(pass(5, 2, false), ElementsAre(Rows{0, 1}, Rows{2, 3}, Rows{4}));
   EXPECT_THAT(pass(5, 2, true), ElementsAre(Rows{0, 1}, Rows{2, 3}));
@@ -58,7 +50,7 @@ TEST_F(BatchesTest, KeepsOrDropsASmallerLastBatch) {
 TEST_F(BatchesTest, ShufflesAllArraysAlikeAndVisitsEachRowOnce) {
   Rows seen;
   for (const auto& [x, y, z] : io::Batches(
-           {Counting<uint8_t>({50, 2}), Counting({50}), Counting<float>({50})}, {.size = 8})) {
+           {Numbered<uint8_t>({50, 2}), Numbered({50}), Numbered<float>({50})}, {.size = 8})) {
     const Rows rows = y.ToVector<int64_t>();
     Rows pairs;
     for (const int64_t row : rows) pairs.insert(pairs.end(), {2 * row, 2 * row + 1});
@@ -70,11 +62,11 @@ TEST_F(BatchesTest, ShufflesAllArraysAlikeAndVisitsEachRowOnce) {
   }
   EXPECT_FALSE(std::ranges::is_sorted(seen));
   std::ranges::sort(seen);
-  EXPECT_EQ(seen, Counting({50}).ToVector<int64_t>());
+  EXPECT_EQ(seen, Numbered({50}).ToVector<int64_t>());
 }
 
 TEST_F(BatchesTest, EachPassHasANewOrderThatTheSeedDecides) {
-  const io::Batches batches({Counting({30})}, {.size = 7});
+  const io::Batches batches({Numbered({30})}, {.size = 7});
   runtime_.Seed(5);
   const auto first = Pass(batches);
   const auto second = Pass(batches);
@@ -87,7 +79,7 @@ TEST_F(BatchesTest, EachPassHasANewOrderThatTheSeedDecides) {
 }
 
 TEST_F(BatchesTest, EveryOrderIsEquallyLikely) {
-  const io::Batches batches({Counting({3})}, {.size = 3});
+  const io::Batches batches({Numbered({3})}, {.size = 3});
   std::map<Rows, int> counts;
   for (int pass = 0; pass < 6000; ++pass) ++counts[Pass(batches).front()];
   EXPECT_EQ(counts.size(), 6);
@@ -95,15 +87,15 @@ TEST_F(BatchesTest, EveryOrderIsEquallyLikely) {
 }
 
 TEST_F(BatchesTest, BooksABatchAsDataUnderItsSourceAndTheCallersLine) {
-  const NDArray images = Counting({6, 2}, "images");
-  const NDArray labels = Counting({6}, "labels");
+  const NDArray images = Numbered({6, 2}, "images");
+  const NDArray labels = Numbered({6}, "labels");
   const std::string source = "batches_test.cc:" + std::to_string(__LINE__ + 1);
   const io::Batches batches(images, labels, {.size = 4});
   const auto pass = batches.begin();
   const auto batch = *pass;
 
   std::vector<std::string> names;
-  for (const Allocation& row : runtime_.profiler().Live(cpu_)) {
+  for (const Allocation& row : Live()) {
     EXPECT_EQ(row.role, Role::kData);
     if (row.source == source) names.push_back(row.name);
   }
@@ -111,7 +103,7 @@ TEST_F(BatchesTest, BooksABatchAsDataUnderItsSourceAndTheCallersLine) {
 }
 
 TEST_F(BatchesTest, ReadsNoValues) {
-  const NDArray failed = Gather(Counting({2}), 0, Counting({4}));  // Two indices are out of range.
+  const NDArray failed = Gather(Numbered({2}), 0, Numbered({4}));  // Two indices are out of range.
   int count = 0;
   for (const auto& [rows] : io::Batches({failed}, {.size = 2})) {
     EXPECT_THROW(rows.ToVector<int64_t>(), InvalidArgument);
@@ -121,14 +113,13 @@ TEST_F(BatchesTest, ReadsNoValues) {
 }
 
 TEST_F(BatchesTest, RefusesBadArguments) {
-  const NDArray x = Counting({4, 2}, "x");
+  const NDArray x = Numbered({4, 2}, "x");
   const auto expect_refusal = [&](const NDArray& y, io::BatchOptions options, const char* cause) {
-    EXPECT_THAT([&] { io::Batches(x, y, options); },
-                ThrowsMessage<InvalidArgument>(HasSubstr(cause)));
+    EXPECT_THROW_WITH(io::Batches(x, y, options), InvalidArgument, cause);
   };
   Runtime other({.threads = 1});
-  expect_refusal(Counting({3}, "y"), {}, "x [4, 2] and y [3] differ in their number of rows");
-  expect_refusal(Counting({}, "y"), {}, "y is a scalar");
+  expect_refusal(Numbered({3}, "y"), {}, "x [4, 2] and y [3] differ in their number of rows");
+  expect_refusal(Numbered({}, "y"), {}, "y is a scalar");
   expect_refusal(Zeros(other.cpu(), {4}), {}, "different devices");
   expect_refusal(NDArray(), {}, "batches");
   expect_refusal(x, {.size = 0}, "the batch size is 0");

@@ -8,9 +8,8 @@
 
 #include <random>
 
-#include "tally/base/error.h"
-#include "tally/ndarray/runtime.h"
 #include "tests/io/idx_files.h"
+#include "tests/support/runtime_test.h"
 
 namespace tally {
 namespace {
@@ -31,7 +30,7 @@ std::string BytesOf(const NDArray& array) {
   return {values.begin(), values.end()};
 }
 
-class LoadTest : public ::testing::Test {
+class LoadTest : public testing::RuntimeTest {
  protected:
   NDArray Load(std::string_view content) {
     return io::Load(cpu_, folder_.Write("data", content)).at("0");
@@ -56,8 +55,6 @@ class LoadTest : public ::testing::Test {
 
   const std::string sound_ = Idx(kIdxBytes, {2, 3}, "abcdef");
   ScratchFolder folder_;
-  Runtime runtime_{{.threads = 1}};
-  Device cpu_ = runtime_.cpu();
 };
 
 TEST_F(LoadTest, TellsGzipByContent) {
@@ -108,7 +105,7 @@ TEST_F(LoadTest, BooksTheArrayAsDataUnderTheFileAndTheCallersLine) {
   const auto unnamed = io::Load(cpu_, path);
   const auto named = io::Load(cpu_, path, "pictures");
 
-  const std::vector<Allocation> rows = runtime_.profiler().Live(cpu_);
+  const std::vector<Allocation> rows = Live();
   ASSERT_EQ(rows.size(), 2);
   EXPECT_EQ(rows[0].name, "images.idx");
   EXPECT_EQ(rows[0].role, Role::kData);

@@ -5,26 +5,18 @@
 
 #include <cmath>
 
-#include "tally/base/error.h"
-#include "tally/ndarray/runtime.h"
-#include "tally/ops/creation.h"
+#include "tests/support/runtime_test.h"
 
 namespace tally {
 namespace {
 
-using ::testing::HasSubstr;
-using ::testing::ThrowsMessage;
-
-class AccuracyTest : public ::testing::Test {
+class AccuracyTest : public testing::RuntimeTest {
  protected:
   double Of(const std::vector<float>& scores, const std::vector<int32_t>& labels) {
     const int64_t rows = std::ssize(labels);
     return nn::Accuracy(FromVector(cpu_, scores, {rows, std::ssize(scores) / rows}),
                         FromVector(cpu_, labels, {rows}));
   }
-
-  Runtime runtime_{{.threads = 1}};
-  Device cpu_ = runtime_.cpu();
 };
 
 TEST_F(AccuracyTest, CountsRowsWhoseBestScoreIsAtTheLabel) {
@@ -40,8 +32,7 @@ TEST_F(AccuracyTest, ARowWithANanIsWrong) { EXPECT_EQ(Of({NAN, 0, 1, NAN}, {0, 0
 
 TEST_F(AccuracyTest, RefusesBadArguments) {
   const auto expect_refusal = [&](const Shape& scores, const NDArray& labels, const char* cause) {
-    EXPECT_THAT([&] { nn::Accuracy(Zeros(cpu_, scores), labels); },
-                ThrowsMessage<InvalidArgument>(HasSubstr(cause)));
+    EXPECT_THROW_WITH(nn::Accuracy(Zeros(cpu_, scores), labels), InvalidArgument, cause);
   };
   const NDArray labels = FromVector<int64_t>(cpu_, {0, 2}, {2});
   expect_refusal({2}, labels, "must be [rows, classes]");
