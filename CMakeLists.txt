@@ -19,6 +19,7 @@ endif()
 include(cmake/compiler_options.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/layout.cmake)
+include(cmake/unity.cmake)
 include(cmake/library.cmake)
 include(cmake/install.cmake)
 

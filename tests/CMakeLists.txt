@@ -27,6 +27,7 @@ foreach(suite IN LISTS suites)
   file(GLOB sources CONFIGURE_DEPENDS ${suite}/*.cc)
   add_executable(${suite}_test ${sources})
   target_link_libraries(${suite}_test PRIVATE tally_test_support GTest::gmock_main)
+  tally_compile_by_directory(${suite}_test)
   target_precompile_headers(${suite}_test REUSE_FROM tally_test_support)
   gtest_discover_tests(${suite}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
     PROPERTIES LABELS ${suite} TIMEOUT 300)
