@@ -20,6 +20,9 @@ class FlushDenormals {
   uint64_t previous_;
 };
 
+// How many elements make it worth giving a light loop to another thread.
+inline constexpr int64_t kTaskElements = int64_t{1} << 15;
+
 // A kernel's parallel loops. Bodies run in any order, on any thread, with denormals flushed.
 class Parallel {
  public:

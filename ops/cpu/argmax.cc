@@ -9,8 +9,6 @@
 namespace tally::internal {
 namespace {
 
-constexpr int64_t kTaskElements = int64_t{1} << 16;
-
 template <typename T>
 int64_t FirstMaximum(const T* x, int64_t length, int64_t stride) {
   int64_t best = 0;

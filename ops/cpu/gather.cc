@@ -9,8 +9,6 @@
 namespace tally::internal {
 namespace {
 
-constexpr int64_t kTaskElements = int64_t{1} << 16;
-
 // Before any parallel loop, so that the first bad index is the one reported.
 void RequireInRange(const Indices& indices, const Shape& shape, int axis) {
   const int64_t length = shape[axis];

@@ -18,8 +18,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kTaskElements = int64_t{1} << 15;
-
 // The mean of `size` terms, which `sum_of` adds up in ranges that do not depend on the threads.
 double MeanInParts(const Parallel& parallel, int64_t size, int64_t min_grain,
                    absl::FunctionRef<double(int64_t begin, int64_t end)> sum_of) {

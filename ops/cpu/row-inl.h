@@ -21,7 +21,6 @@ namespace tally::internal::HWY_NAMESPACE {
 
 // How many rows of `length` make a task that is worth handing to another thread.
 inline int64_t RowsPerTask(int64_t length) {
-  constexpr int64_t kTaskElements = int64_t{1} << 15;
   constexpr int64_t kRowOverhead = 32;
   return std::max<int64_t>(kTaskElements / (length + kRowOverhead), 1);
 }
