@@ -96,7 +96,7 @@ Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeO
   const Label label = LabelFor(op.name(), name, options.role);
   DeviceState* device = nullptr;
   Specs specs;
-  const Specs results = Attributed(label, op.name(), [&] {
+  Specs results = Attributed(label, op.name(), [&] {
     device = &CommonDevice(inputs, options);
     for (const NDArray& input : inputs) specs.push_back(SpecOf(input));
     Specs inferred = op.Infer(specs);
@@ -113,6 +113,7 @@ Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeO
     if (!NeedsCopy(op, static_cast<int>(i), StateOf(inputs[i]), options.targets)) continue;
     inputs[i] = RowMajorCopy(inputs[i], label);
     specs[i] = SpecOf(inputs[i]);
+    results = op.Infer(specs);  // A result may follow its operand's layout.
   }
   Arrays outputs = options.targets.empty() ? MakeOutputs(op, inputs, results, *device, label)
                                            : Arrays(options.targets.begin(), options.targets.end());
