@@ -28,10 +28,14 @@ NDArray Pixels(const NDArray& images) {
 void Train(const std::filesystem::path& data, int epochs, int threads) {
   Runtime runtime({.threads = threads});
   const Device cpu = runtime.cpu();
-  const NDArray images = io::Load(cpu, data / "train-images-idx3-ubyte.gz").at("0");
-  const NDArray labels = io::Load(cpu, data / "train-labels-idx1-ubyte.gz").at("0");
-  const NDArray test_images = io::Load(cpu, data / "t10k-images-idx3-ubyte.gz").at("0");
-  const NDArray test_labels = io::Load(cpu, data / "t10k-labels-idx1-ubyte.gz").at("0");
+  const auto load = [&](const char* file) {
+    const ProfilerScope scope("data");
+    return io::Load(cpu, data / file).at("0");
+  };
+  const NDArray images = load("train-images-idx3-ubyte.gz");
+  const NDArray labels = load("train-labels-idx1-ubyte.gz");
+  const NDArray test_images = load("t10k-images-idx3-ubyte.gz");
+  const NDArray test_labels = load("t10k-labels-idx1-ubyte.gz");
 
   nn::Sequential net("mlp");
   net.Add(nn::Dense(256, {.activation = nn::Act::kRelu}));

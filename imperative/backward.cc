@@ -14,6 +14,14 @@ namespace {
 using Nodes = std::vector<std::shared_ptr<TapeNode>>;
 using Status = GradientSlot::Status;
 
+struct Pass {
+  std::weak_ptr<RuntimeState> runtime;
+  uint64_t time = 0;
+};
+
+// This thread's last, unless that ran to its end.
+thread_local Pass unfinished_pass;
+
 // All that `head` depends on, each node before its inputs.
 Nodes Reachable(const std::shared_ptr<TapeNode>& head) {
   Nodes nodes = {head};
@@ -47,18 +55,32 @@ Label BackwardLabel(const TapeNode& node, std::string_view suffix) {
   return label;
 }
 
-// Until the pass has ended, no optimizer may use a gradient that it leads to. Returns those that it
-// will make whole: adding to what a failed pass left does not.
+// Until the pass has ended, no optimizer may use a gradient that it leads to.
 std::vector<GradientSlot*> OpenSlots(const Nodes& nodes, uint64_t time, bool accumulate) {
   std::vector<GradientSlot*> slots;
   for (const auto& node : nodes) {
-    GradientSlot* slot = node->slot.get();
-    if (slot == nullptr) continue;
-    if (!accumulate || slot->status != Status::kIncomplete) slots.push_back(slot);
+    if (!node->slot) continue;
+    if (accumulate && node->slot->status == Status::kIncomplete) {
+      Reject("Backward: an earlier Backward threw, and left a part of the gradient of ",
+             node->label.Path(), "; call ZeroGrad, or do not accumulate");
+    }
+    slots.push_back(node->slot.get());
+  }
+  for (GradientSlot* slot : slots) {
     slot->status = Status::kIncomplete;
     slot->reached_at = time;
   }
   return slots;
+}
+
+NDArray FirstGradient(const NDArray& head, const NDArray* given, const Nodes& nodes) {
+  const LabelGuard guard(BackwardLabel(*StateOf(head).link.node, "_head_grad"));
+  // With `head` as an input, so that a loss that failed fails every gradient.
+  if (given == nullptr) return Apply(FillOp(SpecOf(head).Compacted(), 1), {}, head);
+  const bool will_be_overwritten = std::ranges::any_of(nodes, [&](const auto& node) {
+    return node->slot && StateOf(node->slot->gradient).buffer == StateOf(*given).buffer;
+  });
+  return will_be_overwritten ? Apply(CopyOp(given->dtype()), {}, *given) : *given;
 }
 
 void RequireHeadGradient(const ArrayState& head, const ArrayState& gradient) {
@@ -78,28 +100,25 @@ void Differentiate(TapeNode& node, GradientSums& sums) {
 }
 
 // Without a `head_gradient`, from ones.
-void RunBackward(const ArrayState& head, const NDArray* head_gradient, BackwardOptions options) {
+void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOptions options) {
+  const ArrayState& head = StateOf(array);
+  const uint64_t time = NextTapeTime(head.device->runtime);
+  unfinished_pass = {head.device->runtime.weak_from_this(), time};
   if (!head.link.node || head.link.node->slot) {
     Reject("Backward: ", head.name.view(), " was not recorded; compute it while a Record lives, ",
            "from a parameter or an array with AttachGrad");
   }
   const Nodes nodes = Reachable(head.link.node);
-  const std::vector<GradientSlot*> slots =
-      OpenSlots(nodes, NextTapeTime(head.device->runtime), options.accumulate);
   for (const auto& node : nodes) {
     if (!node->slot) RequireDifferentiable(*node);
   }
   RequireCurrentHistory(head);
   if (head_gradient != nullptr) RequireHeadGradient(head, StateOf(*head_gradient));
+  const std::vector<GradientSlot*> slots = OpenSlots(nodes, time, options.accumulate);
 
   const PauseRecording pause;
   GradientSums sums(options.accumulate);
-  {
-    const LabelGuard guard(BackwardLabel(*head.link.node, "_head_grad"));
-    sums.Add(head.link, head_gradient != nullptr
-                            ? *head_gradient
-                            : Filled(*head.device, head.spec.Compacted(), 1, {}));
-  }
+  sums.Add(head.link, FirstGradient(array, head_gradient, nodes));
   for (const auto& node : nodes) {
     if (node->slot) continue;
     Differentiate(*node, sums);
@@ -109,17 +128,23 @@ void RunBackward(const ArrayState& head, const NDArray* head_gradient, BackwardO
     node->inputs.clear();
   }
   for (GradientSlot* slot : slots) slot->status = Status::kFresh;
+  unfinished_pass = {};
 }
 
 }  // namespace
+
+bool BackwardThrewSince(const RuntimeState& runtime, uint64_t time) {
+  return unfinished_pass.time >= time && unfinished_pass.runtime.lock().get() == &runtime;
+}
+
 }  // namespace internal
 
 void NDArray::Backward(BackwardOptions options) const {
-  internal::RunBackward(internal::StateOf(*this), nullptr, options);
+  internal::RunBackward(*this, nullptr, options);
 }
 
 void NDArray::Backward(const NDArray& head_gradient, BackwardOptions options) const {
-  internal::RunBackward(internal::StateOf(*this), &head_gradient, options);
+  internal::RunBackward(*this, &head_gradient, options);
 }
 
 }  // namespace tally

@@ -42,6 +42,10 @@ void RequireRepresentable(double value, DType dtype) {
     return value >= static_cast<double>(std::numeric_limits<T>::min()) &&
            value < std::ldexp(1.0, std::numeric_limits<T>::digits);
   });
+  // From 2^53 on, a whole number may have been rounded on its way into a double.
+  if (in_range && std::abs(value) >= 0x1p53) {
+    Reject("the number ", value, " is too large to be exact; put it in an array with FromVector");
+  }
   if (!in_range || value != std::trunc(value)) {
     Reject(dtype, " cannot hold the number ", value, "; use a floating type");
   }

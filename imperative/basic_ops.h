@@ -14,13 +14,14 @@ namespace tally::internal {
 
 struct DeviceState;
 
-// As a target, it accepts any layout.
+// It reads no input, but fails with one that has. As a target, it accepts any layout.
 struct FillOp final : Op<FillOp> {
   static constexpr std::string_view kName = "fill";
 
   FillOp(const TensorSpec& spec, double value) : spec(spec), value(value) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Run(const CpuCall& call) const;
 
   TensorSpec spec;

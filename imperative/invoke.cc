@@ -82,6 +82,7 @@ Arrays MakeOutputs(const Operator& op, const Arrays& inputs, InputSpecs results,
   if (const NDArray* spent = FindSpentInput(op, inputs, results.front())) {
     ArrayState& output = StateOf(outputs.emplace_back(Alias(*spent, results.front())));
     output.name = label.name;
+    output.OpenWindow();
     output.buffer->Relabel(label);
   }
   for (const TensorSpec& result : results.subspan(outputs.size())) {

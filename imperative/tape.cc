@@ -87,7 +87,7 @@ NDArray MakeView(std::shared_ptr<const GradientRule> rule, const NDArray& base,
   const Label label = LabelFor(rule->name(), name);
   NDArray view = Alias(base, spec, offset);
   StateOf(view).name = label.name;
-  StateOf(view).buffer->MarkViewed();
+  StateOf(view).OpenWindow();
   if (IsRecorded({&base, 1})) FinishNode(StartNode(std::move(rule), {&base, 1}, label), {&view, 1});
   return view;
 }

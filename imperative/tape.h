@@ -87,6 +87,9 @@ void MakeLeaf(const NDArray& array, Label label);
 // Null unless `array` is a leaf.
 GradientSlot* SlotOf(const NDArray& array);
 
+// Whether this thread's last Backward was in `runtime`, began at `time` or later, and threw.
+bool BackwardThrewSince(const RuntimeState& runtime, uint64_t time);
+
 // Throws if `array` was changed in place, unrecorded, since its node made it.
 void RequireCurrentHistory(const ArrayState& array);
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 #include "tally/base/tensor_spec.h"
 #include "tally/ndarray/ndarray.h"
@@ -20,13 +21,33 @@ struct TapeLink {
 
 // What the handles of one array share.
 struct ArrayState {
-  DeviceState* device = nullptr;  // Kept alive by the buffer.
+  ArrayState(DeviceState& device, std::shared_ptr<Buffer> buffer, size_t offset,
+             const TensorSpec& spec, SharedText name)
+      : device(&device),
+        buffer(std::move(buffer)),
+        offset(offset),
+        spec(spec),
+        name(std::move(name)) {}
+  ~ArrayState() {
+    if (is_window) --buffer->windows();
+  }
+  ArrayState(const ArrayState&) = delete;
+  ArrayState& operator=(const ArrayState&) = delete;
+
+  DeviceState* device;  // Kept alive by the buffer.
   std::shared_ptr<Buffer> buffer;
-  size_t offset = 0;  // In bytes.
+  size_t offset;  // In bytes.
   TensorSpec spec;
   SharedText name;
   TapeLink link;
   uint64_t linked_version = 0;  // Of the buffer: `link` explains the values that it held then.
+  bool is_window = false;  // False for what is detached or saved: no gradient flows through those.
+
+  void OpenWindow() {
+    ++buffer->windows();
+    is_window = true;
+  }
+  bool HasOtherWindows() const { return buffer->windows() > static_cast<int>(is_window); }
 
   TensorView View() const { return {spec, buffer->data() + offset}; }
   bool CoversBuffer() const { return spec.bytes() == buffer->bytes() && spec.IsDense(); }

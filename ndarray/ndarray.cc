@@ -12,25 +12,18 @@ const std::shared_ptr<ArrayState>& SharedStateOf(const NDArray& array) {
 }
 
 NDArray NewArray(DeviceState& device, const TensorSpec& spec, const Label& label) {
-  return NDArray(std::make_shared<ArrayState>(ArrayState{
-      .device = &device,
-      .buffer = device.NewBuffer(spec.bytes(), label),
-      .spec = spec,
-      .name = label.name,
-  }));
+  auto state = std::make_shared<ArrayState>(device, device.NewBuffer(spec.bytes(), label), 0, spec,
+                                            label.name);
+  state->OpenWindow();
+  return NDArray(std::move(state));
 }
 
 NDArray Alias(const NDArray& base, const TensorSpec& spec, int64_t offset) {
   const ArrayState& state = StateOf(base);
   // An empty view may start past the end of its buffer.
   const size_t skipped = spec.size() == 0 ? 0 : static_cast<size_t>(offset) * SizeOf(spec.dtype);
-  return NDArray(std::make_shared<ArrayState>(ArrayState{
-      .device = state.device,
-      .buffer = state.buffer,
-      .offset = state.offset + skipped,
-      .spec = spec,
-      .name = state.name,
-  }));
+  return NDArray(std::make_shared<ArrayState>(*state.device, state.buffer, state.offset + skipped,
+                                              spec, state.name));
 }
 
 }  // namespace internal

@@ -3,14 +3,8 @@
 #include <utility>
 
 #include "tally/backend/cpu/cpu_backend.h"
-#include "tally/base/message.h"
 
 namespace tally::internal {
-namespace {
-
-constexpr int kMaxThreads = 1024;
-
-}  // namespace
 
 DeviceState::DeviceState(RuntimeState& runtime, std::string name, std::unique_ptr<Backend> backend)
     : runtime(runtime),
@@ -29,9 +23,6 @@ std::shared_ptr<Buffer> DeviceState::NewBuffer(size_t bytes, const Label& label)
 
 std::shared_ptr<RuntimeState> RuntimeState::Create(const RuntimeOptions& options,
                                                    RuntimeParts parts) {
-  if (options.threads < 0 || options.threads > kMaxThreads) {
-    Reject("Runtime: threads is ", options.threads, ", but must be from 0 to ", kMaxThreads);
-  }
   if (!parts.executor) parts.executor = MakeParallelExecutor(options.threads);
   if (!parts.wrap_backend) {
     parts.wrap_backend = [](std::unique_ptr<Backend> backend) { return backend; };

@@ -20,15 +20,34 @@ std::vector<std::string> Mismatches(std::span<const nn::NamedParameter> paramete
     const auto value = values.find(key);
     if (value == values.end()) {
       faults.push_back(Message(key, " is missing"));
-    } else if (parameter.has_value() && parameter.value().shape() != value->second.shape()) {
-      faults.push_back(
-          Message(key, " is ", value->second.shape(), ", but must be ", parameter.value().shape()));
+    } else if (!StateOf(parameter).Fits(value->second.shape())) {
+      faults.push_back(Message(
+          key, " is ", value->second.shape(), ", but must be ",
+          parameter.has_value() ? parameter.value().shape() : StateOf(parameter).known_sizes));
     }
   }
   for (const auto& [key, value] : values) {
     if (!keys.contains(key)) faults.push_back(Message(key, " is not in the block"));
   }
   return faults;
+}
+
+// Materializes all of the parameters that have no value yet, or none.
+void MakeRoom(std::span<const nn::NamedParameter> parameters, std::span<const NDArray> sources) {
+  std::vector<ParameterState*> made;
+  try {
+    for (size_t i = 0; i < sources.size(); ++i) {
+      const nn::Parameter& parameter = parameters[i].parameter;
+      if (!parameter.has_value()) made.push_back(&StateOf(parameter));
+      parameter.Materialize(sources[i].shape(), nn::Constant(0));
+    }
+  } catch (const Error&) {
+    for (ParameterState* state : made) {
+      state->has_value = false;
+      state->value = {};
+    }
+    throw;
+  }
 }
 
 }  // namespace
@@ -46,9 +65,7 @@ void AssignAll(std::span<const nn::NamedParameter> parameters,
     if (!device) Reject(who, ": Initialize the block first");
     sources.push_back(values.at(key).To(*device));
   }
-  for (size_t i = 0; i < sources.size(); ++i) {
-    parameters[i].parameter.Materialize(sources[i].shape(), nn::Constant(0));
-  }
+  MakeRoom(parameters, sources);
   for (size_t i = 0; i < sources.size(); ++i) parameters[i].parameter.value().CopyFrom(sources[i]);
 }
 

@@ -25,11 +25,12 @@ void Claim(BlockState& block, const std::string& name) {
   }
 }
 
-Parameter Declare(const std::string& name, Role role,
-                  const std::optional<ParameterState::Declaration>& declaration) {
+Parameter Declare(const std::string& name, Role role, const Shape& known_sizes,
+                  const std::optional<Initializer>& initializer) {
   auto state = std::make_shared<ParameterState>();
   state->label = {.name = internal::SharedText(name), .role = role};
-  state->declaration = declaration;
+  state->known_sizes = known_sizes;
+  state->initializer = initializer;
   return Parameter(std::move(state));
 }
 
@@ -72,17 +73,17 @@ Parameter Block::AddParameter(std::string name, const Parameter& shared) {
 }
 
 Parameter Block::AddParameter(std::string name, const Shape& shape, Initializer initializer) {
-  const Parameter parameter = Declare(name, Role::kParameter, {{shape, initializer}});
+  const Parameter parameter = Declare(name, Role::kParameter, shape, initializer);
   return AddParameter(std::move(name), parameter);
 }
 
-Parameter Block::AddParameter(std::string name) {
-  const Parameter parameter = Declare(name, Role::kParameter, std::nullopt);
+Parameter Block::AddParameter(std::string name, const Shape& known_sizes) {
+  const Parameter parameter = Declare(name, Role::kParameter, known_sizes, std::nullopt);
   return AddParameter(std::move(name), parameter);
 }
 
 Parameter Block::AddState(std::string name, const Shape& shape, Initializer initializer) {
-  const Parameter parameter = Declare(name, Role::kState, {{shape, initializer}});
+  const Parameter parameter = Declare(name, Role::kState, shape, initializer);
   return AddParameter(std::move(name), parameter);
 }
 

@@ -58,8 +58,8 @@ class Block {
 
   Parameter AddParameter(std::string name, const Shape& shape, Initializer initializer);
 
-  // One whose shape depends on the input: call Materialize on it in Forward.
-  Parameter AddParameter(std::string name);
+  // One with sizes, written -1, that depend on the input: call Materialize on it in Forward.
+  Parameter AddParameter(std::string name, const Shape& known_sizes);
 
   // One that is shared. It is booked under the first path at which Initialize finds it.
   Parameter AddParameter(std::string name, const Parameter& shared);

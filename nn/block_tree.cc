@@ -23,7 +23,7 @@ void BlockTree::Initialize(nn::Block& root, const Device& device, std::source_lo
   for (const auto& [key, parameter] : Members(root)) {
     if (parameter.has_value() && parameter.value().device() != device) {
       Reject("Initialize: ", StateOf(parameter).label.Path(), " already has values on another ",
-             "device or Runtime; make a new block there, and CopyFrom this one");
+             "device or Runtime");
     }
   }
   BlockState& state = root.state();

@@ -8,6 +8,7 @@
 #include "tally/ops/activation_op.h"
 #include "tally/ops/matmul.h"
 #include "tally/ops/random.h"
+#include "tally/ops/random_op.h"
 
 namespace tally::nn {
 
@@ -15,6 +16,11 @@ using internal::BlockCall;
 using internal::Reject;
 
 namespace {
+
+int64_t CheckedUnits(int64_t units) {
+  if (units < 1) Reject("Dense: units is ", units, ", but must be at least 1");
+  return units;
+}
 
 // By value, so that the result can take the memory of a temporary.
 NDArray Activate(NDArray x, Act kind) {
@@ -37,9 +43,11 @@ NDArray Activate(NDArray x, Act kind) {
 }  // namespace
 
 Dense::Dense(int64_t units, DenseOptions options)
-    : Block("dense"), units_(units), options_(options), weight_(AddParameter("weight")) {
-  if (units < 1) Reject("Dense: units is ", units, ", but must be at least 1");
-  if (options.bias) bias_ = AddParameter("bias");
+    : Block("dense"),
+      units_(CheckedUnits(units)),
+      options_(options),
+      weight_(AddParameter("weight", {units, -1})) {
+  if (options.bias) bias_ = AddParameter("bias", {units});
 }
 
 void Dense::Materialize(const NDArray& x) const {
@@ -63,9 +71,9 @@ void Dense::Materialize(const NDArray& x) const {
 NDArray Dense::Forward(const NDArray& x) {
   Materialize(x);
   const Name site(BlockCall::Site());
-  return Activate(bias_ ? tally::Dense(x, weight_.value(), bias_->value(), site)
-                        : tally::Dense(x, weight_.value(), site),
-                  options_.activation);
+  return Activate(
+      bias_ ? Linear(x, weight_.value(), bias_->value(), site) : Linear(x, weight_.value(), site),
+      options_.activation);
 }
 
 Activation::Activation(Act kind) : Block("activation"), kind_(kind) {}
@@ -73,11 +81,10 @@ Activation::Activation(Act kind) : Block("activation"), kind_(kind) {}
 NDArray Activation::Forward(const NDArray& x) { return Activate(x, kind_); }
 
 Dropout::Dropout(double rate) : Block("dropout"), rate_(rate) {
-  if (std::isnan(rate) || rate < 0 || rate > 1) {
-    Reject("Dropout: the rate is ", rate, ", but must be from 0 to 1");
-  }
+  internal::Attributed(Name(), internal::DropoutOp::kName,
+                       [&] { internal::DropoutOp(rate).Infer(internal::Specs(1)); });
 }
 
-NDArray Dropout::Forward(const NDArray& x) { return tally::Dropout(x, rate_, BlockCall::Site()); }
+NDArray Dropout::Forward(const NDArray& x) { return ApplyDropout(x, rate_, BlockCall::Site()); }
 
 }  // namespace tally::nn

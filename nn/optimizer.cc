@@ -25,20 +25,17 @@ GradientSlot* SlotIfAny(const OptimizerState::Entry& entry) {
 
 std::vector<int64_t> EntriesToUpdate(const OptimizerState& state) {
   std::vector<int64_t> fresh;
-  uint64_t last_backward = 0;
-  uint64_t last_failed_backward = 0;
+  const RuntimeState* runtime = nullptr;
+  uint64_t last_reached = 0;
   for (size_t i = 0; i < state.entries.size(); ++i) {
     const GradientSlot* slot = SlotIfAny(state.entries[i]);
     if (slot == nullptr) continue;
-    last_backward = std::max(last_backward, slot->reached_at);
+    runtime = &StateOf(slot->gradient).device->runtime;
+    last_reached = std::max(last_reached, slot->reached_at);
     if (slot->status == Status::kFresh) fresh.push_back(static_cast<int64_t>(i));
-    if (slot->status == Status::kIncomplete) {
-      last_failed_backward = std::max(last_failed_backward, slot->reached_at);
-    }
   }
-  if (last_failed_backward != 0 && last_failed_backward == last_backward) {
-    Reject(state.method.name, ": a Backward threw, so the gradients are incomplete; run it again, ",
-           "after ZeroGrad if it accumulates");
+  if (runtime != nullptr && BackwardThrewSince(*runtime, last_reached)) {
+    Reject(state.method.name, ": the last Backward threw, so the gradients are incomplete");
   }
   if (fresh.empty()) {
     Reject(state.method.name, ": no Backward has reached any of its parameters since the last ",
@@ -89,8 +86,13 @@ Optimizer::Optimizer(Optimizer&& other) noexcept = default;
 
 Optimizer::~Optimizer() = default;
 
+OptimizerState& Optimizer::state() const {
+  if (!state_) internal::Reject("the Optimizer was moved from");
+  return *state_;
+}
+
 void Optimizer::Step(std::source_location where) {
-  OptimizerState& state = *state_;
+  OptimizerState& state = this->state();
   const std::vector<int64_t> indices = internal::EntriesToUpdate(state);
   const auto count = static_cast<int64_t>(state.entries.size());
   const PauseRecording pause;
@@ -126,7 +128,7 @@ void Optimizer::Step(std::source_location where) {
 }
 
 void Optimizer::ZeroGrad() {
-  for (const OptimizerState::Entry& entry : state_->entries) {
+  for (const OptimizerState::Entry& entry : state().entries) {
     internal::GradientSlot* slot = internal::SlotIfAny(entry);
     if (slot == nullptr) continue;
     Invoke(internal::FillOp(internal::SpecOf(slot->gradient), 0), {}, {},
@@ -135,11 +137,11 @@ void Optimizer::ZeroGrad() {
   }
 }
 
-double Optimizer::learning_rate() const { return *state_->learning_rate; }
+double Optimizer::learning_rate() const { return *state().learning_rate; }
 
 void Optimizer::set_learning_rate(double rate) {
-  internal::RequireSetting(state_->method.name, "the learning rate", rate, INFINITY);
-  *state_->learning_rate = rate;
+  internal::RequireSetting(state().method.name, "the learning rate", rate, INFINITY);
+  *state().learning_rate = rate;
 }
 
 }  // namespace nn

@@ -38,6 +38,8 @@ class Optimizer {
             internal::UpdateMethod method);
 
  private:
+  internal::OptimizerState& state() const;
+
   std::unique_ptr<internal::OptimizerState> state_;
 };
 

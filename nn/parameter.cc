@@ -1,5 +1,7 @@
 #include "tally/nn/parameter.h"
 
+#include <algorithm>
+
 #include "tally/imperative/labelling.h"
 #include "tally/imperative/tape.h"
 #include "tally/nn/parameter_state.h"
@@ -13,6 +15,9 @@ void CreateValue(ParameterState& state, const Shape& shape, const nn::Initialize
   const std::scoped_lock lock(state.materialize_mutex);
   if (state.has_value) return;
   if (!state.device) Reject(state.label.Path(), " has no device yet: Initialize its block first");
+  if (!state.Fits(shape)) {
+    Reject(state.label.Path(), " was declared as ", state.known_sizes, ", not as ", shape);
+  }
   const LabelGuard guard(state.label);
   const NDArray value = Sample(initializer.distribution(), *state.device, shape, state.key);
   if (state.label.role == Role::kParameter) MakeLeaf(value, state.label);
@@ -30,6 +35,13 @@ void Rename(const NDArray& array, Label label, Role role) {
 
 ParameterState& StateOf(const nn::Parameter& parameter) { return *parameter.state_; }
 
+bool ParameterState::Fits(const Shape& shape) const {
+  if (has_value) return shape == value.shape();
+  return std::ranges::equal(known_sizes.dims(), shape.dims(), [](int64_t known, int64_t size) {
+    return known == -1 || known == size;
+  });
+}
+
 void ParameterState::Place(const Device& on, const Label& place, RandomKey values_key) {
   label = place;
   if (has_value) {
@@ -39,7 +51,7 @@ void ParameterState::Place(const Device& on, const Label& place, RandomKey value
   }
   device = on;
   key = values_key;
-  if (declaration) CreateValue(*this, declaration->shape, declaration->initializer);
+  if (initializer) CreateValue(*this, known_sizes, *initializer);
 }
 
 }  // namespace internal
@@ -50,7 +62,8 @@ Parameter::Parameter(const Device& device, std::string name, const Shape& shape,
                      Initializer initializer, std::source_location where)
     : state_(std::make_shared<internal::ParameterState>()) {
   if (name.empty()) internal::Reject("a Parameter needs a name");
-  state_->declaration = {shape, initializer};
+  state_->known_sizes = shape;
+  state_->initializer = initializer;
   state_->Place(device,
                 {.scope = internal::CurrentScope(),
                  .name = internal::SharedText(std::move(name)),

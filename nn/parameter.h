@@ -31,14 +31,15 @@ class Parameter {
   Parameter(const Parameter&) = default;  // There is no move, so a handle is never empty.
   Parameter& operator=(const Parameter&) = default;
 
-  // False before its block's Initialize and, if it was added without a shape, before Materialize.
+  // False before its block's Initialize and, if it has no initializer, before Materialize.
   bool has_value() const;
 
   // Both throw InvalidArgument unless has_value().
   NDArray value() const;
   NDArray grad() const;
 
-  // Gives a parameter that was added without a shape its values. Does nothing if it has them.
+  // Gives a parameter that was added without an initializer its values. Does nothing if it has
+  // them.
   void Materialize(const Shape& shape, const Initializer& initializer) const;
 
   bool operator==(const Parameter&) const = default;

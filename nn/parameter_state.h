@@ -10,17 +10,15 @@
 namespace tally::internal {
 
 struct ParameterState {
-  struct Declaration {
-    Shape shape;
-    nn::Initializer initializer;
-  };
+  bool Fits(const Shape& shape) const;
 
-  // Names it, rows included, and creates the values if it was declared with a shape.
+  // Names it, rows included, and creates the values if it has an initializer.
   void Place(const Device& on, const Label& place, RandomKey values_key);
 
-  Label label;  // The role is kParameter, or kState for values that are not trained.
-  std::optional<Declaration> declaration;
-  bool in_block = false;  // Whether some block's path names it.
+  Label label;        // The role is kParameter, or kState for values that are not trained.
+  Shape known_sizes;  // -1 where any size will do.
+  std::optional<nn::Initializer> initializer;  // Empty if the values wait for Materialize.
+  bool in_block = false;                       // Whether some block's path names it.
 
   // Set by Place.
   std::optional<Device> device;

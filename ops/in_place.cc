@@ -30,7 +30,7 @@ void RequireRecordable(const NDArray& target, std::string_view op, const Name& n
       Reject(target.name(), " has a gradient attached, so it cannot be changed in place while ",
              "recording; use PauseRecording");
     }
-    if (StateOf(target).buffer->viewed()) {
+    if (StateOf(target).HasOtherWindows()) {
       Reject(target.name(), " is a view or has views, so it cannot be changed in place while ",
              "recording; compute a new array instead");
     }

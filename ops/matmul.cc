@@ -153,11 +153,11 @@ NDArray MatMul(const NDArray& a, const NDArray& b, const Name& name) {
   return internal::BroadcastProduct(a, b);
 }
 
-NDArray Dense(const NDArray& x, const NDArray& weight, const Name& name) {
+NDArray Linear(const NDArray& x, const NDArray& weight, const Name& name) {
   return internal::ApplyDense(internal::Pack(x, weight), name);
 }
 
-NDArray Dense(const NDArray& x, const NDArray& weight, const NDArray& bias, const Name& name) {
+NDArray Linear(const NDArray& x, const NDArray& weight, const NDArray& bias, const Name& name) {
   return internal::ApplyDense(internal::Pack(x, weight, bias), name);
 }
 

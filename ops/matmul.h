@@ -10,7 +10,7 @@ NDArray MatMul(const NDArray& a, const NDArray& b, const Name& name = {});
 
 // MatMul(x, Transpose(weight)) + bias, in one pass. `x` is [..., in], `weight` is [out, in], `bias`
 // is [out], and the result is [..., out].
-NDArray Dense(const NDArray& x, const NDArray& weight, const Name& name = {});
-NDArray Dense(const NDArray& x, const NDArray& weight, const NDArray& bias, const Name& name = {});
+NDArray Linear(const NDArray& x, const NDArray& weight, const Name& name = {});
+NDArray Linear(const NDArray& x, const NDArray& weight, const NDArray& bias, const Name& name = {});
 
 }  // namespace tally

@@ -119,7 +119,7 @@ NDArray RandomInt(const Device& device, const Shape& shape, int64_t low, int64_t
   return internal::Generate(internal::RandomIntOp(shape, low, high), device, name);
 }
 
-NDArray Dropout(const NDArray& x, double rate, const Name& name) {
+NDArray ApplyDropout(const NDArray& x, double rate, const Name& name) {
   const internal::DropoutOp op(rate);
   if (internal::CurrentMode().training && rate != 0) return Apply(op, name, x);
   // What training would refuse is refused now.

@@ -22,6 +22,6 @@ NDArray RandomInt(const Device& device, const Shape& shape, int64_t low, int64_t
 
 // In training, zeroes each element with probability `rate` and divides the others by 1 - rate.
 // Otherwise returns `x` itself.
-NDArray Dropout(const NDArray& x, double rate, const Name& name = {});
+NDArray ApplyDropout(const NDArray& x, double rate, const Name& name = {});
 
 }  // namespace tally

@@ -30,14 +30,21 @@ Ledger::Row Ledger::Open(const Label& label, size_t requested_bytes, size_t actu
 
 void Ledger::Close(Row row) noexcept {
   live_bytes_ -= row->actual_bytes;
-  if (row->serial <= peak_serial_) {
+  if (IsInPeak(*row)) {
     closed_since_peak_.splice(closed_since_peak_.end(), live_, row);
   } else {
     live_.erase(row);
   }
 }
 
+void Ledger::Relabel(Row row, const Label& label) {
+  if (IsInPeak(*row)) closed_since_peak_.push_back(*row);
+  row->renamed_after_peak = peaks_;
+  row->label = label;
+}
+
 void Ledger::ResetPeak() noexcept {
+  ++peaks_;
   peak_bytes_ = live_bytes_;
   peak_serial_ = allocations_;
   closed_since_peak_.clear();
@@ -54,7 +61,7 @@ std::vector<Allocation> Ledger::AtPeak() const {
   std::vector<const LedgerRow*> at_peak;
   for (const auto* list : {&live_, &closed_since_peak_}) {
     for (const LedgerRow& row : *list) {
-      if (row.serial <= peak_serial_) at_peak.push_back(&row);
+      if (IsInPeak(row)) at_peak.push_back(&row);
     }
   }
   std::ranges::sort(at_peak, {}, &LedgerRow::serial);

@@ -15,7 +15,8 @@ struct LedgerRow {
   size_t requested_bytes = 0;
   size_t actual_bytes = 0;
   bool reused = false;
-  uint64_t serial = 0;  // Its place in allocation order, from 1.
+  uint64_t serial = 0;              // Its place in allocation order, from 1.
+  uint64_t renamed_after_peak = 0;  // Which peak, if any, knows it by an earlier label.
 };
 
 // Who holds one device's memory now, and who did at the peak. Its owner does the locking.
@@ -28,6 +29,7 @@ class Ledger {
 
   Row Open(const Label& label, size_t requested_bytes, size_t actual_bytes, bool reused);
   void Close(Row row) noexcept;
+  void Relabel(Row row, const Label& label);  // The peak keeps the label that it saw.
   void ResetPeak() noexcept;
 
   size_t live_bytes() const { return live_bytes_; }
@@ -39,12 +41,17 @@ class Ledger {
   std::vector<Allocation> AtPeak() const;
 
  private:
+  bool IsInPeak(const LedgerRow& row) const {
+    return row.serial <= peak_serial_ && row.renamed_after_peak != peaks_;
+  }
+
   std::list<LedgerRow> live_;
   std::list<LedgerRow> closed_since_peak_;
   size_t live_bytes_ = 0;
   size_t peak_bytes_ = 0;
   uint64_t allocations_ = 0;
   uint64_t peak_serial_ = 0;
+  uint64_t peaks_ = 0;
 };
 
 }  // namespace tally::internal

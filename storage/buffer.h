@@ -31,16 +31,15 @@ class Buffer {
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void BumpVersion() { version_.fetch_add(1, std::memory_order_relaxed); }
 
-  // Whether a view has ever been taken of it.
-  bool viewed() const { return viewed_.load(std::memory_order_relaxed); }
-  void MarkViewed() { viewed_.store(true, std::memory_order_relaxed); }
+  // How many arrays a user could see a change through: the first, and its views.
+  std::atomic<int>& windows() { return windows_; }
 
  private:
   std::shared_ptr<Pool> pool_;
   Lease lease_;
   size_t bytes_;
   std::atomic<uint64_t> version_ = 0;
-  std::atomic<bool> viewed_ = false;
+  std::atomic<int> windows_ = 0;
 };
 
 }  // namespace tally::internal

@@ -83,7 +83,7 @@ Label Pool::LabelOf(const Lease& lease) const {
 
 void Pool::Relabel(const Lease& lease, const Label& label) {
   const std::scoped_lock lock(mutex_);
-  lease.row->label = label;
+  ledger_.Relabel(lease.row, label);
 }
 
 void Pool::TrimTo(size_t reserved_bytes) {

@@ -41,6 +41,24 @@ TEST_F(BackwardTest, TakesAHeadGradientAndLeavesItUnchanged) {
   EXPECT_THROW_WITH((x * 3).Backward(Vector({1})), InvalidArgument, "head gradient is float32 [1]");
 }
 
+TEST_F(BackwardTest, TheHeadGradientMayBeAGradientThatIsOverwritten) {
+  const NDArray x = Leaf({3});
+  x.grad() += 1;
+  const Record record;
+  (x * x).Backward(x.grad());
+  EXPECT_EQ(x.grad().Item<float>(), 6);
+}
+
+TEST_F(BackwardTest, ViewsThatAreGoneDoNotHinderAnAssignment) {
+  const NDArray x = Leaf({1, 2});
+  const Record record;
+  NDArray y = Reshape(x * 2, {1, 2});
+  EXPECT_EQ((y + Zeros(cpu_, {3, 2})).shape(), (Shape{3, 2}));
+  y += x;
+  y.Backward();
+  EXPECT_EQ(Values(x.grad()), (Floats{3, 3}));
+}
+
 TEST_F(BackwardTest, ThrowsUnlessRecorded) {
   const NDArray x = Leaf({1});
   EXPECT_THROW_WITH((x * 2).Backward(), InvalidArgument, "was not recorded");

@@ -45,6 +45,7 @@ TEST_F(NDArrayTest, BadHandlesAndSizesThrow) {
   EXPECT_THROW_WITH(Zeros(cpu_, {-1, 2}), InvalidArgument, "negative");
   EXPECT_THROW_WITH(FromVector<float>(cpu_, {1, 2}, {3}), InvalidArgument, "2 values");
   EXPECT_THROW_WITH(Runtime({.threads = -1}), InvalidArgument, "threads is -1");
+  EXPECT_THROW_WITH(Full(cpu_, {}, 0x1p53, DType::kInt64), InvalidArgument, "too large");
   Runtime other;
   EXPECT_THROW_WITH(Ones(cpu_, {1}) + Ones(other.cpu(), {1}), InvalidArgument, "Runtimes");
 }

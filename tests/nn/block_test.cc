@@ -162,6 +162,16 @@ TEST_F(BlockTest, CopyFromIsAllOrNothing) {
   EXPECT_EQ(Weights(wider), before);
 }
 
+TEST_F(BlockTest, AFailedCopyLeavesDeferredParametersDeferred) {
+  nn::Sequential source = SmallMlp(cpu_);
+  source(Zeros(cpu_, {1, 2}));
+  EXPECT_THROW_WITH(SmallMlp(cpu_, 17).CopyFrom(source), InvalidArgument, "must be [17, -1]");
+  nn::Sequential target = SmallMlp(cpu_);
+  cpu_.SetMemoryBudget(cpu_.memory().live_bytes + 400);
+  EXPECT_THROW(target.CopyFrom(source), OutOfMemory);
+  EXPECT_FALSE(target.Parameters().front().parameter.has_value());
+}
+
 TEST_F(BlockTest, DropoutDropsOnlyInTrainingAndReseedingRepeatsItsMasks) {
   nn::Dropout dropout(0.5);
   dropout.Initialize(cpu_);

@@ -62,14 +62,39 @@ TEST_F(OptimizerTest, RefusesTheGradientsOfABackwardThatThrew) {
     factor += 1;
     EXPECT_THROW(y.Backward(), InvalidArgument);
   }
-  EXPECT_THROW_WITH(sgd.Step(), InvalidArgument, "a Backward threw");
-  Reach(w_, {.accumulate = true});
-  EXPECT_THROW_WITH(sgd.Step(), InvalidArgument, "ZeroGrad");
+  EXPECT_THROW_WITH(sgd.Step(), InvalidArgument, "the last Backward threw");
+  {
+    const Record record;
+    const NDArray y = w_.value() * 2;
+    cpu_.SetMemoryBudget(1);
+    EXPECT_THROW(y.Backward(), OutOfMemory);
+    cpu_.SetMemoryBudget(0);
+  }
+  EXPECT_THROW_WITH(Reach(w_, {.accumulate = true}), InvalidArgument, "ZeroGrad");
   sgd.ZeroGrad();
   Reach(w_, {.accumulate = true});
   Reach(w_, {.accumulate = true});
   sgd.Step();
   EXPECT_EQ(Values(w_.value()), (Floats{-2, -2}));
+}
+
+TEST_F(OptimizerTest, RefusesToStepAfterABackwardThatReachedNothing) {
+  nn::Sgd sgd({{"w", w_}});
+  const Record record;
+  const NDArray shared = w_.value() * 2;
+  const NDArray second = shared * 5;
+  shared.Backward();
+  EXPECT_THROW(second.Backward({.accumulate = true}), InvalidArgument);
+  EXPECT_THROW_WITH(sgd.Step(), InvalidArgument, "the last Backward threw");
+}
+
+TEST_F(OptimizerTest, AFailedLossUpdatesNothingEvenBesideTheFailure) {
+  nn::Sgd sgd({{"w", w_}});
+  const Record record;
+  const NDArray failed = CrossEntropy(Zeros(cpu_, {1, 2}), FromVector<int64_t>(cpu_, {7}, {1}));
+  (Sum(w_.value()) + failed).Backward();
+  sgd.Step();
+  EXPECT_EQ(Values(w_.value()), (Floats{0, 0}));
 }
 
 TEST_F(OptimizerTest, RefusesBadSettings) {

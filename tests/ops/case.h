@@ -31,6 +31,10 @@ struct Input {
   std::vector<double> values;  // Repeated to fill the shape, in place of random ones.
 };
 
+// Enough rows of kMatrix for its kernels to divide their work.
+inline constexpr int64_t kLarge = 3500;
+inline const Input kMatrix = {{kN, 19}};
+
 struct Arguments {
   const NDArray& operator[](int index) const { return arrays[index]; }
 

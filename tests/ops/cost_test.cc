@@ -31,7 +31,7 @@ TEST_F(OperatorMemory, ProductsAndSumsCopyNoTransposedView) {
   EXPECT_EQ(AllocationsOf([&] { MatMul(matrix, matrix); }), 1);
   EXPECT_EQ(AllocationsOf([&] { MatMul(batch, matrix); }), 1);
   EXPECT_EQ(AllocationsOf([&] { MatMul(matrix, batch); }), 1);
-  EXPECT_EQ(AllocationsOf([&] { Dense(matrix, matrix); }), 1);
+  EXPECT_EQ(AllocationsOf([&] { Linear(matrix, matrix); }), 1);
   EXPECT_EQ(AllocationsOf([&] { Sum(batch, {0, 2}); }), 1);
 }
 
@@ -39,7 +39,7 @@ TEST_F(OperatorMemory, DenseWritesStraightIntoItsParametersGradients) {
   const NDArray head = Ones(cpu, {2, 4, 3});
   const NDArray bias = Leaf({3});
   const Record record;
-  const NDArray y = Dense(Ones(cpu, {2, 4, 5}), Leaf({3, 5}), bias);
+  const NDArray y = Linear(Ones(cpu, {2, 4, 5}), Leaf({3, 5}), bias);
   EXPECT_EQ(AllocationsOf([&] { y.Backward(head); }), 0);
   EXPECT_THAT(bias.grad().ToVector<float>(), ::testing::Each(8));
 }
@@ -49,7 +49,7 @@ TEST_F(OperatorMemory, AFrozenWeightKeepsNoInputAlive) {
   const NDArray weight = Ones(cpu, {64, 64});
   const Record record;
   const size_t before = cpu.memory().live_bytes;
-  const NDArray y = Dense(x + 1, weight);
+  const NDArray y = Linear(x + 1, weight);
   EXPECT_EQ(cpu.memory().live_bytes - before, sizeof(float) * 64 * 64);
 }
 
@@ -68,8 +68,8 @@ TEST_F(OperatorMemory, ACompositeIsNamedAsOneOperator) {
   const NDArray vector = Ones(cpu, {3});
   const NDArray matrix = Ones(cpu, {3, 3});
   EXPECT_EQ(MatMul(matrix, vector).name(), "matmul");
-  EXPECT_EQ(Dense(vector, matrix).name(), "dense");
-  EXPECT_EQ(Dense(vector, matrix, vector, "logits").name(), "logits");
+  EXPECT_EQ(Linear(vector, matrix).name(), "dense");
+  EXPECT_EQ(Linear(vector, matrix, vector, "logits").name(), "logits");
   EXPECT_EQ(Softmax(matrix, 0).name(), "softmax");
   EXPECT_EQ(Sum(matrix, "total").name(), "total");
 }

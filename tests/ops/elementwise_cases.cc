@@ -8,12 +8,9 @@ namespace {
 
 using A = const Arguments&;
 
-constexpr int64_t kLarge = 3500;
-const Input kMatrix = {{kN, 19}};
 const Input kPositive = {{kN, 19}, 0.5, 3};
 const Input kExtremes = {.shape = {19}, .values = {NAN, INFINITY, -INFINITY, 100, -100, 0}};
 
-double Plus(double a, double b) { return a + b; }
 double Minus(double a, double b) { return a - b; }
 double Times(double a, double b) { return a * b; }
 double Over(double a, double b) { return a / b; }

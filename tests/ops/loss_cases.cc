@@ -9,8 +9,6 @@ namespace {
 using A = const Arguments&;
 using V = const Values&;
 
-const Input kMatrix = {{kN, 19}};
-
 Tensor CrossEntropyOf(V x) {
   const Tensor softmax = numpy::Softmax(x[0], 1);
   const Tensor losses = Generate(x[1].shape, [&](const Index& row) {

@@ -10,9 +10,7 @@ namespace {
 using A = const Arguments&;
 using V = const Values&;
 
-constexpr int64_t kLarge = 3500;
-const Input kMatrix = {{kN, 19}};
-const Input kCube = {{3, kN, 4}};
+const Input kBrick = {{3, kN, 4}};
 
 Tensor Same(V x) { return x[0]; }
 
@@ -103,7 +101,7 @@ void AddCopies(Table& table) {
 void AddViews(Table& table) {
   const auto add = [&](const char* name, Call call, const Reference& reference) {
     table.Add({.name = name,
-               .inputs = {kCube},
+               .inputs = {kBrick},
                .call = call,
                .reference = reference,
                .types = kAllTypes});
@@ -121,12 +119,13 @@ void AddViews(Table& table) {
       "slice", [](A x) { return Slice(x[0], 2, 1, -1); },
       [](V x) { return numpy::Take(x[0], {{2}, {1, 2}}, 2); });
 
-  table.Refuse({"the 60 elements of shape [3, 5, 4] do not fill shape [7, -1]", {kCube}, [](A x) {
+  table.Refuse({"the 60 elements of shape [3, 5, 4] do not fill shape [7, -1]", {kBrick}, [](A x) {
                   return Reshape(x[0], {7, -1});
                 }});
   table.Refuse({"shape [3] has no axis", {{{3}}}, [](A x) { return Transpose(x[0]); }});
-  table.Refuse({"must list each axis", {kCube}, [](A x) { return Permute(x[0], {0, 0, 1}); }});
-  table.Refuse({"[2, 4) is no range of axis 0", {kCube}, [](A x) { return Slice(x[0], 0, 2, 4); }});
+  table.Refuse({"must list each axis", {kBrick}, [](A x) { return Permute(x[0], {0, 0, 1}); }});
+  table.Refuse(
+      {"[2, 4) is no range of axis 0", {kBrick}, [](A x) { return Slice(x[0], 0, 2, 4); }});
 }
 
 void AddGathers(Table& table) {

@@ -45,8 +45,8 @@ Tensor Affine(V x) {
 }
 
 void AddDense(Table& table) {
-  const Call linear = [](A x) { return Dense(x[0], x[1]); };
-  const Call affine = [](A x) { return Dense(x[0], x[1], x[2]); };
+  const Call linear = [](A x) { return Linear(x[0], x[1]); };
+  const Call affine = [](A x) { return Linear(x[0], x[1], x[2]); };
   table.Add({.name = "dense",
              .inputs = {{{kN, 23}}, {{19, 23}}, {{19}}},
              .call = affine,

@@ -88,11 +88,12 @@ TEST_P(RandomKernelTest, DropoutComparesEachWordWithTheRate) {
   const Record training;
   uint64_t call = 0;
   for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
-    const std::vector<double> y = Dropout(Full(cpu_, {kSize}, 3, dtype), 0.75).ToVector<double>();
+    const std::vector<double> y =
+        ApplyDropout(Full(cpu_, {kSize}, 3, dtype), 0.75).ToVector<double>();
     for (int64_t i = 0; i < kSize; ++i) ASSERT_EQ(y[i], Word(call, i) < 0xc0000000 ? 0 : 12) << i;
     ++call;
   }
-  EXPECT_THAT(Dropout(Ones(cpu_, {99}), 1).ToVector<float>(), Each(0));
+  EXPECT_THAT(ApplyDropout(Ones(cpu_, {99}), 1).ToVector<float>(), Each(0));
 }
 
 INSTANTIATE_TEST_SUITE_P(Simd, RandomKernelTest, testing::SimdTargets(), testing::SimdTargetName);

@@ -8,8 +8,6 @@ namespace {
 using A = const Arguments&;
 using V = const Values&;
 
-constexpr int64_t kLarge = 3500;
-const Input kMatrix = {{kN, 19}};
 const Input kCube = {{3, kN, 7}};
 const Input kIntegers = {.shape = {3}, .dtype = DType::kInt32};
 

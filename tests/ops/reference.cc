@@ -50,8 +50,6 @@ Tensor Squeeze(Tensor x, const std::vector<int>& axes) {
   return x;
 }
 
-double Plus(double a, double b) { return a + b; }
-
 }  // namespace
 
 double Tensor::At(const Index& index) const { return values[Position(shape, index)]; }

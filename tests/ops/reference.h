@@ -26,6 +26,8 @@ Tensor Map(Tensor x, absl::FunctionRef<double(double)> formula);
 Tensor Zip(const Tensor& a, const Tensor& b, absl::FunctionRef<double(double, double)> formula);
 
 // These behave as their namesakes in NumPy, but take no negative axes.
+inline double Plus(double a, double b) { return a + b; }
+
 namespace numpy {
 
 Tensor Transpose(const Tensor& x, const std::vector<int>& axes);

@@ -13,9 +13,6 @@ namespace {
 using A = const Arguments&;
 using V = const Values&;
 
-constexpr int64_t kLarge = 3500;
-const Input kMatrix = {{kN, 19}};
-
 // Within five standard errors.
 void ExpectMean(const Tensor& draws, double mean, double variance) {
   if (draws.values.empty()) return;
@@ -67,7 +64,7 @@ void AddRandomArrays(Table& table) {
 void AddDropout(Table& table) {
   table.Add({.name = "dropout",
              .inputs = {kMatrix},
-             .call = [](A x) { return Dropout(x[0], 0.75); },
+             .call = [](A x) { return ApplyDropout(x[0], 0.75); },
              .property =
                  [](V x, const Tensor& result) {
                    const Tensor mask = Zip(result, x[0], [](double a, double b) { return a / b; });
@@ -76,7 +73,7 @@ void AddDropout(Table& table) {
                    ExpectMean(mask, 1, 3);
                  },
              .large = 1000});
-  table.Refuse({"the rate is 1.5", {kMatrix}, [](A x) { return Dropout(x[0], 1.5); }});
+  table.Refuse({"the rate is 1.5", {kMatrix}, [](A x) { return ApplyDropout(x[0], 1.5); }});
 }
 
 constexpr int kSteps = 2;  // The second reads the state that the first has written.

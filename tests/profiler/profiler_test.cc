@@ -35,6 +35,13 @@ TEST_F(ProfilerTest, ThePeakRemembersWhatHasBeenFreed) {
   EXPECT_THAT(Owners(AtPeak()), ElementsAre("kept/data", "late/data"));
 }
 
+TEST_F(ProfilerTest, ThePeakKeepsTheNameOfAnArrayWhoseMemoryWasTakenOver) {
+  NDArray x = Ones(cpu_, {16}, "mine");
+  x = std::move(x) * 2;
+  EXPECT_THAT(Owners(AtPeak()), ElementsAre("mine/data"));
+  EXPECT_THAT(Owners(Live()), ElementsAre("multiply_scalar/activation"));
+}
+
 TEST_F(ProfilerTest, EveryByteOfTrainingHasAnOwnerInTheUsersCode) {
   nn::Sequential net = SmallMlp(cpu_);
   nn::Adam adam(net.Parameters());
