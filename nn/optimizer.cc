@@ -65,7 +65,7 @@ namespace nn {
 
 using internal::OptimizerState;
 
-Optimizer::Optimizer(std::vector<NamedParameter> parameters, double learning_rate,
+Optimizer::Optimizer(const std::vector<NamedParameter>& parameters, double learning_rate,
                      internal::UpdateMethod method)
     : state_(std::make_unique<OptimizerState>()) {
   state_->method = std::move(method);

@@ -34,7 +34,7 @@ class Optimizer {
   void set_learning_rate(double rate);
 
  protected:
-  Optimizer(std::vector<NamedParameter> parameters, double learning_rate,
+  Optimizer(const std::vector<NamedParameter>& parameters, double learning_rate,
             internal::UpdateMethod method);
 
  private:
@@ -52,7 +52,7 @@ struct SgdOptions {
 
 class Sgd : public Optimizer {
  public:
-  explicit Sgd(std::vector<NamedParameter> parameters, SgdOptions options = {});
+  explicit Sgd(const std::vector<NamedParameter>& parameters, SgdOptions options = {});
 };
 
 struct AdamOptions {
@@ -65,7 +65,7 @@ struct AdamOptions {
 
 class Adam : public Optimizer {
  public:
-  explicit Adam(std::vector<NamedParameter> parameters, AdamOptions options = {});
+  explicit Adam(const std::vector<NamedParameter>& parameters, AdamOptions options = {});
 };
 
 struct AdamWOptions {
@@ -79,7 +79,7 @@ struct AdamWOptions {
 // Adam, with the decay applied to the weights instead of added to the gradient.
 class AdamW : public Optimizer {
  public:
-  explicit AdamW(std::vector<NamedParameter> parameters, AdamWOptions options = {});
+  explicit AdamW(const std::vector<NamedParameter>& parameters, AdamWOptions options = {});
 };
 
 }  // namespace nn

@@ -1,7 +1,6 @@
 // Sgd, Adam and AdamW: their settings, and which operator each runs.
 
 #include <cmath>
-#include <utility>
 
 #include "tally/base/message.h"
 #include "tally/nn/optimizer.h"
@@ -44,15 +43,15 @@ UpdateMethod AdamMethod(std::string_view name, const Options& options, bool deco
 
 }  // namespace
 
-Sgd::Sgd(std::vector<NamedParameter> parameters, SgdOptions options)
-    : Optimizer(std::move(parameters), options.learning_rate, SgdMethod(options)) {}
+Sgd::Sgd(const std::vector<NamedParameter>& parameters, SgdOptions options)
+    : Optimizer(parameters, options.learning_rate, SgdMethod(options)) {}
 
-Adam::Adam(std::vector<NamedParameter> parameters, AdamOptions options)
-    : Optimizer(std::move(parameters), options.learning_rate,
+Adam::Adam(const std::vector<NamedParameter>& parameters, AdamOptions options)
+    : Optimizer(parameters, options.learning_rate,
                 AdamMethod("Adam", options, /*decoupled=*/false)) {}
 
-AdamW::AdamW(std::vector<NamedParameter> parameters, AdamWOptions options)
-    : Optimizer(std::move(parameters), options.learning_rate,
+AdamW::AdamW(const std::vector<NamedParameter>& parameters, AdamWOptions options)
+    : Optimizer(parameters, options.learning_rate,
                 AdamMethod("AdamW", options, /*decoupled=*/true)) {}
 
 }  // namespace tally::nn

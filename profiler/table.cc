@@ -117,7 +117,9 @@ std::string LargestOwners(std::span<const Allocation> rows, size_t count) {
     bytes[Message(JoinScope(row.scope, row.name), " (", row.role, ")")] += row.actual_bytes;
   }
   std::vector<std::pair<std::string, size_t>> owners(bytes.begin(), bytes.end());
-  std::ranges::stable_sort(owners, std::greater(), [](const auto& owner) { return owner.second; });
+  std::ranges::sort(owners, [](const auto& a, const auto& b) {
+    return a.second != b.second ? a.second > b.second : a.first < b.first;
+  });
   owners.resize(std::min(count, owners.size()));
   return absl::StrJoin(owners, ", ", [](std::string* out, const auto& owner) {
     *out += owner.first + " " + FormatBytes(owner.second);

@@ -175,7 +175,8 @@ TEST_P(SimdTest, OperandsMayBeBroadcastTransposedOrSliced) {
     const auto expect = [&](const NDArray& b, int64_t first, int64_t down, int64_t across) {
       Floats expected;
       for (int64_t i = 0; i < shape.num_elements(); ++i) {
-        expected.push_back(i - (first + i / columns * down + i % columns * across));
+        const int64_t subtracted = first + i / columns * down + i % columns * across;
+        expected.push_back(i - subtracted);
       }
       EXPECT_TRUE((Counting(shape) - b).ToVector<float>() == expected) << shape << b.shape();
     };
