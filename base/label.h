@@ -32,10 +32,13 @@ std::string_view ToString(Role role);
 
 // Who an allocation or a task belongs to. Copying one allocates nothing.
 struct Label {
+  enum class Naming { kByOperator, kByUser, kByLayer };
+
   SharedText scope;
   SharedText name;
   std::string_view suffix;  // A literal, such as "_backward".
   Role role = Role::kData;
+  Naming naming = Naming::kByOperator;  // Gluon spells each differently.
   std::source_location where;
 
   std::string FullName() const;  // With the suffix.

@@ -1,10 +1,16 @@
 #include "tally/base/message.h"
 
 #include <array>
+#include <charconv>
 
 #include "absl/strings/str_format.h"
 
 namespace tally::internal {
+
+std::string Exactly(double number) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), number).ptr};
+}
 
 std::string FormatBytes(size_t bytes) {
   if (bytes < 1024) return absl::StrFormat("%d B", bytes);

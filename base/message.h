@@ -23,6 +23,9 @@ template <typename Exception = InvalidArgument, typename... Parts>
   throw Exception(Message(parts...));
 }
 
+// The shortest text that reads back as `number`.
+std::string Exactly(double number);
+
 // "512 B", "1.5 KiB", "784.0 MiB".
 std::string FormatBytes(size_t bytes);
 

@@ -8,6 +8,12 @@
 #include "tally/base/shared_text.h"
 
 namespace tally {
+namespace internal {
+
+// Marks the nodes that make a built-in layer's result.
+struct LayerOutput {};
+
+}  // namespace internal
 
 // The last argument of every operator: what the user calls the node, and the line that made it.
 // The text is never altered. Without one, the node is called after its operator.
@@ -20,12 +26,17 @@ class Name {
   Name(const Text& name, std::source_location where = std::source_location::current())
       : text_(std::string(std::string_view(name))), where_(where) {}
 
+  Name(internal::LayerOutput /*tag*/, std::source_location where)
+      : where_(where), of_layer_(true) {}
+
+  bool of_layer() const { return of_layer_; }
   const internal::SharedText& text() const { return text_; }
   std::source_location where() const { return where_; }
 
  private:
   internal::SharedText text_;
   std::source_location where_;
+  bool of_layer_ = false;
 };
 
 }  // namespace tally

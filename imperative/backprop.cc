@@ -7,15 +7,16 @@
 namespace tally::internal {
 
 void GradientSums::Add(const TapeLink& link, NDArray gradient) {
-  if (const GradientSlot* slot = link.node->slot.get()) {
+  const GradientSlot* slot = link.node->slot.get();
+  if (slot != nullptr && leaves_ != Leaves::kLeaveToTake) {
     const InvokeOptions in_place{.targets = {&slot->gradient, 1}};
-    if (Destination(link) != nullptr) {
+    if (Claim(link, SpecOf(slot->gradient)) != nullptr) {
       const CopyOp copy(gradient.dtype());
       Invoke(copy, Pack(std::move(gradient)), {}, in_place);
     } else {
       Invoke(AddOp(), Pack(slot->gradient, std::move(gradient)), {}, in_place);
     }
-    return MarkWritten(link);
+    return;
   }
   NDArray& sum =
       pending_.try_emplace(link.node.get(), link.node->outputs.size()).first->second[link.output];
@@ -23,9 +24,14 @@ void GradientSums::Add(const TapeLink& link, NDArray gradient) {
       sum.defined() ? Apply(AddOp(), {}, std::move(sum), std::move(gradient)) : std::move(gradient);
 }
 
-const NDArray* GradientSums::Destination(const TapeLink& link) const {
+const NDArray* GradientSums::Claim(const TapeLink& link, const TensorSpec& layout) {
   const GradientSlot* slot = link.node->slot.get();
-  if (slot == nullptr || accumulate_ || written_.contains(link.node.get())) return nullptr;
+  if (slot == nullptr || leaves_ != Leaves::kOverwrite ||
+      !layout.SameLayout(SpecOf(slot->gradient)) || !written_.insert(link.node.get()).second) {
+    return nullptr;
+  }
+  // MXNet leaves an array's gradient under the name of the node that made it.
+  if (!slot->of_parameter) StateOf(slot->gradient).buffer->SetGluonLabel(LabelFor("backward", {}));
   return &slot->gradient;
 }
 
@@ -45,14 +51,13 @@ void Backprop::Set(int input, NDArray gradient) {
 }
 
 void Backprop::Compute(int input, const Operator& op, Arrays operands) {
-  const TapeLink& link = node_.inputs[input];
-  if (const NDArray* destination = sums_.Destination(link)) {
+  if (node_.inputs[input].node->slot) {
     Specs specs;
     for (const NDArray& operand : operands) specs.push_back(SpecOf(operand));
     const Specs results = op.Infer(specs);
-    if (results.size() == 1 && results.front().SameLayout(SpecOf(*destination))) {
-      Invoke(op, std::move(operands), {}, {.targets = {destination, 1}});
-      return sums_.MarkWritten(link);
+    if (const NDArray* target = results.size() == 1 ? Claim(input, results.front()) : nullptr) {
+      Invoke(op, std::move(operands), {}, {.targets = {target, 1}});
+      return;
     }
   }
   NDArray gradient = std::move(Invoke(op, std::move(operands), {}).front());

@@ -10,19 +10,22 @@ namespace tally::internal {
 // Adds up the gradients that arrive at each node during one backward pass.
 class GradientSums {
  public:
-  explicit GradientSums(bool accumulate) : accumulate_(accumulate) {}
+  // What becomes of the gradients of leaves.
+  enum class Leaves { kOverwrite, kAccumulate, kLeaveToTake };
+
+  explicit GradientSums(Leaves leaves) : leaves_(leaves) {}
 
   void Add(const TapeLink& link, NDArray gradient);
 
-  // The array that the next gradient for `link` may be computed straight into, if there is one.
-  const NDArray* Destination(const TapeLink& link) const;
-  void MarkWritten(const TapeLink& link) { written_.insert(link.node.get()); }
+  // The array that the caller must then compute the next gradient for `link` into, in place of
+  // calling Add. Null if there is none with this layout.
+  const NDArray* Claim(const TapeLink& link, const TensorSpec& layout);
 
   // One for each output; not defined where none arrived.
   Arrays Take(const TapeNode& node);
 
  private:
-  bool accumulate_;
+  Leaves leaves_;
   absl::flat_hash_map<const TapeNode*, Arrays> pending_;
   absl::flat_hash_set<const TapeNode*> written_;  // Leaves.
 };
@@ -31,7 +34,7 @@ class GradientSums {
 // as the node's backward.
 class Backprop {
  public:
-  Backprop(const TapeNode& node, GradientSums& sums)
+  Backprop(TapeNode& node, GradientSums& sums)
       : node_(node), sums_(sums), gradients_(sums.Take(node)) {}
 
   bool Wants(int input) const { return node_.inputs[input].node != nullptr; }
@@ -53,11 +56,17 @@ class Backprop {
   // Set, with the result of `op`. It saves a copy where that can go straight to a leaf.
   void Compute(int input, const Operator& op, Arrays operands);
 
+  // For a rule that runs kernels itself: see GradientSums::Claim.
+  const NDArray* Claim(int input, const TensorSpec& layout) {
+    return sums_.Claim(node_.inputs[input], layout);
+  }
+  std::vector<SavedArray>& saved() { return node_.saved; }
+
  private:
   const TapeNode::Output& Source(int input) const;
   const NDArray& Saved(bool is_output, int index) const;
 
-  const TapeNode& node_;
+  TapeNode& node_;
   GradientSums& sums_;
   Arrays gradients_;
 };

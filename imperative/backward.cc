@@ -1,9 +1,10 @@
+#include "tally/imperative/backward.h"
+
 #include <algorithm>
 #include <functional>
 #include <utility>
 #include <vector>
 
-#include "tally/imperative/backprop.h"
 #include "tally/imperative/basic_ops.h"
 #include "tally/imperative/record.h"
 
@@ -11,7 +12,6 @@ namespace tally {
 namespace internal {
 namespace {
 
-using Nodes = std::vector<std::shared_ptr<TapeNode>>;
 using Status = GradientSlot::Status;
 
 struct Pass {
@@ -21,19 +21,6 @@ struct Pass {
 
 // This thread's last, unless that ran to its end.
 thread_local Pass unfinished_pass;
-
-// All that `head` depends on, each node before its inputs.
-Nodes Reachable(const std::shared_ptr<TapeNode>& head) {
-  Nodes nodes = {head};
-  absl::flat_hash_set<const TapeNode*> seen = {head.get()};
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    for (const TapeLink& input : nodes[i]->inputs) {
-      if (input.node && seen.insert(input.node.get()).second) nodes.push_back(input.node);
-    }
-  }
-  std::ranges::sort(nodes, std::greater(), &TapeNode::time);
-  return nodes;
-}
 
 void RequireDifferentiable(const TapeNode& node) {
   if (!node.rule) {
@@ -48,6 +35,26 @@ void RequireDifferentiable(const TapeNode& node) {
   }
 }
 
+// Until the pass has ended, no optimizer may use a gradient that it leads to.
+void OpenSlots(const Nodes& nodes, uint64_t time, bool accumulate) {
+  for (const auto& node : nodes) {
+    if (!node->slot) continue;
+    if (!node->slot->gradient.defined()) {
+      Reject("Backward inside a captured function cannot reach what was recorded before it; ",
+             "Detach the argument '", node->label.Path(), "', or compute it inside");
+    }
+    if (accumulate && node->slot->status == Status::kIncomplete) {
+      Reject("Backward: an earlier Backward threw, and left a part of the gradient of ",
+             node->label.Path(), "; call ZeroGrad, or do not accumulate");
+    }
+  }
+  for (const auto& node : nodes) {
+    if (!node->slot) continue;
+    SetStatus(node->slot, Status::kIncomplete);
+    node->slot->reached_at = time;
+  }
+}
+
 Label BackwardLabel(const TapeNode& node, std::string_view suffix) {
   Label label = node.label;
   label.suffix = suffix;
@@ -55,26 +62,8 @@ Label BackwardLabel(const TapeNode& node, std::string_view suffix) {
   return label;
 }
 
-// Until the pass has ended, no optimizer may use a gradient that it leads to.
-std::vector<GradientSlot*> OpenSlots(const Nodes& nodes, uint64_t time, bool accumulate) {
-  std::vector<GradientSlot*> slots;
-  for (const auto& node : nodes) {
-    if (!node->slot) continue;
-    if (accumulate && node->slot->status == Status::kIncomplete) {
-      Reject("Backward: an earlier Backward threw, and left a part of the gradient of ",
-             node->label.Path(), "; call ZeroGrad, or do not accumulate");
-    }
-    slots.push_back(node->slot.get());
-  }
-  for (GradientSlot* slot : slots) {
-    slot->status = Status::kIncomplete;
-    slot->reached_at = time;
-  }
-  return slots;
-}
-
 NDArray FirstGradient(const NDArray& head, const NDArray* given, const Nodes& nodes) {
-  const LabelGuard guard(BackwardLabel(*StateOf(head).link.node, "_head_grad"));
+  const LabelGuard guard(HeadGradientLabel(*StateOf(head).link.node));
   // With `head` as an input, so that a loss that failed fails every gradient.
   if (given == nullptr) return Apply(FillOp(SpecOf(head).Compacted(), 1), {}, head);
   const bool will_be_overwritten = std::ranges::any_of(nodes, [&](const auto& node) {
@@ -92,13 +81,6 @@ void RequireHeadGradient(const ArrayState& head, const ArrayState& gradient) {
   }
 }
 
-void Differentiate(TapeNode& node, GradientSums& sums) {
-  RequireDifferentiable(node);  // Again: this pass may have overwritten a saved gradient.
-  const LabelGuard guard(BackwardLabel(node, "_backward"));
-  Backprop backprop(node, sums);
-  node.rule->Gradient(backprop);
-}
-
 // Without a `head_gradient`, from ones.
 void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOptions options) {
   const ArrayState& head = StateOf(array);
@@ -108,30 +90,57 @@ void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOpt
     Reject("Backward: ", head.name.view(), " was not recorded; compute it while a Record lives, ",
            "from a parameter or an array with AttachGrad");
   }
-  const Nodes nodes = Reachable(head.link.node);
-  for (const auto& node : nodes) {
-    if (!node->slot) RequireDifferentiable(*node);
-  }
+  const Nodes nodes = DifferentiableNodes({&head.link, 1});
   RequireCurrentHistory(head);
   if (head_gradient != nullptr) RequireHeadGradient(head, StateOf(*head_gradient));
-  const std::vector<GradientSlot*> slots = OpenSlots(nodes, time, options.accumulate);
+  OpenSlots(nodes, time, options.accumulate);
 
   const PauseRecording pause;
-  GradientSums sums(options.accumulate);
+  using Leaves = GradientSums::Leaves;
+  GradientSums sums(options.accumulate ? Leaves::kAccumulate : Leaves::kOverwrite);
   sums.Add(head.link, FirstGradient(array, head_gradient, nodes));
+  Propagate(nodes, sums, options.retain_graph);
   for (const auto& node : nodes) {
-    if (node->slot) continue;
-    Differentiate(*node, sums);
-    if (options.retain_graph) continue;
-    node->rule.reset();
-    node->saved.clear();
-    node->inputs.clear();
+    if (node->slot) SetStatus(node->slot, Status::kFresh);
   }
-  for (GradientSlot* slot : slots) slot->status = Status::kFresh;
   unfinished_pass = {};
 }
 
 }  // namespace
+
+Nodes DifferentiableNodes(std::span<const TapeLink> heads) {
+  Nodes nodes;
+  absl::flat_hash_set<const TapeNode*> seen;
+  const auto visit = [&](std::span<const TapeLink> links) {
+    for (const TapeLink& link : links) {
+      if (link.node && seen.insert(link.node.get()).second) nodes.push_back(link.node);
+    }
+  };
+  visit(heads);
+  for (size_t next = 0; next < nodes.size();) {
+    const TapeNode& node = *nodes[next++];
+    if (!node.slot) RequireDifferentiable(node);
+    visit(node.inputs);
+  }
+  std::ranges::sort(nodes, std::greater(), &TapeNode::time);
+  return nodes;
+}
+
+Label HeadGradientLabel(const TapeNode& node) { return BackwardLabel(node, "_head_grad"); }
+
+void Propagate(const Nodes& nodes, GradientSums& sums, bool retain_graph) {
+  for (const auto& node : nodes) {
+    if (node->slot) continue;
+    RequireDifferentiable(*node);  // Again: this pass may have overwritten a saved gradient.
+    const LabelGuard guard(BackwardLabel(*node, "_backward"));
+    Backprop backprop(*node, sums);
+    node->rule->Gradient(backprop);
+    if (retain_graph) continue;
+    node->rule.reset();
+    node->saved.clear();
+    node->inputs.clear();
+  }
+}
 
 bool BackwardThrewSince(const RuntimeState& runtime, uint64_t time) {
   return unfinished_pass.time >= time && unfinished_pass.runtime.lock().get() == &runtime;

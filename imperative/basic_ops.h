@@ -22,6 +22,7 @@ struct FillOp final : Op<FillOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  std::string Settings() const override { return Exactly(value); }
   void Run(const CpuCall& call) const;
 
   TensorSpec spec;
@@ -39,6 +40,7 @@ struct CopyOp final : Op<CopyOp> {
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return Message(dtype); }
   void Run(const CpuCall& call) const;
 
   DType dtype;

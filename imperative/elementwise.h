@@ -15,7 +15,7 @@ Specs InferElementwise(InputSpecs inputs, Types types);
 // The operator that applies `Formula` to each element. A formula is a plain struct, the same for
 // every backend, with kName, kInputs, kTypes and a call operator that is a template on the value
 // type (see backend/formula.h). It may have a Check of its constants against the operands' type;
-// and, to be differentiable, Save and Gradient.
+// and, to be differentiable, Save and Gradient. It may have one field, `number`.
 template <typename Formula>
 class Elementwise final : public Op<Elementwise<Formula>> {
  public:
@@ -30,6 +30,14 @@ class Elementwise final : public Op<Elementwise<Formula>> {
   }
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   bool MayOverwrite(int /*input*/) const override { return true; }
+
+  std::string Settings() const override {
+    if constexpr (std::is_empty_v<Formula>) {
+      return {};
+    } else {
+      return Exactly(formula_.number);
+    }
+  }
 
   void Save(Saver& saver) const override {
     if constexpr (requires { formula_.Save(saver); }) formula_.Save(saver);

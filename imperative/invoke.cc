@@ -6,6 +6,7 @@
 #include "tally/imperative/dispatch.h"
 #include "tally/imperative/record.h"
 #include "tally/imperative/tape.h"
+#include "tally/ndarray/tracer.h"
 
 namespace tally::internal {
 namespace {
@@ -14,6 +15,7 @@ DeviceState& CommonDevice(std::span<const NDArray> inputs, const InvokeOptions& 
   DeviceState* device = options.device;
   for (const std::span<const NDArray> arrays : {inputs, options.targets}) {
     for (const NDArray& array : arrays) {
+      RequireInReach(StateOf(array));
       DeviceState* other = StateOf(array).device;
       if (device == nullptr) device = other;
       if (other == device) continue;
@@ -65,6 +67,7 @@ NDArray RowMajorCopy(const NDArray& input, const Label& label) {
 
 // An input that no handle, view or tape node can reach after this call, and that fits `result`.
 const NDArray* FindSpentInput(const Operator& op, const Arrays& inputs, const TensorSpec& result) {
+  if (CurrentTracer() != nullptr) return nullptr;  // A graph's plan decides that.
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto& state = SharedStateOf(inputs[i]);
     if (state.use_count() == 1 && state->buffer.use_count() == 1 &&
@@ -123,14 +126,19 @@ Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeO
     workspace = device->NewBuffer(bytes, AsWorkspace(label));
   }
 
-  Dispatch({.op = op,
-            .label = label,
-            .device = *device,
-            .inputs = inputs,
-            .outputs = outputs,
-            .workspace = workspace,
-            .guarded = options.guarded,
-            .cost = op.Cost(specs, results)});
+  const Call call{.op = op,
+                  .label = label,
+                  .device = *device,
+                  .inputs = inputs,
+                  .outputs = outputs,
+                  .workspace = workspace,
+                  .guarded = options.guarded,
+                  .cost = op.Cost(specs, results)};
+  if (Tracer* tracer = CurrentTracer()) {
+    tracer->Record(call);
+  } else {
+    Dispatch(call);
+  }
   for (const NDArray& target : options.targets) StateOf(target).buffer->BumpVersion();
   if (node) FinishNode(node, outputs);
   return outputs;

@@ -4,10 +4,13 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
+#include <type_traits>
 
 #include "absl/container/inlined_vector.h"
 #include "tally/backend/kernel.h"
+#include "tally/base/message.h"
 #include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
@@ -55,6 +58,9 @@ class Operator : public GradientRule, public Kernel {
   // Whether the first output may be in this input's memory, if both have the same layout.
   virtual bool MayOverwrite(int /*input*/) const { return false; }
 
+  // Its fields as text, by which a capture's check tells two calls apart. Op demands it.
+  virtual std::string Settings() const { return {}; }
+
   // Called once for each run, in program order, when nothing can fail any more.
   virtual StepValues NextStep(RandomSource& /*random*/) const { return {}; }
 };
@@ -64,7 +70,12 @@ template <typename Derived>
 class Op : public Operator {
  public:
   std::string_view name() const final { return Derived::kName; }
-  std::shared_ptr<const Operator> Clone() const final { return std::make_shared<Derived>(self()); }
+  std::shared_ptr<const Operator> Clone() const final {
+    static_assert(sizeof(Derived) == sizeof(Op) ||
+                      !std::is_same_v<decltype(&Derived::Settings), decltype(&Operator::Settings)>,
+                  "an operator with fields must override Settings");
+    return std::make_shared<Derived>(self());
+  }
   void Launch(const CpuCall& call) const final { self().Run(call); }
 
  private:

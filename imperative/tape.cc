@@ -6,6 +6,7 @@
 #include "tally/imperative/basic_ops.h"
 #include "tally/imperative/labelling.h"
 #include "tally/imperative/record.h"
+#include "tally/ndarray/tracer.h"
 
 namespace tally {
 namespace internal {
@@ -14,6 +15,13 @@ namespace {
 void Keep(SavedArray& saved, const NDArray& array) {
   saved.array = array.Detach();
   saved.version = StateOf(array).buffer->version();
+}
+
+void RequireTracedHistory(const ArrayState& array) {
+  const TapeNode* node = array.link.node.get();
+  if (node == nullptr || node->slot || node->traced) return;
+  Reject(node->label.Path(), " was recorded outside the captured function; pass it as an ",
+         "argument, or Detach it");
 }
 
 }  // namespace
@@ -56,11 +64,15 @@ std::shared_ptr<TapeNode> StartNode(std::shared_ptr<const GradientRule> rule,
   node->label = label;
   node->time = NextTapeTime(StateOf(inputs.front()).device->runtime);
   node->rule = std::move(rule);
+  node->traced = CurrentTracer() != nullptr;
   for (const NDArray& input : inputs) {
-    Attributed(label, node->rule->name(), [&] { RequireCurrentHistory(StateOf(input)); });
+    Attributed(label, node->rule->name(), [&] {
+      RequireCurrentHistory(StateOf(input));
+      if (node->traced) RequireTracedHistory(StateOf(input));
+    });
     node->inputs.push_back(StateOf(input).link);
   }
-  Saver saver(*node);
+  Saver saver(*node, StateOf(inputs.front()).InGluonReference());
   node->rule->Save(saver);
   for (SavedArray& saved : node->saved) {
     if (!saved.is_output) Keep(saved, inputs[saved.index]);
@@ -93,20 +105,33 @@ NDArray MakeView(std::shared_ptr<const GradientRule> rule, const NDArray& base,
 }
 
 void MakeLeaf(const NDArray& array, Label label) {
+  const ArrayState& state = StateOf(array);
+  const bool of_parameter = std::exchange(label.role, Role::kGradient) == Role::kParameter;
+  const LabelGuard labelled(label);
+  // The gradient of a real array is real, and outlasts the trace.
+  const TracerGuard traced(state.buffer->placeholder() == nullptr ? nullptr : CurrentTracer());
+  MakeLeaf(array, label, Filled(*state.device, state.spec.Compacted(), 0, {}));
+  state.link.node->slot->of_parameter = of_parameter;
+}
+
+void MakeLeaf(const NDArray& array, const Label& label, NDArray gradient) {
   ArrayState& state = StateOf(array);
-  label.role = Role::kGradient;
   auto leaf = std::make_shared<TapeNode>();
   leaf->label = label;
   leaf->outputs.push_back({state.spec.dtype, state.spec.shape});
-  const LabelGuard guard(std::move(label));
-  leaf->slot = std::make_unique<GradientSlot>();
-  leaf->slot->gradient = Filled(*state.device, state.spec.Compacted(), 0, {});
+  leaf->slot = std::make_shared<GradientSlot>();
+  leaf->slot->gradient = std::move(gradient);
   state.link = {std::move(leaf)};
 }
 
-GradientSlot* SlotOf(const NDArray& array) {
+std::shared_ptr<GradientSlot> SlotOf(const NDArray& array) {
   const TapeNode* node = StateOf(array).link.node.get();
-  return node == nullptr ? nullptr : node->slot.get();
+  return node == nullptr ? nullptr : node->slot;
+}
+
+void SetStatus(const std::shared_ptr<GradientSlot>& slot, GradientSlot::Status status) {
+  if (Tracer* tracer = CurrentTracer()) tracer->WillChange(slot);
+  slot->status = status;
 }
 
 }  // namespace internal
@@ -119,12 +144,16 @@ void NDArray::AttachGrad(std::source_location where) {
   label.where = where;
   internal::Attributed(label, "AttachGrad",
                        [&] { internal::RequireFloating(state.spec, "the array"); });
-  internal::MakeLeaf(*this, std::move(label));
+  internal::MakeLeaf(*this, label);
+  if (label.naming == internal::Label::Naming::kByUser) {
+    label.role = Role::kParameter;
+    state.buffer->SetGluonLabel(label);
+  }
 }
 
 NDArray NDArray::grad() const {
-  const internal::GradientSlot* slot = internal::SlotOf(*this);
-  if (slot == nullptr) {
+  const auto slot = internal::SlotOf(*this);
+  if (slot == nullptr || !slot->gradient.defined()) {
     internal::Reject(name(), " has no gradient: call AttachGrad on it before recording");
   }
   return slot->gradient;

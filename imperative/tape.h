@@ -22,7 +22,11 @@ struct GradientSlot {
   NDArray gradient;
   Status status = Status::kUsed;
   uint64_t reached_at = 0;  // The tape's clock at the last Backward that led here.
+  bool of_parameter = false;
 };
+
+// Every change of status goes through here, so that a replay can repeat it.
+void SetStatus(const std::shared_ptr<GradientSlot>& slot, GradientSlot::Status status);
 
 struct SavedArray {
   bool is_output = false;
@@ -49,13 +53,17 @@ struct TapeNode {
   absl::InlinedVector<TapeLink, 2> inputs;   // Empty links where no gradient is wanted.
   absl::InlinedVector<Output, 1> outputs;
   std::vector<SavedArray> saved;
-  std::unique_ptr<GradientSlot> slot;  // Only in a leaf.
+  bool traced = false;
+  std::shared_ptr<GradientSlot> slot;  // Only in a leaf.
 };
 
 // Through this a rule lists what its gradient will read.
 class Saver {
  public:
-  explicit Saver(TapeNode& node) : node_(node) {}
+  Saver(TapeNode& node, bool gluon_rules) : node_(node), gluon_rules_(gluon_rules) {}
+
+  // Whether to save also what MXNet would, though the gradient does not read it.
+  bool gluon_rules() const { return gluon_rules_; }
 
   bool Wants(int input) const { return node_.inputs[input].node != nullptr; }
   void Input(int index) { node_.saved.push_back({.is_output = false, .index = index}); }
@@ -63,6 +71,7 @@ class Saver {
 
  private:
   TapeNode& node_;
+  bool gluon_rules_;
 };
 
 // Advances the clock that orders a runtime's nodes and backward passes.
@@ -84,11 +93,11 @@ NDArray MakeView(std::shared_ptr<const GradientRule> rule, const NDArray& base,
 // Replaces the history of `array` by a leaf, whose gradient is zeros under `label`.
 void MakeLeaf(const NDArray& array, Label label);
 
-// Null unless `array` is a leaf.
-GradientSlot* SlotOf(const NDArray& array);
+// The same, with a gradient that exists already. Backward refuses one that is not defined.
+void MakeLeaf(const NDArray& array, const Label& label, NDArray gradient);
 
-// Whether this thread's last Backward was in `runtime`, began at `time` or later, and threw.
-bool BackwardThrewSince(const RuntimeState& runtime, uint64_t time);
+// Null unless `array` is a leaf.
+std::shared_ptr<GradientSlot> SlotOf(const NDArray& array);
 
 // Throws if `array` was changed in place, unrecorded, since its node made it.
 void RequireCurrentHistory(const ArrayState& array);

@@ -49,6 +49,7 @@ struct ArrayState {
   }
   bool HasOtherWindows() const { return buffer->windows() > static_cast<int>(is_window); }
 
+  bool InGluonReference() const { return device->runtime.options.gluon_rules; }
   TensorView View() const { return {spec, buffer->data() + offset}; }
   bool CoversBuffer() const { return spec.bytes() == buffer->bytes() && spec.IsDense(); }
 };

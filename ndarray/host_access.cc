@@ -8,12 +8,18 @@
 
 #include "tally/base/message.h"
 #include "tally/ndarray/array_state.h"
+#include "tally/ndarray/tracer.h"
 
 namespace tally {
 namespace internal {
 namespace {
 
 void Download(const ArrayState& array, void* host) {
+  if (CurrentTracer() != nullptr) {
+    Reject(array.name.view(), " cannot be read inside a captured function or hybridized block, ",
+           "which runs once and without values; return the array, and read it after the call");
+  }
+  RequireInReach(array);
   const Access access{&array.buffer->variable(), Use::kRead};
   array.device->runtime.scheduler.Run(
       [&] { array.device->backend->Download(host, array.View().data, array.spec.ExtentBytes()); },

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "tally/ndarray/runtime_state.h"
+#include "tally/ndarray/tracer.h"
 
 namespace tally {
 
@@ -13,7 +14,10 @@ Runtime::Runtime(const RuntimeOptions& options, internal::RuntimeParts parts)
 
 Runtime::~Runtime() { state_->scheduler.Drain(); }
 
-void Runtime::Seed(uint64_t seed) { state_->random.Seed(seed); }
+void Runtime::Seed(uint64_t seed) {
+  internal::RejectWhileTracing("Seed");
+  state_->random.Seed(seed);
+}
 
 Device Runtime::cpu() { return state_->cpu.Handle(); }
 

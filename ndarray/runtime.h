@@ -7,6 +7,7 @@
 #include "tally/engine/engine.h"
 #include "tally/ndarray/device.h"
 #include "tally/ndarray/profiler.h"
+#include "tally/storage/rounding.h"
 
 namespace tally {
 
@@ -18,6 +19,15 @@ struct RuntimeOptions {
   int threads = 0;  // Counts the caller, which computes while it waits. 0 uses every core.
   uint64_t seed = 0;
   size_t memory_budget = 0;  // For each device. 0 is no limit.
+  PoolRounding pool_rounding = PoolRounding::kSizeClasses;
+
+  // Runs one task at a time, and plans, saves and names as MXNet's Gluon does.
+  bool gluon_rules = false;
+
+  // Gives the memory profile that MXNet would, on any machine.
+  static RuntimeOptions GluonReference() {
+    return {.pool_rounding = PoolRounding::kNaive, .gluon_rules = true};
+  }
 };
 
 // An engine, a profiler, a random generator and a pool for each device. Runtimes share nothing.

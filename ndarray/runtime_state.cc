@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "tally/backend/cpu/cpu_backend.h"
+#include "tally/ndarray/tracer.h"
 
 namespace tally::internal {
 
@@ -10,20 +11,26 @@ DeviceState::DeviceState(RuntimeState& runtime, std::string name, std::unique_pt
     : runtime(runtime),
       name(std::move(name)),
       backend(std::move(backend)),
-      pool(this->name, *this->backend, runtime.scheduler) {
+      pool(this->name, *this->backend, runtime.scheduler,
+           {runtime.options.pool_rounding, runtime.options.gluon_rules}) {
   pool.SetBudget(runtime.options.memory_budget);
 }
 
 Device DeviceState::Handle() { return Device({runtime.shared_from_this(), this}); }
 
 std::shared_ptr<Buffer> DeviceState::NewBuffer(size_t bytes, const Label& label) {
-  return std::make_shared<Buffer>(std::shared_ptr<Pool>(runtime.shared_from_this(), &pool), bytes,
-                                  label);
+  std::shared_ptr<Pool> owner(runtime.shared_from_this(), &pool);
+  if (Tracer* tracer = CurrentTracer())
+    return tracer->NewPlaceholder(std::move(owner), bytes, label);
+  return std::make_shared<Buffer>(std::move(owner), bytes, label);
 }
 
 std::shared_ptr<RuntimeState> RuntimeState::Create(const RuntimeOptions& options,
                                                    RuntimeParts parts) {
-  if (!parts.executor) parts.executor = MakeParallelExecutor(options.threads);
+  if (!parts.executor) {
+    parts.executor =
+        options.gluon_rules ? MakeSerialExecutor() : MakeParallelExecutor(options.threads);
+  }
   if (!parts.wrap_backend) {
     parts.wrap_backend = [](std::unique_ptr<Backend> backend) { return backend; };
   }

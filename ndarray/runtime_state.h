@@ -23,7 +23,7 @@ struct RuntimeParts {
 struct DeviceState {
   DeviceState(RuntimeState& runtime, std::string name, std::unique_ptr<Backend> backend);
 
-  // Both keep the whole runtime alive.
+  // Both keep the whole runtime alive. While this thread traces, a buffer is a placeholder.
   Device Handle();
   std::shared_ptr<Buffer> NewBuffer(size_t bytes, const Label& label);
 

@@ -63,6 +63,7 @@ void Block::Adopt(std::string name, std::unique_ptr<Block> child) {
   }
   Claim(self, name);
   added.is_child = true;
+  if (self.graphs) self.graphs->Clear();
   self.children.push_back({std::move(name), std::move(key), std::move(child)});
 }
 
@@ -91,6 +92,14 @@ void Block::Initialize(const Device& device, std::source_location where) {
   BlockTree::Initialize(*this, device, where);
 }
 
+void Block::Hybridize(CaptureOptions options, std::source_location where) {
+  state().graphs.emplace(options, where);
+}
+
+CaptureStats Block::capture_stats() const {
+  return state().graphs ? state().graphs->stats() : CaptureStats();
+}
+
 std::vector<NamedParameter> Block::Parameters() const {
   std::vector<NamedParameter> parameters;
   std::set<const ParameterState*> seen;
@@ -111,13 +120,17 @@ void Block::CopyFrom(const Block& other) {
 
 NDArray Block::operator()(const NDArray& x, std::source_location where) {
   const BlockCall call(state(), where);
-  return Forward(x);
+  if (!state().graphs) return Forward(x);
+  const auto forward = [&](std::vector<NDArray>& in) { return std::vector{Forward(in.front())}; };
+  return state().graphs->Call(forward, {&x, 1}, "Forward").front();
 }
 
 std::vector<NDArray> Block::operator()(std::span<const NDArray> inputs,
                                        std::source_location where) {
   const BlockCall call(state(), where);
-  return ForwardMany(inputs);
+  if (!state().graphs) return ForwardMany(inputs);
+  const auto forward = [&](std::vector<NDArray>& in) { return ForwardMany(in); };
+  return state().graphs->Call(forward, inputs, "ForwardMany");
 }
 
 NDArray Block::Forward(const NDArray& x) {

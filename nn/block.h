@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "tally/graph/capture.h"
 #include "tally/ndarray/ndarray.h"
 #include "tally/nn/parameter.h"
 
@@ -39,6 +40,12 @@ class Block {
 
   // Takes the parameters and state of a block of the same structure. A mismatch changes nothing.
   void CopyFrom(const Block& other);
+
+  // From now on, each call replays a graph of this block's forward and backward, which is traced
+  // once for each mode and set of input shapes. The rules are those of Capture.
+  void Hybridize(CaptureOptions options = {},
+                 std::source_location where = std::source_location::current());
+  CaptureStats capture_stats() const;  // All zero before Hybridize.
 
   // Its own, then its children's. A shared parameter is listed once.
   std::vector<NamedParameter> Parameters() const;

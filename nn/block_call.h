@@ -18,6 +18,7 @@ class BlockCall {
   // The line that called the innermost block. Tally's own layers give it to their operators, so
   // that a profile points into the user's code.
   static std::source_location Site();
+  static Name OutputName() { return {LayerOutput(), Site()}; }
 
   // Each of the two default Forward methods calls the other. True if that has happened already.
   static bool Delegate();

@@ -49,6 +49,7 @@ void BlockTree::Place(BlockState& block, std::string path, Initialization& run) 
     Place(child.block->state(), JoinScope(scope.view(), child.name), run);
   }
   block.path = scope;
+  if (block.graphs) block.graphs->Clear();  // The tree may have grown.
 }
 
 std::vector<nn::NamedParameter> BlockTree::Members(const nn::Block& root) {

@@ -2,11 +2,13 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <source_location>
 #include <string>
 #include <vector>
 
+#include "tally/graph/graph_cache.h"
 #include "tally/nn/block.h"
 
 namespace tally::internal {
@@ -28,6 +30,7 @@ struct BlockState {
   std::vector<Member> members;
   std::set<std::string> taken;                // The names and keys of both.
   std::map<std::string, int> unnamed_counts;  // By kind.
+  std::optional<GraphCache> graphs;           // Once hybridized.
   bool is_child = false;
   SharedText path;  // Empty until Initialize.
 };

@@ -24,7 +24,7 @@ int64_t CheckedUnits(int64_t units) {
 
 // By value, so that the result can take the memory of a temporary.
 NDArray Activate(NDArray x, Act kind) {
-  const Name site(BlockCall::Site());
+  const Name site = BlockCall::OutputName();
   switch (kind) {
     case Act::kRelu:
       return Apply(internal::ReluOp(), site, std::move(x));
@@ -70,10 +70,12 @@ void Dense::Materialize(const NDArray& x) const {
 
 NDArray Dense::Forward(const NDArray& x) {
   Materialize(x);
-  const Name site(BlockCall::Site());
-  return Activate(
-      bias_ ? Linear(x, weight_.value(), bias_->value(), site) : Linear(x, weight_.value(), site),
-      options_.activation);
+  const Name site = BlockCall::OutputName();
+  NDArray sum =
+      bias_ ? Linear(x, weight_.value(), bias_->value(), site) : Linear(x, weight_.value(), site);
+  std::optional<ProfilerScope> child;  // In Gluon, the activation is a block of its own.
+  if (internal::StateOf(x).InGluonReference()) child.emplace("activation0");
+  return Activate(std::move(sum), options_.activation);
 }
 
 Activation::Activation(Act kind) : Block("activation"), kind_(kind) {}
@@ -85,6 +87,8 @@ Dropout::Dropout(double rate) : Block("dropout"), rate_(rate) {
                        [&] { internal::DropoutOp(rate).Infer(internal::Specs(1)); });
 }
 
-NDArray Dropout::Forward(const NDArray& x) { return ApplyDropout(x, rate_, BlockCall::Site()); }
+NDArray Dropout::Forward(const NDArray& x) {
+  return ApplyDropout(x, rate_, BlockCall::OutputName());
+}
 
 }  // namespace tally::nn

@@ -5,10 +5,12 @@
 #include <set>
 #include <utility>
 
+#include "tally/imperative/backward.h"
 #include "tally/imperative/basic_ops.h"
 #include "tally/imperative/invoke.h"
 #include "tally/imperative/record.h"
 #include "tally/imperative/tape.h"
+#include "tally/ndarray/tracer.h"
 #include "tally/nn/optimizer_state.h"
 #include "tally/nn/parameter_state.h"
 
@@ -19,7 +21,7 @@ namespace {
 using Status = GradientSlot::Status;
 
 // Null for a parameter that has no value yet.
-GradientSlot* SlotIfAny(const OptimizerState::Entry& entry) {
+std::shared_ptr<GradientSlot> SlotIfAny(const OptimizerState::Entry& entry) {
   return entry.parameter.has_value() ? SlotOf(entry.parameter.value()) : nullptr;
 }
 
@@ -28,7 +30,7 @@ std::vector<int64_t> EntriesToUpdate(const OptimizerState& state) {
   const RuntimeState* runtime = nullptr;
   uint64_t last_reached = 0;
   for (size_t i = 0; i < state.entries.size(); ++i) {
-    const GradientSlot* slot = SlotIfAny(state.entries[i]);
+    const auto slot = SlotIfAny(state.entries[i]);
     if (slot == nullptr) continue;
     runtime = &StateOf(slot->gradient).device->runtime;
     last_reached = std::max(last_reached, slot->reached_at);
@@ -46,6 +48,7 @@ std::vector<int64_t> EntriesToUpdate(const OptimizerState& state) {
 
 NDArray NewState(DeviceState& device, const TensorSpec& spec, Label label) {
   label.role = Role::kOptimizerState;
+  const TracerGuard untraced(nullptr);
   const LabelGuard guard(std::move(label));
   return Filled(device, spec, 0, {});
 }
@@ -123,23 +126,24 @@ void Optimizer::Step(std::source_location where) {
   Invoke(*state.method.make_operator(state.learning_rate, indices, count), std::move(gradients),
          where, {.targets = targets, .guarded = true});
   for (const int64_t index : indices) {
-    internal::SlotIfAny(state.entries[index])->status = internal::Status::kUsed;
+    SetStatus(internal::SlotIfAny(state.entries[index]), internal::Status::kUsed);
   }
 }
 
 void Optimizer::ZeroGrad() {
   for (const OptimizerState::Entry& entry : state().entries) {
-    internal::GradientSlot* slot = internal::SlotIfAny(entry);
+    const auto slot = internal::SlotIfAny(entry);
     if (slot == nullptr) continue;
     Invoke(internal::FillOp(internal::SpecOf(slot->gradient), 0), {}, {},
            {.targets = {&slot->gradient, 1}});
-    if (slot->status == internal::Status::kIncomplete) slot->status = internal::Status::kUsed;
+    if (slot->status == internal::Status::kIncomplete) SetStatus(slot, internal::Status::kUsed);
   }
 }
 
 double Optimizer::learning_rate() const { return *state().learning_rate; }
 
 void Optimizer::set_learning_rate(double rate) {
+  internal::RejectWhileTracing("set_learning_rate");
   internal::RequireSetting(state().method.name, "the learning rate", rate, INFINITY);
   *state().learning_rate = rate;
 }

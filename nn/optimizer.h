@@ -31,7 +31,7 @@ class Optimizer {
   void ZeroGrad();
 
   double learning_rate() const;
-  void set_learning_rate(double rate);
+  void set_learning_rate(double rate);  // Captured steps follow it too.
 
  protected:
   Optimizer(const std::vector<NamedParameter>& parameters, double learning_rate,

@@ -4,6 +4,7 @@
 
 #include "tally/imperative/labelling.h"
 #include "tally/imperative/tape.h"
+#include "tally/ndarray/tracer.h"
 #include "tally/nn/parameter_state.h"
 #include "tally/profiler/scope.h"
 
@@ -18,6 +19,7 @@ void CreateValue(ParameterState& state, const Shape& shape, const nn::Initialize
   if (!state.Fits(shape)) {
     Reject(state.label.Path(), " was declared as ", state.known_sizes, ", not as ", shape);
   }
+  const TracerGuard untraced(nullptr);
   const LabelGuard guard(state.label);
   const NDArray value = Sample(initializer.distribution(), *state.device, shape, state.key);
   if (state.label.role == Role::kParameter) MakeLeaf(value, state.label);

@@ -13,6 +13,11 @@ void Chain(Backprop& backprop, const Operator& gradient_op, const NDArray& saved
   backprop.Compute(0, gradient_op, Pack(std::move(backprop.OutputGradient()), saved));
 }
 
+void SaveOutputOfSquashing(Saver& saver) {
+  saver.Output();
+  if (saver.gluon_rules()) saver.Input(0);
+}
+
 }  // namespace
 
 void ReluFormula::Save(Saver& saver) { saver.Output(); }
@@ -21,13 +26,13 @@ void ReluFormula::Gradient(Backprop& backprop) {
   Chain(backprop, ReluGradientOp(), backprop.Output());
 }
 
-void TanhFormula::Save(Saver& saver) { saver.Output(); }
+void TanhFormula::Save(Saver& saver) { SaveOutputOfSquashing(saver); }
 
 void TanhFormula::Gradient(Backprop& backprop) {
   Chain(backprop, TanhGradientOp(), backprop.Output());
 }
 
-void SigmoidFormula::Save(Saver& saver) { saver.Output(); }
+void SigmoidFormula::Save(Saver& saver) { SaveOutputOfSquashing(saver); }
 
 void SigmoidFormula::Gradient(Backprop& backprop) {
   Chain(backprop, SigmoidGradientOp(), backprop.Output());

@@ -2,6 +2,7 @@
 
 #include "tally/imperative/basic_ops.h"
 #include "tally/imperative/invoke.h"
+#include "tally/ndarray/tracer.h"
 
 namespace tally {
 namespace {
@@ -39,9 +40,16 @@ NDArray internal::FromHost(const Device& device, DType dtype, const void* values
       Reject("there are ", count, " values, but shape ", shape, " holds ", shape.num_elements());
     }
   });
-  NDArray array = NewArray(StateOf(device), TensorSpec::RowMajor(dtype, shape), label);
-  Upload(array, values);
-  return array;
+  NDArray array;
+  {
+    const TracerGuard untraced(nullptr);
+    array = NewArray(StateOf(device), TensorSpec::RowMajor(dtype, shape), label);
+    Upload(array, values);
+  }
+  if (CurrentTracer() == nullptr) return array;
+  // A graph keeps the values as a constant. Each replay starts from a copy, which it may change.
+  const LabelGuard guard(label);
+  return array.Clone();
 }
 
 }  // namespace tally

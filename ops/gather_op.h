@@ -14,6 +14,7 @@ struct GatherOp final : Op<GatherOp> {
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return Message("axis ", axis); }
   void Run(const CpuCall& call) const;
 
   int axis;
@@ -26,6 +27,7 @@ struct GatherGradientOp final : Op<GatherGradientOp> {
   GatherGradientOp(const Shape& shape, int axis) : shape(shape), axis(axis) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  std::string Settings() const override { return Message("axis ", axis); }
   void Run(const CpuCall& call) const;
 
   Shape shape;

@@ -48,6 +48,7 @@ struct MeanLossGradientOp final : Op<MeanLossGradientOp<Slopes>> {
   Specs Infer(InputSpecs inputs) const override {
     return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
   }
+  std::string Settings() const override { return of_target ? "of the target" : ""; }
   void Run(const CpuCall& call) const;
 
   bool of_target;

@@ -30,6 +30,7 @@ struct DenseOp final : Op<DenseOp> {
   }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return has_bias ? "" : "no bias"; }
   void Run(const CpuCall& call) const;
 
   bool has_bias;

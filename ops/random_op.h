@@ -23,6 +23,7 @@ struct UniformOp final : Op<UniformOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   StepValues NextStep(RandomSource& random) const override;
+  std::string Settings() const override { return Message(Exactly(low), ", ", Exactly(high)); }
   void Run(const CpuCall& call) const;
 
   Shape shape;
@@ -39,6 +40,7 @@ struct NormalOp final : Op<NormalOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   StepValues NextStep(RandomSource& random) const override;
+  std::string Settings() const override { return Message(Exactly(mean), ", ", Exactly(stddev)); }
   void Run(const CpuCall& call) const;
 
   Shape shape;
@@ -54,6 +56,7 @@ struct RandomIntOp final : Op<RandomIntOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   StepValues NextStep(RandomSource& random) const override;
+  std::string Settings() const override { return Message(low, ", ", high); }
   void Run(const CpuCall& call) const;
 
   Shape shape;
@@ -77,6 +80,7 @@ struct DropoutOp final : Op<DropoutOp> {
   StepValues NextStep(RandomSource& random) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return Exactly(rate); }
   void Run(const CpuCall& call) const;
 
   double rate;

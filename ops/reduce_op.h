@@ -22,6 +22,7 @@ struct SumOp final : Op<SumOp> {
   size_t WorkspaceBytes(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return Message("axis mask ", axes); }
   void Run(const CpuCall& call) const;
 
   AxisSet axes;
@@ -37,6 +38,7 @@ struct MeanOp final : Op<MeanOp> {
   size_t WorkspaceBytes(InputSpecs inputs) const override { return sum.WorkspaceBytes(inputs); }
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return sum.Settings(); }
   void Run(const CpuCall& call) const;
 
   SumOp sum;
@@ -48,6 +50,7 @@ struct ArgMaxOp final : Op<ArgMaxOp> {
   explicit ArgMaxOp(int axis) : axis(axis) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  std::string Settings() const override { return Message("axis ", axis); }
   void Run(const CpuCall& call) const;
 
   int axis;

@@ -79,6 +79,10 @@ struct SgdUpdateOp final : Op<SgdUpdateOp> {
   StepValues NextStep(RandomSource& /*random*/) const override {
     return {.learning_rate = *learning_rate};
   }
+  std::string Settings() const override {
+    return Message("momentum ", rule.momentum, ", decay ", rule.weight_decay,
+                   rule.nesterov ? ", Nesterov" : "");
+  }
   void Run(const CpuCall& call) const;
 
   std::shared_ptr<const double> learning_rate;
@@ -104,6 +108,10 @@ struct AdamUpdateOp final : Op<AdamUpdateOp> {
   }
   StepValues NextStep(RandomSource& /*random*/) const override {
     return {.learning_rate = *learning_rate};
+  }
+  std::string Settings() const override {
+    return Message("betas ", rule.beta1, ", ", rule.beta2, ", epsilon ", rule.epsilon,
+                   rule.decoupled ? ", decoupled" : ",", " decay ", rule.weight_decay);
   }
   void Run(const CpuCall& call) const;
 

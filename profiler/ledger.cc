@@ -2,21 +2,43 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 namespace tally::internal {
 namespace {
 
-Allocation Report(const LedgerRow& row) {
-  return {.scope = std::string(row.label.scope.view()),
-          .name = row.label.FullName(),
-          .role = row.label.role,
-          .source = row.label.Source(),
-          .requested_bytes = row.requested_bytes,
-          .actual_bytes = row.actual_bytes,
-          .reused = row.reused};
+std::vector<Allocation> Report(std::vector<LedgerRow> rows) {
+  std::vector<Allocation> report;
+  for (const LedgerRow& row : Itemize(std::move(rows))) {
+    report.push_back({.scope = std::string(row.label.scope.view()),
+                      .name = row.label.FullName(),
+                      .role = row.label.role,
+                      .source = row.label.Source(),
+                      .requested_bytes = row.requested_bytes,
+                      .actual_bytes = row.actual_bytes,
+                      .reused = row.reused});
+  }
+  return report;
 }
 
 }  // namespace
+
+std::vector<LedgerRow> Itemize(std::vector<LedgerRow> rows) {
+  std::ranges::sort(rows, {}, &LedgerRow::serial);
+  std::vector<LedgerRow> items;
+  for (LedgerRow& row : rows) {
+    if (const LedgerParts parts = std::move(row.parts)) {
+      for (const auto& [label, requested_bytes, actual_bytes] : *parts) {
+        items.push_back({label, requested_bytes, actual_bytes, row.reused, row.serial});
+        row.requested_bytes -= actual_bytes;
+        row.actual_bytes -= actual_bytes;
+      }
+      if (row.actual_bytes == 0) continue;
+    }
+    items.push_back(std::move(row));
+  }
+  return items;
+}
 
 Ledger::Row Ledger::Open(const Label& label, size_t requested_bytes, size_t actual_bytes,
                          bool reused) {
@@ -41,6 +63,7 @@ void Ledger::Relabel(Row row, const Label& label) {
   if (IsInPeak(*row)) closed_since_peak_.push_back(*row);
   row->renamed_after_peak = peaks_;
   row->label = label;
+  row->gluon_label = nullptr;
 }
 
 void Ledger::ResetPeak() noexcept {
@@ -50,25 +73,14 @@ void Ledger::ResetPeak() noexcept {
   closed_since_peak_.clear();
 }
 
-std::vector<Allocation> Ledger::Live() const {
-  std::vector<Allocation> rows;
-  rows.reserve(live_.size());
-  for (const LedgerRow& row : live_) rows.push_back(Report(row));
-  return rows;
-}
+std::vector<Allocation> Ledger::Live() const { return Report({live_.begin(), live_.end()}); }
 
 std::vector<Allocation> Ledger::AtPeak() const {
-  std::vector<const LedgerRow*> at_peak;
-  for (const auto* list : {&live_, &closed_since_peak_}) {
-    for (const LedgerRow& row : *list) {
-      if (IsInPeak(row)) at_peak.push_back(&row);
-    }
+  std::vector<LedgerRow> rows(closed_since_peak_.begin(), closed_since_peak_.end());
+  for (const LedgerRow& row : live_) {
+    if (IsInPeak(row)) rows.push_back(row);
   }
-  std::ranges::sort(at_peak, {}, &LedgerRow::serial);
-  std::vector<Allocation> rows;
-  rows.reserve(at_peak.size());
-  for (const LedgerRow* row : at_peak) rows.push_back(Report(*row));
-  return rows;
+  return Report(std::move(rows));
 }
 
 }  // namespace tally::internal

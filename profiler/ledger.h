@@ -3,12 +3,21 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <memory>
 #include <vector>
 
 #include "tally/base/label.h"
 #include "tally/profiler/allocation.h"
 
 namespace tally::internal {
+
+// A share of an arena.
+struct LedgerPart {
+  Label label;
+  size_t requested_bytes = 0;
+  size_t actual_bytes = 0;
+};
+using LedgerParts = std::shared_ptr<const std::vector<LedgerPart>>;
 
 struct LedgerRow {
   Label label;
@@ -17,7 +26,16 @@ struct LedgerRow {
   bool reused = false;
   uint64_t serial = 0;              // Its place in allocation order, from 1.
   uint64_t renamed_after_peak = 0;  // Which peak, if any, knows it by an earlier label.
+
+  // Reports list these in its place, and what they leave over under its own label.
+  LedgerParts parts;
+
+  // Where MXNet would have booked it, if that is not under `label`.
+  std::shared_ptr<const Label> gluon_label;
 };
+
+// `rows` in allocation order, with each arena taken apart.
+std::vector<LedgerRow> Itemize(std::vector<LedgerRow> rows);
 
 // Who holds one device's memory now, and who did at the peak. Its owner does the locking.
 //
@@ -36,7 +54,9 @@ class Ledger {
   size_t peak_bytes() const { return peak_bytes_; }
   uint64_t allocations() const { return allocations_; }
 
-  // In allocation order.
+  const std::list<LedgerRow>& rows() const { return live_; }
+
+  // Itemized.
   std::vector<Allocation> Live() const;
   std::vector<Allocation> AtPeak() const;
 

@@ -10,22 +10,38 @@
 
 namespace tally::internal {
 
+// What a buffer has in place of memory if it was made while tracing.
+struct Placeholder {
+  std::weak_ptr<const void> trace;
+  int value = 0;  // Its number in that trace.
+  Label label;
+};
+
 // A lease on a chunk, shared by an array and its views. It ends on the thread that drops it last,
 // whether or not kernels are pending.
 class Buffer {
  public:
   Buffer(std::shared_ptr<Pool> pool, size_t bytes, const Label& label)
       : pool_(std::move(pool)), lease_(pool_->Acquire(bytes, label)), bytes_(bytes) {}
-  ~Buffer() { pool_->Release(lease_); }
+  Buffer(std::shared_ptr<Pool> pool, size_t bytes, std::unique_ptr<const Placeholder> placeholder)
+      : pool_(std::move(pool)), bytes_(bytes), placeholder_(std::move(placeholder)) {}
+  ~Buffer() {
+    if (!placeholder_) pool_->Release(lease_);
+  }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
 
   size_t bytes() const { return bytes_; }
+  const Placeholder* placeholder() const { return placeholder_.get(); }
+
+  // Not for a placeholder.
   std::byte* data() const { return static_cast<std::byte*>(lease_.chunk->data); }
   Variable& variable() const { return lease_.chunk->variable; }
-
-  Label label() const { return pool_->LabelOf(lease_); }
   void Relabel(const Label& label) { pool_->Relabel(lease_, label); }
+  void SetParts(const LedgerParts& parts);
+
+  Label label() const;
+  void SetGluonLabel(const Label& label);
 
   // Counts in-place changes, so that the tape can tell when what it saved is gone.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
@@ -38,6 +54,7 @@ class Buffer {
   std::shared_ptr<Pool> pool_;
   Lease lease_;
   size_t bytes_;
+  std::unique_ptr<const Placeholder> placeholder_;
   std::atomic<uint64_t> version_ = 0;
   std::atomic<int> windows_ = 0;
 };

@@ -9,7 +9,7 @@ class MemorySource {
  public:
   virtual ~MemorySource() = default;
 
-  // A power of two that divides every address and size.
+  // A power of two that divides every address.
   virtual size_t alignment() const = 0;
 
   // Null if the system has no more.

@@ -6,14 +6,20 @@
 #include "tally/base/message.h"
 #include "tally/profiler/table.h"
 #include "tally/storage/lane.h"
-#include "tally/storage/size_class.h"
 
 namespace tally::internal {
 
-Pool::Pool(std::string device_name, MemorySource& source, Scheduler& scheduler)
+namespace {
+
+constexpr int64_t kWorkspaceLane = INT64_MIN;  // No Lane guard can choose it.
+
+}  // namespace
+
+Pool::Pool(std::string device_name, MemorySource& source, Scheduler& scheduler, PoolPolicy policy)
     : device_name_(std::move(device_name)),
       source_(source),
       scheduler_(scheduler),
+      policy_(policy),
       alignment_(source.alignment()) {}
 
 Pool::~Pool() {
@@ -24,9 +30,10 @@ Pool::~Pool() {
 }
 
 Lease Pool::Acquire(size_t bytes, const Label& label) {
-  const size_t size = SizeClass(bytes, alignment_);
+  const size_t size = ChunkSize(bytes, policy_.rounding, alignment_);
+  const bool apart = policy_.separate_workspaces && label.role == Role::kWorkspace;
   std::unique_lock lock(mutex_);
-  FreeList& free_list = free_lists_[{CurrentLane(), size}];
+  FreeList& free_list = free_lists_[{apart ? kWorkspaceLane : CurrentLane(), size}];
   // The pool is over its budget only if that was set below what was live.
   if (!free_list.empty() && reserved_bytes_ <= budget_) {
     return LeaseLast(free_list, bytes, label, /*reused=*/true);
@@ -38,7 +45,10 @@ Lease Pool::Acquire(size_t bytes, const Label& label) {
 Lease Pool::Grow(FreeList& free_list, size_t size, size_t requested, const Label& label) {
   const std::scoped_lock source_lock(source_mutex_);
   const MemoryStats now = stats();
-  const size_t limit = std::min(budget_, 2 * std::max(now.peak_bytes, now.live_bytes + size));
+  size_t limit = budget_;
+  if (policy_.rounding == PoolRounding::kSizeClasses) {
+    limit = std::min(limit, 2 * std::max(now.peak_bytes, now.live_bytes + size));
+  }
   TrimTo(limit - std::min(limit, size));
   if (reserved_bytes_ + size > budget_) RefuseRequest(requested, label, /*over_budget=*/true);
 
@@ -69,16 +79,20 @@ Lease Pool::LeaseLast(FreeList& from, size_t requested, const Label& label, bool
 }
 
 void Pool::Release(const Lease& lease) noexcept {
-  const std::scoped_lock lock(mutex_);
-  ledger_.Close(lease.row);
-  lease.chunk->released_at = ++releases_;
-  FreeList& free_list = *lease.chunk->free_list;
-  free_list.splice(free_list.end(), leased_, lease.chunk);
+  {
+    const std::scoped_lock lock(mutex_);
+    lease.chunk->last_tenant = *lease.row;
+    ledger_.Close(lease.row);
+    lease.chunk->released_at = ++releases_;
+    FreeList& free_list = *lease.chunk->free_list;
+    free_list.splice(free_list.end(), leased_, lease.chunk);
+  }
+  if (policy_.rounding == PoolRounding::kUnpooled && !scheduler_.inherited()) ReleaseCached();
 }
 
-Label Pool::LabelOf(const Lease& lease) const {
+void Pool::VisitRow(const Lease& lease, absl::FunctionRef<void(LedgerRow&)> visit) {
   const std::scoped_lock lock(mutex_);
-  return lease.row->label;
+  visit(*lease.row);
 }
 
 void Pool::Relabel(const Lease& lease, const Label& label) {
@@ -162,6 +176,15 @@ std::vector<Allocation> Pool::Live() const {
 std::vector<Allocation> Pool::AtPeak() const {
   const std::scoped_lock lock(mutex_);
   return ledger_.AtPeak();
+}
+
+std::vector<LedgerRow> Pool::Chunks() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<LedgerRow> rows(ledger_.rows().begin(), ledger_.rows().end());
+  for (const auto& [key, free_list] : free_lists_) {
+    for (const Chunk& chunk : free_list) rows.push_back(chunk.last_tenant);
+  }
+  return Itemize(std::move(rows));
 }
 
 }  // namespace tally::internal

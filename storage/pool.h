@@ -13,6 +13,7 @@
 #include "tally/engine/scheduler.h"
 #include "tally/profiler/ledger.h"
 #include "tally/storage/memory_source.h"
+#include "tally/storage/rounding.h"
 
 namespace tally::internal {
 
@@ -24,6 +25,7 @@ struct Chunk {
   Variable variable;
   std::list<Chunk>* free_list = nullptr;  // Where it returns to.
   uint64_t released_at = 0;
+  LedgerRow last_tenant;  // While it is cached.
 };
 
 struct Lease {
@@ -31,12 +33,17 @@ struct Lease {
   Ledger::Row row;
 };
 
+struct PoolPolicy {
+  PoolRounding rounding = PoolRounding::kSizeClasses;
+  bool separate_workspaces = false;  // Whether they have a lane of their own.
+};
+
 // One device's caching allocator. Thread-safe. No decision depends on an address or on what has
 // finished, so one program always gives one profile.
 class Pool {
  public:
   // `source` and `scheduler` must outlive the pool.
-  Pool(std::string device_name, MemorySource& source, Scheduler& scheduler);
+  Pool(std::string device_name, MemorySource& source, Scheduler& scheduler, PoolPolicy policy = {});
   ~Pool();  // Every lease must have been released.
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
@@ -44,8 +51,10 @@ class Pool {
   // Throws OutOfMemory, with no lease affected, if emptying the cache does not make room.
   Lease Acquire(size_t bytes, const Label& label);
   void Release(const Lease& lease) noexcept;
-  Label LabelOf(const Lease& lease) const;
   void Relabel(const Lease& lease, const Label& label);
+
+  // Calls `visit` under the pool's lock. It may change only a row's parts and Gluon label.
+  void VisitRow(const Lease& lease, absl::FunctionRef<void(LedgerRow&)> visit);
 
   void SetBudget(size_t bytes);  // 0 for none.
   void ReleaseCached();
@@ -54,6 +63,9 @@ class Pool {
   MemoryStats stats() const;
   std::vector<Allocation> Live() const;
   std::vector<Allocation> AtPeak() const;
+
+  // Every chunk, leased or cached, under its latest tenant. Itemized.
+  std::vector<LedgerRow> Chunks() const;
 
  private:
   using FreeList = std::list<Chunk>;  // Oldest first.
@@ -67,12 +79,13 @@ class Pool {
   const std::string device_name_;
   MemorySource& source_;
   Scheduler& scheduler_;
+  const PoolPolicy policy_;
   const size_t alignment_;
 
   // Held, before `mutex_`, while the pool deals with its source, which may wait for kernels.
   std::mutex source_mutex_;
   mutable std::mutex mutex_;
-  absl::node_hash_map<std::pair<int, size_t>, FreeList> free_lists_;  // By lane and size.
+  absl::node_hash_map<std::pair<int64_t, size_t>, FreeList> free_lists_;  // By lane and size.
   std::list<Chunk> leased_;
   Ledger ledger_;
   uint64_t releases_ = 0;

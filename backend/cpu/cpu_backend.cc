@@ -22,8 +22,10 @@ class CpuBackend final : public Backend {
   size_t alignment() const override { return kCacheLine; }
 
   void* Allocate(size_t bytes) override {
-    if (bytes < kMapThreshold) return std::aligned_alloc(kCacheLine, bytes);
-    void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void* data = nullptr;
+    if (bytes < kMapThreshold)
+      return posix_memalign(&data, kCacheLine, bytes) == 0 ? data : nullptr;
+    data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return data == MAP_FAILED ? nullptr : data;
   }
 

@@ -3,7 +3,6 @@
 #include <cstdlib>
 #include <random>
 
-#include "tally/storage/size_class.h"
 #include "tests/support/runtime_test.h"
 
 namespace tally::internal {
@@ -43,12 +42,12 @@ class PoolTest : public ::testing::Test {
 };
 
 TEST(SizeClass, HasEightStepsToEachPowerOfTwo) {
-  EXPECT_EQ(SizeClass(0, 64), 64);
-  EXPECT_EQ(SizeClass(65, 64), 128);
-  EXPECT_EQ(SizeClass(65, 256), 256);
-  EXPECT_EQ(SizeClass(1024, 64), 1024);
-  EXPECT_EQ(SizeClass(1025, 64), 1152);
-  EXPECT_EQ(SizeClass(802816, 64), 851968);
+  EXPECT_EQ(ChunkSize(0, PoolRounding::kSizeClasses, 64), 64);
+  EXPECT_EQ(ChunkSize(65, PoolRounding::kSizeClasses, 64), 128);
+  EXPECT_EQ(ChunkSize(65, PoolRounding::kSizeClasses, 256), 256);
+  EXPECT_EQ(ChunkSize(1024, PoolRounding::kSizeClasses, 64), 1024);
+  EXPECT_EQ(ChunkSize(1025, PoolRounding::kSizeClasses, 64), 1152);
+  EXPECT_EQ(ChunkSize(802816, PoolRounding::kSizeClasses, 64), 851968);
 }
 
 TEST_F(PoolTest, ReusesTheChunkFreedLast) {

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <source_location>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tally/graph/signature.h"
+#include "tally/ndarray/ndarray.h"
+
+namespace tally {
+
+struct CaptureOptions {
+  // Traces every call anew, and throws if that differs from the graph in the cache. It is slow.
+  bool check = false;
+  size_t max_graphs = 64;  // Beyond this many, the least recently used is dropped.
+};
+
+struct CaptureStats {
+  size_t entries = 0;  // Graphs in the cache.
+  uint64_t hits = 0;
+  uint64_t misses = 0;  // Each was a trace.
+
+  bool operator==(const CaptureStats&) const = default;
+};
+
+namespace internal {
+
+class GraphCache;
+
+// A function from arrays to arrays, with its graphs.
+class CapturedFunction {
+ public:
+  CapturedFunction(FlatFunction function, CaptureOptions options, std::source_location where);
+  ~CapturedFunction();
+
+  std::vector<NDArray> Call(std::span<const NDArray> arguments, std::string_view bucket);
+  CaptureStats stats() const;
+
+ private:
+  FlatFunction function_;
+  std::unique_ptr<GraphCache> graphs_;
+};
+
+}  // namespace internal
+
+// A handle to a captured function: copies and buckets share its graphs and its arena.
+template <typename Result = NDArray>
+class Captured {
+ public:
+  explicit Captured(std::shared_ptr<internal::CapturedFunction> function, std::string bucket = {})
+      : function_(std::move(function)), bucket_(std::move(bucket)) {}
+  Captured(const Captured&) = default;  // There is no move, so a handle is never empty.
+  Captured& operator=(const Captured&) = default;
+
+  // The first call with these shapes, types and mode traces the function. Every call replays.
+  Result operator()(const std::same_as<NDArray> auto&... arguments) const {
+    const std::array<NDArray, sizeof...(arguments)> list = {arguments...};
+    return (*this)(std::span<const NDArray>(list));
+  }
+  Result operator()(std::span<const NDArray> arguments) const {
+    return internal::Unflatten<Result>(function_->Call(arguments, bucket_));
+  }
+
+  // The same function, with graphs of its own for this key: for code that takes another path at
+  // the same shapes.
+  Captured Bucket(std::string_view key) const { return Captured(function_, std::string(key)); }
+
+  CaptureStats stats() const { return function_->stats(); }
+
+ private:
+  std::shared_ptr<internal::CapturedFunction> function_;
+  std::string bucket_;
+};
+
+// `function` takes up to eight arrays, or a span of them, and returns an array, a tuple or vector
+// of arrays, or nothing. It may record, and call Backward and Step. It runs only to be traced, on
+// arrays without values, so every number and branch in it stays as it was then.
+template <typename Function>
+auto Capture(Function function, CaptureOptions options = {},
+             std::source_location where = std::source_location::current()) {
+  return Captured<internal::ResultOf<Function>>(std::make_shared<internal::CapturedFunction>(
+      internal::Flattened(std::move(function)), options, where));
+}
+
+}  // namespace tally

@@ -1,0 +1,99 @@
+#include "tally/graph/graph_cache.h"
+
+#include <algorithm>
+#include <iostream>
+#include <utility>
+
+#include "tally/base/message.h"
+#include "tally/imperative/record.h"
+#include "tally/profiler/scope.h"
+
+namespace tally::internal {
+namespace {
+
+// A few evictions are a change of phase. This many mean that graphs are not being reused.
+constexpr uint64_t kEvictionsBeforeWarning = 16;
+
+std::string KeyOf(std::span<const NDArray> arguments, std::string_view bucket) {
+  std::string key;
+  const auto add = [&](auto... numbers) {
+    (key.append(reinterpret_cast<const char*>(&numbers), sizeof numbers), ...);
+  };
+  // The scope is in the names that a graph reports.
+  const std::string_view scope = CurrentScope().view();
+  add(CurrentMode().recording, CurrentMode().training, bucket.size(), scope.size());
+  key.append(bucket).append(scope);
+  for (const NDArray& argument : arguments) {
+    const ArrayState& state = StateOf(argument);
+    RequireInReach(state);
+    const TapeNode* node = state.link.node.get();
+    const Shape& shape = state.spec.shape;
+    add(reinterpret_cast<uintptr_t>(state.device), state.spec.dtype, shape.rank(), node != nullptr,
+        node != nullptr && node->slot);
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      add(shape[axis], shape[axis] > 1 ? state.spec.strides[axis] : 0);
+    }
+  }
+  return key;
+}
+
+}  // namespace
+
+GraphCache::GraphCache(CaptureOptions options, std::source_location where)
+    : options_(options), where_(where) {
+  if (options.max_graphs == 0) Reject("Capture: max_graphs must be at least 1");
+}
+
+std::vector<NDArray> GraphCache::Call(TracedFunction function, std::span<const NDArray> arguments,
+                                      std::string_view bucket) {
+  if (CurrentTracer() != nullptr) {
+    std::vector<NDArray> handles(arguments.begin(), arguments.end());
+    return function(handles);
+  }
+  std::string key = KeyOf(arguments, bucket);
+  std::shared_ptr<const Graph> graph = Find(key);
+  if (!graph) {
+    graph = TraceGraph(function, arguments, arenas_, where_);
+    Insert(std::move(key), graph);
+  } else if (options_.check) {
+    RequireSameGraph(*graph, *TraceGraph(function, arguments, arenas_, where_));
+  }
+  return ReplayGraph(graph, arguments);
+}
+
+std::shared_ptr<const Graph> GraphCache::Find(const std::string& key) {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = entries_.find(key);
+  if (entry == entries_.end()) {
+    ++misses_;
+    return nullptr;
+  }
+  entry->second.used_at = ++hits_ + misses_;
+  return entry->second.graph;
+}
+
+void GraphCache::Insert(std::string key, std::shared_ptr<const Graph> graph) {
+  const std::scoped_lock lock(mutex_);
+  entries_[std::move(key)] = {std::move(graph), hits_ + misses_};
+  if (entries_.size() <= options_.max_graphs) return;
+  entries_.erase(std::min_element(entries_.begin(), entries_.end(), [](auto& a, auto& b) {
+    return a.second.used_at < b.second.used_at;
+  }));
+  if (++evictions_ != kEvictionsBeforeWarning) return;
+  std::cerr << Message("tally: warning: the graph cache of ", Label{.where = where_}.Source(),
+                       " keeps missing (", misses_, " misses, ", hits_, " hits), so calls are ",
+                       "traced again. Reuse bucket keys, pad inputs to fewer shapes, or raise ",
+                       "max_graphs from ", options_.max_graphs, ".\n");
+}
+
+void GraphCache::Clear() {
+  const std::scoped_lock lock(mutex_);
+  entries_.clear();
+}
+
+CaptureStats GraphCache::stats() const {
+  const std::scoped_lock lock(mutex_);
+  return {.entries = entries_.size(), .hits = hits_, .misses = misses_};
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <source_location>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "tally/graph/capture.h"
+#include "tally/graph/graph.h"
+
+namespace tally::internal {
+
+// The graphs of one function, by the value of all that a trace depends on. When it is full, it
+// drops the one that was used longest ago. Thread-safe.
+class GraphCache {
+ public:
+  GraphCache(CaptureOptions options, std::source_location where);
+
+  // Replays the graph for this call, after tracing it if need be. Inside another trace, it just
+  // calls `function`.
+  std::vector<NDArray> Call(TracedFunction function, std::span<const NDArray> arguments,
+                            std::string_view bucket);
+
+  void Clear();
+  CaptureStats stats() const;
+
+ private:
+  struct Entry {
+    std::shared_ptr<const Graph> graph;
+    uint64_t used_at = 0;
+  };
+
+  std::shared_ptr<const Graph> Find(const std::string& key);
+  void Insert(std::string key, std::shared_ptr<const Graph> graph);
+
+  const CaptureOptions options_;
+  const std::source_location where_;
+  const std::shared_ptr<SharedArenas> arenas_ = std::make_shared<SharedArenas>();
+
+  mutable std::mutex mutex_;
+  absl::flat_hash_map<std::string, Entry> entries_;
+  uint64_t hits_ = 0;
+  uint64_t misses_ = 0;
+  uint64_t evictions_ = 0;
+};
+
+}  // namespace tally::internal

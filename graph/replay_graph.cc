@@ -1,0 +1,191 @@
+// Runs a Graph: binds its ports, pushes its program, and puts it on the tape as one node.
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "tally/graph/graph.h"
+#include "tally/imperative/backprop.h"
+#include "tally/imperative/basic_ops.h"
+
+namespace tally::internal {
+namespace {
+
+using Ports = std::vector<NDArray>;
+
+NDArray Allocate(DeviceState& device, const Slot& slot, size_t bytes) {
+  std::shared_ptr<Buffer> buffer = device.NewBuffer(bytes, slot.label);
+  if (slot.parts) buffer->SetParts(slot.parts);
+  return BytesOf(device, std::move(buffer), slot.label.name);
+}
+
+// At the size that the function's other graphs use, if there is room for that.
+NDArray AllocateShared(DeviceState& device, const Slot& arena, std::atomic<size_t>& shared_bytes) {
+  if (const size_t bytes = shared_bytes; bytes > arena.bytes) {
+    try {
+      return Allocate(device, arena, bytes);
+    } catch (const OutOfMemory&) {
+      shared_bytes = 0;
+    }
+  }
+  NDArray memory = Allocate(device, arena, arena.bytes);
+  shared_bytes = arena.bytes;
+  return memory;
+}
+
+// `shared_bytes` is null for a pass whose arena is held after it.
+void BindSlots(DeviceState& device, const Graph::Pass& pass, std::atomic<size_t>* shared_bytes,
+               Ports& ports) {
+  for (const auto& [port, slot] : pass.slots) {
+    ports[port] = slot.parts && shared_bytes != nullptr
+                      ? AllocateShared(device, slot, *shared_bytes)
+                      : Allocate(device, slot, slot.bytes);
+  }
+}
+
+// The node's inputs are the graph's gradients, and it saves ports under their numbers.
+class GraphRule final : public GradientRule {
+ public:
+  explicit GraphRule(std::shared_ptr<const Graph> graph) : graph_(std::move(graph)) {}
+
+  std::string_view name() const override { return "graph"; }
+
+  void Gradient(Backprop& backprop) const override {
+    const Graph& graph = *graph_;
+    DeviceState& device = StateOf(*graph.device);
+    Ports ports(graph.port_count);
+    BindHeadGradients(device, backprop, ports);
+    std::erase_if(backprop.saved(), [&](const SavedArray& saved) {
+      return std::ranges::any_of(graph.forward.slots, [&](const Graph::Memory& memory) {
+        return memory.port == saved.index && !memory.slot.kept;
+      });
+    });
+    for (const SavedArray& saved : backprop.saved()) ports[saved.index] = saved.array;
+    BindSlots(device, graph.backward, &graph.arenas->backward_bytes, ports);
+
+    std::vector<int> unclaimed;
+    for (int i = 0; i < std::ssize(graph.gradients); ++i) {
+      const Graph::Gradient& gradient = graph.gradients[i];
+      const NDArray* target = backprop.Claim(i, gradient.spec);
+      if (target == nullptr) unclaimed.push_back(i);
+      ports[gradient.port] =
+          target != nullptr ? *target : NewArray(device, gradient.spec, LabelFor(name(), {}));
+    }
+    graph.backward.program->Run(device, ports);
+    for (const int i : unclaimed) backprop.Set(i, std::move(ports[graph.gradients[i].port]));
+  }
+
+ private:
+  void BindHeadGradients(DeviceState& device, Backprop& backprop, Ports& ports) const {
+    int recorded = 0;
+    for (const Graph::Output& output : graph_->outputs) {
+      if (!output.head_port) continue;
+      const TensorSpec spec = output.view.spec.Compacted();
+      const NDArray given = std::move(backprop.OutputGradient(recorded++));
+      NDArray& port = ports[*output.head_port];
+      if (!given.defined()) {
+        port = Filled(device, spec, 0, {});
+      } else if (SpecOf(given).SameLayout(spec)) {
+        port = given;
+      } else {
+        port = NewArray(device, spec, LabelFor(name(), {}));
+        Invoke(CopyOp(spec.dtype), {given}, {}, {.targets = {&port, 1}});
+      }
+    }
+  }
+
+  std::shared_ptr<const Graph> graph_;
+};
+
+void PutOnTape(const std::shared_ptr<const Graph>& graph, std::span<const NDArray> arguments,
+               const Ports& ports, std::span<const NDArray> outputs) {
+  auto node = std::make_shared<TapeNode>();
+  node->label = graph->node_label;
+  node->time = NextTapeTime(StateOf(*graph->device).runtime);
+  node->rule = std::make_shared<GraphRule>(graph);
+  for (const Graph::Gradient& gradient : graph->gradients) {
+    node->inputs.push_back(gradient.argument < 0 ? gradient.leaf
+                                                 : StateOf(arguments[gradient.argument]).link);
+  }
+  std::vector<bool> saved(ports.size());
+  for (const Graph::Memory& memory : graph->forward.slots) saved[memory.port] = true;
+  for (const Program::PortUse& use : graph->backward.program->uses()) saved[use.port] = true;
+  for (int port = 0; port < std::ssize(ports); ++port) {
+    if (!saved[port] || !ports[port].defined()) continue;
+    node->saved.push_back({.index = port,
+                           .array = ports[port].Detach(),
+                           .version = StateOf(ports[port]).buffer->version()});
+  }
+  Arrays recorded;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (graph->outputs[i].head_port) recorded.push_back(outputs[i]);
+  }
+  FinishNode(node, recorded);
+}
+
+void RepeatSlotChanges(const Graph& graph, std::span<const NDArray> arguments) {
+  if (graph.slot_changes.empty()) return;
+  const uint64_t now = NextTapeTime(StateOf(*graph.device).runtime);
+  for (auto [slot, status, reached] : graph.slot_changes) {
+    for (const Graph::ArgumentGradient& gradient : graph.argument_gradients) {
+      if (gradient.stand_in == slot) slot = SlotOf(arguments[gradient.argument]);
+    }
+    slot->status = status;
+    if (reached) slot->reached_at = now;
+  }
+}
+
+// MXNet books a graph's arguments as "data", or as "data0", "data1" and so on.
+void MarkAsArguments(std::span<const NDArray> arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    Buffer& buffer = *StateOf(arguments[i]).buffer;
+    Label label = buffer.label();
+    if (std::exchange(label.role, Role::kParameter) == Role::kParameter) continue;
+    label.name =
+        arguments.size() == 1 ? SharedText::Static("data") : SharedText("data" + std::to_string(i));
+    label.suffix = {};
+    buffer.SetGluonLabel(label);
+  }
+}
+
+NDArray OutputIn(const NDArray& memory, const Graph::Output& output) {
+  const ArrayState& base = StateOf(memory);
+  auto state = std::make_shared<ArrayState>(
+      *base.device, base.buffer, base.offset + output.view.offset, output.view.spec, output.name);
+  state->OpenWindow();
+  return NDArray(std::move(state));
+}
+
+}  // namespace
+
+std::vector<NDArray> ReplayGraph(const std::shared_ptr<const Graph>& graph,
+                                 std::span<const NDArray> arguments) {
+  if (!graph->device) return {};
+  DeviceState& device = StateOf(*graph->device);
+  const bool recorded = !graph->gradients.empty();
+  for (const Graph::Gradient& gradient : graph->gradients) {
+    if (gradient.argument >= 0) RequireCurrentHistory(StateOf(arguments[gradient.argument]));
+  }
+
+  Ports ports(graph->port_count);
+  std::ranges::copy(arguments, ports.begin());
+  for (const auto& [port, bytes] : graph->externals) ports[port] = bytes;
+  for (const Graph::ArgumentGradient& gradient : graph->argument_gradients) {
+    ports[gradient.port] = arguments[gradient.argument].grad();
+  }
+  BindSlots(device, graph->forward, recorded ? nullptr : &graph->arenas->forward_bytes, ports);
+  for (const auto& [port, slot] : graph->results) ports[port] = Allocate(device, slot, slot.bytes);
+
+  graph->forward.program->Run(device, ports);
+  RepeatSlotChanges(*graph, arguments);
+  MarkAsArguments(arguments);
+  std::vector<NDArray> outputs;
+  outputs.reserve(graph->outputs.size());
+  for (const Graph::Output& output : graph->outputs) {
+    outputs.push_back(OutputIn(ports[output.port], output));
+  }
+  if (recorded) PutOnTape(graph, arguments, ports, outputs);
+  return outputs;
+}
+
+}  // namespace tally::internal

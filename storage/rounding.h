@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+
+namespace tally {
+
+// How a pool rounds sizes up. The last three are MXNet's pools, and trim only at the budget.
+enum class PoolRounding {
+  kSizeClasses,  // Eight steps to each power of two, so under an eighth is wasted.
+  kNaive,        // Multiples of 4 KiB; above 2 MiB, multiples of 2 MiB.
+  kRound,        // Powers of two from 4 KiB to 16 MiB; then multiples of 16 MiB.
+  kUnpooled,     // No rounding and no cache: dropping an array waits for its kernels.
+};
+
+namespace internal {
+
+// Never 0: an empty array needs a chunk too, for the sake of the chunk's variable.
+size_t ChunkSize(size_t bytes, PoolRounding rounding, size_t alignment);
+
+// `step` is a power of two.
+constexpr size_t AlignUp(size_t bytes, size_t step) { return (bytes + step - 1) & ~(step - 1); }
+
+}  // namespace internal
+}  // namespace tally
