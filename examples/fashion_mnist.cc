@@ -46,6 +46,7 @@ void Train(const std::filesystem::path& data, int epochs, int threads) {
 
   const io::Batches batches(images, labels, {.size = 128});
   for (int epoch = 1; epoch <= epochs; ++epoch) {
+    const ProfilerScope scope("batch");
     Progress progress(epoch, epochs, batches.size());
     for (const auto& [x, y] : batches) {
       const Record record;
