@@ -1,0 +1,62 @@
+#include "tally/base/write_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <random>
+#include <system_error>
+
+#include "absl/cleanup/cleanup.h"
+#include "tally/base/message.h"
+
+namespace tally::internal {
+namespace {
+
+void CheckSystemCall(bool succeeded) {
+  if (!succeeded) throw std::system_error(errno, std::generic_category());
+}
+
+void WriteAll(int file, std::string_view rest) {
+  while (!rest.empty()) {
+    const ssize_t written = write(file, rest.data(), rest.size());
+    CheckSystemCall(written >= 0 || errno == EINTR);
+    if (written > 0) rest.remove_prefix(written);
+  }
+}
+
+// The draft lies beside the target, because only a rename within a file system is atomic.
+void ReplaceWithDraft(const std::filesystem::path& target, std::string_view contents) {
+  struct stat old = {};
+  const bool exists = stat(target.c_str(), &old) == 0;
+  if (exists) CheckSystemCall(access(target.c_str(), W_OK) == 0);
+
+  std::random_device random;
+  const auto draft = target.parent_path() / Message(".tally-", random(), "-", random(), ".tmp");
+  const int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE);
+  CheckSystemCall(file >= 0);
+  const absl::Cleanup tidy = [&] {
+    close(file);
+    unlink(draft.c_str());
+  };
+  if (exists) CheckSystemCall(fchmod(file, old.st_mode & ACCESSPERMS) == 0);
+  WriteAll(file, contents);
+  CheckSystemCall(fsync(file) == 0);
+  std::filesystem::rename(draft, target);
+}
+
+}  // namespace
+
+void WriteFile(const std::filesystem::path& path, std::string_view contents) {
+  try {
+    if (exists(path) && !is_regular_file(path)) {
+      Reject<IoError>("cannot write ", path, ": it is not a regular file");
+    }
+    ReplaceWithDraft(weakly_canonical(path), contents);
+  } catch (const std::system_error& error) {
+    Reject<IoError>("cannot write ", path, ": ", error.code().message());
+  }
+}
+
+}  // namespace tally::internal
