@@ -2,6 +2,7 @@
 
 #include "tally/base/message.h"
 #include "tally/ndarray/runtime_state.h"
+#include "tally/profiler/gluon_csv.h"
 #include "tally/profiler/table.h"
 
 namespace tally {
@@ -27,6 +28,15 @@ std::vector<Allocation> Profiler::AtPeak(const Device& device) const {
 
 std::string Profiler::Table(const Device& device) const {
   return internal::FormatTable(AtPeak(device));
+}
+
+std::vector<Allocation> Profiler::GluonRows(const Device& device) const {
+  return internal::SpellAsGluon(PoolOf(runtime_, device).Chunks());
+}
+
+std::filesystem::path Profiler::WriteGluonCsv(const Device& device,
+                                              const std::filesystem::path& path) const {
+  return internal::WriteGluonCsv(GluonRows(device), /*device_index=*/0, path);
 }
 
 }  // namespace tally

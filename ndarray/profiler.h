@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,15 @@ class Profiler {
 
   // AtPeak as text: the tree of blocks down, the roles across.
   std::string Table(const Device& device) const;
+
+  // Every chunk that the pool holds, live or cached, under its latest tenant, as MXNet's Gluon
+  // spells and sorts them. The actual bytes add up to reserved_bytes.
+  std::vector<Allocation> GluonRows(const Device& device) const;
+
+  // Writes GluonRows in MXNet's format, and returns the file's path: in a directory, it gets
+  // MXNet's default name. Throws IoError, and leaves an existing file as it was, if it cannot.
+  std::filesystem::path WriteGluonCsv(const Device& device,
+                                      const std::filesystem::path& path) const;
 
  private:
   internal::RuntimeState& runtime_;

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <random>
+#include <tuple>
 
 #include "tests/support/runtime_test.h"
 
@@ -48,6 +49,40 @@ TEST(SizeClass, HasEightStepsToEachPowerOfTwo) {
   EXPECT_EQ(ChunkSize(1024, PoolRounding::kSizeClasses, 64), 1024);
   EXPECT_EQ(ChunkSize(1025, PoolRounding::kSizeClasses, 64), 1152);
   EXPECT_EQ(ChunkSize(802816, PoolRounding::kSizeClasses, 64), 851968);
+}
+
+constexpr size_t kMiB = size_t{1} << 20;
+
+TEST(MxnetRounding, NaiveIsPagesAndThenLargePages) {
+  const auto size = [](size_t bytes) { return ChunkSize(bytes, PoolRounding::kNaive, 64); };
+  EXPECT_EQ(size(0), 4096);
+  EXPECT_EQ(size(4096), 4096);
+  EXPECT_EQ(size(8193), 12288);
+  EXPECT_EQ(size(2 * kMiB), 2 * kMiB);
+  EXPECT_EQ(size(2 * kMiB + 1), 4 * kMiB);
+  EXPECT_EQ(size(5 * kMiB), 6 * kMiB);
+}
+
+TEST(MxnetRounding, RoundIsPowersOfTwoAndThenMultiples) {
+  const auto size = [](size_t bytes) { return ChunkSize(bytes, PoolRounding::kRound, 64); };
+  EXPECT_EQ(size(1), 4096);
+  EXPECT_EQ(size(8193), 16384);
+  EXPECT_EQ(size(5 * kMiB), 8 * kMiB);
+  EXPECT_EQ(size(16 * kMiB), 16 * kMiB);
+  EXPECT_EQ(size(33 * kMiB), 48 * kMiB);
+}
+
+TEST(MxnetRounding, OnlyUnpooledReturnsMemoryAtOnce) {
+  for (const auto& [rounding, held, cached] : {std::tuple(PoolRounding::kNaive, 12288, 12288),
+                                               std::tuple(PoolRounding::kRound, 16384, 16384),
+                                               std::tuple(PoolRounding::kUnpooled, 8196, 0)}) {
+    Runtime runtime({.pool_rounding = rounding});
+    {
+      const NDArray array = Ones(runtime.cpu(), {2049});
+      EXPECT_EQ(runtime.cpu().memory().reserved_bytes, held);
+    }
+    EXPECT_EQ(runtime.cpu().memory().reserved_bytes, cached);
+  }
 }
 
 TEST_F(PoolTest, ReusesTheChunkFreedLast) {
