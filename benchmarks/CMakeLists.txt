@@ -14,6 +14,22 @@ if(TALLY_BUILD_TESTS)
   endforeach()
 endif()
 
+set(published "${CMAKE_CURRENT_SOURCE_DIR}/gluon_profile/published")
+add_executable(gluon_profile gluon_profile/compare.cc gluon_profile/main.cc)
+target_compile_definitions(gluon_profile PRIVATE "TALLY_PUBLISHED_DIR=\"${published}\"")
+target_link_libraries(gluon_profile PRIVATE tally::tally absl::str_format absl::strings)
+tally_compile_by_directory(gluon_profile)
+# Tensordot's products take minutes under a sanitizer.
+if(TALLY_BUILD_TESTS AND NOT TALLY_SANITIZE)
+  add_test(NAME GluonProfile.MatchesThePublishedTables COMMAND gluon_profile)
+  add_test(NAME GluonProfile.FailsOnAMismatch COMMAND "${CMAKE_COMMAND}"
+    "-DPROGRAM=$<TARGET_FILE:gluon_profile>" "-DPUBLISHED_DIR=${published}"
+    "-DWORK_DIR=${CMAKE_CURRENT_BINARY_DIR}/mismatch"
+    -P "${PROJECT_SOURCE_DIR}/tests/scripts/gluon_mismatch_test.cmake")
+  set_tests_properties(GluonProfile.MatchesThePublishedTables GluonProfile.FailsOnAMismatch
+    PROPERTIES LABELS benchmarks TIMEOUT 300)
+endif()
+
 # Each source file is a micro-benchmark of the same name.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 foreach(source IN LISTS sources)
