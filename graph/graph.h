@@ -53,6 +53,7 @@ struct Graph {
     TensorSpec spec;
     int argument = -1;  // Whose it is; or else that of `leaf`.
     TapeLink leaf;
+    std::vector<bool> reached_from;  // By recorded output.
   };
 
   std::optional<Device> device;  // Empty if the function touches no array.
@@ -78,9 +79,10 @@ std::shared_ptr<const Graph> TraceGraph(TracedFunction function, std::span<const
                                         std::shared_ptr<SharedArenas> arenas,
                                         std::source_location where);
 
-// `arguments` are laid out as those of the trace were. If it throws, nothing has run.
-std::vector<NDArray> ReplayGraph(const std::shared_ptr<const Graph>& graph,
-                                 std::span<const NDArray> arguments);
+// `arguments` are laid out as those of the trace were. If it throws, nothing has run. It declines
+// a call that would write to memory that it gets twice, which the trace took for two arrays.
+std::optional<std::vector<NDArray>> ReplayGraph(const std::shared_ptr<const Graph>& graph,
+                                                std::span<const NDArray> arguments);
 
 // Throws InvalidArgument, with the first difference, unless both compute the same.
 void RequireSameGraph(const Graph& cached, const Graph& fresh);

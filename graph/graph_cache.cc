@@ -37,6 +37,18 @@ std::string KeyOf(std::span<const NDArray> arguments, std::string_view bucket) {
   return key;
 }
 
+// A traced Step has chosen its parameters, also by what Backward calls outside it had reached.
+bool IsStale(const Graph& graph) {
+  return std::ranges::any_of(graph.slot_changes, [](const SlotChange& change) {
+    return !change.reached && change.slot->status != change.before;
+  });
+}
+
+std::vector<NDArray> CallDirectly(TracedFunction function, std::span<const NDArray> arguments) {
+  std::vector<NDArray> handles(arguments.begin(), arguments.end());
+  return function(handles);
+}
+
 }  // namespace
 
 GraphCache::GraphCache(CaptureOptions options, std::source_location where)
@@ -46,10 +58,7 @@ GraphCache::GraphCache(CaptureOptions options, std::source_location where)
 
 std::vector<NDArray> GraphCache::Call(TracedFunction function, std::span<const NDArray> arguments,
                                       std::string_view bucket) {
-  if (CurrentTracer() != nullptr) {
-    std::vector<NDArray> handles(arguments.begin(), arguments.end());
-    return function(handles);
-  }
+  if (CurrentTracer() != nullptr) return CallDirectly(function, arguments);
   std::string key = KeyOf(arguments, bucket);
   std::shared_ptr<const Graph> graph = Find(key);
   if (!graph) {
@@ -58,13 +67,14 @@ std::vector<NDArray> GraphCache::Call(TracedFunction function, std::span<const N
   } else if (options_.check) {
     RequireSameGraph(*graph, *TraceGraph(function, arguments, arenas_, where_));
   }
-  return ReplayGraph(graph, arguments);
+  auto outputs = ReplayGraph(graph, arguments);
+  return outputs ? std::move(*outputs) : CallDirectly(function, arguments);
 }
 
 std::shared_ptr<const Graph> GraphCache::Find(const std::string& key) {
   const std::scoped_lock lock(mutex_);
   const auto entry = entries_.find(key);
-  if (entry == entries_.end()) {
+  if (entry == entries_.end() || IsStale(*entry->second.graph)) {
     ++misses_;
     return nullptr;
   }

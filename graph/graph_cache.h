@@ -21,8 +21,8 @@ class GraphCache {
  public:
   GraphCache(CaptureOptions options, std::source_location where);
 
-  // Replays the graph for this call, after tracing it if need be. Inside another trace, it just
-  // calls `function`.
+  // Replays the graph for this call, after tracing it if need be. Inside another trace, or if
+  // the graph declines, it just calls `function`.
   std::vector<NDArray> Call(TracedFunction function, std::span<const NDArray> arguments,
                             std::string_view bucket);
 

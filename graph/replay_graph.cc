@@ -14,9 +14,7 @@ namespace {
 using Ports = std::vector<NDArray>;
 
 NDArray Allocate(DeviceState& device, const Slot& slot, size_t bytes) {
-  std::shared_ptr<Buffer> buffer = device.NewBuffer(bytes, slot.label);
-  if (slot.parts) buffer->SetParts(slot.parts);
-  return BytesOf(device, std::move(buffer), slot.label.name);
+  return BytesOf(device, device.NewBuffer(bytes, slot.label, slot.parts), slot.label.name);
 }
 
 // At the size that the function's other graphs use, if there is room for that.
@@ -50,11 +48,15 @@ class GraphRule final : public GradientRule {
 
   std::string_view name() const override { return "graph"; }
 
+  bool Connects(int output, int input) const override {
+    return graph_->gradients[input].reached_from[output];
+  }
+
   void Gradient(Backprop& backprop) const override {
     const Graph& graph = *graph_;
     DeviceState& device = StateOf(*graph.device);
     Ports ports(graph.port_count);
-    BindHeadGradients(device, backprop, ports);
+    const std::vector<int> heads = BindHeadGradients(device, backprop, ports);
     std::erase_if(backprop.saved(), [&](const SavedArray& saved) {
       return std::ranges::any_of(graph.forward.slots, [&](const Graph::Memory& memory) {
         return memory.port == saved.index && !memory.slot.kept;
@@ -66,8 +68,9 @@ class GraphRule final : public GradientRule {
     std::vector<int> unclaimed;
     for (int i = 0; i < std::ssize(graph.gradients); ++i) {
       const Graph::Gradient& gradient = graph.gradients[i];
-      const NDArray* target = backprop.Claim(i, gradient.spec);
-      if (target == nullptr) unclaimed.push_back(i);
+      const bool reached = std::ranges::any_of(heads, [&](int head) { return Connects(head, i); });
+      const NDArray* target = reached ? backprop.Claim(i, gradient.spec) : nullptr;
+      if (reached && target == nullptr) unclaimed.push_back(i);
       ports[gradient.port] =
           target != nullptr ? *target : NewArray(device, gradient.spec, LabelFor(name(), {}));
     }
@@ -76,12 +79,16 @@ class GraphRule final : public GradientRule {
   }
 
  private:
-  void BindHeadGradients(DeviceState& device, Backprop& backprop, Ports& ports) const {
+  // Returns the recorded outputs that have a gradient. The others get zeros.
+  std::vector<int> BindHeadGradients(DeviceState& device, Backprop& backprop, Ports& ports) const {
+    std::vector<int> heads;
     int recorded = 0;
     for (const Graph::Output& output : graph_->outputs) {
       if (!output.head_port) continue;
       const TensorSpec spec = output.view.spec.Compacted();
-      const NDArray given = std::move(backprop.OutputGradient(recorded++));
+      const NDArray given = std::move(backprop.OutputGradient(recorded));
+      if (given.defined()) heads.push_back(recorded);
+      ++recorded;
       NDArray& port = ports[*output.head_port];
       if (!given.defined()) {
         port = Filled(device, spec, 0, {});
@@ -92,6 +99,7 @@ class GraphRule final : public GradientRule {
         Invoke(CopyOp(spec.dtype), {given}, {}, {.targets = {&port, 1}});
       }
     }
+    return heads;
   }
 
   std::shared_ptr<const Graph> graph_;
@@ -123,10 +131,19 @@ void PutOnTape(const std::shared_ptr<const Graph>& graph, std::span<const NDArra
   FinishNode(node, recorded);
 }
 
+bool WritesToAnAlias(const Program& program, const Ports& ports) {
+  absl::flat_hash_map<const Buffer*, Use> seen(program.uses().size());
+  return std::ranges::any_of(program.uses(), [&](const Program::PortUse& use) {
+    if (!ports[use.port].defined()) return false;
+    const auto [other, added] = seen.try_emplace(StateOf(ports[use.port]).buffer.get(), use.use);
+    return !added && (Writes(use.use) || Writes(other->second));
+  });
+}
+
 void RepeatSlotChanges(const Graph& graph, std::span<const NDArray> arguments) {
   if (graph.slot_changes.empty()) return;
   const uint64_t now = NextTapeTime(StateOf(*graph.device).runtime);
-  for (auto [slot, status, reached] : graph.slot_changes) {
+  for (auto [slot, before, status, reached] : graph.slot_changes) {
     for (const Graph::ArgumentGradient& gradient : graph.argument_gradients) {
       if (gradient.stand_in == slot) slot = SlotOf(arguments[gradient.argument]);
     }
@@ -158,9 +175,9 @@ NDArray OutputIn(const NDArray& memory, const Graph::Output& output) {
 
 }  // namespace
 
-std::vector<NDArray> ReplayGraph(const std::shared_ptr<const Graph>& graph,
-                                 std::span<const NDArray> arguments) {
-  if (!graph->device) return {};
+std::optional<std::vector<NDArray>> ReplayGraph(const std::shared_ptr<const Graph>& graph,
+                                                std::span<const NDArray> arguments) {
+  if (!graph->device) return std::vector<NDArray>();
   DeviceState& device = StateOf(*graph->device);
   const bool recorded = !graph->gradients.empty();
   for (const Graph::Gradient& gradient : graph->gradients) {
@@ -173,6 +190,7 @@ std::vector<NDArray> ReplayGraph(const std::shared_ptr<const Graph>& graph,
   for (const Graph::ArgumentGradient& gradient : graph->argument_gradients) {
     ports[gradient.port] = arguments[gradient.argument].grad();
   }
+  if (WritesToAnAlias(*graph->forward.program, ports)) return std::nullopt;
   BindSlots(device, graph->forward, recorded ? nullptr : &graph->arenas->forward_bytes, ports);
   for (const auto& [port, slot] : graph->results) ports[port] = Allocate(device, slot, slot.bytes);
 

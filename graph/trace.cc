@@ -17,6 +17,13 @@ Trace::~Trace() {
     before.slot->status = before.status;
     before.slot->reached_at = before.reached_at;
   }
+  for (; !histories_.empty(); histories_.pop_back()) {
+    const HistoryBefore& before = histories_.back();
+    if (const auto array = before.array.lock()) {
+      array->link = before.link;
+      array->linked_version = before.linked_version;
+    }
+  }
 }
 
 std::shared_ptr<Buffer> Trace::NewPlaceholder(std::shared_ptr<Pool> pool, size_t bytes,
@@ -66,7 +73,12 @@ void Trace::Record(const Call& call) {
   TracedCall traced{
       .op = call.op.Clone(), .label = call.label, .guarded = call.guarded, .cost = call.cost};
   for (const NDArray& input : call.inputs) traced.inputs.push_back(ViewOf(input));
-  for (const NDArray& output : call.outputs) traced.outputs.push_back(ViewOf(output));
+  for (const NDArray& output : call.outputs) {
+    traced.outputs.push_back(ViewOf(output));
+    const auto& array = SharedStateOf(output);
+    if (array->buffer->placeholder() != nullptr) continue;
+    histories_.push_back({array, array->link, array->linked_version});
+  }
   if (call.workspace) traced.workspace = ViewOf(BytesOf(call.device, call.workspace, {}));
   calls_.push_back(std::move(traced));
 }
@@ -86,7 +98,8 @@ std::vector<SlotChange> Trace::SlotChanges() const {
   std::vector<SlotChange> changes;
   changes.reserve(slots_.size());
   for (const auto& [slot, before] : slots_) {
-    changes.push_back({before.slot, slot->status, slot->reached_at != before.reached_at});
+    changes.push_back(
+        {before.slot, before.status, slot->status, slot->reached_at != before.reached_at});
   }
   return changes;
 }

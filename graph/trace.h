@@ -40,12 +40,13 @@ struct TracedCall {
 // What a traced Backward, Step or ZeroGrad left in a slot.
 struct SlotChange {
   std::shared_ptr<GradientSlot> slot;
+  GradientSlot::Status before;
   GradientSlot::Status status;
   bool reached = false;
 };
 
 // Notes this thread's calls while it lives. Nothing has run when it ends, so it puts every gradient
-// slot back as it was.
+// slot, and the history of every real array, back as it was.
 class Trace final : public Tracer {
  public:
   Trace() = default;
@@ -80,6 +81,12 @@ class Trace final : public Tracer {
     uint64_t reached_at;
   };
 
+  struct HistoryBefore {
+    std::weak_ptr<ArrayState> array;
+    TapeLink link;
+    uint64_t linked_version;
+  };
+
   int ValueOf(const std::shared_ptr<Buffer>& buffer, DeviceState& device, const SharedText& name);
 
   std::shared_ptr<const void> identity_ = std::make_shared<char>();
@@ -89,6 +96,7 @@ class Trace final : public Tracer {
   absl::flat_hash_map<const Buffer*, int> externals_;
   std::vector<TracedCall> calls_;
   absl::flat_hash_map<const GradientSlot*, SlotBefore> slots_;
+  std::vector<HistoryBefore> histories_;
   TracerGuard guard_{this};
 };
 

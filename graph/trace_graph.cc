@@ -12,6 +12,19 @@
 namespace tally::internal {
 namespace {
 
+// For each leaf, which of the heads depend on it.
+using LeafReach = absl::flat_hash_map<const TapeNode*, std::vector<bool>>;
+
+LeafReach ReachOf(std::span<const TapeLink> heads) {
+  LeafReach reach;
+  for (size_t head = 0; head < heads.size(); ++head) {
+    for (const auto& node : DifferentiableNodes(heads.subspan(head, 1))) {
+      if (node->slot) reach.try_emplace(node.get(), heads.size()).first->second[head] = true;
+    }
+  }
+  return reach;
+}
+
 class GraphBuilder {
  public:
   explicit GraphBuilder(std::source_location where) : where_(where) {}
@@ -118,9 +131,10 @@ class GraphBuilder {
     }
     const PauseRecording pause;
     const Nodes nodes = DifferentiableNodes(heads);
+    const LeafReach reach = ReachOf(heads);
     Propagate(nodes, sums, /*retain_graph=*/false);
     for (const auto& node : nodes) {
-      if (node->slot) AddGradient(node, sums.Take(*node).front());
+      if (node->slot) AddGradient(node, sums.Take(*node).front(), reach.at(node.get()));
     }
     if (graph_.gradients.empty()) {
       for (Graph::Output& output : graph_.outputs) output.head_port.reset();
@@ -128,7 +142,8 @@ class GraphBuilder {
     return !graph_.gradients.empty();
   }
 
-  void AddGradient(const std::shared_ptr<TapeNode>& leaf, NDArray gradient) {
+  void AddGradient(const std::shared_ptr<TapeNode>& leaf, NDArray gradient,
+                   const std::vector<bool>& reached_from) {
     const auto argument = argument_leaves_.find(leaf);
     const bool of_argument = argument != argument_leaves_.end();
     const NDArray& lasting = leaf->slot->gradient;
@@ -150,7 +165,8 @@ class GraphBuilder {
     graph_.gradients.push_back({.port = PortOf(gradient),
                                 .spec = spec,
                                 .argument = of_argument ? argument->second : -1,
-                                .leaf = of_argument ? TapeLink() : TapeLink{leaf}});
+                                .leaf = of_argument ? TapeLink() : TapeLink{leaf},
+                                .reached_from = reached_from});
   }
 
   // Under the outermost scope of the largest value, where the call has no scope of its own.

@@ -109,20 +109,23 @@ void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOpt
 }  // namespace
 
 Nodes DifferentiableNodes(std::span<const TapeLink> heads) {
-  Nodes nodes;
-  absl::flat_hash_set<const TapeNode*> seen;
-  const auto visit = [&](std::span<const TapeLink> links) {
-    for (const TapeLink& link : links) {
-      if (link.node && seen.insert(link.node.get()).second) nodes.push_back(link.node);
-    }
+  std::vector<const TapeLink*> links;
+  absl::flat_hash_set<std::pair<const TapeNode*, int>> seen;
+  const auto visit = [&](const TapeLink& link) {
+    if (link.node && seen.emplace(link.node.get(), link.output).second) links.push_back(&link);
   };
-  visit(heads);
-  for (size_t next = 0; next < nodes.size();) {
-    const TapeNode& node = *nodes[next++];
-    if (!node.slot) RequireDifferentiable(node);
-    visit(node.inputs);
+  std::ranges::for_each(heads, visit);
+  Nodes nodes;
+  for (size_t next = 0; next < links.size();) {
+    const auto& [node, output] = *links[next++];
+    nodes.push_back(node);
+    if (!node->slot) RequireDifferentiable(*node);
+    for (int input = 0; input < std::ssize(node->inputs); ++input) {
+      if (node->rule->Connects(output, input)) visit(node->inputs[input]);
+    }
   }
   std::ranges::sort(nodes, std::greater(), &TapeNode::time);
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
   return nodes;
 }
 

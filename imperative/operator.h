@@ -31,6 +31,9 @@ class GradientRule {
 
   virtual void Save(Saver& /*saver*/) const {}
 
+  // Whether this output depends on this input. Backward follows only the pairs that do.
+  virtual bool Connects(int /*output*/, int /*input*/) const { return true; }
+
   // Gives `backprop` the gradient of every input that it wants. The default throws.
   virtual void Gradient(Backprop& backprop) const;
 };

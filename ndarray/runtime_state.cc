@@ -18,11 +18,12 @@ DeviceState::DeviceState(RuntimeState& runtime, std::string name, std::unique_pt
 
 Device DeviceState::Handle() { return Device({runtime.shared_from_this(), this}); }
 
-std::shared_ptr<Buffer> DeviceState::NewBuffer(size_t bytes, const Label& label) {
+std::shared_ptr<Buffer> DeviceState::NewBuffer(size_t bytes, const Label& label,
+                                               const LedgerParts& parts) {
   std::shared_ptr<Pool> owner(runtime.shared_from_this(), &pool);
   if (Tracer* tracer = CurrentTracer())
     return tracer->NewPlaceholder(std::move(owner), bytes, label);
-  return std::make_shared<Buffer>(std::move(owner), bytes, label);
+  return std::make_shared<Buffer>(std::move(owner), bytes, label, parts);
 }
 
 std::shared_ptr<RuntimeState> RuntimeState::Create(const RuntimeOptions& options,

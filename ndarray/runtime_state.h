@@ -25,7 +25,8 @@ struct DeviceState {
 
   // Both keep the whole runtime alive. While this thread traces, a buffer is a placeholder.
   Device Handle();
-  std::shared_ptr<Buffer> NewBuffer(size_t bytes, const Label& label);
+  std::shared_ptr<Buffer> NewBuffer(size_t bytes, const Label& label,
+                                    const LedgerParts& parts = nullptr);
 
   RuntimeState& runtime;
   const std::string name;

@@ -32,6 +32,7 @@ std::vector<int64_t> EntriesToUpdate(const OptimizerState& state) {
   for (size_t i = 0; i < state.entries.size(); ++i) {
     const auto slot = SlotIfAny(state.entries[i]);
     if (slot == nullptr) continue;
+    if (Tracer* tracer = CurrentTracer()) tracer->WillChange(slot);  // Also one that is skipped.
     runtime = &StateOf(slot->gradient).device->runtime;
     last_reached = std::max(last_reached, slot->reached_at);
     if (slot->status == Status::kFresh) fresh.push_back(static_cast<int64_t>(i));

@@ -2,10 +2,6 @@
 
 namespace tally::internal {
 
-void Buffer::SetParts(const LedgerParts& parts) {
-  pool_->VisitRow(lease_, [&](LedgerRow& row) { row.parts = parts; });
-}
-
 Label Buffer::label() const {
   if (placeholder_) return placeholder_->label;
   Label label;

@@ -21,8 +21,9 @@ struct Placeholder {
 // whether or not kernels are pending.
 class Buffer {
  public:
-  Buffer(std::shared_ptr<Pool> pool, size_t bytes, const Label& label)
-      : pool_(std::move(pool)), lease_(pool_->Acquire(bytes, label)), bytes_(bytes) {}
+  Buffer(std::shared_ptr<Pool> pool, size_t bytes, const Label& label,
+         const LedgerParts& parts = nullptr)
+      : pool_(std::move(pool)), lease_(pool_->Acquire(bytes, label, parts)), bytes_(bytes) {}
   Buffer(std::shared_ptr<Pool> pool, size_t bytes, std::unique_ptr<const Placeholder> placeholder)
       : pool_(std::move(pool)), bytes_(bytes), placeholder_(std::move(placeholder)) {}
   ~Buffer() {
@@ -38,7 +39,6 @@ class Buffer {
   std::byte* data() const { return static_cast<std::byte*>(lease_.chunk->data); }
   Variable& variable() const { return lease_.chunk->variable; }
   void Relabel(const Label& label) { pool_->Relabel(lease_, label); }
-  void SetParts(const LedgerParts& parts);
 
   Label label() const;
   void SetGluonLabel(const Label& label);

@@ -29,17 +29,24 @@ Pool::~Pool() {
   }
 }
 
-Lease Pool::Acquire(size_t bytes, const Label& label) {
-  const size_t size = ChunkSize(bytes, policy_.rounding, alignment_);
+Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) {
+  const size_t size = parts && policy_.rounding == PoolRounding::kSizeClasses
+                          ? AlignUp(bytes, alignment_)
+                          : ChunkSize(bytes, policy_.rounding, alignment_);
   const bool apart = policy_.separate_workspaces && label.role == Role::kWorkspace;
   std::unique_lock lock(mutex_);
   FreeList& free_list = free_lists_[{apart ? kWorkspaceLane : CurrentLane(), size}];
   // The pool is over its budget only if that was set below what was live.
+  Lease lease;
   if (!free_list.empty() && reserved_bytes_ <= budget_) {
-    return LeaseLast(free_list, bytes, label, /*reused=*/true);
+    lease = LeaseLast(free_list, bytes, label, /*reused=*/true);
+  } else {
+    lock.unlock();
+    lease = Grow(free_list, size, bytes, label);
+    lock.lock();
   }
-  lock.unlock();
-  return Grow(free_list, size, bytes, label);
+  lease.row->parts = parts;
+  return lease;
 }
 
 Lease Pool::Grow(FreeList& free_list, size_t size, size_t requested, const Label& label) {

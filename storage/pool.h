@@ -48,12 +48,13 @@ class Pool {
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
 
-  // Throws OutOfMemory, with no lease affected, if emptying the cache does not make room.
-  Lease Acquire(size_t bytes, const Label& label);
+  // Throws OutOfMemory, with no lease affected, if emptying the cache does not make room. With
+  // `parts` it is an arena, which gets no size class: that could cost more than its plan saves.
+  Lease Acquire(size_t bytes, const Label& label, const LedgerParts& parts = nullptr);
   void Release(const Lease& lease) noexcept;
   void Relabel(const Lease& lease, const Label& label);
 
-  // Calls `visit` under the pool's lock. It may change only a row's parts and Gluon label.
+  // Calls `visit` under the pool's lock. It may change only a row's Gluon label.
   void VisitRow(const Lease& lease, absl::FunctionRef<void(LedgerRow&)> visit);
 
   void SetBudget(size_t bytes);  // 0 for none.
