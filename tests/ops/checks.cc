@@ -207,6 +207,24 @@ void CheckLarge(std::span<const Device> devices, const Case& row) {
   }
 }
 
+void CheckCaptured(const Device& device, const Case& row) {
+  for (const int64_t n : {int64_t{row.refuses_empty ? 1 : 0}, kFew}) {
+    for (const Layout layout : {Layout::kRowMajor, Layout::kColumnMajor, Layout::kGapped}) {
+      SCOPED_TRACE(Message("kN = ", n, ", layout ", static_cast<int>(layout)));
+      Trial trial = FullTrial(row, row.types.front());
+      trial.layouts = {layout};
+      trial.head_layout = layout;
+      trial.chained = layout == Layout::kRowMajor && !trial.wanted.empty();
+      const Values values = Draw(row.inputs, trial.dtype, n);
+      const Outcome eager = Run(device, row, values, trial);
+      trial.captured = true;
+      const Outcome captured = Run(device, row, values, trial);
+      ExpectClose(captured.result, eager.result, 0);
+      ExpectGradientsClose(captured, eager, trial.dtype);
+    }
+  }
+}
+
 void CheckRefusal(const Device& device, const Refusal& row) {
   const Arguments arguments =
       Upload(device, row.inputs, Draw(row.inputs, DType::kFloat32, kFew), {});

@@ -30,6 +30,9 @@ void CheckEmpty(const Device& device, const Case& row);
 // At the row's large size: right on the first device, and equal to the bit on the others.
 void CheckLarge(std::span<const Device> devices, const Case& row);
 
+// Captured, the result and the gradients are those of eager calls.
+void CheckCaptured(const Device& device, const Case& row);
+
 void CheckRefusal(const Device& device, const Refusal& row);
 
 // Runs the row forward and backward. Returns the names of the rules that it put on the tape.

@@ -131,29 +131,29 @@ TEST_P(SimdTest, ActivationGradientsMatchFloat64) {
   ExpectSlope([](auto& x) { return Gelu(x); }, gelu_slope, 1e-6);
 }
 
-struct MathFormula {
-  enum class Function { kExp, kLog, kLog1p };
+enum class MathFunction { kExp, kLog, kLog1p };
 
+template <MathFunction kFunction>
+struct MathFormula {
   static constexpr std::string_view kName = "math";
   static constexpr int kInputs = 1;
   static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
-    if (function == Function::kExp) return Exp(x);
-    return function == Function::kLog ? Log(x) : Log1p(x);
+    if (kFunction == MathFunction::kExp) return Exp(x);
+    return kFunction == MathFunction::kLog ? Log(x) : Log1p(x);
   }
-
-  Function function;
 };
 
 TEST_P(SimdTest, ExponentialsAndLogarithmsMatchTheStandardLibrary) {
-  using enum MathFormula::Function;
-  for (const auto function : {kExp, kLog, kLog1p}) {
-    const MathFormula formula{function};
+  const auto check = [&](auto formula) {
     ExpectMatches([&](auto& x) { return Apply(Elementwise(formula), {}, x); },
                   [&](double x) { return formula(x); });
-  }
+  };
+  check(MathFormula<MathFunction::kExp>());
+  check(MathFormula<MathFunction::kLog>());
+  check(MathFormula<MathFunction::kLog1p>());
 }
 
 TEST_P(SimdTest, BitsDoNotDependOnPositionOrStride) {

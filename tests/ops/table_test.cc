@@ -114,6 +114,11 @@ TEST(OperatorTable, LayoutsChangeNothing) {
   ForEachCase([&](const Case& row) { CheckLayouts(cpu.device, row); });
 }
 
+TEST(OperatorTable, CaptureChangesNothing) {
+  Runtime runtime({.threads = 1});
+  ForEachCase([&](const Case& row) { CheckCaptured(runtime.cpu(), row); });
+}
+
 TEST(OperatorTable, EmptyInputsWorkOrAreRefused) {
   const Guarded cpu;
   ForEachCase([&](const Case& row) { CheckEmpty(cpu.device, row); });
@@ -157,6 +162,7 @@ struct FaultyOp final : internal::Op<FaultyOp> {
 
   internal::Specs Infer(internal::InputSpecs inputs) const override { return {inputs[0]}; }
   size_t WorkspaceBytes(internal::InputSpecs /*inputs*/) const override { return sizeof(float); }
+  std::string Settings() const override { return "a mistake"; }
   void Run(const internal::CpuCall& call) const {
     mistake(call.inputs[0].As<float>(), call.outputs[0].As<float>(),
             reinterpret_cast<float*>(call.workspace.data()));

@@ -109,19 +109,20 @@ Arguments Upload(const Device& device, const std::vector<Input>& inputs, const V
 
 Outcome Run(const Device& device, const Case& row, const Values& values, const Trial& trial) {
   internal::StateOf(device).runtime.random.Seed(3);
-  const Arguments leaves = Upload(device, row.inputs, values, trial);
-  Arguments arguments = leaves;
+  Arguments leaves = Upload(device, row.inputs, values, trial);
   const Record record;
-  for (const int input : trial.wanted) {
-    arguments.arrays[input].AttachGrad();
-    if (trial.chained) arguments.arrays[input] = leaves[input] * 1;
-  }
-  NDArray result = row.call(arguments);
+  for (const int input : trial.wanted) leaves.arrays[input].AttachGrad();
+  const auto call = [&](std::span<const NDArray> inputs) {
+    Arguments operands{device, values.n, {inputs.begin(), inputs.end()}};
+    if (!trial.chained) return row.call(operands);
+    for (const int input : trial.wanted) operands.arrays[input] = inputs[input] * 1;
+    return row.call(operands) * 1;
+  };
+  const NDArray result = trial.captured ? Capture(call)(leaves.arrays) : call(leaves.arrays);
   Outcome outcome{result.dtype(), ToHost(result)};
   if (trial.wanted.empty()) return outcome;
 
   CollectRules(internal::StateOf(result).link.node.get(), outcome.rules);
-  if (trial.chained) result = result * 1;
   outcome.head = HeadGradient(result.shape(), trial.head_layout);
   result.Backward(ToDevice(device, outcome.head, result.dtype(), trial.head_layout));
   for (const int input : trial.wanted) outcome.gradients.push_back(ToHost(leaves[input].grad()));

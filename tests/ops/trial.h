@@ -24,6 +24,8 @@ struct Trial {
 
   // Puts another operator before and after, so that gradients are temporaries and reach no leaf.
   bool chained = false;
+
+  bool captured = false;
 };
 
 struct Outcome {
