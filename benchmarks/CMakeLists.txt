@@ -12,6 +12,8 @@ if(TALLY_BUILD_TESTS)
     set_tests_properties(Bench.Reports.${workload} PROPERTIES LABELS benchmarks TIMEOUT 300
       PASS_REGULAR_EXPRESSION "^{\"framework\":\"tally\",\"workload\":\"${workload}\",.*}\n$")
   endforeach()
+  add_test(NAME Bench.TakesEagerAnywhere COMMAND tally_bench gluon_mlp --eager 2 0.01)
+  set_tests_properties(Bench.TakesEagerAnywhere PROPERTIES LABELS benchmarks TIMEOUT 300)
 endif()
 
 set(published "${CMAKE_CURRENT_SOURCE_DIR}/gluon_profile/published")

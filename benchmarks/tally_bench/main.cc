@@ -1,4 +1,4 @@
-// tally_bench WORKLOAD THREADS [SECONDS]
+// tally_bench WORKLOAD THREADS [SECONDS] [--eager]
 //
 // Times a workload's steps, each until the engine is idle, and prints the JSON line that
 // libtorch_bench prints.
@@ -9,7 +9,8 @@
 #include <cmath>
 #include <iostream>
 #include <optional>
-#include <span>
+#include <string_view>
+#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
@@ -26,14 +27,17 @@ struct Arguments {
   Workload workload;
   int threads = 0;
   double seconds = 2;
+  Execution execution = Execution::kCaptured;
 };
 
-std::optional<Arguments> Parse(std::span<char* const> words) {
+std::optional<Arguments> Parse(std::vector<char*> words) {
+  const bool eager = std::erase(words, std::string_view("--eager")) > 0;
   if (words.size() != 3 && words.size() != 4) return std::nullopt;
   const auto workload = std::ranges::find(Workloads(), words[1], &Workload::name);
   if (workload == Workloads().end()) return std::nullopt;
 
   Arguments arguments{.workload = *workload};
+  if (eager) arguments.execution = Execution::kEager;
   const bool valid = absl::SimpleAtoi(words[2], &arguments.threads) &&
                      (words.size() == 3 || absl::SimpleAtod(words[3], &arguments.seconds)) &&
                      arguments.threads >= 1 && arguments.threads <= kMostThreads &&
@@ -42,10 +46,11 @@ std::optional<Arguments> Parse(std::span<char* const> words) {
 }
 
 void PrintUsage() {
-  std::cerr << "usage: tally_bench WORKLOAD THREADS [SECONDS]\n  WORKLOAD ";
+  std::cerr << "usage: tally_bench WORKLOAD THREADS [SECONDS] [--eager]\n  WORKLOAD ";
   for (const Workload& workload : Workloads()) std::cerr << ' ' << workload.name;
   std::cerr << "\n  THREADS   1 to " << kMostThreads << "\n  SECONDS   above 0, at most "
-            << kMostSeconds << "; by default " << Arguments().seconds << '\n';
+            << kMostSeconds << "; by default " << Arguments().seconds
+            << "\n  --eager   do not capture the step; tiny_op is never captured\n";
 }
 
 void Report(const Arguments& arguments, const Timing& timing, double loss) {
@@ -63,7 +68,7 @@ void Report(const Arguments& arguments, const Timing& timing, double loss) {
 
 void Run(const Arguments& arguments) {
   Runtime runtime({.threads = arguments.threads, .seed = 1});
-  const Step step = arguments.workload.prepare(runtime.cpu());
+  const Step step = arguments.workload.prepare(runtime.cpu(), arguments.execution);
   NDArray loss;
   const Timing timing = Time(
       [&] {
@@ -81,7 +86,7 @@ void Run(const Arguments& arguments) {
 }  // namespace tally::bench
 
 int main(int argc, char** argv) try {
-  const auto arguments = tally::bench::Parse({argv, argv + argc});
+  const auto arguments = tally::bench::Parse(std::vector(argv, argv + argc));
   if (!arguments) {
     tally::bench::PrintUsage();
     return 2;

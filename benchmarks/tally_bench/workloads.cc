@@ -44,22 +44,28 @@ Problem Regression(const Device& device, const Shape& input, int64_t outputs) {
 
 // Forward, loss, backward and update, on each batch in turn.
 template <typename Optimizer, typename Options>
-Step Training(const Device& device, nn::Sequential layers, Problem problem, Options options) {
+Step Training(const Device& device, Execution execution, nn::Sequential layers, Problem problem,
+              Options options) {
   const auto net = std::make_shared<nn::Sequential>(std::move(layers));
   net->Initialize(device);
   const auto optimizer = std::make_shared<Optimizer>(net->Parameters(), options);
-  return [net, optimizer, problem = std::move(problem), count = size_t{0}]() mutable {
-    const auto& [input, target] = problem.batches[count++ % kBatchCount];
-    const Record record;
-    const NDArray loss = problem.loss((*net)(input), target, {});
-    loss.Backward();
-    optimizer->Step();
-    return loss.Detach();
+  std::function<NDArray(const NDArray&, const NDArray&)> train =
+      [net, optimizer, loss_of = problem.loss](const NDArray& input, const NDArray& target) {
+        const Record record;
+        const NDArray loss = loss_of((*net)(input), target, {});
+        loss.Backward();
+        optimizer->Step();
+        return loss.Detach();
+      };
+  if (execution == Execution::kCaptured) train = Capture(train);
+  return [train, batches = std::move(problem.batches), count = size_t{0}]() mutable {
+    const auto& [input, target] = batches[count++ % kBatchCount];
+    return train(input, target);
   };
 }
 
 // The overhead of a call: each addition needs the one before, and makes a new array.
-Step TinyOp(const Device& device) {
+Step TinyOp(const Device& device, Execution /*always_eager*/) {
   const NDArray first = RandomNormal(device, {16});
   const NDArray increment = RandomNormal(device, {16});
   return [first, increment] {
@@ -69,31 +75,33 @@ Step TinyOp(const Device& device) {
   };
 }
 
-Step GluonMlp(const Device& device) {
+Step GluonMlp(const Device& device, Execution execution) {
   nn::Sequential net;
   net.Add(nn::Dense(128, kTanh));
   net.Add(nn::Dropout(0.5));
   net.Add(nn::Dense(64, kTanh));
   net.Add(nn::Dense(32, kRelu));
-  return Training<nn::Sgd>(device, std::move(net), Regression(device, {16, 10}, 32),
+  return Training<nn::Sgd>(device, execution, std::move(net), Regression(device, {16, 10}, 32),
                            nn::SgdOptions{.learning_rate = 0.01});
 }
 
-Step MnistMlp(const Device& device) {
+Step MnistMlp(const Device& device, Execution execution) {
   nn::Sequential net;
   net.Add(nn::Dense(256, kRelu));
   net.Add(nn::Dense(128, kRelu));
   net.Add(nn::Dense(10));
-  return Training<nn::Adam>(device, std::move(net), Classification(device, {128, 784}, 10),
+  return Training<nn::Adam>(device, execution, std::move(net),
+                            Classification(device, {128, 784}, 10),
                             nn::AdamOptions{.learning_rate = 1e-3});
 }
 
-Step WideMlp(const Device& device) {
+Step WideMlp(const Device& device, Execution execution) {
   nn::Sequential net;
   net.Add(nn::Dense(1024, kRelu));
   net.Add(nn::Dense(1024, kRelu));
   net.Add(nn::Dense(10));
-  return Training<nn::Sgd>(device, std::move(net), Classification(device, {256, 1024}, 10),
+  return Training<nn::Sgd>(device, execution, std::move(net),
+                           Classification(device, {256, 1024}, 10),
                            nn::SgdOptions{.learning_rate = 0.01, .momentum = 0.9});
 }
 

@@ -11,10 +11,12 @@ namespace tally::bench {
 // Starts one step's work, and returns its loss without waiting.
 using Step = std::function<NDArray()>;
 
+enum class Execution { kCaptured, kEager };
+
 // Each has the name, net, data and optimizer of one in benchmarks/libtorch.
 struct Workload {
   std::string_view name;
-  Step (*prepare)(const Device&);
+  Step (*prepare)(const Device&, Execution);
   int ops_per_step = 0;  // Where the time of one operator is the figure of interest.
 };
 
