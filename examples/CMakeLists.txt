@@ -15,4 +15,8 @@ endforeach()
 if(TALLY_BUILD_TESTS)
   target_compile_definitions(examples_test PRIVATE
     "TALLY_EXAMPLES_DIR=\"$<TARGET_FILE_DIR:fashion_mnist>\"")
+  add_test(NAME VariableLength.LearnsWithAGraphForEachLength COMMAND variable_length)
+  set_tests_properties(VariableLength.LearnsWithAGraphForEachLength PROPERTIES
+    LABELS examples TIMEOUT 300
+    PASS_REGULAR_EXPRESSION "loss 0\\.0[0-9]+\n\n12 graphs, 588 hits, 12 misses\n.*memory")
 endif()
