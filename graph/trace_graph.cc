@@ -104,7 +104,8 @@ class GraphBuilder {
   bool KeepsHistory(const ArrayState& output) const {
     if (!output.link.node) return false;
     if (output.link.node->slot) return CurrentMode().recording;
-    if (!output.link.node->traced) return false;
+    if (!output.link.node->traced && !CurrentMode().recording) return false;
+    RequireTracedHistory(output);
     try {
       DifferentiableNodes({&output.link, 1});
       RequireCurrentHistory(output);

@@ -17,13 +17,6 @@ void Keep(SavedArray& saved, const NDArray& array) {
   saved.version = StateOf(array).buffer->version();
 }
 
-void RequireTracedHistory(const ArrayState& array) {
-  const TapeNode* node = array.link.node.get();
-  if (node == nullptr || node->slot || node->traced) return;
-  Reject(node->label.Path(), " was recorded outside the captured function; pass it as an ",
-         "argument, or Detach it");
-}
-
 }  // namespace
 
 TapeNode::~TapeNode() {
@@ -56,6 +49,13 @@ void RequireCurrentHistory(const ArrayState& array) {
   if (node == nullptr || node->slot || array.linked_version == array.buffer->version()) return;
   Reject(node->label.Path(), " was changed in place outside recording, so its gradient would be ",
          "wrong; make the change while recording, or Detach it");
+}
+
+void RequireTracedHistory(const ArrayState& array) {
+  const TapeNode* node = array.link.node.get();
+  if (node == nullptr || node->slot || node->traced) return;
+  Reject(node->label.Path(), " was recorded outside the captured function; pass it as an ",
+         "argument, or Detach it");
 }
 
 std::shared_ptr<TapeNode> StartNode(std::shared_ptr<const GradientRule> rule,

@@ -102,4 +102,7 @@ std::shared_ptr<GradientSlot> SlotOf(const NDArray& array);
 // Throws if `array` was changed in place, unrecorded, since its node made it.
 void RequireCurrentHistory(const ArrayState& array);
 
+// Throws if `array` has a history from before the trace, which a replay could not follow.
+void RequireTracedHistory(const ArrayState& array);
+
 }  // namespace tally::internal

@@ -179,6 +179,14 @@ TEST_F(CaptureTest, AnEscapedPlaceholderIsRefusedEverywhere) {
   EXPECT_THROW_WITH(Capture([&] { return escaped; })(), InvalidArgument, kText);
 }
 
+TEST_F(CaptureTest, AHistoryFromOutsideIsNeverSilentlyLost) {
+  const Record record;
+  const NDArray outside = Tanh(Leaf({1}), "outside");
+  constexpr const char* kText = "outside was recorded outside the captured function";
+  EXPECT_THROW_WITH(Capture([&] { return outside * 2; })(), InvalidArgument, kText);
+  EXPECT_THROW_WITH(Capture([&] { return outside; })(), InvalidArgument, kText);
+}
+
 TEST_F(CaptureTest, HostValuesFreezeAndCheckingNamesTheChange) {
   double scale = 2;
   bool squash = false;
