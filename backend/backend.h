@@ -1,21 +1,48 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
 
 #include "tally/backend/kernel.h"
+#include "tally/backend/kernel_sequence.h"
 #include "tally/storage/memory_source.h"
 
 namespace tally::internal {
 
-// One device's memory and kernels. All but the memory source is called from engine tasks that hold
-// the variables of the memory involved, possibly on several threads at once.
+struct DriverMemory {
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  std::optional<size_t> process_bytes;  // All that the driver counts for this process.
+};
+
+// One device's memory and kernels. Thread-safe. Calls that name device memory come from engine
+// tasks that hold its variables. They may return before the device has done the work, which it then
+// does in the order of the calls.
 class Backend : public MemorySource {
  public:
   virtual void Launch(const Kernel& kernel, const KernelArgs& args) = 0;
 
+  // After a kernel that fails, no guarded kernel changes anything.
+  virtual void Replay(const KernelSequence& kernels) {
+    for (size_t i = 0; i < kernels.size(); ++i) {
+      kernels.Visit(i, [&](const Kernel& kernel, const KernelArgs& args) { Launch(kernel, args); });
+    }
+  }
+
   // Both are done with the host's memory when they return.
   virtual void Upload(void* device, const void* host, size_t bytes) = 0;
   virtual void Download(void* host, const void* device, size_t bytes) = 0;
+
+  // Returns when the device has done all that it was given.
+  virtual void Synchronize() {}
+
+  virtual std::optional<DriverMemory> QueryMemory() { return std::nullopt; }
+
+  // For Target::cudnn_dropout: cuDNN's generator needs lasting memory, whose size it chooses.
+  virtual size_t DropoutStateBytes() { return 0; }
+  virtual void SeedDropout(std::span<std::byte> /*state*/, uint64_t /*seed*/) {}
 };
 
 }  // namespace tally::internal

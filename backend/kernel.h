@@ -1,15 +1,33 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string_view>
 
+#include "tally/base/label.h"
 #include "tally/base/random_key.h"
 #include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
 
 struct CpuCall;
+struct CudaCall;
+
+#ifdef TALLY_WITH_CUDA
+inline constexpr bool kWithCuda = true;
+#else
+inline constexpr bool kWithCuda = false;
+#endif
+
+// All that a workspace's size may depend on besides the operands. It says nothing about the
+// hardware, so a run can be planned on a machine without it.
+struct Target {
+  bool is_gpu = false;
+  int index = 0;
+  size_t blas_workspace_bytes = 0;
+  bool cudnn_dropout = false;
+};
 
 // What changes from one training step to the next. A kernel takes these from its call, never from
 // its operator's fields, so that one operator can be run again for a later step.
@@ -23,14 +41,24 @@ struct KernelArgs {
   std::span<const TensorView> outputs;
   std::span<std::byte> workspace;
   StepValues step;
+  const Label* label = nullptr;
 };
 
-// The part of an operator that a backend runs. It allocates nothing, reads no thread-local, and
-// throws InvalidArgument for bad data.
+// The part of an operator that a backend runs. It allocates nothing and reads no thread-local.
 class Kernel {
  public:
   virtual std::string_view name() const = 0;
   virtual void Launch(const CpuCall& call) const = 0;
+  virtual void Launch(const CudaCall& call) const = 0;
+
+  // Whether it reads `step`, and whether it overrides RejectIndex.
+  virtual bool UsesStep() const = 0;
+  virtual bool ChecksIndices() const = 0;
+
+  // Throws InvalidArgument for the first index that is out of range. A CPU kernel calls this
+  // itself. A GPU kernel cannot throw, so its backend does, afterwards.
+  virtual void RejectIndex(const KernelArgs& /*args*/, int64_t /*position*/,
+                           int64_t /*index*/) const {}
 
  protected:
   ~Kernel() = default;

@@ -32,7 +32,7 @@ std::string_view ToString(Role role);
 
 // Who an allocation or a task belongs to. Copying one allocates nothing.
 struct Label {
-  enum class Naming { kByOperator, kByUser, kByLayer };
+  enum class Naming { kByOperator, kByUser, kByLayer, kAsResource };
 
   SharedText scope;
   SharedText name;

@@ -5,20 +5,24 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
+function(tally_add_cxx_options)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${ARGN}>")
+endfunction()
+
 # Option structs are filled by designated initializers that skip fields.
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+tally_add_cxx_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  add_compile_options(-Wno-restrict)  # False alarms on "text" + std::string: GCC bug 105651.
+  tally_add_cxx_options(-Wno-restrict)  # False alarms on "text" + std::string: GCC bug 105651.
 endif()
 if(TALLY_WERROR)
-  add_compile_options(-Werror)
+  tally_add_cxx_options(-Werror)
 endif()
 
 # Results must not depend on where a compiler chooses to fuse a multiplication with an addition.
-add_compile_options(-ffp-contract=off -fno-math-errno)
+tally_add_cxx_options(-ffp-contract=off -fno-math-errno)
 
 if(TALLY_SANITIZE)
   # -O1 and line tables compile quickly, and still give readable reports.
-  add_compile_options(-fsanitize=${TALLY_SANITIZE} -fno-sanitize-recover=all
+  tally_add_cxx_options(-fsanitize=${TALLY_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer -O1 -g1 -UNDEBUG)
 endif()

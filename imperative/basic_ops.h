@@ -24,6 +24,7 @@ struct FillOp final : Op<FillOp> {
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   std::string Settings() const override { return Exactly(value); }
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   TensorSpec spec;
   double value;
@@ -42,6 +43,7 @@ struct CopyOp final : Op<CopyOp> {
   void Gradient(Backprop& backprop) const override;
   std::string Settings() const override { return Message(dtype); }
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   DType dtype;
   Order order;

@@ -21,7 +21,8 @@ void Launch(Backend& backend, const Operator& op, const Label& label, const Oper
     backend.Launch(op, {.inputs = views.first(operands.input_count),
                         .outputs = views.subspan(operands.input_count),
                         .workspace = operands.workspace,
-                        .step = operands.step});
+                        .step = operands.step,
+                        .label = &label});
   });
 }
 
@@ -72,7 +73,9 @@ void Dispatch(const Call& call) {
 
   Scheduler& scheduler = runtime.scheduler;
   const auto launch = [&] { Launch(*call.device.backend, call.op, call.label, operands); };
-  if (scheduler.executor().PrefersCaller(call.cost) && scheduler.TryRun(launch, accesses)) return;
+  if (call.device.PrefersCaller(call.cost, call.op.ChecksIndices()) &&
+      scheduler.TryRun(launch, accesses))
+    return;
   scheduler.Push(std::make_unique<KernelTask>(call, std::move(operands)), accesses);
 }
 

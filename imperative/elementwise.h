@@ -51,6 +51,7 @@ class Elementwise final : public Op<Elementwise<Formula>> {
   }
 
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
  private:
   Formula formula_;

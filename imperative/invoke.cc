@@ -122,7 +122,7 @@ Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeO
   Arrays outputs = options.targets.empty() ? MakeOutputs(op, inputs, results, *device, label)
                                            : Arrays(options.targets.begin(), options.targets.end());
   std::shared_ptr<Buffer> workspace;
-  if (const size_t bytes = op.WorkspaceBytes(specs); bytes > 0) {
+  if (const size_t bytes = op.WorkspaceBytes(specs, device->target); bytes > 0) {
     workspace = device->NewBuffer(bytes, AsWorkspace(label));
   }
 

@@ -48,7 +48,7 @@ class Operator : public GradientRule, public Kernel {
   virtual Specs Infer(InputSpecs inputs) const = 0;
 
   // Pure: it may depend neither on the machine nor on the number of threads.
-  virtual size_t WorkspaceBytes(InputSpecs /*inputs*/) const { return 0; }
+  virtual size_t WorkspaceBytes(InputSpecs /*inputs*/, const Target& /*target*/) const { return 0; }
 
   // Roughly, in multiply-adds. It decides only whether the caller runs the kernel itself.
   virtual int64_t Cost(InputSpecs inputs, InputSpecs outputs) const;
@@ -80,6 +80,15 @@ class Op : public Operator {
     return std::make_shared<Derived>(self());
   }
   void Launch(const CpuCall& call) const final { self().Run(call); }
+  void Launch([[maybe_unused]] const CudaCall& call) const final {
+    if constexpr (kWithCuda) self().Run(call);
+  }
+  bool UsesStep() const final {
+    return !std::is_same_v<decltype(&Derived::NextStep), decltype(&Operator::NextStep)>;
+  }
+  bool ChecksIndices() const final {
+    return !std::is_same_v<decltype(&Derived::RejectIndex), decltype(&Kernel::RejectIndex)>;
+  }
 
  private:
   const Derived& self() const { return static_cast<const Derived&>(*this); }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <iosfwd>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "tally/profiler/allocation.h"
@@ -16,6 +17,15 @@ struct DeviceState;
 DeviceState& StateOf(const Device& device);
 }  // namespace internal
 
+struct GpuMemory {
+  size_t free_bytes = 0;  // Of the whole card.
+  size_t total_bytes = 0;
+
+  // What this process holds there beyond this pool: the CUDA context, the libraries' code, other
+  // Runtimes' pools. Empty where NVML cannot tell.
+  std::optional<size_t> beyond_pool_bytes;
+};
+
 // A handle to one device of a Runtime. It stays usable after the Runtime is gone.
 class Device {
  public:
@@ -24,6 +34,9 @@ class Device {
   Device& operator=(const Device&) = default;
 
   MemoryStats memory() const;
+
+  // What a GPU's driver says. Throws InvalidArgument for the CPU.
+  GpuMemory driver_memory() const;
 
   // Lowers both peaks to the present figures.
   void ResetPeak() const;

@@ -26,6 +26,22 @@ void Download(const ArrayState& array, void* host) {
       {&access, 1});
 }
 
+class DelayedUpload final : public Task {
+ public:
+  DelayedUpload(const ArrayState& array, const void* values)
+      : backend_(*array.device->backend),
+        target_(array.View().data),
+        values_(static_cast<const std::byte*>(values),
+                static_cast<const std::byte*>(values) + array.spec.bytes()) {}
+
+  void Run() override { backend_.Upload(target_, values_.data(), values_.size()); }
+
+ private:
+  Backend& backend_;
+  void* target_;
+  std::vector<std::byte> values_;
+};
+
 // Calls `visit` with each element's offset, in row-major order.
 template <typename Visit>
 void ForEachOffset(const TensorSpec& spec, Visit visit) {
@@ -83,9 +99,14 @@ std::vector<T> ReadConverted(const ArrayState& array) {
 void Upload(const NDArray& array, const void* values) {
   const ArrayState& state = StateOf(array);
   const Access access{&state.buffer->variable(), Use::kOverwrite};
-  state.device->runtime.scheduler.Run(
-      [&] { state.device->backend->Upload(state.View().data, values, state.spec.bytes()); },
-      {&access, 1});
+  Scheduler& scheduler = state.device->runtime.scheduler;
+  const auto upload = [&] {
+    state.device->backend->Upload(state.View().data, values, state.spec.bytes());
+  };
+  // Waiting for the CPU's kernels means helping with them. Waiting for a GPU's would be idling.
+  if (!state.device->target.is_gpu) return scheduler.Run(upload, {&access, 1});
+  if (scheduler.TryRun(upload, {&access, 1})) return;
+  scheduler.Push(std::make_unique<DelayedUpload>(state, values), {&access, 1});
 }
 
 }  // namespace internal

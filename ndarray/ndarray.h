@@ -58,8 +58,9 @@ class NDArray {
   DType dtype() const;
   Device device() const;
 
-  // In place, also on a view. The source is broadcast to this shape. While recording, a change that
-  // the tape could not follow throws: one to a view, to an array with views, or to a parameter.
+  // In place, also on a view. The source is broadcast to this shape, and for CopyFrom may be on
+  // another device. While recording, a change that the tape could not follow throws: one to a view,
+  // to an array with views, or to a parameter.
   void CopyFrom(const NDArray& source, const Name& name = {});
   NDArray& operator+=(Operand other);
   NDArray& operator-=(Operand other);

@@ -36,7 +36,26 @@ std::vector<Allocation> Profiler::GluonRows(const Device& device) const {
 
 std::filesystem::path Profiler::WriteGluonCsv(const Device& device,
                                               const std::filesystem::path& path) const {
-  return internal::WriteGluonCsv(GluonRows(device), /*device_index=*/0, path);
+  const std::vector<Allocation> rows = GluonRows(device);
+  const internal::Target& target = internal::StateOf(device).target;
+  if (!target.is_gpu) return internal::WriteGluonCsv(rows, std::nullopt, path);
+  return internal::WriteGluonCsv(rows, {{target.index, device.driver_memory().beyond_pool_bytes}},
+                                 path);
+}
+
+void Profiler::Start() {
+  Stop();
+  runtime_.history.Start();
+}
+
+void Profiler::Stop() {
+  runtime_.scheduler.Drain();
+  runtime_.history.Stop();
+  runtime_.SynchronizeGpus();
+}
+
+std::vector<OperatorTime> Profiler::OperatorTimes() const {
+  return runtime_.history.OperatorTimes();
 }
 
 }  // namespace tally

@@ -6,6 +6,7 @@
 
 #include "tally/ndarray/device.h"
 #include "tally/profiler/allocation.h"
+#include "tally/profiler/operator_time.h"
 
 namespace tally {
 
@@ -13,8 +14,8 @@ namespace internal {
 struct RuntimeState;
 }  // namespace internal
 
-// Says who owns a Runtime's memory. It is always on, and never waits for a kernel. A device of
-// another Runtime is an InvalidArgument.
+// Says who owns a Runtime's memory. That part is always on, and never waits for a kernel. A device
+// of another Runtime is an InvalidArgument.
 class Profiler {
  public:
   explicit Profiler(internal::RuntimeState& runtime) : runtime_(runtime) {}
@@ -36,6 +37,14 @@ class Profiler {
   // MXNet's default name. Throws IoError, and leaves an existing file as it was, if it cannot.
   std::filesystem::path WriteGluonCsv(const Device& device,
                                       const std::filesystem::path& path) const;
+
+  // Kernels are timed from Start to Stop. Both wait for pending work, and Start forgets what an
+  // earlier Start collected.
+  void Start();
+  void Stop();
+
+  // The longest total first.
+  std::vector<OperatorTime> OperatorTimes() const;
 
  private:
   internal::RuntimeState& runtime_;

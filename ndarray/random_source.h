@@ -18,6 +18,11 @@ class RandomSource {
     next_ = {.seed = seed};
   }
 
+  RandomKey Peek() {
+    const std::scoped_lock lock(mutex_);
+    return next_;
+  }
+
   RandomKey Draw() {
     const std::scoped_lock lock(mutex_);
     return {next_.seed, next_.stream++};

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tally/backend/gpu.h"
 #include "tally/ndarray/runtime_state.h"
 #include "tally/ndarray/tracer.h"
 
@@ -17,14 +18,22 @@ Runtime::~Runtime() { state_->scheduler.Drain(); }
 void Runtime::Seed(uint64_t seed) {
   internal::RejectWhileTracing("Seed");
   state_->random.Seed(seed);
+  for (internal::DeviceState* gpu : state_->Gpus()) gpu->ReseedCudnn();
 }
 
 Device Runtime::cpu() { return state_->cpu.Handle(); }
+
+int Runtime::GpuCount() { return internal::CountGpus().count; }
+
+Device Runtime::gpu(int index) { return state_->Gpu(index).Handle(); }
 
 Engine& Runtime::engine() { return state_->engine; }
 
 Profiler& Runtime::profiler() { return state_->profiler; }
 
-void Runtime::WaitAll() { state_->scheduler.WaitAll(); }
+void Runtime::WaitAll() {
+  state_->scheduler.WaitAll();
+  state_->SynchronizeGpus();
+}
 
 }  // namespace tally

@@ -24,6 +24,10 @@ struct RuntimeOptions {
   // Runs one task at a time, and plans, saves and names as MXNet's Gluon does.
   bool gluon_rules = false;
 
+  // What each matrix product on a GPU leases for cuBLAS. NVIDIA advises 32 MiB from Hopper on.
+  size_t gpu_blas_workspace = size_t{4} << 20;
+  bool gpu_tf32 = false;  // Lets those products round their operands to 10 bits, for speed.
+
   // Gives the memory profile that MXNet would, on any machine.
   static RuntimeOptions GluonReference() {
     return {.pool_rounding = PoolRounding::kNaive, .gluon_rules = true};
@@ -43,7 +47,11 @@ class Runtime {
   // Restarts the random generator: the same calls then give the same numbers.
   void Seed(uint64_t seed);
 
+  // 0 without a driver, or if Tally was built without CUDA.
+  static int GpuCount();
+
   Device cpu();
+  Device gpu(int index = 0);  // Throws Error, with the reason, if there is no such GPU.
   Engine& engine();
   Profiler& profiler();
 

@@ -3,28 +3,10 @@
 #include <utility>
 
 #include "tally/backend/cpu/cpu_backend.h"
-#include "tally/ndarray/tracer.h"
+#include "tally/backend/gpu.h"
+#include "tally/base/message.h"
 
 namespace tally::internal {
-
-DeviceState::DeviceState(RuntimeState& runtime, std::string name, std::unique_ptr<Backend> backend)
-    : runtime(runtime),
-      name(std::move(name)),
-      backend(std::move(backend)),
-      pool(this->name, *this->backend, runtime.scheduler,
-           {runtime.options.pool_rounding, runtime.options.gluon_rules}) {
-  pool.SetBudget(runtime.options.memory_budget);
-}
-
-Device DeviceState::Handle() { return Device({runtime.shared_from_this(), this}); }
-
-std::shared_ptr<Buffer> DeviceState::NewBuffer(size_t bytes, const Label& label,
-                                               const LedgerParts& parts) {
-  std::shared_ptr<Pool> owner(runtime.shared_from_this(), &pool);
-  if (Tracer* tracer = CurrentTracer())
-    return tracer->NewPlaceholder(std::move(owner), bytes, label);
-  return std::make_shared<Buffer>(std::move(owner), bytes, label, parts);
-}
 
 std::shared_ptr<RuntimeState> RuntimeState::Create(const RuntimeOptions& options,
                                                    RuntimeParts parts) {
@@ -43,10 +25,40 @@ std::shared_ptr<RuntimeState> RuntimeState::Create(const RuntimeOptions& options
 
 RuntimeState::RuntimeState(const RuntimeOptions& options, RuntimeParts parts)
     : options(options),
+      wrap_backend(std::move(parts.wrap_backend)),
       scheduler(std::move(parts.executor)),
       engine(scheduler),
       profiler(*this),
       random(options.seed),
-      cpu(*this, "cpu", parts.wrap_backend(MakeCpuBackend(scheduler.executor()))) {}
+      cpu(*this, "cpu", {}, wrap_backend(MakeCpuBackend(scheduler.executor(), history))) {}
+
+DeviceState& RuntimeState::Gpu(int index) {
+  const std::scoped_lock lock(gpus_mutex_);
+  if (const auto started = gpus_.find(index); started != gpus_.end()) return started->second;
+  const std::string name = Message("gpu", index);
+  const GpuCensus census = CountGpus();
+  if (census.count == 0) Reject<Error>("there is no ", name, ", because ", census.why_none);
+  if (index < 0 || index >= census.count) {
+    Reject("there is no ", name, ": the last is gpu", census.count - 1);
+  }
+  const Target target{.is_gpu = true,
+                      .index = index,
+                      .blas_workspace_bytes = options.gpu_blas_workspace,
+                      .cudnn_dropout = options.gluon_rules};
+  auto backend = wrap_backend(MakeGpuBackend({index, name, options.gpu_tf32, history}));
+  return gpus_.try_emplace(index, *this, name, target, std::move(backend)).first->second;
+}
+
+std::vector<DeviceState*> RuntimeState::Gpus() {
+  const std::scoped_lock lock(gpus_mutex_);
+  std::vector<DeviceState*> started;
+  started.reserve(gpus_.size());
+  for (auto& [index, gpu] : gpus_) started.push_back(&gpu);
+  return started;
+}
+
+void RuntimeState::SynchronizeGpus() {
+  for (DeviceState* gpu : Gpus()) gpu->backend->Synchronize();
+}
 
 }  // namespace tally::internal

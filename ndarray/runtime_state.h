@@ -3,14 +3,17 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
-#include <string>
+#include <mutex>
+#include <vector>
 
 #include "tally/backend/backend.h"
 #include "tally/engine/scheduler.h"
+#include "tally/ndarray/device_state.h"
 #include "tally/ndarray/random_source.h"
 #include "tally/ndarray/runtime.h"
-#include "tally/storage/buffer.h"
+#include "tally/profiler/history.h"
 
 namespace tally::internal {
 
@@ -20,25 +23,17 @@ struct RuntimeParts {
   std::function<std::unique_ptr<Backend>(std::unique_ptr<Backend>)> wrap_backend;
 };
 
-struct DeviceState {
-  DeviceState(RuntimeState& runtime, std::string name, std::unique_ptr<Backend> backend);
-
-  // Both keep the whole runtime alive. While this thread traces, a buffer is a placeholder.
-  Device Handle();
-  std::shared_ptr<Buffer> NewBuffer(size_t bytes, const Label& label,
-                                    const LedgerParts& parts = nullptr);
-
-  RuntimeState& runtime;
-  const std::string name;
-  const std::unique_ptr<Backend> backend;
-  Pool pool;
-};
-
 // Shared by a Runtime, its devices and their buffers, and destroyed with the last of them.
 struct RuntimeState : std::enable_shared_from_this<RuntimeState> {
   static std::shared_ptr<RuntimeState> Create(const RuntimeOptions& options, RuntimeParts parts);
 
+  DeviceState& Gpu(int index);       // Starts it at its first use.
+  std::vector<DeviceState*> Gpus();  // Those that have been started.
+  void SynchronizeGpus();
+
   const RuntimeOptions options;
+  const decltype(RuntimeParts::wrap_backend) wrap_backend;
+  History history;
   Scheduler scheduler;
   Engine engine;
   Profiler profiler;
@@ -48,6 +43,9 @@ struct RuntimeState : std::enable_shared_from_this<RuntimeState> {
 
  private:
   RuntimeState(const RuntimeOptions& options, RuntimeParts parts);
+
+  std::mutex gpus_mutex_;
+  std::map<int, DeviceState> gpus_;
 };
 
 }  // namespace tally::internal

@@ -21,10 +21,4 @@ NDArray Cast(const NDArray& x, DType dtype, const Name& name) {
 
 NDArray NDArray::Clone(const Name& name) const { return CopyAs("clone", *this, dtype(), name); }
 
-NDArray NDArray::To(const Device& device, const Name& name) const {
-  if (device == this->device()) return *this;
-  internal::Reject(internal::LabelFor("to", name).Describe("to"), ": ", this->name(),
-                   " and device ", device, " belong to different Runtimes");
-}
-
 }  // namespace tally

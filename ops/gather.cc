@@ -34,6 +34,16 @@ Specs GatherGradientOp::Infer(InputSpecs inputs) const {
   return {TensorSpec::RowMajor(inputs[0].dtype, shape)};
 }
 
+void GatherOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
+  GatherGradientOp(args.inputs[0].shape, axis).RejectIndex(args, position, index);
+}
+
+void GatherGradientOp::RejectIndex(const KernelArgs& /*args*/, int64_t position,
+                                   int64_t index) const {
+  Reject("index ", index, " at position ", position, " is out of range for axis ", axis,
+         " of shape ", shape);
+}
+
 }  // namespace internal
 
 NDArray Gather(const NDArray& x, int axis, const NDArray& indices, const Name& name) {

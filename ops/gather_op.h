@@ -15,7 +15,9 @@ struct GatherOp final : Op<GatherOp> {
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   std::string Settings() const override { return Message("axis ", axis); }
+  void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   int axis;
 };
@@ -28,7 +30,9 @@ struct GatherGradientOp final : Op<GatherGradientOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   std::string Settings() const override { return Message("axis ", axis); }
+  void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   Shape shape;
   int axis;

@@ -67,7 +67,7 @@ NDArray& Update(NDArray& target, const Operator& op, Operand other) {
 
 void NDArray::CopyFrom(const NDArray& source, const Name& name) {
   using internal::CopyOp;
-  const NDArray fitted = internal::FitTo(*this, source, CopyOp::kName, name);
+  const NDArray fitted = internal::FitTo(*this, source.To(device(), name), CopyOp::kName, name);
   const bool recorded = internal::IsRecorded({&fitted, 1});
   const bool loses_history = !recorded && internal::IsRecorded({this, 1});
   if (recorded || loses_history) internal::RequireRecordable(*this, CopyOp::kName, name);

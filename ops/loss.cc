@@ -68,6 +68,16 @@ void MeanLossOp<Formula>::Gradient(Backprop& backprop) const {
   }
 }
 
+void CrossEntropyOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
+  Reject("row ", position, " has label ", index, ", but there are ", args.inputs[0].shape[1],
+         " classes, numbered from 0");
+}
+
+void CrossEntropyGradientOp::RejectIndex(const KernelArgs& args, int64_t position,
+                                         int64_t index) const {
+  CrossEntropyOp().RejectIndex(args, position, index);
+}
+
 }  // namespace internal
 
 NDArray CrossEntropy(const NDArray& logits, const NDArray& labels, const Name& name) {

@@ -13,7 +13,9 @@ struct CrossEntropyOp final : Op<CrossEntropyOp> {
   Specs Infer(InputSpecs inputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 };
 
 // Takes the logits, the labels and the gradient of the loss. It computes the softmax again, so the
@@ -24,7 +26,9 @@ struct CrossEntropyGradientOp final : Op<CrossEntropyGradientOp> {
   Specs Infer(InputSpecs inputs) const override {
     return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
   }
+  void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 };
 
 // The mean of `Formula` over a prediction and a target of one shape.
@@ -36,6 +40,7 @@ struct MeanLossOp final : Op<MeanLossOp<Formula>> {
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 };
 
 // Takes the prediction, the target and the gradient of the loss.
@@ -50,6 +55,7 @@ struct MeanLossGradientOp final : Op<MeanLossGradientOp<Slopes>> {
   }
   std::string Settings() const override { return of_target ? "of the target" : ""; }
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   bool of_target;
 };

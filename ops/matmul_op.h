@@ -14,6 +14,7 @@ struct MatMulOp final : Op<MatMulOp> {
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 };
 
 // Takes [rows, in], a weight [out, in] and, optionally, a bias [out].
@@ -32,6 +33,7 @@ struct DenseOp final : Op<DenseOp> {
   void Gradient(Backprop& backprop) const override;
   std::string Settings() const override { return has_bias ? "" : "no bias"; }
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   bool has_bias;
 };

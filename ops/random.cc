@@ -121,10 +121,11 @@ NDArray RandomInt(const Device& device, const Shape& shape, int64_t low, int64_t
 
 NDArray ApplyDropout(const NDArray& x, double rate, const Name& name) {
   const internal::DropoutOp op(rate);
-  if (internal::CurrentMode().training && rate != 0) return Apply(op, name, x);
   // What training would refuse is refused now.
   internal::Attributed(name, op.name(), [&] { op.Infer({&internal::SpecOf(x), 1}); });
-  return x;
+  if (!internal::CurrentMode().training || rate == 0) return x;
+  internal::StateOf(x).device->PrepareCudnnDropout(name.where());
+  return Apply(op, name, x);
 }
 
 }  // namespace tally

@@ -25,6 +25,7 @@ struct UniformOp final : Op<UniformOp> {
   StepValues NextStep(RandomSource& random) const override;
   std::string Settings() const override { return Message(Exactly(low), ", ", Exactly(high)); }
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   Shape shape;
   double low;
@@ -42,6 +43,7 @@ struct NormalOp final : Op<NormalOp> {
   StepValues NextStep(RandomSource& random) const override;
   std::string Settings() const override { return Message(Exactly(mean), ", ", Exactly(stddev)); }
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   Shape shape;
   double mean;
@@ -58,6 +60,7 @@ struct RandomIntOp final : Op<RandomIntOp> {
   StepValues NextStep(RandomSource& random) const override;
   std::string Settings() const override { return Message(low, ", ", high); }
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   Shape shape;
   int64_t low;
@@ -82,6 +85,7 @@ struct DropoutOp final : Op<DropoutOp> {
   void Gradient(Backprop& backprop) const override;
   std::string Settings() const override { return Exactly(rate); }
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   double rate;
 };

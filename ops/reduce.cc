@@ -55,7 +55,7 @@ Specs SumOp::Infer(InputSpecs inputs) const {
   return {TensorSpec::RowMajor(IsFloating(x.dtype) ? x.dtype : DType::kInt64, Shape(dims))};
 }
 
-size_t SumOp::WorkspaceBytes(InputSpecs inputs) const {
+size_t SumOp::WorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
   return SumPlan(inputs[0], axes).WorkspaceBytes();
 }
 

@@ -19,11 +19,12 @@ struct SumOp final : Op<SumOp> {
   explicit SumOp(AxisSet axes, AxisSet retained = {}) : axes(axes), retained(retained) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs) const override;
+  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Gradient(Backprop& backprop) const override;
   std::string Settings() const override { return Message("axis mask ", axes); }
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   AxisSet axes;
   AxisSet retained;  // Those of `axes` that stay in the result, with a size of one.
@@ -35,11 +36,14 @@ struct MeanOp final : Op<MeanOp> {
   explicit MeanOp(AxisSet axes) : sum(axes) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs) const override { return sum.WorkspaceBytes(inputs); }
+  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override {
+    return sum.WorkspaceBytes(inputs, target);
+  }
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Gradient(Backprop& backprop) const override;
   std::string Settings() const override { return sum.Settings(); }
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   SumOp sum;
 };
@@ -52,6 +56,7 @@ struct ArgMaxOp final : Op<ArgMaxOp> {
   Specs Infer(InputSpecs inputs) const override;
   std::string Settings() const override { return Message("axis ", axis); }
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   int axis;
 };

@@ -13,6 +13,7 @@ struct SoftmaxOp final : Op<SoftmaxOp> {
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 };
 
 // Takes the gradient of a softmax's result, and that result.
@@ -22,6 +23,7 @@ struct SoftmaxGradientOp final : Op<SoftmaxGradientOp> {
   Specs Infer(InputSpecs inputs) const override;
   bool MayOverwrite(int /*input*/) const override { return true; }
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 };
 
 }  // namespace tally::internal

@@ -84,6 +84,7 @@ struct SgdUpdateOp final : Op<SgdUpdateOp> {
                    rule.nesterov ? ", Nesterov" : "");
   }
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   std::shared_ptr<const double> learning_rate;
   SgdRule rule;
@@ -114,6 +115,7 @@ struct AdamUpdateOp final : Op<AdamUpdateOp> {
                    rule.decoupled ? ", decoupled" : ",", " decay ", rule.weight_decay);
   }
   void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 
   std::shared_ptr<const double> learning_rate;
   AdamRule rule;

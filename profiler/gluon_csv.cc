@@ -17,7 +17,8 @@ namespace tally::internal {
 namespace {
 
 std::string GluonScope(const Label& label) {
-  if (label.role == Role::kWorkspace) return "resource";
+  if (label.role == Role::kWorkspace || label.naming == Label::Naming::kAsResource)
+    return "resource";
   return std::string(label.scope.empty() ? kUnknownScope : label.scope.view());
 }
 
@@ -32,6 +33,8 @@ std::string GluonNodeName(const Label& label) {
 }
 
 std::string GluonName(const Label& label) {
+  if (label.naming == Label::Naming::kAsResource)
+    return Message(label.FullName(), " (", label.Source(), ")");
   switch (label.role) {
     case Role::kParameter:
       return "in_arg:" + label.FullName();
@@ -79,13 +82,23 @@ std::vector<Allocation> SpellAsGluon(std::span<const LedgerRow> chunks) {
   return rows;
 }
 
-std::filesystem::path WriteGluonCsv(std::span<const Allocation> rows, int device_index,
+std::filesystem::path WriteGluonCsv(std::span<const Allocation> rows,
+                                    const std::optional<GpuColumns>& gpu,
                                     std::filesystem::path path) {
   std::string csv = R"("Attribute Name","Requested Size","Device","Actual Size","Reuse?")";
   csv += '\n';
+  const auto add_line = [&](const std::string& name, const auto& requested, const auto& actual,
+                            bool reused) {
+    csv += Message(CsvCell(name), ",\"", requested, "\",\"", gpu ? gpu->index : 0, "\",\"", actual,
+                   "\",\"", reused, "\"\n");
+  };
   for (const Allocation& row : rows) {
-    csv += Message(CsvCell(JoinScope(row.scope, row.name)), ",\"", row.requested_bytes, "\",\"",
-                   device_index, "\",\"", row.actual_bytes, "\",\"", row.reused, "\"\n");
+    add_line(JoinScope(row.scope, row.name), row.requested_bytes, row.actual_bytes, row.reused);
+  }
+  if (gpu) {
+    const std::string bytes =
+        gpu->beyond_pool_bytes ? Message(*gpu->beyond_pool_bytes) : "unavailable";
+    add_line("nvml_amend", bytes, bytes, false);
   }
   if (std::error_code ignored; is_directory(path, ignored)) {
     path /= Message("gpu_memory_profile-pid_", getpid(), ".csv");

@@ -17,7 +17,7 @@ constexpr size_t kMapThreshold = size_t{256} << 10;
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(Executor& executor) : parallel_(executor) {}
+  CpuBackend(Executor& executor, History& history) : parallel_(executor), history_(history) {}
 
   size_t alignment() const override { return kCacheLine; }
 
@@ -39,7 +39,12 @@ class CpuBackend final : public Backend {
 
   void Launch(const Kernel& kernel, const KernelArgs& args) override {
     const FlushDenormals flush;
-    kernel.Launch(CpuCall{args, parallel_});
+    const CpuCall call{args, parallel_};
+    if (!history_.running()) return kernel.Launch(call);
+    const Clock::time_point begin = Clock::now();
+    kernel.Launch(call);
+    history_.Add(
+        {*args.label, kernel.name(), "cpu", std::this_thread::get_id(), begin, Clock::now()});
   }
 
   void Upload(void* device, const void* host, size_t bytes) override {
@@ -52,12 +57,13 @@ class CpuBackend final : public Backend {
 
  private:
   Parallel parallel_;
+  History& history_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeCpuBackend(Executor& executor) {
-  return std::make_unique<CpuBackend>(executor);
+std::unique_ptr<Backend> MakeCpuBackend(Executor& executor, History& history) {
+  return std::make_unique<CpuBackend>(executor, history);
 }
 
 }  // namespace tally::internal

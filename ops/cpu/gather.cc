@@ -9,16 +9,6 @@
 namespace tally::internal {
 namespace {
 
-// Before any parallel loop, so that the first bad index is the one reported.
-void RequireInRange(const Indices& indices, const Shape& shape, int axis) {
-  const int64_t length = shape[axis];
-  for (int64_t i = 0; i < indices.size(); ++i) {
-    if (indices[i] >= -length && indices[i] < length) continue;
-    Reject("index ", indices[i], " at position ", i, " is out of range for axis ", axis,
-           " of shape ", shape);
-  }
-}
-
 int64_t Wrapped(int64_t index, int64_t length) { return index < 0 ? index + length : index; }
 
 }  // namespace
@@ -27,7 +17,7 @@ void GatherOp::Run(const CpuCall& call) const {
   const TensorView& x = call.inputs[0];
   const TensorView& result = call.outputs[0];
   const Indices indices(call.inputs[1]);
-  RequireInRange(indices, x.shape, axis);
+  RequireIndicesWithin(-x.shape[axis], x.shape[axis], *this, call);
   if (result.size() == 0) return;
 
   const AxisSplit split(x.shape, axis);
@@ -49,7 +39,7 @@ void GatherGradientOp::Run(const CpuCall& call) const {
   const TensorView& gradient = call.inputs[0];
   const TensorView& result = call.outputs[0];
   const Indices indices(call.inputs[1]);
-  RequireInRange(indices, shape, axis);
+  RequireIndicesWithin(-shape[axis], shape[axis], *this, call);
   if (result.size() == 0) return;
 
   const AxisSplit split(shape, axis);

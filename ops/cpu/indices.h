@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "tally/base/tensor_spec.h"
+#include "tally/backend/kernel.h"
 
 namespace tally::internal {
 
@@ -22,5 +22,15 @@ class Indices {
  private:
   const TensorView& view_;
 };
+
+// Checks the second input. Call it before any parallel loop, so that the first bad index is the one
+// reported.
+inline void RequireIndicesWithin(int64_t low, int64_t high, const Kernel& kernel,
+                                 const KernelArgs& args) {
+  const Indices indices(args.inputs[1]);
+  for (int64_t i = 0; i < indices.size(); ++i) {
+    if (indices[i] < low || indices[i] >= high) kernel.RejectIndex(args, i, indices[i]);
+  }
+}
 
 }  // namespace tally::internal

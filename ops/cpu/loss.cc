@@ -29,15 +29,6 @@ double MeanInParts(const Parallel& parallel, int64_t size, int64_t min_grain,
   return std::accumulate(sums.begin(), sums.end(), 0.0) / static_cast<double>(size);
 }
 
-// Before any parallel loop, so that the first bad row is the one reported.
-void RequireClasses(const Indices& labels, int64_t classes) {
-  for (int64_t row = 0; row < labels.size(); ++row) {
-    if (labels[row] >= 0 && labels[row] < classes) continue;
-    Reject("row ", row, " has label ", labels[row], ", but there are ", classes,
-           " classes, numbered from 0");
-  }
-}
-
 template <typename T>
 double CrossEntropyOfRow(int64_t classes, const T* logits, int64_t label) {
   const double largest = MaxOfRow(classes, logits);
@@ -51,7 +42,7 @@ void RunCrossEntropy(const CpuCall& call) {
   const TensorView& logits = call.inputs[0];
   const Indices labels(call.inputs[1]);
   const int64_t classes = logits.shape[1];
-  RequireClasses(labels, classes);
+  RequireIndicesWithin(0, classes, *this, call);
   VisitFloating(logits.dtype, [&]<typename T>() {
     const auto sum_of = [&](int64_t begin, int64_t end) {
       double sum = 0;
@@ -69,7 +60,7 @@ void RunCrossEntropyGradient(const CpuCall& call) {
   const TensorView& logits = call.inputs[0];
   const Indices labels(call.inputs[1]);
   const int64_t classes = logits.shape[1];
-  RequireClasses(labels, classes);
+  RequireIndicesWithin(0, classes, *this, call);
   VisitFloating(logits.dtype, [&]<typename T>() {
     const T share = *call.inputs[2].As<T>() / static_cast<T>(labels.size());
     call.parallel.ForRanges(labels.size(), RowsPerTask(classes), [&](int64_t begin, int64_t end) {

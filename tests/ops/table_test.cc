@@ -161,12 +161,16 @@ struct FaultyOp final : internal::Op<FaultyOp> {
   explicit FaultyOp(Mistake mistake) : mistake(mistake) {}
 
   internal::Specs Infer(internal::InputSpecs inputs) const override { return {inputs[0]}; }
-  size_t WorkspaceBytes(internal::InputSpecs /*inputs*/) const override { return sizeof(float); }
   std::string Settings() const override { return "a mistake"; }
+  size_t WorkspaceBytes(internal::InputSpecs /*inputs*/,
+                        const internal::Target& /*target*/) const override {
+    return sizeof(float);
+  }
   void Run(const internal::CpuCall& call) const {
     mistake(call.inputs[0].As<float>(), call.outputs[0].As<float>(),
             reinterpret_cast<float*>(call.workspace.data()));
   }
+  static void Run(const internal::CudaCall& /*call*/) { throw Error("only for the CPU"); }
 
   Mistake mistake;
 };

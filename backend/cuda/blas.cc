@@ -1,0 +1,76 @@
+#include "tally/backend/cuda/blas.h"
+
+#include <cublas_v2.h>
+
+#include <climits>
+
+#include "tally/backend/cuda/library.h"
+#include "tally/backend/cuda/status.h"
+#include "tally/base/message.h"
+
+namespace tally::internal {
+namespace {
+
+int BlasInt(int64_t size) {
+  if (size > INT_MAX) Reject("size ", size, " is beyond cuBLAS's limit of ", INT_MAX);
+  return static_cast<int>(size);
+}
+
+}  // namespace
+
+struct Blas::State {
+  ~State() {
+    if (handle != nullptr) cublasDestroy(handle);
+  }
+
+  void Check(cublasStatus_t status, std::string_view call) const {
+    if (status == CUBLAS_STATUS_SUCCESS) return;
+    CheckCuda(cudaGetLastError(), call);  // The cause, if that was a fault on the device.
+    Reject<Error>(call, " failed: ", cublasGetStatusString(status));
+  }
+
+  Library library{Message("libcublas.so.", CUBLAS_VER_MAJOR)};
+  TALLY_IMPORT(library, cublasCreate);
+  TALLY_IMPORT(library, cublasDestroy);
+  TALLY_IMPORT(library, cublasGetStatusString);
+  TALLY_IMPORT(library, cublasSetMathMode);
+  TALLY_IMPORT(library, cublasSetStream);
+  TALLY_IMPORT(library, cublasSetWorkspace);
+  TALLY_IMPORT(library, cublasSgemmStridedBatched);
+  TALLY_IMPORT(library, cublasDgemmStridedBatched);
+  cublasHandle_t handle = nullptr;
+};
+
+Blas::Blas(cudaStream_t stream, bool tf32) : state_(std::make_unique<State>()) {
+  State& blas = *state_;
+  blas.Check(blas.cublasCreate(&blas.handle), "cublasCreate");
+  blas.Check(blas.cublasSetStream(blas.handle, stream), "cublasSetStream");
+  blas.Check(
+      blas.cublasSetMathMode(blas.handle, tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
+      "cublasSetMathMode");
+}
+
+Blas::~Blas() = default;
+
+void Blas::Multiply(const BlasProduct& product, std::span<std::byte> workspace) {
+  const State& blas = *state_;
+  blas.Check(blas.cublasSetWorkspace(blas.handle, workspace.data(), workspace.size()),
+             "cublasSetWorkspace");
+  // cuBLAS is column-major, so it sees every matrix transposed, and is asked for c' = b' a'.
+  const auto multiply = [&]<typename T>(auto* gemm, T one) {
+    const BlasMatrices& a = product.a;
+    const BlasMatrices& b = product.b;
+    const T kept = product.accumulate ? 1 : 0;
+    return gemm(blas.handle, b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+                a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, BlasInt(product.n), BlasInt(product.m),
+                BlasInt(product.k), &one, static_cast<const T*>(b.data), BlasInt(b.leading_stride),
+                b.batch_stride, static_cast<const T*>(a.data), BlasInt(a.leading_stride),
+                a.batch_stride, &kept, static_cast<T*>(product.c), BlasInt(product.n),
+                product.m * product.n, BlasInt(product.batch));
+  };
+  blas.Check(product.dtype == DType::kFloat32 ? multiply(blas.cublasSgemmStridedBatched, 1.0F)
+                                              : multiply(blas.cublasDgemmStridedBatched, 1.0),
+             "cuBLAS's matrix product");
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "tally/base/dtype.h"
+
+namespace tally::internal {
+
+// A batch of matrices whose rows are contiguous or, if it is `transposed`, whose columns are.
+struct BlasMatrices {
+  const void* data;
+  bool transposed;
+  int64_t leading_stride;  // At least the length of what is contiguous.
+  int64_t batch_stride;
+};
+
+// c = a b, or c += a b, for row-major c [batch, m, n]. No size is 0.
+struct BlasProduct {
+  DType dtype;
+  int64_t batch, m, n, k;
+  BlasMatrices a, b;
+  void* c;
+  bool accumulate = false;
+};
+
+// cuBLAS on one stream of the current device. Its owner does the locking.
+class Blas {
+ public:
+  Blas(cudaStream_t stream, bool tf32);
+  ~Blas();
+
+  // `workspace` is aligned to 256 bytes.
+  void Multiply(const BlasProduct& product, std::span<std::byte> workspace);
+
+ private:
+  struct State;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tally::internal

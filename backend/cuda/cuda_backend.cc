@@ -1,0 +1,244 @@
+#include "tally/backend/cuda/cuda_backend.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "tally/backend/cuda/graph_execs.h"
+#include "tally/backend/cuda/nvml.h"
+#include "tally/backend/cuda/nvtx_range.h"
+#include "tally/backend/cuda/status.h"
+#include "tally/base/message.h"
+
+namespace tally::internal {
+namespace {
+
+void CopyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+               const Stream& stream) {
+  CheckCuda(cudaMemcpyAsync(to, from, bytes, kind, stream.get()), "cudaMemcpyAsync");
+}
+
+// Calls `copy(offset, size)` for pieces that each fit a staging block.
+void InPieces(size_t bytes, absl::FunctionRef<void(size_t, size_t)> copy) {
+  for (size_t offset = 0; offset < bytes; offset += Staging::kMaxBytes) {
+    copy(offset, std::min(bytes - offset, Staging::kMaxBytes));
+  }
+}
+
+}  // namespace
+
+GpuCensus CountGpus() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess) return {count, "CUDA finds no device"};
+  cudaGetLastError();
+  const bool no_driver = status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary;
+  return {0, no_driver ? Message("there is no NVIDIA driver for CUDA ", CUDART_VERSION / 1000)
+                       : Message("CUDA says: ", cudaGetErrorString(status))};
+}
+
+std::unique_ptr<Backend> MakeGpuBackend(const GpuSettings& settings) {
+  const CurrentDevice current(settings.index);
+  return std::make_unique<CudaBackend>(settings);
+}
+
+CudaBackend::CudaBackend(const GpuSettings& settings)
+    : settings_(settings),
+      blas_(compute_.get(), settings.tf32),
+      timer_(settings.history, settings_.name, compute_) {}
+
+CudaBackend::~CudaBackend() {
+  // Pinned memory must not go while a copy uses it.
+  cudaStreamSynchronize(copy_.get());
+  cudaStreamSynchronize(compute_.get());
+}
+
+void CudaBackend::OnDevice(absl::FunctionRef<void()> work) {
+  if (!lost_) {
+    try {
+      const CurrentDevice current(settings_.index);
+      return work();
+    } catch (const FatalCudaError& error) {
+      std::call_once(losing_, [&] { why_lost_ = error.what(); });
+      lost_ = true;
+    }
+  }
+  Reject<Error>(settings_.name,
+                " is lost, with all its arrays, until the process restarts: ", why_lost_);
+}
+
+void* CudaBackend::Allocate(size_t bytes) {
+  void* data = nullptr;
+  OnDevice([&] {
+    const std::scoped_lock lock(mutex_);
+    const cudaError_t status = cudaMalloc(&data, bytes);
+    if (status != cudaErrorMemoryAllocation) return CheckCuda(status, "cudaMalloc");
+    cudaGetLastError();
+    data = nullptr;
+  });
+  return data;
+}
+
+void CudaBackend::Free(void* data, size_t /*bytes*/) noexcept {
+  // The tasks that used it are over, but their kernels may not be. A fault stays with the device,
+  // so the next call that can throw reports it.
+  const std::scoped_lock lock(mutex_);
+  cudaStreamSynchronize(compute_.get());
+  cudaFree(data);
+}
+
+void CudaBackend::Start(const Kernel& kernel, const KernelArgs& args,
+                        const StepValues* step_in_memory, IndexFault* fault, int64_t ordinal,
+                        bool timed) {
+  const NvtxRange range(*args.label, kernel.name());
+  const auto launch = [&] {
+    kernel.Launch(CudaCall{args,
+                           compute_.get(),
+                           {args.step, step_in_memory},
+                           fault,
+                           ordinal,
+                           blas_,
+                           dropout_ ? &*dropout_ : nullptr});
+  };
+  if (timed) return timer_.Time(*args.label, kernel.name(), launch);
+  launch();
+}
+
+IndexFault CudaBackend::Enqueue(bool checks, absl::FunctionRef<void(IndexFault*)> enqueue) {
+  IndexFault found;
+  OnDevice([&] {
+    const Staging::Loan verdict = checks ? staging_.Borrow(sizeof found) : Staging::Loan();
+    {
+      const std::scoped_lock lock(mutex_);
+      if (!checks) return enqueue(nullptr);
+      CheckCuda(cudaMemsetAsync(fault_.get(), 0, sizeof found, compute_.get()), "cudaMemsetAsync");
+      enqueue(static_cast<IndexFault*>(fault_.get()));
+      CopyAsync(verdict->data.get(), fault_.get(), sizeof found, cudaMemcpyDeviceToHost, compute_);
+      RecordEvent(verdict->done, compute_);
+    }
+    AwaitEvent(verdict->done);
+    std::memcpy(&found, verdict->data.get(), sizeof found);
+  });
+  return found;
+}
+
+void CudaBackend::Launch(const Kernel& kernel, const KernelArgs& args) {
+  const IndexFault found = Enqueue(kernel.ChecksIndices(), [&](IndexFault* fault) {
+    Start(kernel, args, nullptr, fault, 1, settings_.history.running());
+  });
+  if (found.kernel != 0) kernel.RejectIndex(args, found.position, found.index);
+}
+
+void CudaBackend::SendSteps(const KernelSequence& kernels) {
+  const std::span<const std::byte> steps = std::as_bytes(kernels.steps());
+  InPieces(steps.size(), [&](size_t offset, size_t size) {
+    const Staging::Loan block = staging_.Borrow(size);
+    std::memcpy(block->data.get(), &steps[offset], size);
+    CopyAsync(reinterpret_cast<std::byte*>(kernels.step_table()) + offset, block->data.get(), size,
+              cudaMemcpyHostToDevice, compute_);
+    RecordEvent(block->done, compute_);
+  });
+}
+
+void CudaBackend::Replay(const KernelSequence& kernels) {
+  const IndexFault found = Enqueue(kernels.ChecksIndices(), [&](IndexFault* fault) {
+    const bool timed = settings_.history.running();
+    const auto start_each = [&] {
+      const StepValues* step = kernels.step_table();
+      for (size_t i = 0; i < kernels.size(); ++i) {
+        kernels.Visit(i, [&](const Kernel& kernel, const KernelArgs& args) {
+          Start(kernel, args, kernel.UsesStep() ? step++ : nullptr, fault,
+                static_cast<int64_t>(i) + 1, timed);
+        });
+      }
+    };
+    SendSteps(kernels);
+    // The first run is not captured: libraries set themselves up in it, and it may be the last.
+    // Nor is a timed one, which needs events between its kernels.
+    std::shared_ptr<void>& execs = kernels.backend_state();
+    if (execs && !timed) {
+      return static_cast<GraphExecs*>(execs.get())
+          ->Launch(kernels.addresses(), compute_, start_each);
+    }
+    start_each();
+    if (!execs) execs = std::make_shared<GraphExecs>();
+  });
+  if (found.kernel == 0) return;
+  kernels.Visit(found.kernel - 1, [&](const Kernel& kernel, const KernelArgs& args) {
+    kernel.RejectIndex(args, found.position, found.index);
+  });
+}
+
+void CudaBackend::Order(const Stream& first, const Stream& then) {
+  RecordEvent(handover_, first);
+  CheckCuda(cudaStreamWaitEvent(then.get(), handover_.get(), 0), "cudaStreamWaitEvent");
+}
+
+void CudaBackend::Upload(void* device, const void* host, size_t bytes) {
+  OnDevice([&] {
+    InPieces(bytes, [&](size_t offset, size_t size) {
+      const Staging::Loan block = staging_.Borrow(size);
+      std::memcpy(block->data.get(), static_cast<const std::byte*>(host) + offset, size);
+      const std::scoped_lock lock(mutex_);
+      Order(compute_, copy_);  // Kernels may still use what the memory held before.
+      CopyAsync(static_cast<std::byte*>(device) + offset, block->data.get(), size,
+                cudaMemcpyHostToDevice, copy_);
+      RecordEvent(block->done, copy_);
+      Order(copy_, compute_);
+    });
+  });
+}
+
+void CudaBackend::Download(void* host, const void* device, size_t bytes) {
+  OnDevice([&] {
+    InPieces(bytes, [&](size_t offset, size_t size) {
+      const Staging::Loan block = staging_.Borrow(size);
+      {
+        const std::scoped_lock lock(mutex_);
+        Order(compute_, copy_);
+        CopyAsync(block->data.get(), static_cast<const std::byte*>(device) + offset, size,
+                  cudaMemcpyDeviceToHost, copy_);
+        RecordEvent(block->done, copy_);
+      }
+      AwaitEvent(block->done);
+      std::memcpy(static_cast<std::byte*>(host) + offset, block->data.get(), size);
+    });
+  });
+}
+
+void CudaBackend::Synchronize() {
+  OnDevice([&] {
+    // By an event, so that other threads can go on launching.
+    const Staging::Loan block = staging_.Borrow(0);
+    std::unique_lock lock(mutex_);
+    RecordEvent(block->done, compute_);
+    lock.unlock();
+    AwaitEvent(block->done);
+    lock.lock();
+    timer_.Collect();
+  });
+}
+
+std::optional<DriverMemory> CudaBackend::QueryMemory() {
+  DriverMemory memory;
+  OnDevice([&] {
+    CheckCuda(cudaMemGetInfo(&memory.free_bytes, &memory.total_bytes), "cudaMemGetInfo");
+    memory.process_bytes = ProcessBytesOnGpu(settings_.index);
+  });
+  return memory;
+}
+
+size_t CudaBackend::DropoutStateBytes() {
+  size_t bytes = 0;
+  Enqueue(/*checks=*/false, [&](IndexFault*) {
+    if (!dropout_) dropout_.emplace(compute_.get());
+    bytes = dropout_->StateBytes();
+  });
+  return bytes;
+}
+
+void CudaBackend::SeedDropout(std::span<std::byte> state, uint64_t seed) {
+  Enqueue(/*checks=*/false, [&](IndexFault*) { dropout_->Seed(state, seed); });
+}
+
+}  // namespace tally::internal

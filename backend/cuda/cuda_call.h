@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#include "tally/backend/formula.h"
+#include "tally/backend/kernel.h"
+
+namespace tally::internal {
+
+class Blas;
+class CudnnDropout;
+
+// Where a kernel leaves the first bad index that it finds, unless an earlier kernel has left one.
+struct IndexFault {
+  int64_t kernel = 0;  // Its CudaCall::ordinal. 0 while there is no fault.
+  int64_t position = 0;
+  int64_t index = 0;
+};
+
+// A kernel argument. A CUDA graph keeps its arguments, so there the values come from memory.
+struct StepSource {
+  TALLY_FORMULA StepValues Get() const { return in_memory != nullptr ? *in_memory : by_value; }
+
+  StepValues by_value;
+  const StepValues* in_memory = nullptr;
+};
+
+// What a CUDA kernel's host side is given. It may be inside a stream capture: it only enqueues work
+// on `stream`, and must do the same whenever the operands are the same.
+struct CudaCall : KernelArgs {
+  cudaStream_t stream;
+  StepSource step_source;  // In place of `step`.
+
+  // In device memory; null if nothing in this call or replay checks indices. A replay goes on after
+  // a fault, so kernels must stay in bounds whatever their indices, and a guarded one must return
+  // at once if there is a fault.
+  IndexFault* fault;
+  int64_t ordinal;
+
+  Blas& blas;
+  CudnnDropout* dropout;  // Null unless Target::cudnn_dropout.
+};
+
+}  // namespace tally::internal

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <deque>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "tally/backend/cuda/handles.h"
+#include "tally/profiler/history.h"
+
+namespace tally::internal {
+
+// Times kernels on a stream with events, and adds them to the history once they have run. Its owner
+// does the locking.
+class KernelTimer {
+ public:
+  KernelTimer(History& history, std::string_view device, const Stream& stream)
+      : history_(history), device_(device), stream_(stream) {}
+
+  void Time(const Label& label, std::string_view op, absl::FunctionRef<void()> enqueue);
+
+  // Reports the kernels that have finished.
+  void Collect();
+
+ private:
+  struct Pending {
+    Label label;
+    std::string_view op;
+    Event begin;
+    Event end;
+  };
+
+  Event Mark();
+
+  History& history_;
+  std::string_view device_;
+  const Stream& stream_;
+  std::deque<Pending> pending_;
+  std::vector<Event> spare_;
+
+  // Events tell only the time between them, as a float. So each kernel is placed after the end of
+  // the one before; and one that finds no earlier kernel pending, at the host's time.
+  Event last_end_;
+  Clock::time_point last_end_time_;
+};
+
+}  // namespace tally::internal

@@ -1,0 +1,24 @@
+#include "tally/backend/cuda/library.h"
+
+#include <dlfcn.h>
+
+#include "tally/base/message.h"
+
+namespace tally::internal {
+
+void* Library::Address(const char* name) const {
+  if (void* address = dlsym(RTLD_DEFAULT, name)) return address;
+  void* library = dlopen(file_name_.c_str(), RTLD_LAZY);
+  const std::string why_not = library == nullptr ? dlerror() : "";
+  if (library == nullptr)
+    library = dlopen((TALLY_CUDA_LIBRARY_DIR "/" + file_name_).c_str(), RTLD_LAZY);
+  if (library == nullptr) {
+    Reject<Error>("the GPU needs ", file_name_, "; put its folder in LD_LIBRARY_PATH (", why_not,
+                  ")");
+  }
+  void* address = dlsym(library, name);
+  if (address == nullptr) Reject<Error>(file_name_, " has no function ", name);
+  return address;
+}
+
+}  // namespace tally::internal

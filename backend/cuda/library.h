@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+namespace tally::internal {
+
+// A shared library that is loaded when it is first needed, and never unloaded. Merely linking
+// cuBLAS would cost every program 140 ms and 210 MiB at its start.
+class Library {
+ public:
+  explicit Library(std::string file_name) : file_name_(std::move(file_name)) {}
+
+  // Prefers a function that the process already has. Throws Error if there is none.
+  template <typename Function>
+  Function* Find(const char* name) const {
+    return reinterpret_cast<Function*>(Address(name));
+  }
+
+ private:
+  void* Address(const char* name) const;
+
+  std::string file_name_;
+};
+
+// A member that points to the library's function of the same name, after the library's own macros
+// have given that its version suffix.
+#define TALLY_STRINGIFY_(text) #text
+#define TALLY_IMPORT(library, function) \
+  decltype(&::function) function = (library).Find<decltype(::function)>(TALLY_STRINGIFY_(function))
+
+}  // namespace tally::internal

@@ -1,0 +1,1 @@
+#include "tally/backend/cuda/launch.h"
