@@ -21,7 +21,11 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 89-real 90)
 endif()
 enable_language(CUDA)
-set(CMAKE_CUDA_STANDARD 20)
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # It does not know nvcc's flag, and would choose C++17.
+  add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
+else()
+  set(CMAKE_CUDA_STANDARD 20)
+endif()
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 
 # As Tally's C++ is compiled. Only what a formula spells out is fused, as on the CPU.

@@ -42,7 +42,7 @@ void RunCrossEntropy(const CpuCall& call) {
   const TensorView& logits = call.inputs[0];
   const Indices labels(call.inputs[1]);
   const int64_t classes = logits.shape[1];
-  RequireIndicesWithin(0, classes, *this, call);
+  RequireIndicesWithin(0, classes, CrossEntropyOp(), call);
   VisitFloating(logits.dtype, [&]<typename T>() {
     const auto sum_of = [&](int64_t begin, int64_t end) {
       double sum = 0;
@@ -60,7 +60,7 @@ void RunCrossEntropyGradient(const CpuCall& call) {
   const TensorView& logits = call.inputs[0];
   const Indices labels(call.inputs[1]);
   const int64_t classes = logits.shape[1];
-  RequireIndicesWithin(0, classes, *this, call);
+  RequireIndicesWithin(0, classes, CrossEntropyOp(), call);
   VisitFloating(logits.dtype, [&]<typename T>() {
     const T share = *call.inputs[2].As<T>() / static_cast<T>(labels.size());
     call.parallel.ForRanges(labels.size(), RowsPerTask(classes), [&](int64_t begin, int64_t end) {
