@@ -31,6 +31,8 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 # As Tally's C++ is compiled. Only what a formula spells out is fused, as on the CPU.
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--fmad=false>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
+# nvcc warns of every lambda with a template parameter that it cannot deduce.
+add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--diag-suppress=445>)
 if(TALLY_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
 endif()
