@@ -30,7 +30,8 @@ void CheckCuda(cudaError_t status, std::string_view call) {
 
 CurrentDevice::CurrentDevice(int index) : index_(index) {
   CheckCuda(cudaGetDevice(&previous_), "cudaGetDevice");
-  if (previous_ != index_) CheckCuda(cudaSetDevice(index_), "cudaSetDevice");
+  // Even if it is current: a new thread has device 0 but no context, and cuBLAS needs one.
+  CheckCuda(cudaSetDevice(index_), "cudaSetDevice");
 }
 
 CurrentDevice::~CurrentDevice() {
