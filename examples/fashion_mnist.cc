@@ -10,9 +10,11 @@
 #include "absl/flags/parse.h"
 #include "absl/flags/usage.h"
 #include "absl/strings/str_format.h"
+#include "examples/choose_device.h"
 #include "examples/progress.h"
 
 ABSL_FLAG(std::string, data, "/usr/share/datasets/fashion-mnist", "The folder of the IDX files");
+ABSL_FLAG(std::string, device, "cpu", kDeviceHelp);
 ABSL_FLAG(int, epochs, 5, "Passes over the training images");
 ABSL_FLAG(int, threads, 0, "Threads to compute on; 0 is one for each core");
 
@@ -27,10 +29,10 @@ NDArray Pixels(const NDArray& images) {
 
 void Train(const std::filesystem::path& data, int epochs, int threads) {
   Runtime runtime({.threads = threads});
-  const Device cpu = runtime.cpu();
+  const Device device = ChooseDevice(runtime, absl::GetFlag(FLAGS_device));
   const auto load = [&](const char* file) {
     const ProfilerScope scope("data");
-    return io::Load(cpu, data / file).at("0");
+    return io::Load(device, data / file).at("0");
   };
   const NDArray images = load("train-images-idx3-ubyte.gz");
   const NDArray labels = load("train-labels-idx1-ubyte.gz");
@@ -41,7 +43,7 @@ void Train(const std::filesystem::path& data, int epochs, int threads) {
   net.Add(nn::Dense(256, {.activation = nn::Act::kRelu}));
   net.Add(nn::Dense(128, {.activation = nn::Act::kRelu}));
   net.Add(nn::Dense(10));
-  net.Initialize(cpu);
+  net.Initialize(device);
   nn::Adam optimizer(net.Parameters(), {.learning_rate = 2e-3});
 
   const io::Batches batches(images, labels, {.size = 128});
@@ -57,7 +59,7 @@ void Train(const std::filesystem::path& data, int epochs, int threads) {
     }
     optimizer.set_learning_rate(0.6 * optimizer.learning_rate());
   }
-  const std::string table = runtime.profiler().Table(cpu);
+  const std::string table = runtime.profiler().Table(device);
 
   const double accuracy = nn::Accuracy(net(Pixels(test_images)), test_labels);
   absl::PrintF("test accuracy %.4f\n\n%s", accuracy, table);
@@ -68,7 +70,7 @@ void Train(const std::filesystem::path& data, int epochs, int threads) {
 int main(int argc, char** argv) try {
   absl::SetProgramUsageMessage("trains a small net on Fashion-MNIST");
   if (absl::ParseCommandLine(argc, argv).size() > 1) {
-    throw InvalidArgument("the only arguments are --data, --epochs and --threads");
+    throw InvalidArgument("the only arguments are --data, --device, --epochs and --threads");
   }
   if (absl::GetFlag(FLAGS_epochs) < 1) throw InvalidArgument("--epochs must be at least 1");
   Train(absl::GetFlag(FLAGS_data), absl::GetFlag(FLAGS_epochs), absl::GetFlag(FLAGS_threads));

@@ -5,8 +5,15 @@
 
 #include <cstdint>
 #include <iostream>
+#include <string>
 
+#include "absl/flags/flag.h"
+#include "absl/flags/parse.h"
+#include "absl/flags/usage.h"
 #include "absl/strings/str_format.h"
+#include "examples/choose_device.h"
+
+ABSL_FLAG(std::string, device, "cpu", kDeviceHelp);
 
 namespace {
 
@@ -43,11 +50,15 @@ class Adder : public nn::Block {
 
 }  // namespace
 
-int main() try {
+int main(int argc, char** argv) try {
+  absl::SetProgramUsageMessage("trains a recurrent net on sequences of several lengths");
+  if (absl::ParseCommandLine(argc, argv).size() > 1) {
+    throw tally::InvalidArgument("the only argument is --device");
+  }
   tally::Runtime runtime;
-  const tally::Device cpu = runtime.cpu();
+  const tally::Device device = ChooseDevice(runtime, absl::GetFlag(FLAGS_device));
   Adder net;
-  net.Initialize(cpu);
+  net.Initialize(device);
   nn::Adam optimizer(net.Parameters(), {.learning_rate = 3e-3});
 
   const auto step = tally::Capture([&](const NDArray& x) {
@@ -60,7 +71,7 @@ int main() try {
 
   for (int i = 1; i <= kSteps; ++i) {
     const int64_t length = 1 + i % kLongest;
-    const NDArray loss = step(RandomUniform(cpu, {kBatch, length}, -0.5, 0.5));
+    const NDArray loss = step(RandomUniform(device, {kBatch, length}, -0.5, 0.5));
     if (length == kLongest && i % (10 * kLongest) < kLongest) {
       absl::PrintF("step %3d  loss %.4f\n", i, loss.Item<float>());
     }
@@ -68,7 +79,7 @@ int main() try {
 
   const tally::CaptureStats cache = step.stats();
   absl::PrintF("\n%d graphs, %d hits, %d misses\n\n%s", cache.entries, cache.hits, cache.misses,
-               runtime.profiler().Table(cpu));
+               runtime.profiler().Table(device));
 } catch (const tally::Error& error) {
   std::cerr << "variable_length: " << error.what() << '\n';
   return 1;

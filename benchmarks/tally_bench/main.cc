@@ -1,6 +1,6 @@
-// tally_bench WORKLOAD THREADS [SECONDS] [--eager]
+// tally_bench WORKLOAD THREADS [SECONDS] [--eager] [--device DEVICE]
 //
-// Times a workload's steps, each until the engine is idle, and prints the JSON line that
+// Times a workload's steps, each until the device is idle, and prints the JSON line that
 // libtorch_bench prints.
 
 #include <tally/tally.h>
@@ -9,13 +9,23 @@
 #include <cmath>
 #include <iostream>
 #include <optional>
-#include <string_view>
+#include <string>
 #include <vector>
 
+#include "absl/flags/flag.h"
+#include "absl/flags/parse.h"
+#include "absl/flags/usage.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "benchmarks/tally_bench/timing.h"
 #include "benchmarks/tally_bench/workloads.h"
+#include "examples/choose_device.h"
+
+constexpr char kEagerHelp[] = "Do not capture the step; tiny_op is never captured";
+
+ABSL_FLAG(std::string, device, "cpu", kDeviceHelp);
+ABSL_FLAG(bool, eager, false, kEagerHelp);
 
 namespace tally::bench {
 namespace {
@@ -30,14 +40,13 @@ struct Arguments {
   Execution execution = Execution::kCaptured;
 };
 
-std::optional<Arguments> Parse(std::vector<char*> words) {
-  const bool eager = std::erase(words, std::string_view("--eager")) > 0;
+std::optional<Arguments> Parse(const std::vector<char*>& words) {
   if (words.size() != 3 && words.size() != 4) return std::nullopt;
   const auto workload = std::ranges::find(Workloads(), words[1], &Workload::name);
   if (workload == Workloads().end()) return std::nullopt;
 
   Arguments arguments{.workload = *workload};
-  if (eager) arguments.execution = Execution::kEager;
+  if (absl::GetFlag(FLAGS_eager)) arguments.execution = Execution::kEager;
   const bool valid = absl::SimpleAtoi(words[2], &arguments.threads) &&
                      (words.size() == 3 || absl::SimpleAtod(words[3], &arguments.seconds)) &&
                      arguments.threads >= 1 && arguments.threads <= kMostThreads &&
@@ -45,12 +54,14 @@ std::optional<Arguments> Parse(std::vector<char*> words) {
   return valid ? std::optional(arguments) : std::nullopt;
 }
 
-void PrintUsage() {
-  std::cerr << "usage: tally_bench WORKLOAD THREADS [SECONDS] [--eager]\n  WORKLOAD ";
-  for (const Workload& workload : Workloads()) std::cerr << ' ' << workload.name;
-  std::cerr << "\n  THREADS   1 to " << kMostThreads << "\n  SECONDS   above 0, at most "
-            << kMostSeconds << "; by default " << Arguments().seconds
-            << "\n  --eager   do not capture the step; tiny_op is never captured\n";
+std::string Usage() {
+  std::string names;
+  for (const Workload& workload : Workloads()) names += " " + std::string(workload.name);
+  return absl::StrCat(
+      "usage: tally_bench WORKLOAD THREADS [SECONDS] [--eager] [--device DEVICE]\n  WORKLOAD ",
+      names, "\n  THREADS   1 to ", kMostThreads, "\n  SECONDS   above 0, at most ", kMostSeconds,
+      "; by default ", Arguments().seconds, "\n  --eager   ", kEagerHelp, "\n  --device  ",
+      kDeviceHelp, "\n");
 }
 
 void Report(const Arguments& arguments, const Timing& timing, double loss) {
@@ -68,7 +79,8 @@ void Report(const Arguments& arguments, const Timing& timing, double loss) {
 
 void Run(const Arguments& arguments) {
   Runtime runtime({.threads = arguments.threads, .seed = 1});
-  const Step step = arguments.workload.prepare(runtime.cpu(), arguments.execution);
+  const Device device = ChooseDevice(runtime, absl::GetFlag(FLAGS_device));
+  const Step step = arguments.workload.prepare(device, arguments.execution);
   NDArray loss;
   const Timing timing = Time(
       [&] {
@@ -86,9 +98,10 @@ void Run(const Arguments& arguments) {
 }  // namespace tally::bench
 
 int main(int argc, char** argv) try {
-  const auto arguments = tally::bench::Parse(std::vector(argv, argv + argc));
+  absl::SetProgramUsageMessage(tally::bench::Usage());
+  const auto arguments = tally::bench::Parse(absl::ParseCommandLine(argc, argv));
   if (!arguments) {
-    tally::bench::PrintUsage();
+    std::cerr << tally::bench::Usage();
     return 2;
   }
   tally::bench::Run(*arguments);
