@@ -37,4 +37,11 @@ TALLY_FORMULA PhiloxBlock Philox(RandomKey key, uint64_t block) {
   return x;
 }
 
+// A whole block as a fraction of `width`. With 64 bits, a wide range would be visibly uneven.
+TALLY_FORMULA uint64_t Below(uint64_t width, const PhiloxBlock& block) {
+  __uint128_t product = 0;
+  for (const uint32_t word : block.words) product = (product + __uint128_t{width} * word) >> 32;
+  return static_cast<uint64_t>(product);
+}
+
 }  // namespace tally::internal

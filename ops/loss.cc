@@ -1,5 +1,6 @@
 #include "tally/ops/loss.h"
 
+#include "tally/backend/gpu_grid.h"
 #include "tally/imperative/backprop.h"
 #include "tally/ops/loss_op.h"
 
@@ -16,7 +17,17 @@ Arrays GradientOperands(Backprop& backprop) {
   return Pack(backprop.Input(0), backprop.Input(1), backprop.OutputGradient());
 }
 
+size_t LossWorkspaceBytes(InputSpecs inputs, const Target& target) {
+  const unsigned parts = GpuLossParts(inputs[0]);
+  return target.is_gpu && parts > 1 ? parts * sizeof(double) : 0;
+}
+
 }  // namespace
+
+unsigned GpuLossParts(const TensorSpec& prediction) {
+  constexpr int64_t kElementsPerPart = 4096;
+  return BlocksFor(prediction.size(), kElementsPerPart);
+}
 
 Specs CrossEntropyOp::Infer(InputSpecs inputs) const {
   const TensorSpec& logits = inputs[0];
@@ -33,6 +44,10 @@ Specs CrossEntropyOp::Infer(InputSpecs inputs) const {
   }
   if (logits.size() == 0) Reject("the logits are ", logits.shape, ", which is empty");
   return {TensorSpec::RowMajor(logits.dtype, {})};
+}
+
+size_t CrossEntropyOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  return LossWorkspaceBytes(inputs, target);
 }
 
 void CrossEntropyOp::Save(Saver& saver) const { SaveBothInputs(saver); }
@@ -52,6 +67,11 @@ Specs MeanLossOp<Formula>::Infer(InputSpecs inputs) const {
   }
   if (prediction.size() == 0) Reject("the prediction is ", prediction.shape, ", which is empty");
   return {TensorSpec::RowMajor(prediction.dtype, {})};
+}
+
+template <typename Formula>
+size_t MeanLossOp<Formula>::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  return LossWorkspaceBytes(inputs, target);
 }
 
 template <typename Formula>

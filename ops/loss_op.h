@@ -6,11 +6,15 @@
 
 namespace tally::internal {
 
+// How many blocks of a GPU may each sum a part of a loss. One needs no workspace or second launch.
+unsigned GpuLossParts(const TensorSpec& prediction);
+
 // Takes the logits and the labels.
 struct CrossEntropyOp final : Op<CrossEntropyOp> {
   static constexpr std::string_view kName = "cross_entropy";
 
   Specs Infer(InputSpecs inputs) const override;
+  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
@@ -37,6 +41,7 @@ struct MeanLossOp final : Op<MeanLossOp<Formula>> {
   static constexpr std::string_view kName = Formula::kName;
 
   Specs Infer(InputSpecs inputs) const override;
+  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   void Run(const CpuCall& call) const;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tally/imperative/backprop.h"
+#include "tally/ops/blas_layout.h"
 #include "tally/ops/broadcast.h"
 #include "tally/ops/matmul_op.h"
 #include "tally/ops/reduce_op.h"
@@ -49,6 +50,12 @@ Shape BatchOf(const Shape& shape) {
 // One multiply-add for each term, and the time to read the operands.
 int64_t ProductCost(const Operator& op, InputSpecs inputs, InputSpecs outputs) {
   return outputs[0].size() * inputs[0].shape[-1] + op.Operator::Cost(inputs, outputs);
+}
+
+size_t ProductWorkspaceBytes(InputSpecs inputs, const Target& target) {
+  if (!target.is_gpu || inputs[0].size() == 0 || inputs[1].size() == 0) return 0;
+  return BlasLayout::CopyBytes(inputs[0]) + BlasLayout::CopyBytes(inputs[1]) +
+         target.blas_workspace_bytes;
 }
 
 // The gradient of either factor needs only the other.
@@ -104,6 +111,10 @@ Specs MatMulOp::Infer(InputSpecs inputs) const {
   return {TensorSpec::RowMajor(inputs[0].dtype, shape)};
 }
 
+size_t MatMulOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  return ProductWorkspaceBytes(inputs, target);
+}
+
 int64_t MatMulOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
   return ProductCost(*this, inputs, outputs);
 }
@@ -119,6 +130,10 @@ void MatMulOp::Gradient(Backprop& backprop) const {
 Specs DenseOp::Infer(InputSpecs inputs) const {
   RequireDenseOperands(inputs);
   return {TensorSpec::RowMajor(inputs[0].dtype, {inputs[0].shape[0], inputs[1].shape[0]})};
+}
+
+size_t DenseOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  return ProductWorkspaceBytes(inputs, target);
 }
 
 int64_t DenseOp::Cost(InputSpecs inputs, InputSpecs outputs) const {

@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "tally/backend/gpu_grid.h"
 #include "tally/imperative/backprop.h"
 #include "tally/imperative/record.h"
 #include "tally/ndarray/random_source.h"
@@ -92,6 +93,13 @@ Specs DropoutOp::Infer(InputSpecs inputs) const {
   RequireFloating(inputs[0], "the input");
   const TensorSpec result = TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape);
   return {result, result};
+}
+
+// cuDNN's reserve space. Asking for as much as a product does lets them share one block.
+size_t DropoutOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  if (!target.cudnn_dropout) return 0;
+  const size_t reserve = DivideUp(inputs[0].size(), 32) * sizeof(uint32_t);
+  return std::max(reserve, target.blas_workspace_bytes);
 }
 
 StepValues DropoutOp::NextStep(RandomSource& random) const { return {.random = random.Draw()}; }

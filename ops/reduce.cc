@@ -55,7 +55,8 @@ Specs SumOp::Infer(InputSpecs inputs) const {
   return {TensorSpec::RowMajor(IsFloating(x.dtype) ? x.dtype : DType::kInt64, Shape(dims))};
 }
 
-size_t SumOp::WorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
+size_t SumOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  if (target.is_gpu) return GpuSumPlan(inputs[0], axes).WorkspaceBytes();
   return SumPlan(inputs[0], axes).WorkspaceBytes();
 }
 

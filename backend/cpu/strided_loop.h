@@ -5,7 +5,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "tally/backend/cpu/cpu_call.h"
-#include "tally/backend/cpu/loop_nest.h"
+#include "tally/backend/loop_nest.h"
 
 namespace tally::internal {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "tally/backend/cpu/loop_nest.h"
 #include "tally/backend/cpu/strided_loop.h"
+#include "tally/backend/loop_nest.h"
 
 namespace tally::internal {
 namespace {

@@ -1,31 +1,14 @@
 #include "tally/imperative/basic_ops.h"
 
 #include <algorithm>
-#include <cmath>
 #include <concepts>
-#include <limits>
 
 #include "tally/backend/cpu/transpose.h"
+#include "tally/imperative/convert.h"
 #include "tally/imperative/cpu/elementwise_kernel.h"
 
 namespace tally::internal {
 namespace {
-
-template <typename To, typename From>
-To Convert(From value) {
-  if constexpr (std::integral<To> && !std::same_as<To, bool>) {
-    using Limits = std::numeric_limits<To>;
-    if constexpr (std::floating_point<From>) {
-      // The largest To may round up to the first From that is too large, but never down.
-      if (value >= static_cast<From>(Limits::max())) return Limits::max();
-      if (value <= static_cast<From>(Limits::min())) return Limits::min();
-      if (std::isnan(value)) return 0;
-    } else {
-      return static_cast<To>(std::clamp<int64_t>(value, Limits::min(), Limits::max()));
-    }
-  }
-  return static_cast<To>(value);
-}
 
 template <typename To, typename From>
 void CopyStretch(const Stretch& stretch) {

@@ -109,13 +109,6 @@ HWY_EXPORT(UniformRange);
 HWY_EXPORT(NormalRange);
 HWY_EXPORT(DropoutRange);
 
-// A whole block as a fraction of `width`. With 64 bits, a wide range would be visibly uneven.
-uint64_t Below(uint64_t width, const PhiloxBlock& block) {
-  __uint128_t product = 0;
-  for (const uint32_t word : block.words) product = (product + __uint128_t{width} * word) >> 32;
-  return static_cast<uint64_t>(product);
-}
-
 }  // namespace
 
 void UniformOp::Run(const CpuCall& call) const {

@@ -1,4 +1,4 @@
-#include "tally/backend/cpu/loop_nest.h"
+#include "tally/backend/loop_nest.h"
 
 namespace tally::internal {
 

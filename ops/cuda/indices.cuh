@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+
+#include "tally/backend/cuda/threads.cuh"
+
+namespace tally::internal {
+
+// A call's second input, a row-major array of int64, int32 or uint8, whose elements should be in
+// [low, high). Negative ones count from `high`.
+class CheckedIndices {
+ public:
+  static constexpr int64_t kBad = -1;
+
+  CheckedIndices(const CudaCall& call, int64_t low, int64_t high)
+      : data_(call.inputs[1].data),
+        dtype_(call.inputs[1].dtype),
+        size_(call.inputs[1].size()),
+        low_(low),
+        high_(high),
+        fault_(call.fault),
+        ordinal_(call.ordinal) {}
+
+  __host__ __device__ int64_t size() const { return size_; }
+
+  // In [0, high), or kBad.
+  __device__ int64_t operator[](int64_t position) const {
+    const int64_t index = Read(position);
+    if (index < low_ || index >= high_) return kBad;
+    return index < 0 ? index + high_ : index;
+  }
+
+  // Every thread must call it. One block does the work, so the fault has a single writer.
+  __device__ void ReportFirstBad() const {
+    if (blockIdx.x != gridDim.x - 1 || fault_ == nullptr) return;
+    const auto least = [](int64_t a, int64_t b) { return a < b ? a : b; };
+    int64_t first = size_;
+    for (int64_t i = threadIdx.x; i < size_; i += kBlockThreads) {
+      first = least(first, (*this)[i] == kBad ? i : size_);
+    }
+    first = CombineInTeam(Teams(), first, least);
+    if (threadIdx.x == 0 && first < size_ && fault_->kernel == 0) {
+      *fault_ = {.kernel = ordinal_, .position = first, .index = Read(first)};
+    }
+  }
+
+ private:
+  __device__ int64_t Read(int64_t position) const {
+    if (dtype_ == DType::kInt64) return static_cast<const int64_t*>(data_)[position];
+    if (dtype_ == DType::kInt32) return static_cast<const int32_t*>(data_)[position];
+    return static_cast<const uint8_t*>(data_)[position];
+  }
+
+  const void* data_;
+  DType dtype_;
+  int64_t size_;
+  int64_t low_;
+  int64_t high_;
+  IndexFault* fault_;
+  int64_t ordinal_;
+};
+
+}  // namespace tally::internal

@@ -1,0 +1,56 @@
+#include "tally/ops/cuda/rows.cuh"
+#include "tally/ops/softmax_op.h"
+
+namespace tally::internal {
+namespace {
+
+template <typename T>
+__global__ void SoftmaxKernel(MatrixRows rows, const T* x, T* result) {
+  ForEachTeamRow(rows, [&](const TeamRow& row) {
+    WriteSoftmax(row, x, T(1), result, [](int64_t /*offset*/, T value) { return value; });
+  });
+}
+
+template <typename T>
+__global__ void SoftmaxGradientKernel(MatrixRows rows, const T* gradient, const T* softmax,
+                                      T* result) {
+  ForEachTeamRow(rows, [&](const TeamRow& row) {
+    double sum = 0;
+    row.ForEachQuad([&](int64_t first, int64_t left) {
+      const Quad<T> g = LoadQuad(gradient + first, left);
+      const Quad<T> y = LoadQuad(softmax + first, left);
+      sum += SumOverQuad(left, [&](int i) { return g[i] * y[i]; });
+    });
+    const auto mean = static_cast<T>(SumInTeam(row.teams, sum));
+    row.ForEachQuad([&](int64_t first, int64_t left) {
+      Quad<T> g = LoadQuad(gradient + first, left);
+      const Quad<T> y = LoadQuad(softmax + first, left);
+      for (int i = 0; i < kQuadSize; ++i) g[i] = (g[i] - mean) * y[i];
+      StoreQuad(g, result + first, left);
+    });
+  });
+}
+
+}  // namespace
+
+void SoftmaxOp::Run(const CudaCall& call) const {
+  const TensorView& result = call.outputs[0];
+  if (result.size() == 0) return;
+  const MatrixRows rows(result);
+  VisitFloating(result.dtype, [&]<typename T>() {
+    LaunchKernel(call, SoftmaxKernel<T>, rows.blocks(), kBlockThreads, rows,
+                 call.inputs[0].As<const T>(), result.As<T>());
+  });
+}
+
+void SoftmaxGradientOp::Run(const CudaCall& call) const {
+  const TensorView& result = call.outputs[0];
+  if (result.size() == 0) return;
+  const MatrixRows rows(result);
+  VisitFloating(result.dtype, [&]<typename T>() {
+    LaunchKernel(call, SoftmaxGradientKernel<T>, rows.blocks(), kBlockThreads, rows,
+                 call.inputs[0].As<const T>(), call.inputs[1].As<const T>(), result.As<T>());
+  });
+}
+
+}  // namespace tally::internal
