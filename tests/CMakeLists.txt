@@ -12,26 +12,65 @@ file(CONFIGURE OUTPUT empty.cc CONTENT "")
 add_library(tally_test_support OBJECT ${support_sources} "${CMAKE_CURRENT_BINARY_DIR}/empty.cc")
 target_include_directories(tally_test_support PUBLIC "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(tally_test_support PUBLIC "TALLY_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
-target_link_libraries(tally_test_support PUBLIC tally::tally tally_internal GTest::gmock)
+target_link_libraries(tally_test_support PUBLIC tally_internal GTest::gmock)
 target_precompile_headers(tally_test_support PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
+
+function(tally_compile_as_tests target)
+  target_link_libraries(${target} PRIVATE tally_test_support)
+  tally_compile_by_directory(${target})
+  target_precompile_headers(${target} REUSE_FROM tally_test_support)
+endfunction()
+
+function(tally_discover_tests program label)
+  gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES LABELS ${label} TIMEOUT 300 ${ARGN})
+endfunction()
+
+# The table of operator cases, which the CPU's and the GPU's tests share.
+file(GLOB table_sources CONFIGURE_DEPENDS ops/*.cc)
+list(FILTER table_sources EXCLUDE REGEX "_test\\.cc$")
+add_library(tally_op_table OBJECT ${table_sources})
+tally_compile_as_tests(tally_op_table)
 
 # Each folder of *_test.cc files is one program, <folder>_test.
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */*_test.cc)
 list(TRANSFORM suites REPLACE "/.*" "")
 list(REMOVE_DUPLICATES suites)
-list(REMOVE_ITEM suites support)
+list(REMOVE_ITEM suites cuda_sim gpu support)
 if(NOT TALLY_BUILD_EXAMPLES)
   list(REMOVE_ITEM suites examples)
 endif()
 foreach(suite IN LISTS suites)
   file(GLOB sources CONFIGURE_DEPENDS ${suite}/*.cc)
+  list(REMOVE_ITEM sources ${table_sources})
   add_executable(${suite}_test ${sources})
-  target_link_libraries(${suite}_test PRIVATE tally_test_support GTest::gmock_main)
-  tally_compile_by_directory(${suite}_test)
-  target_precompile_headers(${suite}_test REUSE_FROM tally_test_support)
-  gtest_discover_tests(${suite}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-    PROPERTIES LABELS ${suite} TIMEOUT 300)
+  target_link_libraries(${suite}_test PRIVATE tally::tally GTest::gmock_main)
+  tally_compile_as_tests(${suite}_test)
+  tally_discover_tests(${suite}_test ${suite})
 endforeach()
+target_link_libraries(ops_test PRIVATE tally_op_table)
+
+# gpu/ is compiled once and linked twice: for a card, and with the simulator.
+if(TALLY_WITH_CUDA)
+  add_subdirectory(cuda_sim)
+  file(GLOB sources CONFIGURE_DEPENDS gpu/*.cc)
+  add_library(tally_gpu_tests OBJECT ${sources} "${CMAKE_CURRENT_BINARY_DIR}/empty.cc")
+  tally_compile_as_tests(tally_gpu_tests)
+  set(gpu_tests tally_gpu_tests tally_op_table tally_test_support GTest::gmock_main)
+
+  add_executable(gpu_test cuda_sim/real_card.cc)
+  target_link_libraries(gpu_test PRIVATE ${gpu_tests} tally::tally CUDA::cudart_static)
+  tally_discover_tests(gpu_test gpu)
+
+  file(GLOB sources CONFIGURE_DEPENDS cuda_sim/*_test.cc)
+  add_executable(gpu_sim_test ${sources} "${CMAKE_CURRENT_BINARY_DIR}/empty.cc")
+  target_link_libraries(gpu_sim_test PRIVATE ${gpu_tests} tally_sim)
+  tally_compile_as_tests(gpu_sim_test)
+  tally_discover_tests(gpu_sim_test cuda-sim TEST_PREFIX lazy.)
+  add_test(NAME random.GpuTests COMMAND gpu_sim_test --gtest_brief=1)
+  set_tests_properties(random.GpuTests PROPERTIES
+    LABELS cuda-sim TIMEOUT 600 ENVIRONMENT TALLY_SIM_SEED=1)
+endif()
 
 # Adds the test `name`, which runs the CMake script `script` with the given -D arguments and a
 # scratch folder, WORK_DIR.

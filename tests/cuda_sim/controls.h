@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tally::sim {
+
+// What a test can do to the simulated machine, and ask of it. Functions go by their names in
+// NVIDIA's manuals: "cudaMalloc", "cudaLaunchKernelEx", "cudaStreamBeginCapture",
+// "cudaGraphLaunch", "cublasSgemmStridedBatched", "cudnnDropoutForward". Thread-safe.
+class Controls {
+ public:
+  // Undoes all that the other calls did, revives lost devices, and forgets what was seen.
+  virtual void Reset() = 0;
+
+  // 0 runs only what a wait forces. Any other seed also runs legal work at random. The default
+  // comes from the environment variable TALLY_SIM_SEED.
+  virtual void SetSchedule(uint64_t seed) = 0;
+
+  virtual void SetCapacity(size_t bytes) = 0;  // Of each device.
+  virtual void SetNvmlPresent(bool present) = 0;
+
+  // The `nth` call from now, counted from 1, does nothing and returns `status`.
+  virtual void FailCall(std::string_view function, int nth, int status) = 0;
+
+  // Every call does nothing and reports success. This takes "__syncthreads" too.
+  virtual void DropCalls(std::string_view function) = 0;
+
+  // The device drops its pending work, and returns `status` from then on.
+  virtual void RaiseFatal(int device, int status) = 0;
+
+  virtual int64_t Calls(std::string_view function) = 0;
+  virtual int64_t HostWaits() = 0;  // Those that found their work unfinished.
+  virtual size_t AllocatedBytes(int device) = 0;
+  virtual std::vector<std::string> NvtxRanges() = 0;  // The first few thousand to be closed.
+
+  // The misuses seen since the last call: broken rules, and faults in kernels.
+  virtual std::vector<std::string> TakeComplaints() = 0;
+
+ protected:
+  ~Controls() = default;
+};
+
+// Null on a real card.
+Controls* Get();
+
+}  // namespace tally::sim

@@ -1,0 +1,202 @@
+// The CUDA runtime's devices, errors, memory and launches. It is stricter than a card where that
+// may or may not wait: freeing never does, and a copy with pageable memory is refused.
+
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdio>
+#include <cstring>
+#include <utility>
+
+#include "tests/cuda_sim/grid.h"
+#include "tests/cuda_sim/machine.h"
+
+namespace tally::sim {
+namespace {
+
+thread_local cudaError_t last_error = cudaSuccess;
+
+int Fatal() { return TheMachine().streams.fatal(current_device); }
+
+size_t FreeBytes() {
+  const Machine& machine = TheMachine();
+  const size_t capacity = machine.settings.capacity;
+  return capacity - std::min(capacity, machine.memory.allocated(current_device));
+}
+
+int Allocate(void** data, int owner, size_t bytes) {
+  TheMachine().streams.ForbidInCapture();
+  if (Fatal() != 0) return Fatal();
+  if (owner != kPinned && bytes > FreeBytes()) return cudaErrorMemoryAllocation;
+  *data = bytes == 0 ? nullptr : TheMachine().memory.Allocate(owner, bytes);
+  return *data == nullptr && bytes > 0 ? cudaErrorMemoryAllocation : cudaSuccess;
+}
+
+int Release(void* data, bool pinned) {
+  TheMachine().streams.ForbidInCapture();
+  TheMachine().memory.Free(data, pinned);
+  return Fatal();
+}
+
+void RequireRange(int owner, const void* data, size_t bytes, cudaError_t status) {
+  Require(TheMachine().memory.Holds(owner, data, bytes), status, bytes,
+          " bytes are not within an allocation of ",
+          owner == kPinned ? "pinned memory" : "the stream's device");
+}
+
+bool Within(dim3 size, dim3 limit) {
+  return size.x > 0 && size.y > 0 && size.z > 0 && size.x <= limit.x && size.y <= limit.y &&
+         size.z <= limit.z;
+}
+
+}  // namespace
+
+cudaError_t RuntimeCall(std::string_view function, absl::FunctionRef<int()> body) {
+  const auto status = static_cast<cudaError_t>(TheMachine().Call(function, body));
+  if (status != cudaSuccess && status != cudaErrorNotReady) last_error = status;
+  return status;
+}
+
+int Submit(cudaStream_t handle, Work work) {
+  Stream& stream = TheMachine().streams.Find(handle);
+  Require(stream.device == current_device, cudaErrorInvalidResourceHandle,
+          "the stream is not the current device's");
+  if (Fatal() == 0) Streams::Enqueue(stream, std::move(work));
+  return Fatal();
+}
+
+cudaError_t Launch(const cudaLaunchConfig_t& config, size_t parameter_bytes,
+                   std::function<void()> thread) {
+  return RuntimeCall("cudaLaunchKernelEx", [&] {
+    const dim3 grid = config.gridDim;
+    const dim3 block = config.blockDim;
+    Require(Within(grid, {INT_MAX, 65535, 65535}), cudaErrorInvalidConfiguration, "a grid of ",
+            grid.x, " x ", grid.y, " x ", grid.z);
+    Require(Within(block, {1024, 1024, 64}) && block.x * block.y * block.z <= 1024,
+            cudaErrorInvalidConfiguration, "a block of ", block.x, " x ", block.y, " x ", block.z);
+    Require(parameter_bytes <= 4096, cudaErrorInvalidValue, parameter_bytes,
+            " bytes of parameters");
+    Require(config.dynamicSmemBytes == 0 && config.numAttrs == 0, cudaErrorNotSupported,
+            "dynamic shared memory and launch attributes are not modelled");
+    const auto run = [grid, block, device = current_device, thread = std::move(thread)] {
+      Machine& machine = TheMachine();
+      RunGrid(grid, block, thread,
+              {.backwards = machine.streams.Coin(),
+               .drop_barriers = machine.settings.dropped.contains("__syncthreads")});
+      machine.memory.CheckGaps(device);
+    };
+    return Submit(config.stream, {WorkKind::kKernel, run});
+  });
+}
+
+// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+extern "C" {
+
+cudaError_t cudaGetLastError() {
+  const cudaError_t fatal = RuntimeCall(__func__, Fatal);
+  const cudaError_t last = std::exchange(last_error, cudaSuccess);
+  return fatal != cudaSuccess ? fatal : last;
+}
+
+const char* cudaGetErrorString(cudaError_t error) {
+  switch (error) {
+    case cudaErrorMemoryAllocation:
+      return "out of memory";
+    case cudaErrorIllegalAddress:
+      return "an illegal memory access was encountered";
+    default:
+      return "an error on the simulated device";
+  }
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  return RuntimeCall(__func__, [&] {
+    *count = kDevices;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  return RuntimeCall(__func__, [&] {
+    *device = current_device;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaSetDevice(int device) {
+  return RuntimeCall(__func__, [&] {
+    Require(device >= 0 && device < kDevices, cudaErrorInvalidDevice, "no device ", device);
+    current_device = device;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char* id, int length, int device) {
+  return RuntimeCall(__func__, [&] {
+    std::snprintf(id, length, "0000:%02x:00.0", device);
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
+  return RuntimeCall(__func__, [&] {
+    *free_bytes = FreeBytes();
+    *total_bytes = TheMachine().settings.capacity;
+    return Fatal();
+  });
+}
+
+cudaError_t cudaMalloc(void** data, size_t bytes) {
+  return RuntimeCall(__func__, [&] { return Allocate(data, current_device, bytes); });
+}
+
+cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned /*flags*/) {
+  return RuntimeCall(__func__, [&] { return Allocate(data, kPinned, bytes); });
+}
+
+cudaError_t cudaFree(void* data) {
+  return RuntimeCall(__func__, [&] { return Release(data, /*pinned=*/false); });
+}
+
+cudaError_t cudaFreeHost(void* data) {
+  return RuntimeCall(__func__, [&] { return Release(data, /*pinned=*/true); });
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  return RuntimeCall(__func__, [&] {
+    if (bytes == 0) return Fatal();
+    const auto check = [=, device = current_device](cudaError_t status) {
+      RequireRange(kind == cudaMemcpyDeviceToHost ? kPinned : device, to, bytes, status);
+      RequireRange(kind == cudaMemcpyHostToDevice ? kPinned : device, from, bytes, status);
+    };
+    check(cudaErrorInvalidValue);
+    const auto* const source = static_cast<const std::byte*>(from);
+    const auto* const target = static_cast<const std::byte*>(to);
+    Require(source + bytes <= target || target + bytes <= source, cudaErrorInvalidValue,
+            "the ranges overlap");
+    const auto run = [=] {
+      check(cudaErrorIllegalAddress);
+      std::memcpy(to, from, bytes);
+    };
+    return Submit(stream, {WorkKind::kCopy, run});
+  });
+}
+
+cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t stream) {
+  return RuntimeCall(__func__, [&] {
+    if (bytes == 0) return Fatal();
+    RequireRange(current_device, data, bytes, cudaErrorInvalidValue);
+    const auto run = [=, device = current_device] {
+      RequireRange(device, data, bytes, cudaErrorIllegalAddress);
+      std::memset(data, value, bytes);
+    };
+    return Submit(stream, {WorkKind::kFill, run});
+  });
+}
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+
+}  // namespace tally::sim

@@ -1,0 +1,132 @@
+// The CUDA runtime's streams and events. Under the lazy schedule, polling never makes progress.
+
+#include <cuda_runtime_api.h>
+
+#include <chrono>
+
+#include "tests/cuda_sim/machine.h"
+
+namespace tally::sim {
+namespace {
+
+using Time = std::chrono::steady_clock::time_point;
+
+struct Event {
+  int device;
+  bool timed;
+  Point point;  // Of its latest record.
+  std::shared_ptr<Time> time;
+};
+using Events = Handles<cudaEvent_t, Event, cudaErrorInvalidResourceHandle>;
+
+int HostWait(const Point& point, int device) {
+  Machine& machine = TheMachine();
+  machine.streams.ForbidInCapture();
+  if (!point.Reached()) ++machine.seen.host_waits;
+  machine.streams.RunUntil(point);
+  return machine.streams.fatal(device);
+}
+
+Stream& UncapturedStream(cudaStream_t handle) {
+  Stream& stream = TheMachine().streams.Find(handle);
+  Require(!stream.capture, cudaErrorNotSupported, "events in a capture are not modelled");
+  return stream;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+extern "C" {
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  return RuntimeCall(__func__, [&] {
+    Streams& streams = TheMachine().streams;
+    Require(flags == cudaStreamNonBlocking, cudaErrorNotSupported,
+            "the default stream is not modelled");
+    if (streams.fatal(current_device) == 0) *stream = streams.Create(current_device);
+    return streams.fatal(current_device);
+  });
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  return RuntimeCall(__func__, [&] {
+    Streams& streams = TheMachine().streams;
+    streams.Destroy(streams.Find(stream));
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
+  return RuntimeCall(__func__, [&] {
+    Stream& stream = TheMachine().streams.Find(handle);
+    TheMachine().streams.ForbidInCapture(&stream);
+    return HostWait(stream.End(), stream.device);
+  });
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned /*flags*/) {
+  return RuntimeCall(__func__, [&] {
+    Stream& stream = UncapturedStream(handle);
+    stream.queue.push_back({.after = Events::Find(event).point});
+    return TheMachine().streams.fatal(stream.device);
+  });
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  return RuntimeCall(__func__, [&] {
+    const int fatal = TheMachine().streams.fatal(current_device);
+    if (fatal == 0) *event = Events::Create({current_device, !(flags & cudaEventDisableTiming)});
+    return fatal;
+  });
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  return RuntimeCall(__func__, [&] { return Events::Destroy(event); });
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event_handle, cudaStream_t stream_handle) {
+  return RuntimeCall(__func__, [&] {
+    Event& event = Events::Find(event_handle);
+    Stream& stream = UncapturedStream(stream_handle);
+    Require(event.device == stream.device, cudaErrorInvalidResourceHandle,
+            "the event and the stream are on different devices");
+    event.time = std::make_shared<Time>();
+    stream.queue.push_back({.run = [time = event.time] { *time = Time::clock::now(); }});
+    event.point = stream.End();
+    return TheMachine().streams.fatal(stream.device);
+  });
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t handle) {
+  return RuntimeCall(__func__, [&]() -> int {
+    const Event& event = Events::Find(handle);
+    TheMachine().streams.ForbidInCapture();
+    if (const int fatal = TheMachine().streams.fatal(event.device)) return fatal;
+    return event.point.Reached() ? cudaSuccess : cudaErrorNotReady;
+  });
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t handle) {
+  return RuntimeCall(__func__, [&] {
+    const Event& event = Events::Find(handle);
+    return HostWait(event.point, event.device);
+  });
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t from, cudaEvent_t to) {
+  return RuntimeCall(__func__, [&]() -> int {
+    const Event& start = Events::Find(from);
+    const Event& end = Events::Find(to);
+    if (const int fatal = TheMachine().streams.fatal(start.device)) return fatal;
+    Require(start.timed && end.timed && start.time && end.time && start.device == end.device,
+            cudaErrorInvalidResourceHandle, "both events must be timed, recorded, on one device");
+    if (!start.point.Reached() || !end.point.Reached()) return cudaErrorNotReady;
+    *milliseconds = std::chrono::duration<float, std::milli>(*end.time - *start.time).count();
+    return cudaSuccess;
+  });
+}
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+
+}  // namespace tally::sim

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <random>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "tests/cuda_sim/memory.h"
+
+namespace tally::sim {
+
+enum class WorkKind { kKernel, kCopy, kFill, kOther };
+
+struct Work {
+  WorkKind kind;
+  std::function<void()> run;  // May throw Refusal.
+};
+
+struct Stream;
+
+// The moment when a stream has done its first `count` entries.
+struct Point {
+  bool Reached() const;
+
+  std::shared_ptr<Stream> stream;
+  uint64_t count = 0;
+};
+
+struct Capture {
+  std::thread::id thread;
+  std::vector<Work> nodes;
+  bool invalidated = false;
+};
+
+struct Stream : std::enable_shared_from_this<Stream> {
+  struct Entry {
+    Point after;
+    std::function<void()> run;
+  };
+
+  Point End() { return {shared_from_this(), done + queue.size()}; }
+
+  int device = 0;
+  std::deque<Entry> queue;
+  uint64_t done = 0;
+  std::optional<Capture> capture;
+};
+
+// The devices' streams, and the order in which their work runs.
+class Streams {
+ public:
+  Streams(const Memory& memory, std::function<void(const std::string&)> complain)
+      : memory_(memory), complain_(std::move(complain)) {}
+
+  void SetSchedule(uint64_t seed);
+  bool Coin();  // Always false under the lazy schedule.
+
+  cudaStream_t Create(int device);
+  void Destroy(Stream& stream);
+  Stream& Find(cudaStream_t handle) const;
+
+  // Adds to the stream's queue, or to its capture.
+  static void Enqueue(Stream& stream, Work work);
+
+  // Throws, and spoils the capture, if this thread has begun one or `stream` is in one.
+  void ForbidInCapture(const Stream* stream = nullptr) const;
+
+  void RunUntil(const Point& point);
+  void RunSome();  // What the devices happen to do meanwhile.
+
+  int fatal(int device) const { return fatal_[device]; }
+  void Lose(int device, int status);
+  void Revive() { fatal_ = {}; }
+
+ private:
+  void RunNext(Stream& stream);
+  bool RunAny();
+
+  const Memory& memory_;
+  std::function<void(const std::string&)> complain_;
+  std::vector<std::shared_ptr<Stream>> streams_;
+  std::optional<std::mt19937_64> random_;
+  std::array<int, kDevices> fatal_{};
+};
+
+}  // namespace tally::sim
