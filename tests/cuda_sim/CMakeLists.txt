@@ -18,8 +18,10 @@ foreach(marker shared_begin shared_end)
     CONTENT "namespace tally::sim {\nthread_local char ${marker};\n}\n")
 endforeach()
 tally_kernel_units(cc units)
+list(APPEND units probes.cc)
 set(markers "${CMAKE_CURRENT_BINARY_DIR}/kernels")
-add_library(tally_sim_kernels OBJECT "${markers}/shared_begin.cc" ${units} "${markers}/shared_end.cc")
+add_library(tally_sim_kernels OBJECT
+  "${markers}/shared_begin.cc" ${units} "${markers}/shared_end.cc")
 target_include_directories(tally_sim_kernels PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(tally_sim_kernels PRIVATE tally_internal)
 target_compile_options(tally_sim_kernels PRIVATE -O1 -fno-strict-aliasing -Wno-unknown-pragmas

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstring>
 #include <span>
+#include <vector>
 
 #include "tests/cuda_sim/refusal.h"
 
