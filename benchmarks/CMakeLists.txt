@@ -2,10 +2,11 @@
 
 find_package(benchmark REQUIRED)
 include_directories("${PROJECT_SOURCE_DIR}")
+set(libraries tally::tally absl::flags absl::flags_parse absl::str_format absl::strings)
 
 file(GLOB sources CONFIGURE_DEPENDS tally_bench/*.cc)
 add_executable(tally_bench ${sources})
-target_link_libraries(tally_bench PRIVATE tally::tally absl::flags absl::flags_parse absl::str_format absl::strings)
+target_link_libraries(tally_bench PRIVATE ${libraries})
 if(TALLY_BUILD_TESTS)
   foreach(workload tiny_op gluon_mlp mnist_mlp wide_mlp)
     add_test(NAME Bench.Reports.${workload} COMMAND tally_bench ${workload} 2 0.01)
@@ -19,7 +20,7 @@ endif()
 set(published "${CMAKE_CURRENT_SOURCE_DIR}/gluon_profile/published")
 add_executable(gluon_profile gluon_profile/compare.cc gluon_profile/main.cc)
 target_compile_definitions(gluon_profile PRIVATE "TALLY_PUBLISHED_DIR=\"${published}\"")
-target_link_libraries(gluon_profile PRIVATE tally::tally absl::flags absl::flags_parse absl::str_format absl::strings)
+target_link_libraries(gluon_profile PRIVATE ${libraries})
 tally_compile_by_directory(gluon_profile)
 # Tensordot's products take minutes under a sanitizer.
 if(TALLY_BUILD_TESTS AND NOT TALLY_SANITIZE)
@@ -30,6 +31,24 @@ if(TALLY_BUILD_TESTS AND NOT TALLY_SANITIZE)
     -P "${PROJECT_SOURCE_DIR}/tests/scripts/gluon_mismatch_test.cmake")
   set_tests_properties(GluonProfile.MatchesThePublishedTables GluonProfile.FailsOnAMismatch
     PROPERTIES LABELS benchmarks TIMEOUT 300)
+endif()
+
+if(TALLY_BUILD_TESTS AND TALLY_WITH_CUDA AND NOT TALLY_SANITIZE)
+  tally_add_script_test(CpuProgram.LeavesCudaAlone scripts/cpu_start_test.cmake
+    "-DPROGRAM=$<TARGET_FILE:tally_bench>")
+
+  tally_add_simulated(gluon_profile)
+  tally_add_simulated(tally_bench)
+  add_test(NAME GluonProfile.MatchesOnTheSimulator COMMAND gluon_profile_sim
+    --device gpu --tables gluon "${CMAKE_CURRENT_BINARY_DIR}/simulated")
+  file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/simulated")
+  add_test(NAME Bench.RunsOnTheSimulator COMMAND tally_bench_sim gluon_mlp 2 0.01 --device=gpu)
+  set_tests_properties(GluonProfile.MatchesOnTheSimulator Bench.RunsOnTheSimulator
+    PROPERTIES LABELS cuda-sim TIMEOUT 300)
+  set_tests_properties(GluonProfile.MatchesOnTheSimulator PROPERTIES
+    PASS_REGULAR_EXPRESSION
+      "own resource:cudnn_dropout_state.*own resource:temp_space.*nvml_amend.*\n23 rows match, 0 do"
+    FAIL_REGULAR_EXPRESSION "gluon_profile: ")
 endif()
 
 # Each source file is a micro-benchmark of the same name.

@@ -76,7 +76,7 @@ endif()
 # scratch folder, WORK_DIR.
 function(tally_add_script_test name script)
   add_test(NAME ${name} COMMAND "${CMAKE_COMMAND}" "-DWORK_DIR=${CMAKE_CURRENT_BINARY_DIR}/${name}"
-    ${ARGN} -P "${CMAKE_CURRENT_SOURCE_DIR}/${script}")
+    ${ARGN} -P "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${script}")
   set_tests_properties(${name} PROPERTIES LABELS build TIMEOUT 300)
 endfunction()
 

@@ -70,5 +70,10 @@ TEST_F(FashionMnistTest, RefusesBadArguments) {
   EXPECT_THAT(Output("stray", 1), HasSubstr("the only arguments are"));
 }
 
+TEST_F(FashionMnistTest, ExplainsAMissingDevice) {
+  EXPECT_THAT(Output("--device gpu99", 1), HasSubstr("there is no gpu99"));
+  EXPECT_THAT(Output("--device=gpu1x", 1), HasSubstr("--device must be cpu, gpu"));
+}
+
 }  // namespace
 }  // namespace tally
