@@ -141,18 +141,18 @@ TEST_F(CudaContract, AnUpdateChangesLaterLaunchesButNotTheTopology) {
             cudaErrorGraphExecUpdateFailure);
 }
 
+struct BlasFunctions {
+  internal::Library library{internal::Message("libcublas.so.", CUBLAS_VER_MAJOR)};
+  TALLY_IMPORT(library, cublasCreate);
+  TALLY_IMPORT(library, cublasDestroy);
+  TALLY_IMPORT(library, cublasSetMathMode);
+  TALLY_IMPORT(library, cublasSetStream);
+  TALLY_IMPORT(library, cublasSetWorkspace);
+  TALLY_IMPORT(library, cublasSgemmStridedBatched);
+};
+
 class BlasContract : public CudaContract {
  protected:
-  struct Functions {
-    internal::Library library{internal::Message("libcublas.so.", CUBLAS_VER_MAJOR)};
-    TALLY_IMPORT(library, cublasCreate);
-    TALLY_IMPORT(library, cublasDestroy);
-    TALLY_IMPORT(library, cublasSetMathMode);
-    TALLY_IMPORT(library, cublasSetStream);
-    TALLY_IMPORT(library, cublasSetWorkspace);
-    TALLY_IMPORT(library, cublasSgemmStridedBatched);
-  };
-
   void SetUp() override {
     CudaContract::SetUp();
     if (!stream_) return;
@@ -177,7 +177,7 @@ class BlasContract : public CudaContract {
                                             n, size, &beta, c, n, size, batch);
   }
 
-  std::optional<Functions> blas_;
+  std::optional<BlasFunctions> blas_;
   cublasHandle_t handle_ = nullptr;
 };
 
