@@ -57,10 +57,20 @@ void Memory::Free(void* data, bool pinned) {
   Require(found != allocations_.end() && (found->second.owner == kPinned) == pinned,
           cudaErrorInvalidValue, "the address is not that of such an allocation");
   const Allocation& allocation = found->second;
-  munmap(allocation.pages, allocation.page_bytes);
+  Quarantine(allocation);
   allocated_[allocation.owner] -= allocation.bytes;
   with_gaps_.erase(found->first);
   allocations_.erase(found);
+}
+
+void Memory::Quarantine(const Allocation& allocation) {
+  constexpr size_t kMostQuarantined = 1024;
+  mmap(allocation.pages, allocation.page_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+       -1, 0);
+  quarantined_.push_back(allocation);
+  if (quarantined_.size() <= kMostQuarantined) return;
+  munmap(quarantined_.front().pages, quarantined_.front().page_bytes);
+  quarantined_.pop_front();
 }
 
 bool Memory::Holds(int owner, const void* data, size_t bytes) const {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <deque>
 #include <map>
 #include <set>
 
@@ -47,10 +48,14 @@ class Memory {
     size_t page_bytes;
   };
 
+  // Keeps freed addresses out of use for a while, so that late work on them faults.
+  void Quarantine(const Allocation& allocation);
+
   std::array<int, kDevices> keys_;
   std::array<size_t, kDevices + 1> allocated_{};
   std::map<const std::byte*, Allocation> allocations_;
   std::set<const std::byte*> with_gaps_;
+  std::deque<Allocation> quarantined_;
 };
 
 }  // namespace tally::sim
