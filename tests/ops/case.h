@@ -43,7 +43,7 @@ struct Arguments {
   std::vector<NDArray> arrays;
 };
 
-struct Values {
+struct HostValues {
   const Tensor& operator[](int index) const { return tensors[index]; }
 
   int64_t n;
@@ -51,7 +51,7 @@ struct Values {
 };
 
 using Call = NDArray (*)(const Arguments&);
-using Reference = std::function<Tensor(const Values&)>;
+using Reference = std::function<Tensor(const HostValues&)>;
 
 struct Case {
   std::string name;
@@ -60,7 +60,7 @@ struct Case {
 
   // The right result; or, for a random operator, expectations that any right one meets.
   Reference reference;
-  void (*property)(const Values&, const Tensor& result) = nullptr;
+  void (*property)(const HostValues&, const Tensor& result) = nullptr;
 
   std::vector<DType> types = kFloats;
   std::optional<DType> result_type;  // If it is not the type under test.
@@ -87,11 +87,11 @@ struct Table {
 
 // Elementwise references.
 inline Reference Unary(double (*formula)(double)) {
-  return [formula](const Values& x) { return Map(x[0], formula); };
+  return [formula](const HostValues& x) { return Map(x[0], formula); };
 }
 
 inline Reference Binary(double (*formula)(double, double)) {
-  return [formula](const Values& x) { return Zip(x[0], x[1], formula); };
+  return [formula](const HostValues& x) { return Zip(x[0], x[1], formula); };
 }
 
 void AddElementwiseCases(Table& table);

@@ -52,7 +52,7 @@ void ExpectSameBits(const Tensor& actual, const Tensor& expected) {
             0);
 }
 
-void ExpectRight(const Case& row, const Values& values, DType dtype, const Outcome& outcome) {
+void ExpectRight(const Case& row, const HostValues& values, DType dtype, const Outcome& outcome) {
   EXPECT_EQ(outcome.dtype, row.result_type.value_or(dtype));
   if (row.property != nullptr) return row.property(values, outcome.result);
   ExpectClose(outcome.result, row.reference(values), Tolerance(outcome.dtype));
@@ -77,8 +77,8 @@ Trial FullTrial(const Case& row, DType dtype) {
 }
 
 // The derivative of the result, weighted by `head`, as one input moves along `direction`.
-double Slope(const Device& device, const Case& row, Values values, const Tensor& head, int input,
-             const std::vector<double>& direction) {
+double Slope(const Device& device, const Case& row, HostValues values, const Tensor& head,
+             int input, const std::vector<double>& direction) {
   const auto result_after = [&](double step) {
     std::vector<double>& moved = values.tensors[input].values;
     for (size_t i = 0; i < moved.size(); ++i) moved[i] += step * direction[i];
@@ -92,7 +92,7 @@ double Slope(const Device& device, const Case& row, Values values, const Tensor&
 }
 
 // Where there are too many elements to move one by one.
-void ExpectRightAlongOneDirection(const Device& device, const Case& row, const Values& values,
+void ExpectRightAlongOneDirection(const Device& device, const Case& row, const HostValues& values,
                                   const Trial& trial, const Outcome& outcome) {
   std::minstd_rand random(4);
   for (size_t i = 0; i < trial.wanted.size(); ++i) {
@@ -115,7 +115,7 @@ void ExpectRightAlongOneDirection(const Device& device, const Case& row, const V
 void CheckValues(const Device& device, const Case& row, int64_t n) {
   for (const DType dtype : row.types) {
     SCOPED_TRACE(Message(dtype, ", kN = ", n));
-    const Values values = Draw(row.inputs, dtype, n);
+    const HostValues values = Draw(row.inputs, dtype, n);
     ExpectRight(row, values, dtype, Run(device, row, values, {.dtype = dtype}));
   }
 }
@@ -123,7 +123,7 @@ void CheckValues(const Device& device, const Case& row, int64_t n) {
 void CheckDerivatives(const Device& device, const Case& row) {
   const Trial trial = FullTrial(row, DType::kFloat64);
   if (trial.wanted.empty()) return;
-  const Values values = Draw(row.inputs, trial.dtype, 2);
+  const HostValues values = Draw(row.inputs, trial.dtype, 2);
   const Outcome all = Run(device, row, values, trial);
   for (size_t i = 0; i < trial.wanted.size(); ++i) {
     const int input = trial.wanted[i];
@@ -144,7 +144,7 @@ void CheckDerivatives(const Device& device, const Case& row) {
 
 void CheckFloatGradients(const Device& device, const Case& row, int64_t n) {
   if (!row.differentiable) return;
-  const Values values = Draw(row.inputs, DType::kFloat32, n);
+  const HostValues values = Draw(row.inputs, DType::kFloat32, n);
   const Outcome exact = Run(device, row, values, FullTrial(row, DType::kFloat64));
   for (const bool chained : {false, true}) {
     Trial trial = FullTrial(row, DType::kFloat32);
@@ -158,7 +158,7 @@ void CheckLayouts(const Device& device, const Case& row) {
   const std::vector<std::vector<Layout>> mixes = {
       {kColumnMajor}, {kGapped}, {kRowMajor, kColumnMajor}, {kColumnMajor, kGapped, kRowMajor}};
   for (const DType dtype : row.types) {
-    const Values values = Draw(row.inputs, dtype, kFew);
+    const HostValues values = Draw(row.inputs, dtype, kFew);
     Trial trial = FullTrial(row, dtype);
     for (const Layout head : {kRowMajor, kColumnMajor, kGapped, kRepeated}) {
       Trial plain = FullTrial(row, dtype);
@@ -180,7 +180,7 @@ void CheckLayouts(const Device& device, const Case& row) {
 void CheckEmpty(const Device& device, const Case& row) {
   for (const DType dtype : row.types) {
     SCOPED_TRACE(Message(dtype));
-    const Values values = Draw(row.inputs, dtype, 0);
+    const HostValues values = Draw(row.inputs, dtype, 0);
     const Trial trial = FullTrial(row, dtype);
     if (row.refuses_empty) {
       EXPECT_THROW(Run(device, row, values, trial), InvalidArgument);
@@ -194,7 +194,7 @@ void CheckEmpty(const Device& device, const Case& row) {
 
 void CheckLarge(std::span<const Device> devices, const Case& row) {
   const Trial trial = FullTrial(row, row.types.front());
-  const Values values = Draw(row.inputs, trial.dtype, row.large);
+  const HostValues values = Draw(row.inputs, trial.dtype, row.large);
   const Outcome first = Run(devices.front(), row, values, trial);
   ExpectRight(row, values, trial.dtype, first);
   ExpectRightAlongOneDirection(devices.front(), row, values, trial, first);
@@ -207,6 +207,27 @@ void CheckLarge(std::span<const Device> devices, const Case& row) {
   }
 }
 
+void CheckAgainst(const Device& device, const Device& other, const Case& row, int64_t n,
+                  bool exact) {
+  for (const DType dtype : row.types) {
+    SCOPED_TRACE(Message(dtype, ", kN = ", n));
+    const Trial trial = FullTrial(row, dtype);
+    const HostValues values = Draw(row.inputs, dtype, n);
+    const Outcome actual = Run(device, row, values, trial);
+    const Outcome expected = Run(other, row, values, trial);
+    EXPECT_EQ(actual.dtype, expected.dtype);
+    const auto compare = [&](const Tensor& got, const Tensor& want, DType type) {
+      if (exact) return ExpectSameBits(got, want);
+      ExpectClose(got, want, Tolerance(type));
+    };
+    compare(actual.result, expected.result, expected.dtype);
+    for (size_t i = 0; i < expected.gradients.size(); ++i) {
+      SCOPED_TRACE(Message("gradient ", i));
+      compare(actual.gradients[i], expected.gradients[i], dtype);
+    }
+  }
+}
+
 void CheckCaptured(const Device& device, const Case& row) {
   for (const int64_t n : {int64_t{row.refuses_empty ? 1 : 0}, kFew}) {
     for (const Layout layout : {Layout::kRowMajor, Layout::kColumnMajor, Layout::kGapped}) {
@@ -215,7 +236,7 @@ void CheckCaptured(const Device& device, const Case& row) {
       trial.layouts = {layout};
       trial.head_layout = layout;
       trial.chained = layout == Layout::kRowMajor && !trial.wanted.empty();
-      const Values values = Draw(row.inputs, trial.dtype, n);
+      const HostValues values = Draw(row.inputs, trial.dtype, n);
       const Outcome eager = Run(device, row, values, trial);
       trial.captured = true;
       const Outcome captured = Run(device, row, values, trial);

@@ -30,6 +30,10 @@ void CheckEmpty(const Device& device, const Case& row);
 // At the row's large size: right on the first device, and equal to the bit on the others.
 void CheckLarge(std::span<const Device> devices, const Case& row);
 
+// The result and the gradients are those on `other`: to the bit if `exact`, else but for rounding.
+void CheckAgainst(const Device& device, const Device& other, const Case& row, int64_t n,
+                  bool exact);
+
 // Captured, the result and the gradients are those of eager calls.
 void CheckCaptured(const Device& device, const Case& row);
 

@@ -109,7 +109,8 @@ void AddAssignments(Table& table) {
       {.name = "+= its own transpose",
        .inputs = {{{kN, kN}}},
        .call = [](A x) { return NDArray(x[0]) += Transpose(x[0]); },
-       .reference = [](const Values& x) { return Zip(x[0], numpy::Transpose(x[0], {1, 0}), Plus); },
+       .reference =
+           [](const HostValues& x) { return Zip(x[0], numpy::Transpose(x[0], {1, 0}), Plus); },
        .differentiable = false});
   table.Refuse(
       {"shape [5, 19] does not fit", {{{19}}, kMatrix}, [](A x) { return NDArray(x[0]) += x[1]; }});

@@ -129,7 +129,8 @@ void GuardedBackend::Launch(const internal::Kernel& kernel, const internal::Kern
   inner_->Launch(kernel, {.inputs = inputs,
                           .outputs = outputs,
                           .workspace = {workspace.As<std::byte>(), args.workspace.size()},
-                          .step = args.step});
+                          .step = args.step,
+                          .label = args.label});
   for (Region& region : regions) {
     if (!region.Finish()) internal::Reject<Error>(kernel.name(), " wrote outside its outputs");
   }

@@ -26,6 +26,7 @@ class GuardedBackend final : public internal::Backend {
   void Download(void* host, const void* device, size_t bytes) override {
     inner_->Download(host, device, bytes);
   }
+  void Synchronize() override { inner_->Synchronize(); }
 
   // The names of the kernels that have run.
   std::set<std::string> launched() const;

@@ -7,7 +7,7 @@ namespace tally::testing {
 namespace {
 
 using A = const Arguments&;
-using V = const Values&;
+using V = const HostValues&;
 
 Tensor CrossEntropyOf(V x) {
   const Tensor softmax = numpy::Softmax(x[0], 1);

@@ -8,7 +8,7 @@ namespace tally::testing {
 namespace {
 
 using A = const Arguments&;
-using V = const Values&;
+using V = const HostValues&;
 
 const Input kBrick = {{3, kN, 4}};
 

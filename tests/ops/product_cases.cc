@@ -4,7 +4,7 @@ namespace tally::testing {
 namespace {
 
 using A = const Arguments&;
-using V = const Values&;
+using V = const HostValues&;
 
 void AddMatMul(Table& table) {
   const Call call = [](A x) { return MatMul(x[0], x[1]); };

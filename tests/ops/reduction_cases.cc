@@ -6,7 +6,7 @@ namespace tally::testing {
 namespace {
 
 using A = const Arguments&;
-using V = const Values&;
+using V = const HostValues&;
 
 const Input kCube = {{3, kN, 7}};
 const Input kIntegers = {.shape = {3}, .dtype = DType::kInt32};

@@ -11,7 +11,7 @@ namespace tally::testing {
 namespace {
 
 using A = const Arguments&;
-using V = const Values&;
+using V = const HostValues&;
 
 // Within five standard errors.
 void ExpectMean(const Tensor& draws, double mean, double variance) {

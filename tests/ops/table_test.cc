@@ -9,6 +9,7 @@
 #include "tally/imperative/invoke.h"
 #include "tests/ops/checks.h"
 #include "tests/ops/guarded_backend.h"
+#include "tests/ops/table.h"
 #include "tests/support/simd_targets.h"
 
 namespace tally::testing {
@@ -18,24 +19,6 @@ using internal::Backend;
 using internal::Executor;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
-
-Table WholeTable() {
-  Table table;
-  AddElementwiseCases(table);
-  AddMovementCases(table);
-  AddReductionCases(table);
-  AddProductCases(table);
-  AddLossCases(table);
-  AddStatefulCases(table);
-  return table;
-}
-
-void ForEachCase(absl::FunctionRef<void(const Case&)> check) {
-  for (const Case& row : WholeTable().cases) {
-    SCOPED_TRACE(row.name);
-    EXPECT_NO_THROW(check(row));
-  }
-}
 
 // A runtime whose kernels all run between guard bytes.
 struct Guarded {

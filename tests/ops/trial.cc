@@ -87,16 +87,16 @@ void CollectRules(const internal::TapeNode* node, std::set<std::string>& rules) 
 
 }  // namespace
 
-Values Draw(const std::vector<Input>& inputs, DType dtype, int64_t n) {
+HostValues Draw(const std::vector<Input>& inputs, DType dtype, int64_t n) {
   std::minstd_rand random(1);
-  Values values{n};
+  HostValues values{n};
   for (const Input& input : inputs) {
     values.tensors.push_back(DrawTensor(input, input.dtype.value_or(dtype), n, random));
   }
   return values;
 }
 
-Arguments Upload(const Device& device, const std::vector<Input>& inputs, const Values& values,
+Arguments Upload(const Device& device, const std::vector<Input>& inputs, const HostValues& values,
                  const Trial& trial) {
   Arguments arguments{device, values.n};
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -107,7 +107,7 @@ Arguments Upload(const Device& device, const std::vector<Input>& inputs, const V
   return arguments;
 }
 
-Outcome Run(const Device& device, const Case& row, const Values& values, const Trial& trial) {
+Outcome Run(const Device& device, const Case& row, const HostValues& values, const Trial& trial) {
   internal::StateOf(device).runtime.random.Seed(3);
   Arguments leaves = Upload(device, row.inputs, values, trial);
   const Record record;

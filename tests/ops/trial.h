@@ -39,12 +39,12 @@ struct Outcome {
 // Seeded. Floating values are exact in float32, also after adding kStep, and never cross zero by
 // it.
 inline constexpr double kStep = 0x1p-17;
-Values Draw(const std::vector<Input>& inputs, DType dtype, int64_t n);
+HostValues Draw(const std::vector<Input>& inputs, DType dtype, int64_t n);
 
-Arguments Upload(const Device& device, const std::vector<Input>& inputs, const Values& values,
+Arguments Upload(const Device& device, const std::vector<Input>& inputs, const HostValues& values,
                  const Trial& trial);
 
 // In training mode, from the same random state each time.
-Outcome Run(const Device& device, const Case& row, const Values& values, const Trial& trial);
+Outcome Run(const Device& device, const Case& row, const HostValues& values, const Trial& trial);
 
 }  // namespace tally::testing
