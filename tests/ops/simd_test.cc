@@ -146,6 +146,21 @@ struct MathFormula {
   }
 };
 
+}  // namespace
+
+// These run only on the CPU.
+template <>
+[[maybe_unused]] void Elementwise<MathFormula<MathFunction::kExp>>::Run(
+    const CudaCall& /*call*/) const {}
+template <>
+[[maybe_unused]] void Elementwise<MathFormula<MathFunction::kLog>>::Run(
+    const CudaCall& /*call*/) const {}
+template <>
+[[maybe_unused]] void Elementwise<MathFormula<MathFunction::kLog1p>>::Run(
+    const CudaCall& /*call*/) const {}
+
+namespace {
+
 TEST_P(SimdTest, ExponentialsAndLogarithmsMatchTheStandardLibrary) {
   const auto check = [&](auto formula) {
     ExpectMatches([&](auto& x) { return Apply(Elementwise(formula), {}, x); },
