@@ -26,7 +26,9 @@ class Library {
 // A member that points to the library's function of the same name, after the library's own macros
 // have given that its version suffix.
 #define TALLY_STRINGIFY_(text) #text
+// NOLINTBEGIN(bugprone-macro-parentheses): `function` is a name.
 #define TALLY_IMPORT(library, function) \
   decltype(&::function) function = (library).Find<decltype(::function)>(TALLY_STRINGIFY_(function))
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace tally::internal

@@ -20,7 +20,7 @@ constexpr auto kRealFunctions =
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming)
+// NOLINTBEGIN(*identifier*)
 extern "C" void* __real_dlsym(void* library, const char* name);
 
 extern "C" void* __wrap_dlsym(void* library, const char* name) {
@@ -38,6 +38,6 @@ extern "C" void* __wrap_dlsym(void* library, const char* name) {
   });
   return address;
 }
-// NOLINTEND(readability-identifier-naming)
+// NOLINTEND(*identifier*)
 
 }  // namespace tally::sim

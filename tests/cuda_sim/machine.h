@@ -71,7 +71,7 @@ inline Machine& TheMachine() { return Machine::Instance(); }
 cudaError_t RuntimeCall(std::string_view function, absl::FunctionRef<int()> body);
 
 // Enqueues on a stream of the current device, unless that is lost. Returns its fatal error or 0.
-int Submit(cudaStream_t stream, Work work);
+int Submit(cudaStream_t handle, Work work);
 
 // The live objects behind one kind of handle, so that a stale handle is refused.
 template <typename Handle, typename Object, int kBadHandle>

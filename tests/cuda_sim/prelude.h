@@ -2,7 +2,7 @@
 // Tally's kernels keep to.
 #pragma once
 
-// NOLINTBEGIN(readability-identifier-naming): the names are CUDA's.
+// NOLINTBEGIN(*identifier*): the names are CUDA's.
 #define __host__
 #define __device__
 #define __global__
@@ -94,4 +94,4 @@ T atomicMin(T* address, std::type_identity_t<T> value) {
 }
 
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t{a} * b >> 32; }
-// NOLINTEND(readability-identifier-naming)
+// NOLINTEND(*identifier*)
