@@ -5,7 +5,7 @@ project(tally VERSION 0.1.0 LANGUAGES CXX
 option(TALLY_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TALLY_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TALLY_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
-option(TALLY_CUDA "Build the CUDA backend, if the CUDA Toolkit and cuDNN are found" OFF)
+option(TALLY_CUDA "Build the CUDA backend, if the CUDA Toolkit and cuDNN are found" ON)
 option(TALLY_WERROR "Treat warnings as errors" OFF)
 set(TALLY_SANITIZE "" CACHE STRING "The value of -fsanitize, such as address,undefined or thread")
 
