@@ -151,7 +151,8 @@ TEST_F(GpuOperators, KernelsLoopOverWhatTheLargestGridLeaves) {
   expect("copy", {2, kThreads + 3}, [](A x) { return Reshape(Transpose(x[0]), {-1}); });
   expect("softmax", {kThreads + 3, 2}, [](A x) { return Softmax(x[0]); });
   expect("sum", {kThreads + 3, 2}, [](A x) { return Sum(x[0], 1); });
-  expect("argmax", {kThreads / 2 + 3, 2}, [](A x) { return ArgMax(x[0], 1); });
+  // A whole block for each row, so that shared memory is used again.
+  expect("argmax", {internal::kMaxBlocks + 9, 600}, [](A x) { return ArgMax(x[0], 1); });
 }
 
 TEST_F(GpuOperators, ReductionsWorkWithTeamsOfEverySize) {
@@ -207,6 +208,27 @@ TEST_F(GpuOperators, TheFirstOfManyBadIndicesIsReported) {
                     "index 40 at position 1277");
   EXPECT_THROW_WITH(CrossEntropy(x, indices).Item<float>(), InvalidArgument,
                     "row 1277 has label 40");
+}
+
+TEST_F(GpuOperators, UpdatesChangeNothingAfterABadIndexInTheirReplay) {
+  const auto weights_after = [&]<typename Optimizer>(bool stumble) {
+    runtime_.Seed(1);
+    nn::Sequential net = SmallMlp(gpu_, 16, 0);
+    Optimizer optimizer(net.Parameters());
+    const auto step =
+        Capture([&](NDArray& x, NDArray& labels) { return TrainStep(net, optimizer, x, labels); });
+    const NDArray x = RandomUniform(gpu_, {2, 4}, -1, 1);
+    const NDArray good = FromVector<int64_t>(gpu_, {0, 2}, {2});
+    step(x, good);
+    if (stumble) {
+      step(x, FromVector<int64_t>(gpu_, {0, 9}, {2}));
+      EXPECT_THROW_WITH(runtime_.WaitAll(), InvalidArgument, "row 1 has label 9");
+    }
+    step(x, good);
+    return Weights(net);
+  };
+  EXPECT_EQ(weights_after.operator()<nn::Sgd>(true), weights_after.operator()<nn::Sgd>(false));
+  EXPECT_EQ(weights_after.operator()<nn::Adam>(true), weights_after.operator()<nn::Adam>(false));
 }
 
 TEST_F(GpuOperators, AdamStepsMoreParametersThanOneLaunchHolds) {
