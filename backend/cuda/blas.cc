@@ -20,7 +20,7 @@ int BlasInt(int64_t size) {
 
 struct Blas::State {
   ~State() {
-    if (handle != nullptr) cublasDestroy(handle);
+    if (handle != nullptr && !Library::MayBeGone()) cublasDestroy(handle);
   }
 
   void Check(cublasStatus_t status, std::string_view call) const {

@@ -38,7 +38,7 @@ GpuCensus CountGpus() {
 }
 
 std::unique_ptr<Backend> MakeGpuBackend(const GpuSettings& settings) {
-  const CurrentDevice current(settings.index);
+  UseDevice(settings.index);
   return std::make_unique<CudaBackend>(settings);
 }
 
@@ -48,6 +48,7 @@ CudaBackend::CudaBackend(const GpuSettings& settings)
       timer_(settings.history, settings_.name, compute_) {}
 
 CudaBackend::~CudaBackend() {
+  cudaSetDevice(settings_.index);
   // Pinned memory must not go while a copy uses it.
   cudaStreamSynchronize(copy_.get());
   cudaStreamSynchronize(compute_.get());
@@ -56,7 +57,7 @@ CudaBackend::~CudaBackend() {
 void CudaBackend::OnDevice(absl::FunctionRef<void()> work) {
   if (!lost_) {
     try {
-      const CurrentDevice current(settings_.index);
+      UseDevice(settings_.index);
       return work();
     } catch (const FatalCudaError& error) {
       std::call_once(losing_, [&] { why_lost_ = error.what(); });
@@ -83,6 +84,7 @@ void CudaBackend::Free(void* data, size_t /*bytes*/) noexcept {
   // The tasks that used it are over, but their kernels may not be. A fault stays with the device,
   // so the next call that can throw reports it.
   const std::scoped_lock lock(mutex_);
+  cudaSetDevice(settings_.index);
   cudaStreamSynchronize(compute_.get());
   cudaFree(data);
 }

@@ -12,6 +12,7 @@ namespace tally::internal {
 
 struct CudnnDropout::State {
   ~State() {
+    if (Library::MayBeGone()) return;
     if (tensor != nullptr) cudnnDestroyTensorDescriptor(tensor);
     if (dropout != nullptr) cudnnDestroyDropoutDescriptor(dropout);
     if (handle != nullptr) cudnnDestroy(handle);

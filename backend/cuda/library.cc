@@ -2,9 +2,26 @@
 
 #include <dlfcn.h>
 
+#include <atomic>
+#include <cstdlib>
+#include <utility>
+
 #include "tally/base/message.h"
 
 namespace tally::internal {
+
+namespace {
+
+std::atomic<bool> process_is_exiting = false;
+
+}  // namespace
+
+bool Library::MayBeGone() { return process_is_exiting; }
+
+Library::Library(std::string file_name) : file_name_(std::move(file_name)) {
+  // Later than the construction of any Runtime that is using it, so earlier than its destruction.
+  [[maybe_unused]] static const int kRegistered = std::atexit([] { process_is_exiting = true; });
+}
 
 void* Library::Address(const char* name) const {
   if (void* address = dlsym(RTLD_DEFAULT, name)) return address;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <utility>
 
 namespace tally::internal {
 
@@ -9,13 +8,17 @@ namespace tally::internal {
 // cuBLAS would cost every program 140 ms and 210 MiB at its start.
 class Library {
  public:
-  explicit Library(std::string file_name) : file_name_(std::move(file_name)) {}
+  explicit Library(std::string file_name);
 
   // Prefers a function that the process already has. Throws Error if there is none.
   template <typename Function>
   Function* Find(const char* name) const {
     return reinterpret_cast<Function*>(Address(name));
   }
+
+  // Whether the process has begun to exit, so that a library may have torn itself down before a
+  // static Runtime comes to release its handles.
+  static bool MayBeGone();
 
  private:
   void* Address(const char* name) const;

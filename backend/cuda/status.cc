@@ -28,14 +28,7 @@ void CheckCuda(cudaError_t status, std::string_view call) {
   throw Error(message);
 }
 
-CurrentDevice::CurrentDevice(int index) : index_(index) {
-  CheckCuda(cudaGetDevice(&previous_), "cudaGetDevice");
-  // Even if it is current: a new thread has device 0 but no context, and cuBLAS needs one.
-  CheckCuda(cudaSetDevice(index_), "cudaSetDevice");
-}
-
-CurrentDevice::~CurrentDevice() {
-  if (previous_ != index_) cudaSetDevice(previous_);
-}
+// Even if it is current already: a new thread has device 0, but no context.
+void UseDevice(int index) { CheckCuda(cudaSetDevice(index), "cudaSetDevice"); }
 
 }  // namespace tally::internal

@@ -17,17 +17,8 @@ class FatalCudaError : public Error {
 // Throws FatalCudaError or Error unless `status` is success.
 void CheckCuda(cudaError_t status, std::string_view call);
 
-// Makes a device this thread's current one while it lives, so that the user's CUDA code keeps its.
-class CurrentDevice {
- public:
-  [[nodiscard]] explicit CurrentDevice(int index);
-  ~CurrentDevice();
-  CurrentDevice(const CurrentDevice&) = delete;
-  CurrentDevice& operator=(const CurrentDevice&) = delete;
-
- private:
-  int index_;
-  int previous_ = 0;
-};
+// Makes a device this thread's current one, and leaves it so. Going back to the one before would
+// create a context, of some hundred MiB, on a card that the process may never use.
+void UseDevice(int index);
 
 }  // namespace tally::internal

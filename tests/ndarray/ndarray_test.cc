@@ -113,6 +113,11 @@ TEST_F(NDArrayTest, AFailureFollowsTheValuesUntilTheyAreOverwritten) {
   EXPECT_EQ(failed.Item<float>(), 1);
 }
 
+TEST(WithoutAGpu, TheCountIsZeroAndGpuSaysWhy) {
+  if (Runtime::GpuCount() > 0) GTEST_SKIP() << "There is a GPU";
+  EXPECT_THROW_WITH(Runtime().gpu(), Error, "there is no gpu0, because ");
+}
+
 TEST(Runtime, ArraysOutliveIt) {
   NDArray survivor;
   {
