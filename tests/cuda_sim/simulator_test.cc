@@ -85,10 +85,9 @@ TEST_F(Simulator, CatchesMemoryFreedUnderAKernel) {
 
 TEST_F(Simulator, KeepsADevicesMemoryFromTheHostAndFromTheOtherDevice) {
   if (!HasProtectionKeys()) GTEST_SKIP() << "This processor has no protection keys";
-  float* foreign = [&] {
-    const internal::CurrentDevice other(1);
-    return NewFloats(64);
-  }();
+  internal::UseDevice(1);
+  float* foreign = NewFloats(64);
+  internal::UseDevice(0);
   ExpectFault(Probe::kIndex, 64, foreign, cudaErrorIllegalAddress, "illegal address");
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_DEATH(*static_cast<volatile float*>(foreign) = 1, "");
@@ -116,7 +115,7 @@ TEST_F(Simulator, RefusesBadLaunches) {
   EXPECT_EQ(launch(0, 32), cudaErrorInvalidConfiguration);
   EXPECT_EQ(launch({1, 65536}, 32), cudaErrorInvalidConfiguration);
   EXPECT_EQ(launch(1, {64, 32}), cudaErrorInvalidConfiguration);
-  const internal::CurrentDevice other(1);
+  internal::UseDevice(1);
   EXPECT_EQ(launch(1, 32), cudaErrorInvalidResourceHandle);
   EXPECT_EQ(sim_->TakeComplaints().size(), 4);
 }

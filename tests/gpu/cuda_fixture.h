@@ -14,7 +14,9 @@ class CudaTest : public GpuTest {
  protected:
   void SetUp() override {
     GpuTest::SetUp();
-    if (gpu_ != cpu_) stream_ = internal::NewStream();
+    if (gpu_ == cpu_) return;
+    internal::UseDevice(0);
+    stream_ = internal::NewStream();
   }
 
   void TearDown() override {
