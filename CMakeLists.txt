@@ -23,6 +23,7 @@ include(cmake/layout.cmake)
 include(cmake/cuda.cmake)
 include(cmake/unity.cmake)
 include(cmake/library.cmake)
+include(cmake/report_page.cmake)
 include(cmake/install.cmake)
 
 if(TALLY_BUILD_TESTS)

@@ -20,6 +20,9 @@ inline constexpr bool kWithCuda = true;
 inline constexpr bool kWithCuda = false;
 #endif
 
+inline constexpr size_t kCpuAlignment = 64;   // A cache line.
+inline constexpr size_t kGpuAlignment = 256;  // What cuBLAS asks of a workspace.
+
 // All that a workspace's size may depend on besides the operands. It says nothing about the
 // hardware, so a run can be planned on a machine without it.
 struct Target {

@@ -28,6 +28,7 @@ std::string Describe(const Graph& graph, const ValueView& view) {
 bool SameMemory(const NDArray& before, const NDArray& now) {
   if (!before.defined() || !now.defined()) return before.defined() == now.defined();
   return StateOf(before).buffer == StateOf(now).buffer ||
+         StateOf(now).device->runtime.options.dry_run ||
          before.ToVector<uint8_t>() == now.ToVector<uint8_t>();
 }
 

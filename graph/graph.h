@@ -72,12 +72,19 @@ struct Graph {
   Label node_label;
 
   std::shared_ptr<SharedArenas> arenas;
+  Label label;  // Of the graph itself, in a report of leaks.
+  CensusEntry<Graph, &Census::graphs> census_entry;
+};
+
+struct TraceOptions {
+  std::shared_ptr<SharedArenas> arenas;
+  std::source_location where;  // Of the Capture or Hybridize.
+  bool fuse = true;
 };
 
 // Runs `function` on placeholders, in this thread's mode and scope.
 std::shared_ptr<const Graph> TraceGraph(TracedFunction function, std::span<const NDArray> arguments,
-                                        std::shared_ptr<SharedArenas> arenas,
-                                        std::source_location where);
+                                        const TraceOptions& options);
 
 // `arguments` are laid out as those of the trace were. If it throws, nothing has run. It declines
 // a call that would write to memory that it gets twice, which the trace took for two arrays.

@@ -52,7 +52,9 @@ std::vector<NDArray> CallDirectly(TracedFunction function, std::span<const NDArr
 }  // namespace
 
 GraphCache::GraphCache(CaptureOptions options, std::source_location where)
-    : options_(options), where_(where) {
+    // The check names the very call that changed, so it needs them apart.
+    : options_(options),
+      tracing_{std::make_shared<SharedArenas>(), where, /*fuse=*/!options.check} {
   if (options.max_graphs == 0) Reject("Capture: max_graphs must be at least 1");
 }
 
@@ -62,10 +64,10 @@ std::vector<NDArray> GraphCache::Call(TracedFunction function, std::span<const N
   std::string key = KeyOf(arguments, bucket);
   std::shared_ptr<const Graph> graph = Find(key);
   if (!graph) {
-    graph = TraceGraph(function, arguments, arenas_, where_);
+    graph = TraceGraph(function, arguments, tracing_);
     Insert(std::move(key), graph);
   } else if (options_.check) {
-    RequireSameGraph(*graph, *TraceGraph(function, arguments, arenas_, where_));
+    RequireSameGraph(*graph, *TraceGraph(function, arguments, tracing_));
   }
   auto outputs = ReplayGraph(graph, arguments);
   return outputs ? std::move(*outputs) : CallDirectly(function, arguments);
@@ -90,8 +92,9 @@ void GraphCache::Insert(std::string key, std::shared_ptr<const Graph> graph) {
     return a.second.used_at < b.second.used_at;
   }));
   if (++evictions_ != kEvictionsBeforeWarning) return;
-  std::cerr << Message("tally: warning: the graph cache of ", Label{.where = where_}.Source(),
-                       " keeps missing (", misses_, " misses, ", hits_, " hits), so calls are ",
+  std::cerr << Message("tally: warning: the graph cache of ",
+                       Label{.where = tracing_.where}.Source(), " keeps missing (", misses_,
+                       " misses, ", hits_, " hits), so calls are ",
                        "traced again. Reuse bucket keys, pad inputs to fewer shapes, or raise ",
                        "max_graphs from ", options_.max_graphs, ".\n");
 }

@@ -39,8 +39,7 @@ class GraphCache {
   void Insert(std::string key, std::shared_ptr<const Graph> graph);
 
   const CaptureOptions options_;
-  const std::source_location where_;
-  const std::shared_ptr<SharedArenas> arenas_ = std::make_shared<SharedArenas>();
+  const TraceOptions tracing_;
 
   mutable std::mutex mutex_;
   absl::flat_hash_map<std::string, Entry> entries_;

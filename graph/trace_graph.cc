@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tally/graph/fuse.h"
 #include "tally/graph/graph.h"
 #include "tally/imperative/backward.h"
 #include "tally/imperative/basic_ops.h"
@@ -27,7 +28,7 @@ LeafReach ReachOf(std::span<const TapeLink> heads) {
 
 class GraphBuilder {
  public:
-  explicit GraphBuilder(std::source_location where) : where_(where) {}
+  explicit GraphBuilder(const TraceOptions& options) : options_(options) {}
 
   Graph Build(TracedFunction function, std::span<const NDArray> arguments) && {
     std::vector<NDArray> stand_ins = AddArguments(arguments);
@@ -181,7 +182,7 @@ class GraphBuilder {
     return {.scope = scope,
             .name = SharedText::Static("arena"),
             .role = Role::kWorkspace,
-            .where = where_};
+            .where = options_.where};
   }
 
   // `kept` is empty, or says for each value so far whether it must outlast the pass.
@@ -193,6 +194,8 @@ class GraphBuilder {
                                                                : Lifetime::kPass);
     }
     const DeviceState& device = *trace_.device();
+    if (options_.fuse && !device.runtime.options.gluon_rules)
+      calls = FuseElementwise(std::move(calls), lifetimes);
     const Plan plan = MakePlan({.calls = calls,
                                 .values = graph_.values,
                                 .lifetimes = lifetimes,
@@ -213,7 +216,7 @@ class GraphBuilder {
 
   static constexpr int kUnwanted = -1;
 
-  std::source_location where_;
+  const TraceOptions& options_;
   Trace trace_;
   Graph graph_;
   std::vector<Location> locations_;  // By value.
@@ -223,10 +226,16 @@ class GraphBuilder {
 }  // namespace
 
 std::shared_ptr<const Graph> TraceGraph(TracedFunction function, std::span<const NDArray> arguments,
-                                        std::shared_ptr<SharedArenas> arenas,
-                                        std::source_location where) {
-  auto graph = std::make_shared<Graph>(GraphBuilder(where).Build(function, arguments));
-  graph->arenas = std::move(arenas);
+                                        const TraceOptions& options) {
+  const std::shared_ptr<Graph> graph(new Graph(GraphBuilder(options).Build(function, arguments)),
+                                     [](Graph* spent) {
+                                       spent->census_entry.Leave(*spent);
+                                       delete spent;
+                                     });
+  graph->arenas = options.arenas;
+  graph->label = {
+      .scope = CurrentScope(), .name = SharedText::Static("graph"), .where = options.where};
+  if (graph->device) graph->census_entry.Enter(StateOf(*graph->device).census, *graph);
   return graph;
 }
 

@@ -31,12 +31,15 @@ class Elementwise final : public Op<Elementwise<Formula>> {
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   bool MayOverwrite(int /*input*/) const override { return true; }
 
-  std::string Settings() const override {
+  std::optional<FormulaId> formula() const override {
     if constexpr (std::is_empty_v<Formula>) {
-      return {};
+      return FormulaId{kName};
     } else {
-      return Exactly(formula_.number);
+      return FormulaId{kName, formula_.number};
     }
+  }
+  std::string Settings() const override {
+    return std::is_empty_v<Formula> ? "" : Exactly(formula()->number);
   }
 
   void Save(Saver& saver) const override {

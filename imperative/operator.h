@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -21,6 +22,12 @@ class Saver;
 
 using InputSpecs = std::span<const TensorSpec>;
 using Specs = absl::InlinedVector<TensorSpec, 3>;
+
+// Which formula an elementwise operator applies, and with which number.
+struct FormulaId {
+  std::string_view name;
+  double number = 0;
+};
 
 // What the tape keeps of a call. It holds no arrays: what it needs later, it lists in Save.
 class GradientRule {
@@ -60,6 +67,9 @@ class Operator : public GradientRule, public Kernel {
 
   // Whether the first output may be in this input's memory, if both have the same layout.
   virtual bool MayOverwrite(int /*input*/) const { return false; }
+
+  // An operator that has one may be fused with its neighbours in a graph.
+  virtual std::optional<FormulaId> formula() const { return std::nullopt; }
 
   // Its fields as text, by which a capture's check tells two calls apart. Op demands it.
   virtual std::string Settings() const { return {}; }

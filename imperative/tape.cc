@@ -20,6 +20,7 @@ void Keep(SavedArray& saved, const NDArray& array) {
 }  // namespace
 
 TapeNode::~TapeNode() {
+  census_entry.Leave(*this);
   absl::InlinedVector<std::shared_ptr<TapeNode>, 4> orphans;
   const auto adopt_inputs = [&](TapeNode& node) {
     for (TapeLink& input : node.inputs) {
@@ -88,10 +89,12 @@ void FinishNode(const std::shared_ptr<TapeNode>& node, std::span<const NDArray> 
     ArrayState& output = StateOf(array);
     if (IsFloating(output.spec.dtype)) {
       output.link = {node, static_cast<int>(node->outputs.size())};
+      output.Enlist();  // It may be older than the detector, and now holds what is not.
       output.linked_version = output.buffer->version();
     }
     node->outputs.push_back({output.spec.dtype, output.spec.shape});
   }
+  if (!node->traced) node->census_entry.Enter(StateOf(outputs.front()).device->census, *node);
 }
 
 NDArray MakeView(std::shared_ptr<const GradientRule> rule, const NDArray& base,

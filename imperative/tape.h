@@ -54,6 +54,7 @@ struct TapeNode {
   absl::InlinedVector<Output, 1> outputs;
   std::vector<SavedArray> saved;
   bool traced = false;
+  CensusEntry<TapeNode, &Census::nodes> census_entry;
   std::shared_ptr<GradientSlot> slot;  // Only in a leaf.
 };
 

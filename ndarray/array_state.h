@@ -27,8 +27,11 @@ struct ArrayState {
         buffer(std::move(buffer)),
         offset(offset),
         spec(spec),
-        name(std::move(name)) {}
+        name(std::move(name)) {
+    Enlist();
+  }
   ~ArrayState() {
+    census_entry.Leave(*this);
     if (is_window) --buffer->windows();
   }
   ArrayState(const ArrayState&) = delete;
@@ -43,6 +46,11 @@ struct ArrayState {
   uint64_t linked_version = 0;  // Of the buffer: `link` explains the values that it held then.
   bool is_window = false;  // False for what is detached or saved: no gradient flows through those.
 
+  CensusEntry<ArrayState, &Census::arrays> census_entry;
+
+  void Enlist() {
+    if (buffer->placeholder() == nullptr) census_entry.Enter(device->census, *this);
+  }
   void OpenWindow() {
     ++buffer->windows();
     is_window = true;

@@ -35,7 +35,7 @@ class Device {
 
   MemoryStats memory() const;
 
-  // What a GPU's driver says. Throws InvalidArgument for the CPU.
+  // What a GPU's driver says. Throws InvalidArgument for the CPU, and in a dry run.
   GpuMemory driver_memory() const;
 
   // Lowers both peaks to the present figures.

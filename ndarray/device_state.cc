@@ -16,6 +16,7 @@ DeviceState::DeviceState(RuntimeState& runtime, std::string name, Target target,
       pool(this->name, *this->backend, runtime.scheduler,
            {runtime.options.pool_rounding, runtime.options.gluon_rules}) {
   pool.SetBudget(runtime.options.memory_budget);
+  if (runtime.history.running()) pool.ReportTo(&runtime.history);
 }
 
 DeviceState::~DeviceState() {
@@ -33,11 +34,12 @@ std::shared_ptr<Buffer> DeviceState::NewBuffer(size_t bytes, const Label& label,
 }
 
 bool DeviceState::PrefersCaller(int64_t cost, bool checks_indices) const {
+  if (runtime.options.dry_run) return true;
   return target.is_gpu ? !checks_indices : runtime.scheduler.executor().PrefersCaller(cost);
 }
 
 void DeviceState::PrepareCudnnDropout(std::source_location where) {
-  if (!target.cudnn_dropout) return;
+  if (!target.cudnn_dropout || runtime.options.dry_run) return;  // Only the card knows its size.
   const std::scoped_lock lock(dropout_mutex_);
   if (dropout_state_) return;
   dropout_state_ =

@@ -14,12 +14,19 @@ namespace tally {
 namespace internal {
 namespace {
 
-void Download(const ArrayState& array, void* host) {
+void RequireReadable(const ArrayState& array) {
+  if (array.device->runtime.options.dry_run) {
+    Reject(array.name.view(), " cannot be read in a dry run, which computes no values; skip the ",
+           "read where Runtime::dry_run() is true");
+  }
   if (CurrentTracer() != nullptr) {
     Reject(array.name.view(), " cannot be read inside a captured function or hybridized block, ",
            "which runs once and without values; return the array, and read it after the call");
   }
   RequireInReach(array);
+}
+
+void Download(const ArrayState& array, void* host) {
   const Access access{&array.buffer->variable(), Use::kRead};
   array.device->runtime.scheduler.Run(
       [&] { array.device->backend->Download(host, array.View().data, array.spec.ExtentBytes()); },
@@ -114,6 +121,7 @@ void Upload(const NDArray& array, const void* values) {
 template <Element T>
 std::vector<T> NDArray::ToVector() const {
   const internal::ArrayState& state = internal::StateOf(*this);
+  internal::RequireReadable(state);
   if constexpr (!std::is_same_v<T, bool>) {  // std::vector<bool> packs its bits.
     if (state.spec.dtype == internal::kDTypeOf<T> && state.spec.IsRowMajor()) {
       std::vector<T> values(state.spec.size());

@@ -1,9 +1,13 @@
 #include "tally/ndarray/profiler.h"
 
 #include "tally/base/message.h"
+#include "tally/base/write_file.h"
 #include "tally/ndarray/runtime_state.h"
 #include "tally/profiler/gluon_csv.h"
+#include "tally/profiler/html_report.h"
+#include "tally/profiler/pprof.h"
 #include "tally/profiler/table.h"
+#include "tally/profiler/trace_events.h"
 
 namespace tally {
 namespace {
@@ -14,6 +18,15 @@ const internal::Pool& PoolOf(const internal::RuntimeState& runtime, const Device
     internal::Reject("profiler: device ", device, " belongs to another Runtime");
   }
   return state.pool;
+}
+
+// Without a Stop, kernels may still be pending.
+internal::Recording RecordedSoFar(internal::RuntimeState& runtime) {
+  if (runtime.history.running()) {
+    runtime.scheduler.Drain();
+    runtime.SynchronizeGpus();
+  }
+  return runtime.history.Snapshot();
 }
 
 }  // namespace
@@ -39,23 +52,46 @@ std::filesystem::path Profiler::WriteGluonCsv(const Device& device,
   const std::vector<Allocation> rows = GluonRows(device);
   const internal::Target& target = internal::StateOf(device).target;
   if (!target.is_gpu) return internal::WriteGluonCsv(rows, std::nullopt, path);
-  return internal::WriteGluonCsv(rows, {{target.index, device.driver_memory().beyond_pool_bytes}},
-                                 path);
+  return internal::WriteGluonCsv(
+      rows,
+      {{target.index,
+        runtime_.options.dry_run ? std::nullopt : device.driver_memory().beyond_pool_bytes}},
+      path);
 }
 
 void Profiler::Start() {
   Stop();
   runtime_.history.Start();
+  for (internal::DeviceState* device : runtime_.Devices()) device->pool.ReportTo(&runtime_.history);
 }
 
 void Profiler::Stop() {
   runtime_.scheduler.Drain();
   runtime_.history.Stop();
+  for (internal::DeviceState* device : runtime_.Devices()) device->pool.ReportTo(nullptr);
   runtime_.SynchronizeGpus();
 }
 
 std::vector<OperatorTime> Profiler::OperatorTimes() const {
-  return runtime_.history.OperatorTimes();
+  return internal::OperatorTimes(RecordedSoFar(runtime_));
+}
+
+std::string Profiler::TimeTable() const { return internal::FormatTimes(RecordedSoFar(runtime_)); }
+
+void Profiler::WritePprof(const Device& device, const std::filesystem::path& path) const {
+  internal::WriteFile(path, internal::FormatPprof(AtPeak(device)));
+}
+
+void Profiler::WriteTrace(const std::filesystem::path& path) const {
+  internal::WriteFile(path, internal::FormatTraceEvents(RecordedSoFar(runtime_)));
+}
+
+void Profiler::WriteHtml(const std::filesystem::path& path) const {
+  std::vector<internal::DeviceReport> devices;
+  for (const internal::DeviceState* device : runtime_.Devices()) {
+    devices.push_back({device->name, device->pool.stats(), device->pool.AtPeak()});
+  }
+  internal::WriteFile(path, internal::FormatHtml(devices, RecordedSoFar(runtime_)));
 }
 
 }  // namespace tally

@@ -15,7 +15,8 @@ struct RuntimeState;
 }  // namespace internal
 
 // Says who owns a Runtime's memory. That part is always on, and never waits for a kernel. A device
-// of another Runtime is an InvalidArgument.
+// of another Runtime is an InvalidArgument. A file that cannot be written is an IoError, and stays
+// as it was.
 class Profiler {
  public:
   explicit Profiler(internal::RuntimeState& runtime) : runtime_(runtime) {}
@@ -34,17 +35,28 @@ class Profiler {
   std::vector<Allocation> GluonRows(const Device& device) const;
 
   // Writes GluonRows in MXNet's format, and returns the file's path: in a directory, it gets
-  // MXNet's default name. Throws IoError, and leaves an existing file as it was, if it cannot.
+  // MXNet's default name.
   std::filesystem::path WriteGluonCsv(const Device& device,
                                       const std::filesystem::path& path) const;
 
-  // Kernels are timed from Start to Stop. Both wait for pending work, and Start forgets what an
-  // earlier Start collected.
+  // AtPeak for pprof, with blocks as stack frames.
+  void WritePprof(const Device& device, const std::filesystem::path& path) const;
+
+  // From Start to Stop, a history of kernels and of memory is kept. Once it has two million events
+  // it drops the rest, and its reports say so. Both wait for pending work, and Start forgets what
+  // an earlier Start collected.
   void Start();
   void Stop();
 
   // The longest total first.
   std::vector<OperatorTime> OperatorTimes() const;
+  std::string TimeTable() const;
+
+  // The history as Trace Event JSON, for chrome://tracing or Perfetto.
+  void WriteTrace(const std::filesystem::path& path) const;
+
+  // The history and each device's peak, as one page that works offline.
+  void WriteHtml(const std::filesystem::path& path) const;
 
  private:
   internal::RuntimeState& runtime_;

@@ -15,6 +15,8 @@ Runtime::Runtime(const RuntimeOptions& options, internal::RuntimeParts parts)
 
 Runtime::~Runtime() { state_->scheduler.Drain(); }
 
+bool Runtime::dry_run() const { return state_->options.dry_run; }
+
 void Runtime::Seed(uint64_t seed) {
   internal::RejectWhileTracing("Seed");
   state_->random.Seed(seed);

@@ -19,6 +19,11 @@ struct RuntimeOptions {
   int threads = 0;  // Counts the caller, which computes while it waits. 0 uses every core.
   uint64_t seed = 0;
   size_t memory_budget = 0;  // For each device. 0 is no limit.
+
+  // Keeps the books as a real run would, but takes no memory and runs no kernel, so values cannot
+  // be read. Every GPU index exists.
+  bool dry_run = false;
+
   PoolRounding pool_rounding = PoolRounding::kSizeClasses;
 
   // Runs one task at a time, and plans, saves and names as MXNet's Gluon does.
@@ -43,6 +48,8 @@ class Runtime {
   ~Runtime();  // Waits for pending work.
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
+
+  bool dry_run() const;
 
   // Restarts the random generator: the same calls then give the same numbers.
   void Seed(uint64_t seed);

@@ -3,10 +3,23 @@
 #include <utility>
 
 #include "tally/backend/cpu/cpu_backend.h"
+#include "tally/backend/dry/dry_backend.h"
 #include "tally/backend/gpu.h"
 #include "tally/base/message.h"
 
 namespace tally::internal {
+
+namespace {
+
+void RequireGpu(int index) {
+  if (index < 0) Reject("there is no gpu", index, ": they are numbered from 0");
+  const GpuCensus census = CountGpus();
+  if (census.count == 0) Reject<Error>("there is no gpu", index, ", because ", census.why_none);
+  if (index >= census.count)
+    Reject("there is no gpu", index, ": the last is gpu", census.count - 1);
+}
+
+}  // namespace
 
 std::shared_ptr<RuntimeState> RuntimeState::Create(const RuntimeOptions& options,
                                                    RuntimeParts parts) {
@@ -30,22 +43,22 @@ RuntimeState::RuntimeState(const RuntimeOptions& options, RuntimeParts parts)
       engine(scheduler),
       profiler(*this),
       random(options.seed),
-      cpu(*this, "cpu", {}, wrap_backend(MakeCpuBackend(scheduler.executor(), history))) {}
+      cpu(*this, "cpu", {},
+          wrap_backend(options.dry_run ? MakeDryBackend({})
+                                       : MakeCpuBackend(scheduler.executor(), history))) {}
 
 DeviceState& RuntimeState::Gpu(int index) {
   const std::scoped_lock lock(gpus_mutex_);
   if (const auto started = gpus_.find(index); started != gpus_.end()) return started->second;
   const std::string name = Message("gpu", index);
-  const GpuCensus census = CountGpus();
-  if (census.count == 0) Reject<Error>("there is no ", name, ", because ", census.why_none);
-  if (index < 0 || index >= census.count) {
-    Reject("there is no ", name, ": the last is gpu", census.count - 1);
-  }
+  if (!options.dry_run || index < 0) RequireGpu(index);
   const Target target{.is_gpu = true,
                       .index = index,
                       .blas_workspace_bytes = options.gpu_blas_workspace,
                       .cudnn_dropout = options.gluon_rules};
-  auto backend = wrap_backend(MakeGpuBackend({index, name, options.gpu_tf32, history}));
+  auto backend =
+      wrap_backend(options.dry_run ? MakeDryBackend(target)
+                                   : MakeGpuBackend({index, name, options.gpu_tf32, history}));
   return gpus_.try_emplace(index, *this, name, target, std::move(backend)).first->second;
 }
 
@@ -55,6 +68,12 @@ std::vector<DeviceState*> RuntimeState::Gpus() {
   started.reserve(gpus_.size());
   for (auto& [index, gpu] : gpus_) started.push_back(&gpu);
   return started;
+}
+
+std::vector<DeviceState*> RuntimeState::Devices() {
+  std::vector<DeviceState*> devices = Gpus();
+  devices.insert(devices.begin(), &cpu);
+  return devices;
 }
 
 void RuntimeState::SynchronizeGpus() {

@@ -27,8 +27,9 @@ struct RuntimeParts {
 struct RuntimeState : std::enable_shared_from_this<RuntimeState> {
   static std::shared_ptr<RuntimeState> Create(const RuntimeOptions& options, RuntimeParts parts);
 
-  DeviceState& Gpu(int index);       // Starts it at its first use.
-  std::vector<DeviceState*> Gpus();  // Those that have been started.
+  DeviceState& Gpu(int index);          // Starts it at its first use.
+  std::vector<DeviceState*> Gpus();     // Those that have been started.
+  std::vector<DeviceState*> Devices();  // The CPU, then those.
   void SynchronizeGpus();
 
   const RuntimeOptions options;

@@ -35,6 +35,7 @@ class TransferTask final : public Task {
         bytes_(to.spec.bytes()) {}
 
   void Run() override {
+    if (from_.runtime.options.dry_run) return;
     if (!from_.target.is_gpu) return to_.backend->Upload(target_, source_, bytes_);
     if (!to_.target.is_gpu) return from_.backend->Download(target_, source_, bytes_);
     // Through the host, which works whether or not the two cards can reach each other.

@@ -1,48 +1,94 @@
 #include "tally/profiler/history.h"
 
 #include <algorithm>
-#include <functional>
-#include <map>
 #include <tuple>
-#include <utility>
+
+#include "absl/hash/hash.h"
+#include "tally/base/message.h"
 
 namespace tally::internal {
+namespace {
+
+// A site takes as much memory as this many events, so fresh names cannot break the bound.
+constexpr size_t kEventsPerSite = 12;
+
+auto SiteKey(const Label& label, std::string_view op, int device) {
+  return std::tuple(label.scope.view(), label.name.view(), label.suffix, label.where.line(), op,
+                    device);
+}
+
+// Another thread's kernel may have begun before Start.
+int64_t Nanoseconds(Clock::duration since_start) {
+  return std::max<int64_t>(std::chrono::nanoseconds(since_start).count(), 0);
+}
+
+}  // namespace
 
 void History::Start() {
   const std::scoped_lock lock(mutex_);
-  spans_.clear();
+  start_ = Clock::now();
+  events_ = 0;
+  recording_ = {};
+  tracks_.clear();
+  sites_.clear();
   running_ = true;
 }
 
-void History::Add(KernelSpan span) {
-  const std::scoped_lock lock(mutex_);
-  if (spans_.size() < kMaxEvents) spans_.push_back(std::move(span));
+bool History::HasRoom(size_t events) {
+  events_ += events;
+  if (events_ > kMaxEvents) ++recording_.dropped;
+  return events_ <= kMaxEvents;
 }
 
-std::vector<OperatorTime> History::OperatorTimes() const {
-  using Text = std::string_view;
-  const std::scoped_lock lock(mutex_);
-  std::map<std::tuple<Text, Text, Text, Text, Text>, size_t> indices;
-  std::vector<OperatorTime> times;
-  for (const auto& [label, op, device, thread, begin, end] : spans_) {
-    const double seconds = std::chrono::duration<double>(end - begin).count();
-    const auto [entry, added] = indices.try_emplace(
-        {device, label.scope.view(), label.name.view(), label.suffix, op}, times.size());
-    if (added) {
-      times.push_back({.device = std::string(device),
-                       .scope = std::string(label.scope.view()),
-                       .name = label.FullName(),
-                       .op = std::string(op),
-                       .min = seconds});
-    }
-    OperatorTime& time = times[entry->second];
-    ++time.count;
-    time.total += seconds;
-    time.min = std::min(time.min, seconds);
-    time.max = std::max(time.max, seconds);
+int History::DeviceNumber(std::string_view device) {
+  std::vector<std::string>& devices = recording_.devices;
+  const auto number = std::ranges::find(devices, device) - devices.begin();
+  if (number == std::ssize(devices)) devices.emplace_back(device);
+  return static_cast<int>(number);
+}
+
+int History::TrackNumber(int device, std::thread::id thread) {
+  const auto [track, added] = tracks_.try_emplace({device, thread}, recording_.tracks.size());
+  if (added) {
+    recording_.tracks.push_back(
+        recording_.devices[device] +
+        (thread == std::thread::id() ? " stream" : Message(" thread ", track->second)));
   }
-  std::ranges::sort(times, std::greater(), &OperatorTime::total);
-  return times;
+  return track->second;
+}
+
+int History::SiteNumber(const KernelSpan& span, int device) {
+  const auto key = SiteKey(span.label, span.op, device);
+  size_t hash = absl::HashOf(key);
+  for (auto known = sites_.find(hash); known != sites_.end(); known = sites_.find(++hash)) {
+    const Recording::Site& site = recording_.sites[known->second];
+    if (SiteKey(site.label, site.op, site.device) == key) return known->second;
+  }
+  if (!HasRoom(kEventsPerSite)) return -1;
+  recording_.sites.push_back({span.label, std::string(span.op), device});
+  return sites_[hash] = static_cast<int>(recording_.sites.size()) - 1;
+}
+
+void History::Add(const KernelSpan& span) {
+  const std::scoped_lock lock(mutex_);
+  if (!HasRoom(1)) return;
+  const int device = DeviceNumber(span.device);
+  const int site = SiteNumber(span, device);
+  if (site < 0) return;
+  recording_.kernels.push_back({Nanoseconds(span.begin - start_), Nanoseconds(span.end - start_),
+                                site, TrackNumber(device, span.thread)});
+}
+
+void History::AddMemory(std::string_view device, int series, int64_t change, bool from_before) {
+  const std::scoped_lock lock(mutex_);
+  if (!HasRoom(1)) return;
+  recording_.memory.push_back(
+      {from_before ? 0 : Nanoseconds(Clock::now() - start_), change, DeviceNumber(device), series});
+}
+
+Recording History::Snapshot() const {
+  const std::scoped_lock lock(mutex_);
+  return recording_;
 }
 
 }  // namespace tally::internal

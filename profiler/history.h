@@ -3,22 +3,22 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
-#include <deque>
+#include <map>
 #include <mutex>
 #include <string_view>
 #include <thread>
-#include <vector>
+#include <utility>
 
-#include "tally/base/label.h"
-#include "tally/profiler/operator_time.h"
+#include "absl/container/flat_hash_map.h"
+#include "tally/profiler/recording.h"
 
 namespace tally::internal {
 
 using Clock = std::chrono::steady_clock;
 
-// One run of a kernel. The texts live as long as the runtime.
+// One run of a kernel.
 struct KernelSpan {
-  Label label;
+  const Label& label;
   std::string_view op;
   std::string_view device;
   std::thread::id thread;  // None on a GPU, whose kernels share a stream.
@@ -26,24 +26,35 @@ struct KernelSpan {
   Clock::time_point end;
 };
 
-// What happened between the profiler's Start and Stop, up to a limit. Thread-safe.
+// Collects a Recording, up to a limit, and then counts what it drops. Thread-safe.
 class History {
  public:
-  static constexpr size_t kMaxEvents = size_t{1} << 20;
+  static constexpr size_t kMaxEvents = size_t{1} << 21;  // 48 MiB.
 
   void Start();  // Forgets what was there.
   void Stop() { running_ = false; }
   bool running() const { return running_.load(std::memory_order_relaxed); }
 
-  void Add(KernelSpan span);
+  void Add(const KernelSpan& span);
 
-  // For each node, the longest total first.
-  std::vector<OperatorTime> OperatorTimes() const;
+  // What is `from_before` the history began has the time 0.
+  void AddMemory(std::string_view device, int series, int64_t change, bool from_before);
+
+  Recording Snapshot() const;
 
  private:
+  bool HasRoom(size_t events);
+  int DeviceNumber(std::string_view device);
+  int TrackNumber(int device, std::thread::id thread);
+  int SiteNumber(const KernelSpan& span, int device);  // -1 if there is no room for it.
+
   std::atomic<bool> running_ = false;
   mutable std::mutex mutex_;
-  std::deque<KernelSpan> spans_;
+  Clock::time_point start_;
+  size_t events_ = 0;
+  Recording recording_;
+  std::map<std::pair<int, std::thread::id>, int> tracks_;
+  absl::flat_hash_map<size_t, int> sites_;  // By hash; one that collides takes the next.
 };
 
 }  // namespace tally::internal

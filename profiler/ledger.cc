@@ -23,6 +23,18 @@ std::vector<Allocation> Report(std::vector<LedgerRow> rows) {
 
 }  // namespace
 
+std::array<size_t, kRoleCount> BytesByRole(const LedgerRow& row) {
+  std::array<size_t, kRoleCount> bytes{};
+  size_t& own = bytes[static_cast<size_t>(row.label.role)];
+  own = row.actual_bytes;
+  if (!row.parts) return bytes;
+  for (const LedgerPart& part : *row.parts) {
+    own -= part.actual_bytes;
+    bytes[static_cast<size_t>(part.label.role)] += part.actual_bytes;
+  }
+  return bytes;
+}
+
 std::vector<LedgerRow> Itemize(std::vector<LedgerRow> rows) {
   std::ranges::sort(rows, {}, &LedgerRow::serial);
   std::vector<LedgerRow> items;
@@ -47,6 +59,7 @@ Ledger::Row Ledger::Open(const Label& label, size_t requested_bytes, size_t actu
   ++allocations_;
   live_bytes_ += actual_bytes;
   if (live_bytes_ > peak_bytes_) ResetPeak();
+  for (LedgerWatch* watch : watches_) watch->peak_bytes = std::max(watch->peak_bytes, live_bytes_);
   return row;
 }
 
@@ -73,7 +86,15 @@ void Ledger::ResetPeak() noexcept {
   closed_since_peak_.clear();
 }
 
-std::vector<Allocation> Ledger::Live() const { return Report({live_.begin(), live_.end()}); }
+void Ledger::Watch(LedgerWatch& watch) {
+  watch = {allocations_, live_bytes_, live_bytes_};
+  watches_.push_back(&watch);
+}
+
+std::vector<Allocation> Ledger::Live(uint64_t after_serial) const {
+  return Report(
+      {std::ranges::upper_bound(live_, after_serial, {}, &LedgerRow::serial), live_.end()});
+}
 
 std::vector<Allocation> Ledger::AtPeak() const {
   std::vector<LedgerRow> rows(closed_since_peak_.begin(), closed_since_peak_.end());

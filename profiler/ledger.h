@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -34,8 +35,17 @@ struct LedgerRow {
   std::shared_ptr<const Label> gluon_label;
 };
 
+std::array<size_t, kRoleCount> BytesByRole(const LedgerRow& row);
+
 // `rows` in allocation order, with each arena taken apart.
 std::vector<LedgerRow> Itemize(std::vector<LedgerRow> rows);
+
+// Follows a ledger from some moment on.
+struct LedgerWatch {
+  uint64_t after_serial = 0;
+  size_t first_bytes = 0;
+  size_t peak_bytes = 0;
+};
 
 // Who holds one device's memory now, and who did at the peak. Its owner does the locking.
 //
@@ -50,6 +60,9 @@ class Ledger {
   void Relabel(Row row, const Label& label);  // The peak keeps the label that it saw.
   void ResetPeak() noexcept;
 
+  void Watch(LedgerWatch& watch);
+  void Unwatch(LedgerWatch& watch) { std::erase(watches_, &watch); }
+
   size_t live_bytes() const { return live_bytes_; }
   size_t peak_bytes() const { return peak_bytes_; }
   uint64_t allocations() const { return allocations_; }
@@ -57,7 +70,7 @@ class Ledger {
   const std::list<LedgerRow>& rows() const { return live_; }
 
   // Itemized.
-  std::vector<Allocation> Live() const;
+  std::vector<Allocation> Live(uint64_t after_serial = 0) const;
   std::vector<Allocation> AtPeak() const;
 
  private:
@@ -67,6 +80,7 @@ class Ledger {
 
   std::list<LedgerRow> live_;
   std::list<LedgerRow> closed_since_peak_;
+  std::vector<LedgerWatch*> watches_;
   size_t live_bytes_ = 0;
   size_t peak_bytes_ = 0;
   uint64_t allocations_ = 0;

@@ -10,11 +10,10 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "tally/base/message.h"
+#include "tally/profiler/columns.h"
 
 namespace tally::internal {
 namespace {
-
-using Line = std::vector<std::string>;
 
 // The two longest roles are shortened, so that a training step fits 100 columns.
 constexpr std::array<const char*, kRoleCount> kHeadings = {
@@ -49,14 +48,8 @@ Branch BuildTree(std::span<const Allocation> rows) {
   return root;
 }
 
-// A control character in a name would break the table, or command the terminal.
-std::string Printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-  return text;
-}
-
-Line Cells(const Branch& branch, size_t depth, std::span<const size_t> roles) {
-  Line line = {std::string(2 * depth, ' ') + Printable(branch.name)};
+TextRow Cells(const Branch& branch, size_t depth, std::span<const size_t> roles) {
+  TextRow line = {std::string(2 * depth, ' ') + branch.name};
   for (const size_t role : roles) {
     line.push_back(branch.bytes[role] == 0 ? "-" : FormatBytes(branch.bytes[role]));
   }
@@ -65,32 +58,11 @@ Line Cells(const Branch& branch, size_t depth, std::span<const size_t> roles) {
 }
 
 void AppendChildren(const Branch& parent, size_t depth, std::span<const size_t> roles,
-                    std::vector<Line>& lines) {
+                    std::vector<TextRow>& lines) {
   for (const Branch& child : parent.children) {
     lines.push_back(Cells(child, depth, roles));
     AppendChildren(child, depth + 1, roles, lines);
   }
-}
-
-size_t CodePoints(const std::string& utf8) {
-  return std::ranges::count_if(utf8, [](unsigned char c) { return (c & 0xc0) != 0x80; });
-}
-
-// The first column to the left, the others to the right.
-std::string Align(const std::vector<Line>& lines) {
-  std::vector<size_t> widths(lines.front().size());
-  for (const Line& line : lines) {
-    for (size_t i = 0; i < line.size(); ++i) widths[i] = std::max(widths[i], CodePoints(line[i]));
-  }
-  std::string text;
-  for (const Line& line : lines) {
-    text.append(line[0]).append(widths[0] - CodePoints(line[0]), ' ');
-    for (size_t i = 1; i < line.size(); ++i) {
-      text.append(2 + widths[i] - line[i].size(), ' ').append(line[i]);
-    }
-    text += '\n';
-  }
-  return text;
 }
 
 }  // namespace
@@ -98,17 +70,17 @@ std::string Align(const std::vector<Line>& lines) {
 std::string FormatTable(std::span<const Allocation> rows) {
   const Branch root = BuildTree(rows);
   std::vector<size_t> roles;
-  Line heading = {"at the peak"};
+  TextRow heading = {"at the peak"};
   for (size_t role = 0; role < kRoleCount; ++role) {
     if (root.bytes[role] == 0) continue;
     roles.push_back(role);
     heading.emplace_back(kHeadings[role]);
   }
   heading.emplace_back("total");
-  std::vector<Line> lines = {heading};
+  std::vector<TextRow> lines = {heading};
   AppendChildren(root, 0, roles, lines);
   lines.push_back(Cells(root, 0, roles));
-  return Align(lines);
+  return AlignColumns(lines);
 }
 
 std::string LargestOwners(std::span<const Allocation> rows, size_t count) {

@@ -37,6 +37,7 @@ class Buffer {
 
   // Not for a placeholder.
   std::byte* data() const { return static_cast<std::byte*>(lease_.chunk->data); }
+  size_t actual_bytes() const { return lease_.chunk->size; }
   Variable& variable() const { return lease_.chunk->variable; }
   void Relabel(const Label& label) { pool_->Relabel(lease_, label); }
 

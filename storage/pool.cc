@@ -36,8 +36,8 @@ Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) 
   const bool apart = policy_.separate_workspaces && label.role == Role::kWorkspace;
   std::unique_lock lock(mutex_);
   FreeList& free_list = free_lists_[{apart ? kWorkspaceLane : CurrentLane(), size}];
-  // The pool is over its budget only if that was set below what was live.
   Lease lease;
+  // The pool is over its budget only if that was set below what was live.
   if (!free_list.empty() && reserved_bytes_ <= budget_) {
     lease = LeaseLast(free_list, bytes, label, /*reused=*/true);
   } else {
@@ -46,6 +46,7 @@ Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) 
     lock.lock();
   }
   lease.row->parts = parts;
+  Report(*lease.row, +1);
   return lease;
 }
 
@@ -73,6 +74,7 @@ Lease Pool::Grow(FreeList& free_list, size_t size, size_t requested, const Label
   const std::scoped_lock lock(mutex_);
   ++system_allocations_;
   reserved_bytes_ += size;
+  ReportReserved(static_cast<int64_t>(size));
   peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes_);
   free_list.splice(free_list.end(), fresh);
   return LeaseLast(free_list, requested, label, /*reused=*/false);
@@ -89,6 +91,7 @@ void Pool::Release(const Lease& lease) noexcept {
   {
     const std::scoped_lock lock(mutex_);
     lease.chunk->last_tenant = *lease.row;
+    Report(*lease.row, -1);
     ledger_.Close(lease.row);
     lease.chunk->released_at = ++releases_;
     FreeList& free_list = *lease.chunk->free_list;
@@ -104,7 +107,37 @@ void Pool::VisitRow(const Lease& lease, absl::FunctionRef<void(LedgerRow&)> visi
 
 void Pool::Relabel(const Lease& lease, const Label& label) {
   const std::scoped_lock lock(mutex_);
+  const bool changes_role = lease.row->label.role != label.role;
+  if (changes_role) Report(*lease.row, -1);
   ledger_.Relabel(lease.row, label);
+  if (changes_role) Report(*lease.row, +1);
+}
+
+void Pool::VisitLedger(absl::FunctionRef<void(Ledger&)> visit) {
+  const std::scoped_lock lock(mutex_);
+  visit(ledger_);
+}
+
+void Pool::ReportTo(History* history) {
+  const std::scoped_lock lock(mutex_);
+  history_ = history;
+  ReportReserved(static_cast<int64_t>(reserved_bytes_), /*from_before=*/true);
+  for (const LedgerRow& row : ledger_.rows()) Report(row, +1, /*from_before=*/true);
+}
+
+void Pool::Report(const LedgerRow& row, int64_t sign, bool from_before) const {
+  if (history_ == nullptr) return;
+  const std::array<size_t, kRoleCount> bytes = BytesByRole(row);
+  for (int role = 0; role < kRoleCount; ++role) {
+    if (bytes[role] > 0)
+      history_->AddMemory(device_name_, role, sign * static_cast<int64_t>(bytes[role]),
+                          from_before);
+  }
+}
+
+void Pool::ReportReserved(int64_t change, bool from_before) const {
+  if (history_ != nullptr)
+    history_->AddMemory(device_name_, Recording::kReserved, change, from_before);
 }
 
 void Pool::TrimTo(size_t reserved_bytes) {
@@ -127,6 +160,7 @@ Pool::FreeList Pool::TakeOldestDownTo(size_t reserved_bytes) {
     }
     if (oldest == nullptr) break;
     reserved_bytes_ -= oldest->front().size;
+    ReportReserved(-static_cast<int64_t>(oldest->front().size));
     victims.splice(victims.end(), *oldest, oldest->begin());
   }
   return victims;

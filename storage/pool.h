@@ -11,6 +11,7 @@
 #include "absl/container/node_hash_map.h"
 #include "tally/base/label.h"
 #include "tally/engine/scheduler.h"
+#include "tally/profiler/history.h"
 #include "tally/profiler/ledger.h"
 #include "tally/storage/memory_source.h"
 #include "tally/storage/rounding.h"
@@ -57,6 +58,11 @@ class Pool {
   // Calls `visit` under the pool's lock. It may change only a row's Gluon label.
   void VisitRow(const Lease& lease, absl::FunctionRef<void(LedgerRow&)> visit);
 
+  void VisitLedger(absl::FunctionRef<void(Ledger&)> visit);  // Likewise, to watch it.
+
+  // Tells `history` what is held now and then, until this is called with null, every change.
+  void ReportTo(History* history);
+
   void SetBudget(size_t bytes);  // 0 for none.
   void ReleaseCached();
   void ResetPeak();
@@ -73,6 +79,8 @@ class Pool {
 
   Lease Grow(FreeList& free_list, size_t size, size_t requested, const Label& label);
   Lease LeaseLast(FreeList& from, size_t requested, const Label& label, bool reused);
+  void Report(const LedgerRow& row, int64_t sign, bool from_before = false) const;
+  void ReportReserved(int64_t change, bool from_before = false) const;
   void TrimTo(size_t reserved_bytes);
   FreeList TakeOldestDownTo(size_t reserved_bytes);
   [[noreturn]] void RefuseRequest(size_t requested, const Label& label, bool over_budget) const;
@@ -90,6 +98,7 @@ class Pool {
   std::list<Chunk> leased_;
   Ledger ledger_;
   uint64_t releases_ = 0;
+  History* history_ = nullptr;
 
   // Written under both mutexes, so either is enough to read them.
   size_t budget_ = SIZE_MAX;

@@ -10,8 +10,6 @@
 namespace tally::internal {
 namespace {
 
-constexpr size_t kCacheLine = 64;
-
 // From this size on, chunks are mapped directly: what the pool frees, malloc might keep.
 constexpr size_t kMapThreshold = size_t{256} << 10;
 
@@ -19,12 +17,12 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend(Executor& executor, History& history) : parallel_(executor), history_(history) {}
 
-  size_t alignment() const override { return kCacheLine; }
+  size_t alignment() const override { return kCpuAlignment; }
 
   void* Allocate(size_t bytes) override {
     void* data = nullptr;
     if (bytes < kMapThreshold)
-      return posix_memalign(&data, kCacheLine, bytes) == 0 ? data : nullptr;
+      return posix_memalign(&data, kCpuAlignment, bytes) == 0 ? data : nullptr;
     data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return data == MAP_FAILED ? nullptr : data;
   }

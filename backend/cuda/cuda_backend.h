@@ -22,7 +22,7 @@ class CudaBackend final : public Backend {
   explicit CudaBackend(const GpuSettings& settings);  // With its device current.
   ~CudaBackend() override;
 
-  size_t alignment() const override { return 256; }
+  size_t alignment() const override { return kGpuAlignment; }
   void* Allocate(size_t bytes) override;
   void Free(void* data, size_t bytes) noexcept override;
 

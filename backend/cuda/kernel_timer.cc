@@ -33,7 +33,7 @@ void KernelTimer::Time(const Label& label, std::string_view op, absl::FunctionRe
   }
   Event begin = Mark();
   enqueue();
-  pending_.push_back({label, op, std::move(begin), Mark()});
+  pending_.push_back({label, std::string(op), std::move(begin), Mark()});
 }
 
 void KernelTimer::Collect() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -25,7 +26,7 @@ class KernelTimer {
  private:
   struct Pending {
     Label label;
-    std::string_view op;
+    std::string op;
     Event begin;
     Event end;
   };

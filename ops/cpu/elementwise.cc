@@ -2,9 +2,11 @@
 // Highway's headers.
 
 #include "tally/imperative/cpu/elementwise_kernel.h"
+#include "tally/ops/formulas.h"
 
 namespace tally::internal {
-using BackendCall = CpuCall;
-}  // namespace tally::internal
 
-#include "tally/ops/formula_kernels-inl.h"
+#define TALLY_CPU_KERNEL(Formula) template void Elementwise<Formula>::Run(const CpuCall&) const;
+TALLY_FOR_EACH_FORMULA(TALLY_CPU_KERNEL)
+
+}  // namespace tally::internal

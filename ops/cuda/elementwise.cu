@@ -1,7 +1,9 @@
 #include "tally/imperative/cuda/elementwise_kernel.cuh"
+#include "tally/ops/formulas.h"
 
 namespace tally::internal {
-using BackendCall = CudaCall;
-}  // namespace tally::internal
 
-#include "tally/ops/formula_kernels-inl.h"
+#define TALLY_CUDA_KERNEL(Formula) template void Elementwise<Formula>::Run(const CudaCall&) const;
+TALLY_FOR_EACH_FORMULA(TALLY_CUDA_KERNEL)
+
+}  // namespace tally::internal

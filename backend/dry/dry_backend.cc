@@ -1,0 +1,29 @@
+#include "tally/backend/dry/dry_backend.h"
+
+namespace tally::internal {
+namespace {
+
+class DryBackend final : public Backend {
+ public:
+  explicit DryBackend(size_t alignment) : alignment_(alignment) {}
+
+  size_t alignment() const override { return alignment_; }
+  void* Allocate(size_t /*bytes*/) override { return this; }  // Any address will do.
+  void Free(void* /*data*/, size_t /*bytes*/) noexcept override {}
+
+  void Launch(const Kernel& /*kernel*/, const KernelArgs& /*args*/) override {}
+  void Replay(const KernelSequence& /*kernels*/) override {}
+  void Upload(void* /*device*/, const void* /*host*/, size_t /*bytes*/) override {}
+  void Download(void* /*host*/, const void* /*device*/, size_t /*bytes*/) override {}
+
+ private:
+  size_t alignment_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeDryBackend(const Target& target) {
+  return std::make_unique<DryBackend>(target.is_gpu ? kGpuAlignment : kCpuAlignment);
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,85 @@
+#include "tally/graph/holdings.h"
+
+#include <algorithm>
+#include <functional>
+#include <vector>
+
+#include "tally/base/message.h"
+#include "tally/graph/graph.h"
+
+namespace tally::internal {
+namespace {
+
+using Holders = absl::flat_hash_map<const void*, SharedText>;
+
+size_t HostBytes(const Graph& graph) {
+  size_t bytes = sizeof graph + graph.values.size() * sizeof(Value);
+  for (const Graph::Pass* pass : {&graph.forward, &graph.backward}) {
+    if (!pass->program) continue;
+    for (const TracedCall& call : pass->program->calls()) {
+      bytes += sizeof call + (call.inputs.size() + call.outputs.size()) * sizeof(ValueView);
+    }
+  }
+  return bytes;
+}
+
+void Hold(const NDArray& array, const SharedText& holder, Holders& holders) {
+  holders.try_emplace(&StateOf(array), holder);
+  holders.try_emplace(StateOf(array).buffer.get(), holder);
+}
+
+// Everything that the history of `root` keeps, and that has no holder yet.
+void HoldHistory(const ArrayState& root, Holders& holders) {
+  const Label& label = root.link.node->label;
+  const SharedText holder(
+      Message("the recorded graph of ", root.name.view(), " (", label.Source(), ")"));
+  for (std::vector<const TapeNode*> pending = {root.link.node.get()}; !pending.empty();) {
+    const TapeNode& node = *pending.back();
+    pending.pop_back();
+    for (const SavedArray& saved : node.saved) Hold(saved.array, holder, holders);
+    for (const TapeLink& input : node.inputs) {
+      if (input.node && holders.try_emplace(input.node.get(), holder).second) {
+        pending.push_back(input.node.get());
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void ForEachHolding(const Census& census, absl::FunctionRef<void(const Holding&)> visit) {
+  absl::flat_hash_map<const Buffer*, uint64_t> buffers;
+  for (const auto& [array, born] : census.arrays) {
+    const auto [buffer, added] = buffers.try_emplace(array->buffer.get(), born);
+    buffer->second = std::min(buffer->second, born);
+    visit({array, array->buffer->label(), sizeof(ArrayState), born});
+  }
+  for (const auto& [buffer, born] : buffers)
+    visit({buffer, buffer->label(), buffer->actual_bytes(), born});
+  for (const auto& [node, born] : census.nodes) visit({node, node->label, sizeof(TapeNode), born});
+  for (const auto& [graph, born] : census.graphs)
+    visit({graph, graph->label, HostBytes(*graph), born});
+}
+
+Holders FindHolders(const Census& census) {
+  Holders holders;
+  const SharedText cache = SharedText::Static("a graph cache");
+  for (const auto& [graph, born] : census.graphs) {
+    holders.emplace(graph, cache);
+    for (const Graph::External& external : graph->externals) Hold(external.bytes, cache, holders);
+  }
+  // What several histories share goes to the oldest array, which has kept it longest.
+  std::vector<const ArrayState*> roots;
+  for (const auto& [array, born] : census.arrays) {
+    if (array->link.node && !array->link.node->slot) roots.push_back(array);
+  }
+  std::ranges::sort(roots, {}, [](const ArrayState* root) { return root->link.node->time; });
+  for (const ArrayState* root : roots) HoldHistory(*root, holders);
+  // A buffer that a user's array shows would stay without the tape or the cache.
+  for (const auto& [array, born] : census.arrays) {
+    if (!holders.contains(array)) holders.erase(array->buffer.get());
+  }
+  return holders;
+}
+
+}  // namespace tally::internal

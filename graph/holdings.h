@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "tally/base/label.h"
+#include "tally/ndarray/census.h"
+
+namespace tally::internal {
+
+// An array's handle or buffer, a tape node, or a graph.
+struct Holding {
+  const void* object;
+  const Label& label;
+  size_t bytes;
+  uint64_t born;
+};
+
+// Both need the census's lock.
+void ForEachHolding(const Census& census, absl::FunctionRef<void(const Holding&)> visit);
+
+// In words, what keeps each object alive. One that is not listed is held by a handle.
+absl::flat_hash_map<const void*, SharedText> FindHolders(const Census& census);
+
+}  // namespace tally::internal

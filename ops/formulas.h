@@ -1,0 +1,27 @@
+// Every elementwise formula in ops/. Being listed gives one its kernel on each backend.
+#pragma once
+
+#include "tally/ops/activation_op.h"
+#include "tally/ops/arithmetic_op.h"
+
+#define TALLY_FOR_EACH_FORMULA(APPLY) \
+  APPLY(NegateFormula)                \
+  APPLY(SubtractFormula)              \
+  APPLY(MultiplyFormula)              \
+  APPLY(DivideFormula)                \
+  APPLY(DivisorGradientFormula)       \
+  APPLY(AddScalarFormula)             \
+  APPLY(SubtractScalarFormula)        \
+  APPLY(MultiplyScalarFormula)        \
+  APPLY(DivideScalarFormula)          \
+  APPLY(ScalarSubtractFormula)        \
+  APPLY(ScalarDivideFormula)          \
+  APPLY(ScalarDivideGradientFormula)  \
+  APPLY(ReluFormula)                  \
+  APPLY(ReluGradientFormula)          \
+  APPLY(TanhFormula)                  \
+  APPLY(TanhGradientFormula)          \
+  APPLY(SigmoidFormula)               \
+  APPLY(SigmoidGradientFormula)       \
+  APPLY(GeluFormula)                  \
+  APPLY(GeluGradientFormula)
