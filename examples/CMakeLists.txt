@@ -15,8 +15,20 @@ endforeach()
 if(TALLY_BUILD_TESTS)
   target_compile_definitions(examples_test PRIVATE
     "TALLY_EXAMPLES_DIR=\"$<TARGET_FILE_DIR:fashion_mnist>\"")
-  add_test(NAME VariableLength.LearnsWithAGraphForEachLength COMMAND variable_length)
-  set_tests_properties(VariableLength.LearnsWithAGraphForEachLength PROPERTIES
-    LABELS examples TIMEOUT 300
-    PASS_REGULAR_EXPRESSION "loss 0\\.0[0-9]+\n\n12 graphs, 588 hits, 12 misses\n.*memory")
+
+  function(tally_add_example_test name expected)
+    add_test(NAME ${name} COMMAND ${ARGN})
+    set_tests_properties(${name} PROPERTIES LABELS examples TIMEOUT 300
+      PASS_REGULAR_EXPRESSION "${expected}" FAIL_REGULAR_EXPRESSION "Sanitizer|runtime error")
+  endfunction()
+  tally_add_example_test(VariableLength.LearnsWithAGraphForEachLength
+    "loss 0\\.0[0-9]+\n\n12 graphs, 588 hits, 12 misses\n.*memory" variable_length)
+  tally_add_example_test(WillItFit.PlansAGpuRunAnywhere
+    "128 +[1-9][0-9]+\n.*8192 +[1-9]\n.*dense0.*GiB" will_it_fit --device gpu)
+  tally_add_example_test(BackOff.TrainsOnAfterRunningOut
+    "out of memory.*step 12 +batch +4096 +loss 0\\." back_off)
+  tally_add_example_test(FindLeaks.NamesBothHolders
+    "recorded graph of validation.* loss at find_leaks.cc:[0-9]+, held by a handle" find_leaks)
+  tally_add_example_test(Temporaries.TakeTwoArraysOrOne
+    "eager: 2 at the peak.*captured: 1 at the peak" temporaries)
 endif()

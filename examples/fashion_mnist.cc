@@ -3,19 +3,15 @@
 #include <tally/tally.h>
 
 #include <filesystem>
-#include <iostream>
 #include <string>
 
-#include "absl/flags/flag.h"
-#include "absl/flags/parse.h"
-#include "absl/flags/usage.h"
 #include "absl/strings/str_format.h"
-#include "examples/choose_device.h"
 #include "examples/progress.h"
+#include "examples/run_example.h"
 
 ABSL_FLAG(std::string, data, "/usr/share/datasets/fashion-mnist", "The folder of the IDX files");
-ABSL_FLAG(std::string, device, "cpu", kDeviceHelp);
 ABSL_FLAG(int, epochs, 5, "Passes over the training images");
+ABSL_FLAG(std::string, report, "", "Where to write a profile of the first steps, as HTML");
 ABSL_FLAG(int, threads, 0, "Threads to compute on; 0 is one for each core");
 
 namespace {
@@ -27,9 +23,12 @@ NDArray Pixels(const NDArray& images) {
   return Cast(Reshape(images, {-1, 28 * 28}), DType::kFloat32) / 255;
 }
 
-void Train(const std::filesystem::path& data, int epochs, int threads) {
-  Runtime runtime({.threads = threads});
-  const Device device = ChooseDevice(runtime, absl::GetFlag(FLAGS_device));
+void Train() {
+  const std::filesystem::path data = absl::GetFlag(FLAGS_data);
+  const int epochs = absl::GetFlag(FLAGS_epochs);
+  if (epochs < 1) throw InvalidArgument("--epochs must be at least 1");
+  Runtime runtime({.threads = absl::GetFlag(FLAGS_threads)});
+  const Device device = ChosenDevice(runtime);
   const auto load = [&](const char* file) {
     const ProfilerScope scope("data");
     return io::Load(device, data / file).at("0");
@@ -47,6 +46,8 @@ void Train(const std::filesystem::path& data, int epochs, int threads) {
   nn::Adam optimizer(net.Parameters(), {.learning_rate = 2e-3});
 
   const io::Batches batches(images, labels, {.size = 128});
+  int steps = 0;
+  runtime.profiler().Start();
   for (int epoch = 1; epoch <= epochs; ++epoch) {
     const ProfilerScope scope("batch");
     Progress progress(epoch, epochs, batches.size());
@@ -56,25 +57,21 @@ void Train(const std::filesystem::path& data, int epochs, int threads) {
       loss.Backward();
       optimizer.Step();
       progress.Step(loss.Item<double>());
+      if (++steps == 6) runtime.profiler().Stop();
     }
     optimizer.set_learning_rate(0.6 * optimizer.learning_rate());
   }
   const std::string table = runtime.profiler().Table(device);
+  const std::string report = absl::GetFlag(FLAGS_report);
+  if (!report.empty()) runtime.profiler().WriteHtml(report);
 
   const double accuracy = nn::Accuracy(net(Pixels(test_images)), test_labels);
   absl::PrintF("test accuracy %.4f\n\n%s", accuracy, table);
+  if (!report.empty()) absl::PrintF("\nOpen %s for more.\n", report);
 }
 
 }  // namespace
 
-int main(int argc, char** argv) try {
-  absl::SetProgramUsageMessage("trains a small net on Fashion-MNIST");
-  if (absl::ParseCommandLine(argc, argv).size() > 1) {
-    throw InvalidArgument("the only arguments are --data, --device, --epochs and --threads");
-  }
-  if (absl::GetFlag(FLAGS_epochs) < 1) throw InvalidArgument("--epochs must be at least 1");
-  Train(absl::GetFlag(FLAGS_data), absl::GetFlag(FLAGS_epochs), absl::GetFlag(FLAGS_threads));
-} catch (const Error& error) {
-  std::cerr << "fashion_mnist: " << error.what() << '\n';
-  return 1;
+int main(int argc, char** argv) {
+  return RunExample(argc, argv, "trains a small net on Fashion-MNIST", Train);
 }

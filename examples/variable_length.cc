@@ -4,16 +4,9 @@
 #include <tally/tally.h>
 
 #include <cstdint>
-#include <iostream>
-#include <string>
 
-#include "absl/flags/flag.h"
-#include "absl/flags/parse.h"
-#include "absl/flags/usage.h"
 #include "absl/strings/str_format.h"
-#include "examples/choose_device.h"
-
-ABSL_FLAG(std::string, device, "cpu", kDeviceHelp);
+#include "examples/run_example.h"
 
 namespace {
 
@@ -48,15 +41,9 @@ class Adder : public nn::Block {
   nn::Dense& output_;
 };
 
-}  // namespace
-
-int main(int argc, char** argv) try {
-  absl::SetProgramUsageMessage("trains a recurrent net on sequences of several lengths");
-  if (absl::ParseCommandLine(argc, argv).size() > 1) {
-    throw tally::InvalidArgument("the only argument is --device");
-  }
+void Train() {
   tally::Runtime runtime;
-  const tally::Device device = ChooseDevice(runtime, absl::GetFlag(FLAGS_device));
+  const tally::Device device = ChosenDevice(runtime);
   Adder net;
   net.Initialize(device);
   nn::Adam optimizer(net.Parameters(), {.learning_rate = 3e-3});
@@ -80,7 +67,10 @@ int main(int argc, char** argv) try {
   const tally::CaptureStats cache = step.stats();
   absl::PrintF("\n%d graphs, %d hits, %d misses\n\n%s", cache.entries, cache.hits, cache.misses,
                runtime.profiler().Table(device));
-} catch (const tally::Error& error) {
-  std::cerr << "variable_length: " << error.what() << '\n';
-  return 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return RunExample(argc, argv, "trains a recurrent net on sequences of several lengths", Train);
 }

@@ -78,6 +78,34 @@ TEST_F(GpuBackend, EveryByteHasItsNameWorkspacesIncluded) {
   EXPECT_EQ(cpu_.memory().allocations, 0);
 }
 
+TEST_F(GpuBackend, ADryRunPredictsTrainingToTheByte) {
+  Runtime dry({.dry_run = true});
+  for (const bool captured : {false, true}) {
+    for (Runtime* runtime : {&runtime_, &dry}) {
+      runtime->gpu().ResetPeak();
+      GpuJob job(*runtime, runtime->gpu(), captured);
+      for (int i = 0; i < 3; ++i) job.Step(job.x, job.labels).To(runtime->cpu());
+    }
+    EXPECT_EQ(dry.gpu().memory(), gpu_.memory());
+    EXPECT_EQ(dry.cpu().memory(), cpu_.memory());
+    EXPECT_EQ(dry.profiler().AtPeak(dry.gpu()), runtime_.profiler().AtPeak(gpu_));
+  }
+}
+
+TEST_F(GpuBackend, FusedChainsHaveTheEagerBitsInOneBuffer) {
+  const auto blend = [](const NDArray& x, const NDArray& y, const NDArray& z) {
+    return Tanh(x * 2 + y / 3) * Sigmoid(1 - z);
+  };
+  const NDArray x = RandomNormal(gpu_, {33, 32});
+  const NDArray y = Transpose(RandomNormal(gpu_, {32, 33}));
+  const NDArray z = RandomNormal(gpu_, {33, 32});
+  const Floats expected = Values(blend(x, y, z));
+  const MemoryScope scope(gpu_);
+  const NDArray result = Capture(blend)(x, y, z);
+  EXPECT_EQ(Values(result), expected);
+  EXPECT_EQ(scope.peak_bytes(), ActualBytes(scope.Escaped()));
+}
+
 TEST_F(GpuBackend, ABadLabelHasTheCpusMessageAndChangesNothing) {
   const auto train = [&](const Device& device, bool captured, bool with_bad_step) {
     GpuJob job(runtime_, device, captured);

@@ -78,6 +78,11 @@ TEST_F(GpuOperators, CaptureChangesNothing) {
   ForEachCase([&](const Case& row) { CheckCaptured(gpu, row); });
 }
 
+TEST_F(GpuOperators, DryRunsAreExact) {
+  Runtime dry({.dry_run = true});
+  ForEachCase([&](const Case& row) { CheckDryRun(gpu_, dry.gpu(), row); });
+}
+
 TEST_F(GpuOperators, EmptyInputsWorkOrAreRefused) {
   const Device gpu = Guarded().gpu();
   ForEachCase([&](const Case& row) { CheckEmpty(gpu, row); });

@@ -246,6 +246,25 @@ void CheckCaptured(const Device& device, const Case& row) {
   }
 }
 
+void CheckDryRun(const Device& real, const Device& dry, const Case& row) {
+  const auto books = [](const Device& device) {
+    return std::pair(device.memory(), internal::StateOf(device).runtime.profiler.AtPeak(device));
+  };
+  for (const int64_t n : {kFew, std::max(row.large, kFew)}) {
+    const HostValues values = Draw(row.inputs, row.types.front(), n);
+    for (const bool captured : {false, true}) {
+      Trial trial = FullTrial(row, row.types.front());
+      trial.captured = captured;
+      if (n == kFew) trial.layouts = {Layout::kGapped};  // Which many kernels need a copy of.
+      for (const Device& device : {real, dry}) {
+        device.ResetPeak();
+        Run(device, row, values, trial);
+      }
+      EXPECT_EQ(books(dry), books(real)) << "kN = " << n << (captured ? ", captured" : "");
+    }
+  }
+}
+
 void CheckRefusal(const Device& device, const Refusal& row) {
   const Arguments arguments =
       Upload(device, row.inputs, Draw(row.inputs, DType::kFloat32, kFew), {});

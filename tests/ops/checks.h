@@ -37,6 +37,9 @@ void CheckAgainst(const Device& device, const Device& other, const Case& row, in
 // Captured, the result and the gradients are those of eager calls.
 void CheckCaptured(const Device& device, const Case& row);
 
+// Eager and captured, a dry run's books are the real run's. Both devices have seen the same calls.
+void CheckDryRun(const Device& real, const Device& dry, const Case& row);
+
 void CheckRefusal(const Device& device, const Refusal& row);
 
 // Runs the row forward and backward. Returns the names of the rules that it put on the tape.

@@ -102,6 +102,12 @@ TEST(OperatorTable, CaptureChangesNothing) {
   ForEachCase([&](const Case& row) { CheckCaptured(runtime.cpu(), row); });
 }
 
+TEST(OperatorTable, DryRunsAreExact) {
+  Runtime real({.threads = 2});
+  Runtime dry({.dry_run = true});
+  ForEachCase([&](const Case& row) { CheckDryRun(real.cpu(), dry.cpu(), row); });
+}
+
 TEST(OperatorTable, EmptyInputsWorkOrAreRefused) {
   const Guarded cpu;
   ForEachCase([&](const Case& row) { CheckEmpty(cpu.device, row); });

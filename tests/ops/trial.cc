@@ -70,7 +70,11 @@ NDArray ToDevice(const Device& device, const Tensor& tensor, DType dtype, Layout
   });
 }
 
-Tensor ToHost(const NDArray& array) { return {array.shape(), array.ToVector<double>()}; }
+// A dry run has only the shape.
+Tensor ToHost(const NDArray& array) {
+  if (internal::StateOf(array).device->runtime.options.dry_run) return {array.shape(), {}};
+  return {array.shape(), array.ToVector<double>()};
+}
 
 Tensor HeadGradient(const Shape& shape, Layout layout) {
   Input input{shape};
