@@ -20,17 +20,6 @@ LeakKey KeyOf(const internal::Label& label) {
   return {std::string(label.scope.view()), label.FullName(), label.Source()};
 }
 
-struct Count {
-  double BytesOf(const LeakKey& key) const {
-    const auto entry = bytes.find(key);
-    return entry == bytes.end() ? 0 : static_cast<double>(entry->second);
-  }
-
-  uint64_t step = 0;
-  uint64_t clock = 0;  // The census's. What was born before it had been made by then.
-  std::map<LeakKey, size_t> bytes;
-};
-
 // What is still alive of the things that were made between the first count and the last.
 struct Survivors {
   bool early = false;
@@ -43,6 +32,17 @@ struct Survivors {
 // Counting walks everything that is alive. So only a few evenly spaced counts are kept, and their
 // spacing doubles as the loop goes on: a leak costs the detector no more than it costs the loop.
 struct LeakDetector::State {
+  struct Count {
+    double BytesOf(const LeakKey& key) const {
+      const auto entry = bytes.find(key);
+      return entry == bytes.end() ? 0 : static_cast<double>(entry->second);
+    }
+
+    uint64_t step = 0;
+    uint64_t clock = 0;  // The census's. What was born before it had been made by then.
+    std::map<LeakKey, size_t> bytes;
+  };
+
   static constexpr size_t kMostCounts = 16;
 
   Device device;
@@ -62,22 +62,23 @@ void LeakDetector::Step() {
   State& state = *state_;
   if (++state.steps % state.spacing != 0) return;
   const std::scoped_lock lock(state.census.mutex);
-  Count& count = state.counts.emplace_back(Count{state.steps, ++state.census.clock});
+  State::Count& count = state.counts.emplace_back(State::Count{state.steps, ++state.census.clock});
   ForEachHolding(state.census, [&](const Holding& holding) {
     count.bytes[KeyOf(holding.label)] += holding.bytes;
   });
   if (state.counts.size() < State::kMostCounts) return;
   state.spacing *= 2;
-  std::erase_if(state.counts, [&](const Count& kept) { return kept.step % state.spacing != 0; });
+  std::erase_if(state.counts,
+                [&](const State::Count& kept) { return kept.step % state.spacing != 0; });
 }
 
 std::vector<Leak> LeakDetector::Leaks() const {
-  const std::vector<Count>& counts = state_->counts;
+  const std::vector<State::Count>& counts = state_->counts;
   if (counts.size() < 4) return {};
   const size_t quarter = counts.size() / 4;
-  const Count& first = counts[counts.size() - 1 - 2 * quarter];
-  const Count& middle = counts[counts.size() - 1 - quarter];
-  const Count& last = counts.back();
+  const State::Count& first = counts[counts.size() - 1 - 2 * quarter];
+  const State::Count& middle = counts[counts.size() - 1 - quarter];
+  const State::Count& last = counts.back();
 
   // Growth alone could be a swing that the counts happened to catch on its way up.
   std::map<LeakKey, Survivors> survivors;
