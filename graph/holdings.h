@@ -19,8 +19,8 @@ struct Holding {
   uint64_t born;
 };
 
-// Both need the census's lock.
-void ForEachHolding(const Census& census, absl::FunctionRef<void(const Holding&)> visit);
+// Both need the census's lock. What is on one device may be held from another.
+void ForEachHolding(const DeviceState& device, absl::FunctionRef<void(const Holding&)> visit);
 
 // In words, what keeps each object alive. One that is not listed is held by a handle.
 absl::flat_hash_map<const void*, SharedText> FindHolders(const Census& census);

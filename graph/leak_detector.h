@@ -31,8 +31,8 @@ class LeakDetector {
   // Call it at the same point of each iteration.
   void Step();
 
-  // What grew in both of the last two quarters of the steps so far, and is still there; the largest
-  // first. It needs four steps. No other thread may be recording meanwhile.
+  // What has kept growing over the later half of the steps so far, the largest first. It needs four
+  // steps. No other thread may be recording or running Backward meanwhile.
   std::vector<Leak> Leaks() const;
 
  private:

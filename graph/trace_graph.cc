@@ -235,7 +235,10 @@ std::shared_ptr<const Graph> TraceGraph(TracedFunction function, std::span<const
   graph->arenas = options.arenas;
   graph->label = {
       .scope = CurrentScope(), .name = SharedText::Static("graph"), .where = options.where};
-  if (graph->device) graph->census_entry.Enter(StateOf(*graph->device).census, *graph);
+  if (graph->device) {
+    DeviceState& device = StateOf(*graph->device);
+    graph->census_entry.Enter(device.runtime.census, *graph, device);
+  }
   return graph;
 }
 

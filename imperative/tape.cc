@@ -84,6 +84,7 @@ std::shared_ptr<TapeNode> StartNode(std::shared_ptr<const GradientRule> rule,
 void FinishNode(const std::shared_ptr<TapeNode>& node, std::span<const NDArray> outputs) {
   for (SavedArray& saved : node->saved) {
     if (saved.is_output) Keep(saved, outputs[saved.index]);
+    StateOf(saved.array).SetMaker(node->label);
   }
   for (const NDArray& array : outputs) {
     ArrayState& output = StateOf(array);
@@ -94,7 +95,8 @@ void FinishNode(const std::shared_ptr<TapeNode>& node, std::span<const NDArray> 
     }
     node->outputs.push_back({output.spec.dtype, output.spec.shape});
   }
-  if (!node->traced) node->census_entry.Enter(StateOf(outputs.front()).device->census, *node);
+  DeviceState& device = *StateOf(outputs.front()).device;
+  if (!node->traced) node->census_entry.Enter(device.runtime.census, *node, device);
 }
 
 NDArray MakeView(std::shared_ptr<const GradientRule> rule, const NDArray& base,
@@ -102,6 +104,7 @@ NDArray MakeView(std::shared_ptr<const GradientRule> rule, const NDArray& base,
   const Label label = LabelFor(rule->name(), name);
   NDArray view = Alias(base, spec, offset);
   StateOf(view).name = label.name;
+  StateOf(view).SetMaker(label);
   StateOf(view).OpenWindow();
   if (IsRecorded({&base, 1})) FinishNode(StartNode(std::move(rule), {&base, 1}, label), {&view, 1});
   return view;

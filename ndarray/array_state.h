@@ -49,8 +49,10 @@ struct ArrayState {
   CensusEntry<ArrayState, &Census::arrays> census_entry;
 
   void Enlist() {
-    if (buffer->placeholder() == nullptr) census_entry.Enter(device->census, *this);
+    if (buffer->placeholder() == nullptr)
+      census_entry.Enter(device->runtime.census, *this, *device);
   }
+  void SetMaker(const Label& maker) { census_entry.SetMaker(*this, maker); }
   void OpenWindow() {
     ++buffer->windows();
     is_window = true;

@@ -8,7 +8,6 @@
 #include <string>
 
 #include "tally/backend/backend.h"
-#include "tally/ndarray/census.h"
 #include "tally/ndarray/device.h"
 #include "tally/storage/buffer.h"
 
@@ -39,7 +38,6 @@ struct DeviceState {
   const Target target;
   const std::unique_ptr<Backend> backend;
   Pool pool;
-  Census census;
 
  private:
   void SeedDropoutState();

@@ -26,7 +26,8 @@ class MemoryScope {
   size_t peak_bytes() const;
   int64_t growth_bytes() const;
 
-  // What has been allocated since it began, and is still live.
+  // What has been allocated since it began, and is still live. A result that took over the memory
+  // of an older array is no allocation.
   std::vector<Allocation> Escaped() const;
 
  private:

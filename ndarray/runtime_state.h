@@ -10,6 +10,7 @@
 
 #include "tally/backend/backend.h"
 #include "tally/engine/scheduler.h"
+#include "tally/ndarray/census.h"
 #include "tally/ndarray/device_state.h"
 #include "tally/ndarray/random_source.h"
 #include "tally/ndarray/runtime.h"
@@ -35,6 +36,7 @@ struct RuntimeState : std::enable_shared_from_this<RuntimeState> {
   const RuntimeOptions options;
   const decltype(RuntimeParts::wrap_backend) wrap_backend;
   History history;
+  Census census;
   Scheduler scheduler;
   Engine engine;
   Profiler profiler;

@@ -99,6 +99,16 @@ TEST(LargestBatch, RunsWhereOneMoreDoesNot) {
   }
 }
 
+TEST(LargestBatch, StaysWithinTheDataSetIfToldItsSize) {
+  const auto program = [](Runtime& runtime, int64_t batch) {
+    Tanh(Slice(Zeros(runtime.cpu(), {1000, 100}), 0, 0, batch));
+  };
+  EXPECT_THROW_WITH(LargestBatch({.memory_budget = 760'000}, program), InvalidArgument,
+                    "trying a batch of 1024");
+  EXPECT_EQ(LargestBatch({.memory_budget = 760'000}, program, 1000), 819);
+  EXPECT_EQ(LargestBatch({.memory_budget = 900'000}, program, 1000), 1000);
+}
+
 TEST(LargestBatch, SaysWhenThereIsNone) {
   const auto fixed = [](Runtime& runtime, int64_t) { Zeros(runtime.cpu(), {1000}); };
   EXPECT_EQ(LargestBatch({.memory_budget = 100}, fixed), 0);

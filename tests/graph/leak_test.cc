@@ -1,4 +1,5 @@
 #include <deque>
+#include <random>
 
 #include "tests/support/runtime_test.h"
 
@@ -93,6 +94,7 @@ TEST_F(LeakTest, NamesTheAccumulatorWhoseGraphHoldsTheActivations) {
     });
     ASSERT_THAT(leaks, ::testing::Not(IsEmpty()));
     EXPECT_THAT(leaks[0].scope, StartsWith("mlp"));
+    EXPECT_THAT(leaks, ::testing::Each(Field(&Leak::name, ::testing::Ne("weight"))));
     EXPECT_GT(leaks[0].bytes_per_step, 256 * 16 * sizeof(float));
     EXPECT_THAT(leaks,
                 ::testing::Each(Field(&Leak::held_by, StartsWith("the recorded graph of total"))));
@@ -108,6 +110,49 @@ TEST_F(LeakTest, FindsAChainOfNodesThatHoldsNoArray) {
   EXPECT_THAT(leaks, ::testing::Contains(
                          AllOf(Field(&Leak::name, "add"),
                                Field(&Leak::held_by, StartsWith("the recorded graph of total")))));
+}
+
+TEST_F(LeakTest, AFullBufferOfChangingSizesIsNoLeak) {
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    std::mt19937 random(seed);
+    std::vector<NDArray> slots(30);
+    const auto replace_one = [&](int step) {
+      slots[step < 30 ? step : random() % 30] =
+          Zeros(cpu_, {static_cast<int64_t>(10 + random() % 500)});
+    };
+    EXPECT_THAT(LeaksOf(100, replace_one), IsEmpty()) << "seed " << seed;
+  }
+}
+
+TEST_F(LeakTest, FindsOneArrayThatKeepsGrowing) {
+  NDArray log;
+  const auto append = [&](int step) { log = Zeros(cpu_, {step + 1, 1024}, "log"); };
+  EXPECT_THAT(LeaksOf(200, append), ::testing::ElementsAre(Field(&Leak::name, "log")));
+}
+
+TEST_F(LeakTest, AKeptViewIsBlamedNotItsBase) {
+  const NDArray data = Zeros(cpu_, {64}, "data");
+  std::vector<NDArray> views;
+  const auto keep = [&](int step) { views.push_back(Slice(data, 0, 0, step, "head")); };
+  EXPECT_THAT(LeaksOf(20, keep), ::testing::ElementsAre(Field(&Leak::name, "head")));
+}
+
+TEST(LeakDetector, FollowsAGraphAcrossDevicesAndIntoGradients) {
+  Runtime dry({.dry_run = true});
+  NDArray total = Zeros(dry.cpu(), {}, "total");
+  LeakDetector detector(dry.gpu());
+  for (int step = 0; step < 20; ++step) {
+    NDArray x = Zeros(dry.gpu(), {1024}, "x");
+    x.AttachGrad();
+    const Record record;
+    total += Sum(Tanh(x)).To(dry.cpu());
+    detector.Step();
+  }
+  const std::vector<Leak> leaks = detector.Leaks();
+  EXPECT_THAT(leaks,
+              ::testing::IsSupersetOf({Field(&Leak::name, "x"), Field(&Leak::name, "tanh")}));
+  EXPECT_THAT(leaks,
+              ::testing::Each(Field(&Leak::held_by, StartsWith("the recorded graph of total"))));
 }
 
 TEST_F(LeakTest, BlamesAGraphCacheUntilItIsFull) {
