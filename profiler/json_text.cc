@@ -11,4 +11,6 @@ std::string JsonText(std::string_view text) {
   return absl::StrReplaceAll(quoted, {{"<", "\\u003c"}});
 }
 
+std::string ValidUtf8(std::string_view text) { return nlohmann::json::parse(JsonText(text)); }
+
 }  // namespace tally::internal

@@ -9,4 +9,7 @@ namespace tally::internal {
 // not UTF-8 become U+FFFD.
 std::string JsonText(std::string_view text);
 
+// `text` with that same replacement, and nothing else changed.
+std::string ValidUtf8(std::string_view text);
+
 }  // namespace tally::internal

@@ -10,6 +10,7 @@
 
 #include "absl/strings/numbers.h"
 #include "tally/base/message.h"
+#include "tally/profiler/json_text.h"
 
 namespace tally::internal {
 namespace {
@@ -69,7 +70,7 @@ class PprofWriter {
 
   uint64_t Text(const std::string& text) {
     const auto [entry, added] = texts_.try_emplace(text, texts_.size());
-    if (added) profile_.Bytes(kStringTable, text);
+    if (added) profile_.Bytes(kStringTable, ValidUtf8(text));
     return entry->second;
   }
 

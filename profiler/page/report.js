@@ -17,6 +17,7 @@ function formatBytes(bytes) {
 }
 
 function formatSeconds(seconds) {
+  if (seconds === 0) return "0";
   if (seconds >= 1) return `${seconds.toFixed(2)} s`;
   return seconds >= 1e-3 ? `${(seconds * 1e3).toFixed(2)} ms` : `${(seconds * 1e6).toFixed(1)} µs`;
 }
@@ -28,6 +29,7 @@ const kNoHistory = "Nothing was recorded. Call Profiler::Start before the work, 
 
 // A column is [heading, row => value, format]. One without a format holds text.
 function drawTable(host, rows, columns, sortBy, descending = true) {
+  Object.assign(host, { sortBy, descending });  // So that filtering keeps the order.
   const valueOf = columns[sortBy][1];
   const order = (a, b) => (valueOf(a) < valueOf(b) ? -1 : valueOf(a) > valueOf(b) ? 1 : 0) * (descending ? -1 : 1);
   const headings = columns.map(([heading, , format], index) => {
@@ -68,7 +70,7 @@ function drawMemoryOverTime(device, hidden = new Set()) {
     return button;
   }));
   if (device.timeline.length === 0) byId("timeline").replaceChildren(note(kNoHistory));
-  else drawTimeline(byId("timeline"), device.timeline, roles.filter((role) => !hidden.has(role)));
+  else drawTimeline(byId("timeline"), device, roles.filter((role) => !hidden.has(role)));
 }
 
 function drawTree(device) {
@@ -84,16 +86,22 @@ function drawTree(device) {
       branch.bytes[row.role] += row.actual;
     }
   }
-  const largest = [...root.children.values()].reduce((most, branch) => Math.max(most, branch.total), 0);
+  // A bar of data that would dwarf all others runs off the scale instead.
+  const [largest = 0, second = 0] = [...root.children.values()].map((branch) => branch.total).sort((a, b) => b - a);
+  const dwarfs = largest > 4 * second && second > 0 &&
+      [...root.children.values()].some((branch) => branch.total === largest && branch.bytes[0] === largest);
+  const scale = dwarfs ? 1.25 * second : largest;
   const drawChildren = (parent, depth) => [...parent.children].sort((a, b) => b[1].total - a[1].total)
       .slice(0, kMostShown).map(([name, branch]) => {
     const segments = branch.bytes.map((bytes, role) => element("span", {
       title: `${data.roles[role]} ${formatBytes(bytes)}`,
-      style: `width: ${(100 * bytes) / largest}%; background: var(--role${role})`,
+      style: `width: ${(100 * bytes) / Math.max(scale, branch.total)}%; background: var(--role${role})`,
     }));
     const line = element(branch.isScope ? "summary" : "div", { className: "branch" },
         element("span", { className: branch.isScope ? "" : "dim", style: `padding-left: ${18 * depth}px`, title: name }, name),
-        element("span", { className: "bar" }, ...segments), element("span", {}, formatBytes(branch.total)));
+        element("span", { className: branch.total > scale ? "bar cut" : "bar" }, ...segments),
+        element("span", { className: "number" }, formatBytes(branch.total)),
+        element("span", { className: "number dim" }, `${((100 * branch.total) / device.peak).toFixed(1)}%`));
     if (!branch.isScope) return line;
     const holdsScopes = [...branch.children.values()].some((child) => child.isScope);
     return element("details", { open: holdsScopes && depth < 2 }, line, ...drawChildren(branch, depth + 1));
@@ -112,7 +120,7 @@ function drawRows(device) {
     ["Source", (row) => row.source], ["Count", (row) => row.count, formatCount],
     ["Requested", (row) => row.requested, formatBytes], ["Actual", (row) => row.actual, formatBytes],
     ["Waste", (row) => row.actual - row.requested, formatBytes],
-  ], 6);
+  ], byId("rows").sortBy ?? 6, byId("rows").descending);
 }
 
 function drawTimes(device) {
