@@ -1,0 +1,385 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/base/config.h"
+#include "nlohmann/json.hpp"
+#include "tally/base/message.h"
+#include "tally/profiler/history.h"
+#include "tally/profiler/html_report.h"
+#include "tally/profiler/trace_events.h"
+#include "tests/support/runtime_test.h"
+#include "tests/support/scratch_folder.h"
+
+#define SKIP_WITHOUT(tool)                                                \
+  if (kSanitized) GTEST_SKIP() << "Sanitizers do not see into " tool "."; \
+  if (!Run("command -v " tool)) GTEST_SKIP() << tool " is not installed."
+
+namespace tally::testing {
+namespace {
+
+using internal::History;
+using internal::Message;
+using Json = nlohmann::json;
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::IsSupersetOf;
+using ::testing::Not;
+
+#if defined(ABSL_HAVE_THREAD_SANITIZER) || defined(ABSL_HAVE_ADDRESS_SANITIZER)
+constexpr bool kSanitized = true;
+#else
+constexpr bool kSanitized = false;
+#endif
+
+// Each name, and how it reads once it is valid UTF-8.
+std::map<std::string, std::string> AwkwardNames() {
+  std::map<std::string, std::string> names = {{"bad\xff byte", "bad\uFFFD byte"}};
+  for (const char* name : {R"(say "a", 'b' \)", "<img class=injected>&amp;", "<!--<script>",
+                           "</script><p class=injected>", "{{data}}", "=1+1", "重み שכבה"}) {
+    names[name] = name;
+  }
+  return names;
+}
+
+// Memory that rises and falls by 4 KiB, but for one spike of 1 MiB.
+void AddSawtooth(History& history, size_t events) {
+  for (size_t pair = 0; pair < events / 2; ++pair) {
+    const int64_t bytes = pair == events / 6 ? 1 << 20 : 4096;
+    for (const int64_t change : {bytes, -bytes}) {
+      history.AddMemory("cpu", static_cast<int>(Role::kActivation), change, /*from_before=*/false);
+    }
+  }
+}
+
+void AddKernel(History& history, const std::string& name, int microseconds) {
+  const internal::Label label{.scope = internal::SharedText(std::string("net")),
+                              .name = internal::SharedText(name)};
+  const auto begin = internal::Clock::now();
+  history.Add({label, "dense", "cpu", {}, begin, begin + std::chrono::microseconds(microseconds)});
+}
+
+std::string PageOf(const internal::Recording& recording) {
+  const internal::DeviceReport cpu{"cpu", {.peak_bytes = 1 << 20, .peak_reserved_bytes = 1 << 20}};
+  return internal::FormatHtml({&cpu, 1}, recording);
+}
+
+class ReportsTest : public RuntimeTest {
+ protected:
+  enum class Way { kEager, kHybridized, kCaptured };
+
+  // Keeps a history of three steps, after the one that traces.
+  void RecordTraining(Way way = Way::kEager) {
+    nn::Sequential net = SmallMlp(cpu_);
+    if (way == Way::kHybridized) net.Hybridize();
+    nn::Adam optimizer(net.Parameters());
+    std::function<NDArray(const NDArray&, const NDArray&)> step = [&](const NDArray& x,
+                                                                      const NDArray& y) {
+      return TrainStep(net, optimizer, x, y).Detach();
+    };
+    if (way == Way::kCaptured) step = Capture(step);
+    const NDArray x = RandomNormal(cpu_, {32, 8});
+    const NDArray y = RandomInt(cpu_, {32}, 0, 3);
+    step(x, y);
+    profiler_.Start();
+    for (int i = 0; i < 3; ++i) step(x, y);
+    profiler_.Stop();
+  }
+
+  void RecordAwkwardNames() {
+    profiler_.Start();
+    std::vector<NDArray> arrays;
+    for (const auto& [name, text] : AwkwardNames()) {
+      const ProfilerScope scope(name);
+      arrays.push_back(Tanh(Vector({1, 2}), name));
+    }
+    profiler_.Stop();
+  }
+
+  std::vector<Json> Events(const std::string& phases) {
+    profiler_.WriteTrace(file_);
+    const Json trace = Json::parse(ContentsOf(file_));
+    std::vector<Json> events;
+    for (const Json& event : trace.at("traceEvents")) {
+      if (phases.find(event.at("ph").get<std::string>()) != std::string::npos) {
+        events.push_back(event);
+      }
+    }
+    return events;
+  }
+
+  std::vector<std::string> EventNames(const std::string& phase) {
+    std::vector<std::string> names;
+    for (const Json& event : Events(phase)) names.push_back(event.at("name"));
+    return names;
+  }
+
+  // Runs a shell command in the scratch folder, and keeps what it prints in output_.
+  bool Run(const std::string& command) {
+    const std::string line = Message("cd ", folder_.path(), " && ", command, " >out 2>errors");
+    const bool succeeded = std::system(line.c_str()) == 0;
+    output_ = ContentsOf(folder_.path() / (succeeded ? "out" : "errors"));
+    return succeeded;
+  }
+
+  // Opens `page` with no network, and returns the value of the JavaScript function body `script`.
+  Json Browse(const std::string& page, const std::string& script) {
+    folder_.Write("page.html", page + R"(<script>
+        const all = (selector) => [...document.querySelectorAll(selector)];
+        const texts = (selector) => all(selector).map((node) => node.textContent);
+        const click = (selector, text) => all(selector).find((b) => b.textContent === text).click();
+        const answer = JSON.stringify((() => {)" +
+                                   script + R"(})());
+        document.documentElement.innerHTML = "<xmp></xmp>";
+        document.querySelector("xmp").textContent = answer;</script>)");
+    // Chromium's sandbox cannot start as root or in most containers.
+    EXPECT_TRUE(
+        Run("timeout 120 chromium --headless --no-sandbox --disable-gpu --no-proxy-server "
+            "--disable-background-networking --host-resolver-rules='MAP * ~NOTFOUND' "
+            "--user-data-dir=profile --dump-dom \"file://$PWD/page.html\""))
+        << output_;
+    const size_t begin = output_.find("<xmp>") + std::string_view("<xmp>").size();
+    return Json::parse(output_.substr(begin, output_.rfind("</xmp>") - begin));
+  }
+
+  std::string Page() {
+    profiler_.WriteHtml(file_);
+    return ContentsOf(file_);
+  }
+
+  std::string Pprof(const std::string& options) {
+    profiler_.WritePprof(cpu_, file_);
+    EXPECT_TRUE(Run("timeout 120 go tool pprof -symbolize=none -unit=B " + options + " report"))
+        << output_;
+    return output_;
+  }
+
+  Profiler& profiler_ = runtime_.profiler();
+  ScratchFolder folder_;
+  std::filesystem::path file_ = folder_.path() / "report";
+  std::string output_;
+};
+
+std::vector<std::string> Strings(const Json& list) { return list; }
+
+TEST_F(ReportsTest, TraceHoldsOnlyWhatFollowedTheLatestStart) {
+  const NDArray x = Vector({1, 2});
+  EXPECT_THAT(EventNames("XBEC"), IsEmpty());
+  profiler_.Stop();
+  EXPECT_THAT(EventNames("XBEC"), IsEmpty());
+  for (const std::string name : {"first", "second"}) {
+    profiler_.Start();
+    Tanh(x, "forgotten");
+    profiler_.Start();
+    EXPECT_THAT(EventNames("X"), IsEmpty());
+    Tanh(x, name);
+    EXPECT_THAT(EventNames("X"), ElementsAre(name));
+    profiler_.Stop();
+    Tanh(x, "late");
+    profiler_.Stop();
+    EXPECT_THAT(EventNames("X"), ElementsAre(name));
+  }
+}
+
+TEST_F(ReportsTest, EachOperatorLiesInsideItsScopes) {
+  RecordTraining();
+  std::map<int, std::vector<std::string>> open;
+  std::map<int, double> latest;
+  size_t deepest = 0;
+  for (const Json& event : Events("BEX")) {
+    const int track = event.at("tid");
+    std::vector<std::string>& scopes = open[track];
+    EXPECT_LE(std::exchange(latest[track], event.at("ts")), event.at("ts").get<double>());
+    if (event.at("ph") == "B") {
+      scopes.push_back(event.at("name"));
+    } else if (event.at("ph") == "E") {
+      ASSERT_THAT(scopes, Not(IsEmpty()));
+      EXPECT_EQ(scopes.back(), event.at("name").get<std::string>());
+      scopes.pop_back();
+    } else {
+      std::string path;
+      for (const std::string& scope : scopes) path = internal::JoinScope(path, scope);
+      EXPECT_EQ(path, event.at("args").at("scope").get<std::string>());
+    }
+    deepest = std::max(deepest, scopes.size());
+  }
+  EXPECT_EQ(deepest, 2);
+  for (const auto& [track, scopes] : open) EXPECT_THAT(scopes, IsEmpty());
+}
+
+TEST_F(ReportsTest, CountersEndAtThePoolsFigures) {
+  for (const Way way : {Way::kEager, Way::kCaptured}) {
+    RecordTraining(way);  // Leaves a cache.
+    nn::Sequential net = SmallMlp(cpu_);
+    nn::Adam optimizer(net.Parameters());
+    const NDArray x = RandomNormal(cpu_, {64, 8});
+    const NDArray y = RandomInt(cpu_, {64}, 0, 3);
+    const auto step = [&](const NDArray& batch) { return TrainStep(net, optimizer, batch, y); };
+    std::function<NDArray(const NDArray&)> run = step;
+    if (way == Way::kCaptured) run = Capture(step);
+    profiler_.Start();
+    for (int i = 0; i < 3; ++i) run(x);
+
+    std::map<std::string, size_t> counters;
+    for (const Json& event : Events("C")) counters[event.at("name")] = event.at("args").at("bytes");
+    std::erase_if(counters, [](const auto& counter) { return counter.second == 0; });
+    std::map<std::string, size_t> expected = {{"memory: reserved", cpu_.memory().reserved_bytes}};
+    for (const Allocation& row : Live())
+      expected[Message("memory: ", row.role)] += row.actual_bytes;
+    EXPECT_EQ(counters, expected);
+  }
+}
+
+TEST_F(ReportsTest, OperatorsKeepTheirFullNamesHoweverTheyRun) {
+  const auto nodes = [&](Way way) {
+    RecordTraining(way);
+    std::multiset<std::string> paths;
+    for (const Json& event : Events("X")) {
+      paths.insert(internal::JoinScope(event.at("args").at("scope").get<std::string>(),
+                                       event.at("name").get<std::string>()));
+    }
+    return paths;
+  };
+  const std::multiset<std::string> eager = nodes(Way::kEager);
+  EXPECT_THAT(eager, IsSupersetOf({"mlp:dense0:dense", "mlp:dense1:dense_backward"}));
+  EXPECT_EQ(nodes(Way::kHybridized), eager);
+  EXPECT_EQ(nodes(Way::kCaptured), eager);
+}
+
+TEST_F(ReportsTest, TimesAddUpForEachNodeLongestFirst) {
+  History history;
+  history.Start();
+  for (const int microseconds : {10, 60, 20}) AddKernel(history, "small", microseconds);
+  AddKernel(history, "large", 2500);
+  EXPECT_EQ(internal::FormatTimes(history.Snapshot()),
+            "node               count     total       min       max      mean\n"
+            "net:large (dense)      1   2.50 ms   2.50 ms   2.50 ms   2.50 ms\n"
+            "net:small (dense)      3  90.00 us  10.00 us  60.00 us  30.00 us\n");
+}
+
+TEST_F(ReportsTest, AFullHistoryStopsGrowingAndEveryReportSaysSo) {
+  History history;
+  history.Start();
+  AddSawtooth(history, History::kMaxEvents + 6);
+  AddKernel(history, "late", 1);
+  internal::Recording recording = history.Snapshot();
+  EXPECT_EQ(recording.memory.size(), History::kMaxEvents);
+  EXPECT_THAT(recording.sites, IsEmpty());
+
+  recording.memory.resize(10);  // Writing them all takes seconds.
+  const std::string notice = "the last 7 events were dropped";
+  EXPECT_THAT(internal::FormatTimes(recording), HasSubstr(notice));
+  EXPECT_THAT(PageOf(recording), HasSubstr(notice));
+  const Json trace = Json::parse(internal::FormatTraceEvents(recording));
+  EXPECT_EQ(trace.at("droppedEvents").get<int>(), 7);
+  EXPECT_THAT(trace.at("traceEvents").back().at("name").get<std::string>(), HasSubstr(notice));
+
+  history.Start();
+  AddKernel(history, "again", 1);
+  EXPECT_THAT(internal::FormatTimes(history.Snapshot()), Not(HasSubstr("dropped")));
+}
+
+TEST_F(ReportsTest, NamesStayTextInTheTraceAndTheTable) {
+  RecordAwkwardNames();
+  for (const auto& [name, text] : AwkwardNames()) {
+    EXPECT_THAT(EventNames("X"), Contains(text));
+    EXPECT_THAT(EventNames("B"), Contains(text));
+    EXPECT_THAT(profiler_.TimeTable(), HasSubstr(Message(name, ":", name, " (tanh)")));
+  }
+}
+
+TEST_F(ReportsTest, AnUnwritablePathThrows) {
+  const std::filesystem::path path = folder_.path() / "missing" / "report";
+  EXPECT_THROW_WITH(profiler_.WriteHtml(path), IoError, path.string());
+  EXPECT_THROW_WITH(profiler_.WriteTrace(path), IoError, path.string());
+  EXPECT_THROW_WITH(profiler_.WritePprof(cpu_, path), IoError, path.string());
+}
+
+TEST_F(ReportsTest, ChromiumDrawsSortsAndFiltersThePage) {
+  SKIP_WITHOUT("chromium");
+  RecordTraining();
+  const Json seen = Browse(Page(), R"js(
+      const seen = {figure: texts("#figures b")[0], peak: texts("svg text.peak"),
+                    layers: all("svg path[fill]").length, roles: texts("#legend button"),
+                    blocks: texts("#tree summary > :first-child"),
+                    sources: texts("#rows td:nth-child(4)"), times: all("#times tbody tr").length};
+      click("#rows th button", "Name");
+      seen.ascending = texts("#rows td:nth-child(2)");
+      click("#rows th button", "Name");
+      seen.descending = texts("#rows td:nth-child(2)");
+      all("#filter")[0].value = "DENSE1 parameter";
+      all("#filter")[0].dispatchEvent(new Event("input"));
+      seen.filtered = texts("#rows td:nth-child(2)");
+      return seen;)js");
+  const std::string peak = internal::FormatBytes(cpu_.memory().peak_bytes);
+  EXPECT_EQ(seen.at("figure").get<std::string>(), peak);
+  EXPECT_THAT(Strings(seen.at("peak")), ElementsAre("peak " + peak));
+  EXPECT_THAT(Strings(seen.at("roles")), IsSupersetOf({"parameter", "activation"}));
+  EXPECT_EQ(seen.at("layers").get<size_t>(), seen.at("roles").size());
+  EXPECT_THAT(Strings(seen.at("blocks")), IsSupersetOf({"mlp", "dense0", "dense1"}));
+  EXPECT_THAT(Strings(seen.at("sources")), Contains(HasSubstr("reports_test.cc:")));
+  EXPECT_EQ(seen.at("times").get<size_t>(), profiler_.OperatorTimes().size());
+  std::vector<std::string> names = Strings(seen.at("ascending"));
+  EXPECT_TRUE(std::ranges::is_sorted(names));
+  std::ranges::reverse(names);
+  EXPECT_EQ(Strings(seen.at("descending")), names);
+  EXPECT_THAT(Strings(seen.at("filtered")), ElementsAre("weight", "bias"));
+}
+
+TEST_F(ReportsTest, ChromiumShowsNamesAsText) {
+  SKIP_WITHOUT("chromium");
+  RecordAwkwardNames();
+  const Json seen = Browse(Page(), R"js(
+      return {injected: all(".injected").length, blocks: texts("#tree summary > :first-child"),
+              rows: texts("#rows td:nth-child(2)"), times: texts("#times td:first-child")};)js");
+  EXPECT_EQ(seen.at("injected").get<int>(), 0);
+  for (const auto& [name, text] : AwkwardNames()) {
+    EXPECT_THAT(Strings(seen.at("blocks")), Contains(text));
+    EXPECT_THAT(Strings(seen.at("rows")), Contains(text));
+    EXPECT_THAT(Strings(seen.at("times")), Contains(Message(text, ":", text)));
+  }
+}
+
+TEST_F(ReportsTest, ChromiumFindsOneSpikeAmongMillionsOfEvents) {
+  SKIP_WITHOUT("chromium");
+  History history;
+  history.Start();
+  AddSawtooth(history, History::kMaxEvents + 2);
+  const std::string page = PageOf(history.Snapshot());
+  EXPECT_LT(page.size(), 1 << 20);
+  EXPECT_THAT(Strings(Browse(page, R"(return texts("#notice:not([hidden]), svg text.peak");)")),
+              ElementsAre(HasSubstr("2 events were dropped"), "peak 1.0 MiB"));
+}
+
+TEST_F(ReportsTest, PprofShowsBlocksAsFrames) {
+  SKIP_WITHOUT("go");
+  RecordTraining();
+  size_t in_net = 0;
+  for (const Allocation& row : AtPeak())
+    in_net += row.scope.starts_with("mlp") ? row.actual_bytes : 0;
+  const std::string top = Pprof("-top -nodefraction=0");
+  EXPECT_THAT(top, HasSubstr(Message("100% of ", cpu_.memory().peak_bytes, "B total")));
+  EXPECT_THAT(top, ::testing::ContainsRegex(Message(" ", in_net, "B +[0-9.]+% +mlp\n")));
+  EXPECT_THAT(Pprof("-traces"),
+              ::testing::ContainsRegex("mlp:dense0:weight\n +mlp:dense0\n +mlp\n"));
+}
+
+TEST_F(ReportsTest, PprofShowsNamesAsText) {
+  SKIP_WITHOUT("go");
+  RecordAwkwardNames();
+  const std::string traces = Pprof("-traces");
+  for (const auto& [name, text] : AwkwardNames()) {
+    EXPECT_THAT(traces, HasSubstr(Message(text, ":", text, "\n")));
+  }
+}
+
+}  // namespace
+}  // namespace tally::testing
