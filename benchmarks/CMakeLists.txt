@@ -17,6 +17,9 @@ if(TALLY_BUILD_TESTS)
   set_tests_properties(Bench.TakesEagerAnywhere PROPERTIES LABELS benchmarks TIMEOUT 300)
 endif()
 
+add_executable(history_cost history_cost/main.cc tally_bench/workloads.cc)
+target_link_libraries(history_cost PRIVATE ${libraries})
+
 set(published "${CMAKE_CURRENT_SOURCE_DIR}/gluon_profile/published")
 add_executable(gluon_profile gluon_profile/compare.cc gluon_profile/main.cc)
 target_compile_definitions(gluon_profile PRIVATE "TALLY_PUBLISHED_DIR=\"${published}\"")
