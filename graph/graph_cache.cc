@@ -61,11 +61,11 @@ GraphCache::GraphCache(CaptureOptions options, std::source_location where)
 std::vector<NDArray> GraphCache::Call(TracedFunction function, std::span<const NDArray> arguments,
                                       std::string_view bucket) {
   if (CurrentTracer() != nullptr) return CallDirectly(function, arguments);
-  std::string key = KeyOf(arguments, bucket);
+  const std::string key = KeyOf(arguments, bucket);
   std::shared_ptr<const Graph> graph = Find(key);
   if (!graph) {
     graph = TraceGraph(function, arguments, tracing_);
-    Insert(std::move(key), graph);
+    Insert(key, graph);
   } else if (options_.check) {
     RequireSameGraph(*graph, *TraceGraph(function, arguments, tracing_));
   }
@@ -84,9 +84,9 @@ std::shared_ptr<const Graph> GraphCache::Find(const std::string& key) {
   return entry->second.graph;
 }
 
-void GraphCache::Insert(std::string key, std::shared_ptr<const Graph> graph) {
+void GraphCache::Insert(const std::string& key, std::shared_ptr<const Graph> graph) {
   const std::scoped_lock lock(mutex_);
-  entries_[std::move(key)] = {std::move(graph), hits_ + misses_};
+  entries_[key] = {std::move(graph), hits_ + misses_};
   if (entries_.size() <= options_.max_graphs) return;
   entries_.erase(std::min_element(entries_.begin(), entries_.end(), [](auto& a, auto& b) {
     return a.second.used_at < b.second.used_at;

@@ -36,7 +36,7 @@ class GraphCache {
   };
 
   std::shared_ptr<const Graph> Find(const std::string& key);
-  void Insert(std::string key, std::shared_ptr<const Graph> graph);
+  void Insert(const std::string& key, std::shared_ptr<const Graph> graph);
 
   const CaptureOptions options_;
   const TraceOptions tracing_;

@@ -57,11 +57,11 @@ FlatFunction Flattened(Function function) {
 }
 
 template <typename Result>
-Result Unflatten(std::vector<NDArray> list) {
+Result Unflatten(std::vector<NDArray>&& list) {
   if constexpr (std::is_same_v<Result, NDArray>) {
     return std::move(list.front());
   } else if constexpr (std::is_same_v<Result, std::vector<NDArray>>) {
-    return list;
+    return std::move(list);
   } else if constexpr (!std::is_void_v<Result>) {
     return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
       return Result{std::move(list[kIndex])...};

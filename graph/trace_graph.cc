@@ -188,6 +188,7 @@ class GraphBuilder {
   // `kept` is empty, or says for each value so far whether it must outlast the pass.
   Graph::Pass Compile(std::vector<TracedCall> calls, const std::vector<bool>& kept) {
     std::vector<Lifetime> lifetimes;
+    lifetimes.reserve(graph_.values.size());
     for (size_t value = 0; value < graph_.values.size(); ++value) {
       lifetimes.push_back(HasPort(static_cast<int>(value))     ? Lifetime::kElsewhere
                           : value < kept.size() && kept[value] ? Lifetime::kBeyond

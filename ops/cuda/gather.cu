@@ -103,7 +103,7 @@ __global__ void GatherGradientKernel(const T* gradient, ScatterPlan plan, Checke
   for (int64_t tile = blockIdx.x; tile < plan.tiles; tile += gridDim.x) {
     const int64_t outer = tile / plan.tiles_across / plan.tiles_down;
     const int64_t begin = tile / plan.tiles_across % plan.tiles_down * plan.tile_slices;
-    const int64_t end = std::min(begin + plan.tile_slices, int64_t{plan.split.length});
+    const int64_t end = std::min(begin + plan.tile_slices, plan.split.length);
     const int64_t column =
         (tile % plan.tiles_across * plan.teams.size + PlaceInTeam(plan.teams)) * kQuadSize;
     const int64_t left = width - column;

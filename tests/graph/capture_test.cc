@@ -19,7 +19,8 @@ TEST_F(CaptureTest, TakesEveryKindOfFunction) {
   const NDArray b = Vector({10, 20});
   EXPECT_EQ(Values(Capture(Twice)(a)), Floats({2, 4}));
   EXPECT_EQ(Values(Capture([&] { return a + b; })()), Floats({11, 22}));
-  EXPECT_EQ(Values(Capture([](auto x, auto y) { return y - x; })(a, b)), Floats({9, 18}));
+  EXPECT_EQ(Values(Capture([](auto x, auto y) { return std::move(y) - std::move(x); })(a, b)),
+            Floats({9, 18}));
   auto unique = [k = std::make_unique<int>(3)](NDArray& x) mutable { return x * ++*k; };
   EXPECT_EQ(Values(Capture(std::move(unique))(a)), Floats({4, 8}));
   const auto ends = Capture([](std::span<const NDArray> all) { return all.front() * all.back(); });
@@ -181,7 +182,7 @@ TEST_F(CaptureTest, AnEscapedPlaceholderIsRefusedEverywhere) {
 
 TEST_F(CaptureTest, AHistoryFromOutsideIsNeverSilentlyLost) {
   const Record record;
-  const NDArray outside = Tanh(Leaf({1}), "outside");
+  NDArray outside = Tanh(Leaf({1}), "outside");
   constexpr const char* kText = "outside was recorded outside the captured function";
   EXPECT_THROW_WITH(Capture([&] { return outside * 2; })(), InvalidArgument, kText);
   EXPECT_THROW_WITH(Capture([&] { return outside; })(), InvalidArgument, kText);

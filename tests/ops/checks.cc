@@ -8,6 +8,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tally/base/message.h"
+#include "tally/ndarray/runtime_state.h"
 #include "tests/ops/trial.h"
 
 namespace tally::testing {

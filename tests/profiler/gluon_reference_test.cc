@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 #include <random>
+#include <ranges>
 
 #include "tally/base/message.h"
 #include "tests/support/runtime_test.h"
@@ -83,8 +84,8 @@ ModelPlan ModelForward(const std::vector<ModelNode>& nodes) {
 ModelPlan ModelBackward(const std::vector<ModelNode>& nodes) {
   ModelPlan plan;
   int spent = kOutsideThePlan;
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    const int output = plan.PlaceOutput(*node, spent, node->name + "_backward", node->input_bytes);
+  for (const auto& node : std::views::reverse(nodes)) {
+    const int output = plan.PlaceOutput(node, spent, node.name + "_backward", node.input_bytes);
     if (spent >= 0 && spent != output) plan.free.push_back(spent);
     spent = output;
   }
