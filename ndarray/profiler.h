@@ -52,7 +52,7 @@ class Profiler {
   std::vector<OperatorTime> OperatorTimes() const;
   std::string TimeTable() const;
 
-  // The history as Trace Event JSON, for chrome://tracing or Perfetto.
+  // The history as Trace Event JSON, for a viewer such as Perfetto.
   void WriteTrace(const std::filesystem::path& path) const;
 
   // The history and each device's peak, as one page that works offline.

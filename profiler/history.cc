@@ -1,7 +1,6 @@
 #include "tally/profiler/history.h"
 
 #include <algorithm>
-#include <tuple>
 
 #include "absl/hash/hash.h"
 #include "tally/base/message.h"
@@ -12,9 +11,26 @@ namespace {
 // A site takes as much memory as this many events, so fresh names cannot break the bound.
 constexpr size_t kEventsPerSite = 12;
 
-auto SiteKey(const Label& label, std::string_view op, int device) {
-  return std::tuple(label.scope.view(), label.name.view(), label.suffix, label.where.line(), op,
-                    device);
+// Abseil hashes its own kind of view several times faster than the standard one.
+size_t SiteHash(const KernelSpan& span) {
+  const auto view = [](std::string_view text) {
+    return absl::string_view(text.data(), text.size());
+  };
+  const Label& label = span.label;
+  return absl::HashOf(view(label.scope.view()), view(label.name.view()), label.where.line(),
+                      span.op.size());
+}
+
+bool IsSiteOf(const KernelSpan& span, int device, const Recording::Site& site) {
+  // A node's texts are nearly always the very same ones as last time.
+  const auto same = [](std::string_view a, std::string_view b) {
+    return a.size() == b.size() && (a.data() == b.data() || a == b);
+  };
+  const Label& label = span.label;
+  return device == site.device && label.where.line() == site.label.where.line() &&
+         same(label.suffix, site.label.suffix) &&
+         same(label.scope.view(), site.label.scope.view()) &&
+         same(label.name.view(), site.label.name.view()) && span.op == site.op;
 }
 
 // Another thread's kernel may have begun before Start.
@@ -58,11 +74,9 @@ int History::TrackNumber(int device, std::thread::id thread) {
 }
 
 int History::SiteNumber(const KernelSpan& span, int device) {
-  const auto key = SiteKey(span.label, span.op, device);
-  size_t hash = absl::HashOf(key);
+  size_t hash = SiteHash(span);
   for (auto known = sites_.find(hash); known != sites_.end(); known = sites_.find(++hash)) {
-    const Recording::Site& site = recording_.sites[known->second];
-    if (SiteKey(site.label, site.op, site.device) == key) return known->second;
+    if (IsSiteOf(span, device, recording_.sites[known->second])) return known->second;
   }
   if (!HasRoom(kEventsPerSite)) return -1;
   recording_.sites.push_back({span.label, std::string(span.op), device});

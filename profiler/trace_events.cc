@@ -51,6 +51,13 @@ class EventWriter {
     std::string args;
   };
 
+  struct Slice {
+    std::string name;
+    absl::string_view args;  // Empty for a scope.
+    int64_t begin;
+    int64_t end;
+  };
+
   static std::string Microseconds(int64_t nanoseconds) {
     return absl::StrCat(nanoseconds / 1000, ".", absl::Dec(nanoseconds % 1000, absl::kZeroPad3));
   }
@@ -73,30 +80,37 @@ class EventWriter {
     const int track = kernels.front().track;
     const int device = recording_.sites[kernels.front().site].device;
     NameTrack("thread_name", device, track, recording_.tracks[track]);
-    std::span<const std::string> open;
+    for (const Slice& slice : Nest(kernels)) {
+      Begin("X", slice.name, device, track, slice.begin);
+      absl::StrAppend(&json_, R"(,"dur":)", Microseconds(slice.end - slice.begin),
+                      slice.args.empty() ? R"(,"cat":"scope")" : R"(,"cat":"operator","args":)",
+                      slice.args, "}");
+    }
+  }
+
+  // Each scope before what it holds. Scopes are whole slices too: Perfetto puts a slice before a
+  // begin event of the same time, and then loses the nesting.
+  std::vector<Slice> Nest(std::span<const Recording::Kernel> kernels) const {
+    std::vector<Slice> slices;
+    std::span<const std::string> scopes;
+    std::vector<size_t> open;  // Their slices.
     int64_t end = 0;
-    const auto move_to = [&](std::span<const std::string> scopes, int64_t begin) {
-      const size_t shared = std::ranges::mismatch(open, scopes).in1 - open.begin();
-      for (size_t depth = open.size(); depth > shared; --depth) {
-        Begin("E", JsonText(open[depth - 1]), device, track, end);
-        json_ += R"(,"cat":"scope"})";
-      }
-      for (const std::string& scope : scopes.subspan(shared)) {
-        Begin("B", JsonText(scope), device, track, begin);
-        json_ += R"(,"cat":"scope"})";
-      }
-      open = scopes;
-    };
     for (const Recording::Kernel& kernel : kernels) {
       const SiteText& site = sites_[kernel.site];
       // A thread that waits inside a kernel may run another, which then lies inside it.
-      if (kernel.begin >= end) move_to(site.scopes, kernel.begin);
-      Begin("X", site.name, device, track, kernel.begin);
-      absl::StrAppend(&json_, R"(,"dur":)", Microseconds(kernel.end - kernel.begin),
-                      R"(,"cat":"operator","args":)", site.args, "}");
+      if (kernel.begin >= end) {
+        open.resize(std::ranges::mismatch(scopes, site.scopes).in1 - scopes.begin());
+        scopes = site.scopes;
+        for (const std::string& scope : scopes.subspan(open.size())) {
+          open.push_back(slices.size());
+          slices.push_back({JsonText(scope), "", kernel.begin, kernel.end});
+        }
+      }
+      slices.push_back({site.name, site.args, kernel.begin, kernel.end});
       end = std::max(end, kernel.end);
+      for (const size_t scope : open) slices[scope].end = end;
     }
-    move_to({}, end);
+    return slices;
   }
 
   // A counter for each series, because an event must repeat every value of its counter.

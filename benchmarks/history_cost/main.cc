@@ -27,38 +27,44 @@ double Quantile(std::vector<double> values, double share) {
   return values[static_cast<size_t>(share * static_cast<double>(values.size()))];
 }
 
-// The median step's microseconds.
-double Round(Runtime& runtime, const Step& step, int steps, bool with_history) {
-  if (with_history) runtime.profiler().Start();
-  std::vector<double> times(steps);
-  for (double& time : times) {
+// A workload on a runtime of its own.
+class Trainer {
+ public:
+  Trainer(std::string_view name, Execution execution)
+      : step_(std::ranges::find(Workloads(), name, &Workload::name)
+                  ->prepare(runtime_.cpu(), execution)) {}
+
+  Profiler& profiler() { return runtime_.profiler(); }
+
+  // The mean step's microseconds.
+  double Round(int steps) {
     const auto begin = std::chrono::steady_clock::now();
-    step();
-    runtime.WaitAll();
-    time =
-        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - begin).count();
+    for (int i = 0; i < steps; ++i) {
+      step_();
+      runtime_.WaitAll();
+    }
+    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - begin)
+               .count() /
+           steps;
   }
-  runtime.profiler().Stop();
-  return Quantile(times, 0.5);
-}
+
+ private:
+  Runtime runtime_{{.threads = absl::GetFlag(FLAGS_threads), .seed = 1}};
+  Step step_;
+};
 
 void Compare(std::string_view name, Execution execution, int steps) {
-  Runtime runtime({.threads = absl::GetFlag(FLAGS_threads), .seed = 1});
-  const Step step =
-      std::ranges::find(Workloads(), name, &Workload::name)->prepare(runtime.cpu(), execution);
-  Round(runtime, step, steps, /*with_history=*/true);
-  // Every round makes as many events as this one, and a full history would cost less.
-  if (runtime.profiler().TimeTable().ends_with("dropped.\n")) throw Error("the history was full");
-
+  Trainer without(name, execution);
+  Trainer with(name, execution);
+  with.profiler().Start();  // One long history, so that its page faults count.
   std::vector<double> plain;
   std::vector<double> ratios;
   for (int round = 0; round < absl::GetFlag(FLAGS_rounds); ++round) {
-    const bool history_first = round % 2 == 0;
-    const double first = Round(runtime, step, steps, history_first);
-    const double second = Round(runtime, step, steps, !history_first);
-    plain.push_back(history_first ? second : first);
-    ratios.push_back(history_first ? first / second : second / first);
+    plain.push_back(without.Round(steps));
+    ratios.push_back(with.Round(steps) / plain.back());
   }
+  // A full history would cost less.
+  if (with.profiler().TimeTable().ends_with("dropped.\n")) throw Error("the history was full");
   absl::PrintF("%s %-8s %8.1f us a step, with history x %.3f (quartiles %.3f and %.3f)\n", name,
                execution == Execution::kEager ? "eager" : "captured", Quantile(plain, 0.5),
                Quantile(ratios, 0.5), Quantile(ratios, 0.25), Quantile(ratios, 0.75));

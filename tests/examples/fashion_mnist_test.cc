@@ -67,7 +67,7 @@ TEST_F(FashionMnistTest, ReportsALabelOutOfRange) {
 TEST_F(FashionMnistTest, RefusesBadArguments) {
   EXPECT_THAT(Output("--epochs=0", 1), HasSubstr("--epochs must be at least 1"));
   EXPECT_THAT(Output("--threads=-1", 1), HasSubstr("threads"));
-  EXPECT_THAT(Output("stray", 1), HasSubstr("the only arguments are"));
+  EXPECT_THAT(Output("stray", 1), HasSubstr("stray is not a flag"));
 }
 
 TEST_F(FashionMnistTest, ExplainsAMissingDevice) {

@@ -104,21 +104,22 @@ class ReportsTest : public RuntimeTest {
     profiler_.Stop();
   }
 
-  std::vector<Json> Events(const std::string& phases) {
+  std::vector<Json> Events(const std::string& phases, const std::string& category = "") {
     profiler_.WriteTrace(file_);
     const Json trace = Json::parse(ContentsOf(file_));
     std::vector<Json> events;
     for (const Json& event : trace.at("traceEvents")) {
-      if (phases.find(event.at("ph").get<std::string>()) != std::string::npos) {
+      if (phases.find(event.at("ph").get<std::string>()) != std::string::npos &&
+          (category.empty() || event.at("cat") == category)) {
         events.push_back(event);
       }
     }
     return events;
   }
 
-  std::vector<std::string> EventNames(const std::string& phase) {
+  std::vector<std::string> SliceNames(const std::string& category) {
     std::vector<std::string> names;
-    for (const Json& event : Events(phase)) names.push_back(event.at("name"));
+    for (const Json& event : Events("X", category)) names.push_back(event.at("name"));
     return names;
   }
 
@@ -172,47 +173,46 @@ std::vector<std::string> Strings(const Json& list) { return list; }
 
 TEST_F(ReportsTest, TraceHoldsOnlyWhatFollowedTheLatestStart) {
   const NDArray x = Vector({1, 2});
-  EXPECT_THAT(EventNames("XBEC"), IsEmpty());
+  EXPECT_THAT(Events("XC"), IsEmpty());
   profiler_.Stop();
-  EXPECT_THAT(EventNames("XBEC"), IsEmpty());
+  EXPECT_THAT(Events("XC"), IsEmpty());
   for (const std::string name : {"first", "second"}) {
     profiler_.Start();
     Tanh(x, "forgotten");
     profiler_.Start();
-    EXPECT_THAT(EventNames("X"), IsEmpty());
+    EXPECT_THAT(SliceNames("operator"), IsEmpty());
     Tanh(x, name);
-    EXPECT_THAT(EventNames("X"), ElementsAre(name));
+    EXPECT_THAT(SliceNames("operator"), ElementsAre(name));
     profiler_.Stop();
     Tanh(x, "late");
     profiler_.Stop();
-    EXPECT_THAT(EventNames("X"), ElementsAre(name));
+    EXPECT_THAT(SliceNames("operator"), ElementsAre(name));
   }
 }
 
 TEST_F(ReportsTest, EachOperatorLiesInsideItsScopes) {
   RecordTraining();
-  std::map<int, std::vector<std::string>> open;
-  std::map<int, double> latest;
+  // By time alone, as a viewer nests them.
+  std::map<int, std::vector<std::pair<std::string, int64_t>>> open;  // Paths and their ends.
+  std::map<int, int64_t> latest;
   size_t deepest = 0;
-  for (const Json& event : Events("BEX")) {
+  for (const Json& event : Events("X")) {
     const int track = event.at("tid");
-    std::vector<std::string>& scopes = open[track];
-    EXPECT_LE(std::exchange(latest[track], event.at("ts")), event.at("ts").get<double>());
-    if (event.at("ph") == "B") {
-      scopes.push_back(event.at("name"));
-    } else if (event.at("ph") == "E") {
-      ASSERT_THAT(scopes, Not(IsEmpty()));
-      EXPECT_EQ(scopes.back(), event.at("name").get<std::string>());
-      scopes.pop_back();
+    const int64_t begin = std::llround(1000 * event.at("ts").get<double>());
+    const int64_t end = begin + std::llround(1000 * event.at("dur").get<double>());
+    EXPECT_LE(std::exchange(latest[track], begin), begin);
+    auto& scopes = open[track];
+    while (!scopes.empty() && scopes.back().second <= begin) scopes.pop_back();
+    const std::string path = scopes.empty() ? "" : scopes.back().first;
+    EXPECT_TRUE(scopes.empty() || end <= scopes.back().second);
+    if (event.at("cat") == "scope") {
+      scopes.emplace_back(internal::JoinScope(path, event.at("name").get<std::string>()), end);
     } else {
-      std::string path;
-      for (const std::string& scope : scopes) path = internal::JoinScope(path, scope);
       EXPECT_EQ(path, event.at("args").at("scope").get<std::string>());
     }
     deepest = std::max(deepest, scopes.size());
   }
   EXPECT_EQ(deepest, 2);
-  for (const auto& [track, scopes] : open) EXPECT_THAT(scopes, IsEmpty());
 }
 
 TEST_F(ReportsTest, CountersEndAtThePoolsFigures) {
@@ -242,7 +242,7 @@ TEST_F(ReportsTest, OperatorsKeepTheirFullNamesHoweverTheyRun) {
   const auto nodes = [&](Way way) {
     RecordTraining(way);
     std::multiset<std::string> paths;
-    for (const Json& event : Events("X")) {
+    for (const Json& event : Events("X", "operator")) {
       paths.insert(internal::JoinScope(event.at("args").at("scope").get<std::string>(),
                                        event.at("name").get<std::string>()));
     }
@@ -290,8 +290,8 @@ TEST_F(ReportsTest, AFullHistoryStopsGrowingAndEveryReportSaysSo) {
 TEST_F(ReportsTest, NamesStayTextInTheTraceAndTheTable) {
   RecordAwkwardNames();
   for (const auto& [name, text] : AwkwardNames()) {
-    EXPECT_THAT(EventNames("X"), Contains(text));
-    EXPECT_THAT(EventNames("B"), Contains(text));
+    EXPECT_THAT(SliceNames("operator"), Contains(text));
+    EXPECT_THAT(SliceNames("scope"), Contains(text));
     EXPECT_THAT(profiler_.TimeTable(), HasSubstr(Message(name, ":", name, " (tanh)")));
   }
 }
