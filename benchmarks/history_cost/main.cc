@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <iostream>
 #include <string_view>
 #include <vector>
@@ -53,20 +54,30 @@ class Trainer {
   Step step_;
 };
 
-void Compare(std::string_view name, Execution execution, int steps) {
-  Trainer without(name, execution);
-  Trainer with(name, execution);
+// For each pair of rounds, the time of `with` over that of `without`.
+std::vector<double> Ratios(Trainer& with, Trainer& without, int steps) {
   with.profiler().Start();  // One long history, so that its page faults count.
-  std::vector<double> plain;
-  std::vector<double> ratios;
-  for (int round = 0; round < absl::GetFlag(FLAGS_rounds); ++round) {
-    plain.push_back(without.Round(steps));
-    ratios.push_back(with.Round(steps) / plain.back());
+  std::vector<double> ratios(absl::GetFlag(FLAGS_rounds));
+  for (double& ratio : ratios) {
+    const double plain = without.Round(steps);
+    ratio = with.Round(steps) / plain;
   }
+  with.profiler().Stop();
   // A full history would cost less.
   if (with.profiler().TimeTable().ends_with("dropped.\n")) throw Error("the history was full");
+  return ratios;
+}
+
+void Compare(std::string_view name, Execution execution, int steps) {
+  // Where their arrays happen to lie makes two runtimes differ by a few percent, so they swap
+  // roles.
+  Trainer one(name, execution);
+  Trainer other(name, execution);
+  std::vector<double> ratios = Ratios(one, other, steps);
+  const std::vector<double> swapped = Ratios(other, one, steps);
+  for (size_t i = 0; i < ratios.size(); ++i) ratios[i] = std::sqrt(ratios[i] * swapped[i]);
   absl::PrintF("%s %-8s %8.1f us a step, with history x %.3f (quartiles %.3f and %.3f)\n", name,
-               execution == Execution::kEager ? "eager" : "captured", Quantile(plain, 0.5),
+               execution == Execution::kEager ? "eager" : "captured", one.Round(steps),
                Quantile(ratios, 0.5), Quantile(ratios, 0.25), Quantile(ratios, 0.75));
 }
 
