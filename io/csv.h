@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tally/base/name.h"
+#include "tally/ndarray/ndarray.h"
+
+namespace tally::io {
+
+struct Table {
+  NDArray features;  // float32 [rows, columns]. A missing cell is NaN.
+  NDArray labels;    // [rows]: int64 positions in `classes` if the label is text, else float32.
+  std::vector<std::string> columns, classes;
+  // For each feature column of text, what its values 0, 1, 2 and so on stand for.
+  std::map<std::string, std::vector<std::string>> categories;
+};
+
+struct CsvOptions {
+  std::string label = {};       // The name of the column that becomes `labels`, if any.
+  const Table* like = nullptr;  // Takes this table's columns, in its order and with its numbering.
+};
+
+// Reads a table with a header, and works out its encoding, separator and decimal mark. Where the
+// file could mean two things, throws IoError with the line, the column and the cause.
+Table LoadCsv(const Device& device, const std::filesystem::path& path, CsvOptions options = {},
+              const Name& name = {});
+
+}  // namespace tally::io
