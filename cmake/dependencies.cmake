@@ -6,8 +6,10 @@ find_package(nlohmann_json REQUIRED)
 find_package(TBB REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
+# Debian's CMake package for libzip fails unless its command-line tools are installed too.
+find_library(TALLY_ZIP_LIBRARY zip REQUIRED)
 
 set(TALLY_DEPENDENCIES
   absl::btree absl::flat_hash_map absl::flat_hash_set absl::node_hash_map absl::inlined_vector
   absl::str_format absl::strings absl::synchronization
-  hwy::hwy TBB::tbb Threads::Threads ZLIB::ZLIB)
+  hwy::hwy TBB::tbb Threads::Threads ZLIB::ZLIB "${TALLY_ZIP_LIBRARY}")

@@ -1,80 +1,33 @@
 #include "tally/io/idx.h"
 
-#include <algorithm>
-#include <array>
-#include <bit>
-#include <cstring>
-#include <type_traits>
-#include <utility>
+#include <map>
+
+#include "tally/io/stored_values.h"
 
 namespace tally::internal {
 namespace {
 
-template <typename T>
-T FromBigEndian(const uint8_t* bytes) {
-  std::array<uint8_t, sizeof(T)> ordered;
-  std::copy_n(bytes, sizeof(T), ordered.begin());
-  if constexpr (std::endian::native == std::endian::little) std::ranges::reverse(ordered);
-  return std::bit_cast<T>(ordered);
+const StoredType& ReadIdxType(InputFile& file) {
+  const std::map<int, std::string_view> names = {{0x08, "U8"},  {0x09, "I8"},  {0x0B, "I16"},
+                                                 {0x0C, "I32"}, {0x0D, "F32"}, {0x0E, "F64"}};
+  const int code = file.Read(3, "its element type").back();
+  if (!names.contains(code)) file.Fail("it is not an IDX file: there is no element type ", code);
+  return *FindStoredType(names.at(code));
 }
 
-template <typename Stored, Element Value = Stored>
-HostArray ReadValues(InputFile& file, const Shape& shape) {
-  const auto count = static_cast<size_t>(shape.num_elements());
-  std::vector<uint8_t> bytes = file.Read(count * sizeof(Stored), Message("its ", shape, " values"));
-  if constexpr (!std::is_same_v<Stored, uint8_t>) {
-    // From the back, so that a widened value covers only bytes that have been read.
-    bytes.resize(count * sizeof(Value));
-    for (size_t i = count; i-- > 0;) {
-      const Value value = FromBigEndian<Stored>(&bytes[i * sizeof(Stored)]);
-      std::memcpy(&bytes[i * sizeof(Value)], &value, sizeof(Value));
-    }
+Shape ReadIdxShape(InputFile& file) {
+  std::vector<int64_t> dims(file.Read(1, "its rank").front());
+  for (int64_t& size : dims) {
+    for (const uint8_t byte : file.Read(sizeof(uint32_t), "its shape")) size = size << 8 | byte;
   }
-  return {kDTypeOf<Value>, shape, std::move(bytes)};
-}
-
-struct ElementType {
-  uint8_t code;
-  HostArray (*read)(InputFile&, const Shape&);
-};
-
-constexpr std::array<ElementType, 6> kElementTypes = {{{0x08, ReadValues<uint8_t>},
-                                                       {0x09, ReadValues<int8_t, int32_t>},
-                                                       {0x0B, ReadValues<int16_t, int32_t>},
-                                                       {0x0C, ReadValues<int32_t>},
-                                                       {0x0D, ReadValues<float>},
-                                                       {0x0E, ReadValues<double>}}};
-
-const ElementType& ReadElementType(InputFile& file) {
-  std::array<uint8_t, 2> zeros{};
-  file.ReadSome(zeros);  // If the file ends here, the next read says so.
-  if (zeros[0] != 0 || zeros[1] != 0) file.Fail("it is not an IDX file");
-  const uint8_t code = file.Read(1, "its element type").front();
-  const auto type = std::ranges::find(kElementTypes, code, &ElementType::code);
-  if (type == kElementTypes.end()) {
-    file.Fail("it is not an IDX file: there is no element type ", int{code});
-  }
-  return *type;
-}
-
-Shape ReadShape(InputFile& file) {
-  const size_t rank = file.Read(1, "its rank").front();
-  if (rank > Shape::kMaxRank) file.Fail("it has ", rank, " axes; the limit is ", Shape::kMaxRank);
-  const std::vector<uint8_t> bytes = file.Read(rank * sizeof(uint32_t), "its shape");
-  std::vector<int64_t> dims(rank);
-  for (size_t i = 0; i < rank; ++i) dims[i] = FromBigEndian<uint32_t>(&bytes[i * sizeof(uint32_t)]);
-  try {
-    return Shape(dims);
-  } catch (const InvalidArgument& error) {
-    file.Fail("its ", error.what());
-  }
+  return StoredShape(file, dims);
 }
 
 }  // namespace
 
 HostArray ReadIdx(InputFile& file) {
-  const ElementType& type = ReadElementType(file);
-  HostArray array = type.read(file, ReadShape(file));
+  const StoredType& type = ReadIdxType(file);
+  HostArray array = ReadStoredValues(file, type, ReadIdxShape(file), std::endian::big);
   file.ExpectEnd();
   return array;
 }

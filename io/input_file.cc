@@ -14,7 +14,7 @@
 namespace tally::internal {
 namespace {
 
-constexpr std::array<uint8_t, 2> kGzipMagic = {0x1f, 0x8b};
+constexpr std::array<uint8_t, 3> kGzipMagic = {0x1f, 0x8b, Z_DEFLATED};
 constexpr size_t kBlockBytes = size_t{1} << 16;
 
 // At its best, deflate spends two bits on a run of 258 bytes.
@@ -59,6 +59,18 @@ InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
   }
 }
 
+InputFile::InputFile(const InputFile& archive, std::string_view member, uint64_t length,
+                     std::function<size_t(std::span<uint8_t>)> unpack)
+    : path_(archive.path_),
+      length_(length),
+      member_(Message("in ", member, ", ")),
+      unpack_(std::move(unpack)) {
+  if (length / kGreatestDeflateRatio > archive.length_) {
+    Fail("it declares ", length, " bytes, but ", archive.length_,
+         " bytes of zip cannot hold that many");
+  }
+}
+
 InputFile::~InputFile() = default;
 
 size_t InputFile::ReadSome(std::span<uint8_t> out) {
@@ -67,22 +79,27 @@ size_t InputFile::ReadSome(std::span<uint8_t> out) {
   return count;
 }
 
-std::vector<uint8_t> InputFile::Read(size_t count, std::string_view what) {
-  const auto truncated = [&](const auto&... cause) {
-    Fail("it is truncated: ", count, " bytes are needed for ", what, ", but ", cause...);
-  };
+void InputFile::Require(size_t count, std::string_view what) const {
   if (gzip_) {
     if (count / kGreatestDeflateRatio > length_) {
-      truncated(length_, " bytes of gzip cannot hold that many");
+      FailTruncated(count, what, Message(length_, " bytes of gzip cannot hold that many"));
     }
-  } else if (position_ + count > length_) {
-    truncated("only ", length_ - position_, " remain");
+  } else if (const uint64_t left = length_ - std::min(position_, length_); count > left) {
+    FailTruncated(count, what, Message("only ", left, " remain"));
   }
+}
 
+void InputFile::FailTruncated(size_t count, std::string_view what, std::string_view cause) const {
+  Fail("it is truncated: ", count, " bytes are needed for ", what, ", but ", cause);
+}
+
+std::vector<uint8_t> InputFile::Read(size_t count, std::string_view what) {
+  Require(count, what);
   std::vector<uint8_t> bytes;
   while (bytes.size() < count) {
     const size_t filled = bytes.size();
-    const size_t size = gzip_ ? std::min(count, std::max(2 * filled, kBlockBytes)) : count;
+    const size_t size =
+        gzip_ || unpack_ ? std::min(count, std::max(2 * filled, kBlockBytes)) : count;
     try {
       bytes.reserve(size);  // Alone, resize may take twice as much.
     } catch (const std::bad_alloc&) {
@@ -90,7 +107,7 @@ std::vector<uint8_t> InputFile::Read(size_t count, std::string_view what) {
     }
     bytes.resize(size);
     const size_t arrived = filled + ReadSome(std::span(bytes).subspan(filled));
-    if (arrived < size) truncated("only ", arrived, " remain");
+    if (arrived < size) FailTruncated(count, what, Message("only ", arrived, " remain"));
   }
   return bytes;
 }
@@ -102,6 +119,7 @@ void InputFile::ExpectEnd() {
 }
 
 size_t InputFile::ReadStored(std::span<uint8_t> out) {
+  if (unpack_) return unpack_(out);
   const size_t count = std::fread(out.data(), 1, out.size(), file_.get());
   if (std::ferror(file_.get()) != 0) Fail(LastSystemError());
   return count;

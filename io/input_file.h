@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -18,12 +20,23 @@ namespace tally::internal {
 class InputFile {
  public:
   explicit InputFile(std::filesystem::path path);
+
+  // A member of `archive`, which claims to have `length` bytes. `unpack` acts as ReadSome.
+  InputFile(const InputFile& archive, std::string_view member, uint64_t length,
+            std::function<size_t(std::span<uint8_t>)> unpack);
+
   ~InputFile();
   InputFile(const InputFile&) = delete;
   InputFile& operator=(const InputFile&) = delete;
 
+  const std::filesystem::path& path() const { return path_; }
+  uint64_t stored_length() const { return length_; }
+
   // Fills `out`, unless the content ends first. Returns the number of bytes read.
   size_t ReadSome(std::span<uint8_t> out);
+
+  // Fails unless the file is long enough for `count` more bytes, which an error calls `what`.
+  void Require(size_t count, std::string_view what) const;
 
   // Exactly `count` bytes, which an error calls `what`. A count that the file is too short for is
   // refused at once. Otherwise memory grows with the bytes that really arrive.
@@ -34,7 +47,7 @@ class InputFile {
 
   template <typename... Parts>
   [[noreturn]] void Fail(const Parts&... parts) const {
-    Reject<IoError>("cannot read ", path_.string(), ": ", parts...);
+    Reject<IoError>("cannot read ", path_.string(), ": ", member_, parts...);
   }
 
  private:
@@ -43,6 +56,8 @@ class InputFile {
     void operator()(std::FILE* file) const { std::fclose(file); }
   };
 
+  [[noreturn]] void FailTruncated(size_t count, std::string_view what,
+                                  std::string_view cause) const;
   size_t ReadStored(std::span<uint8_t> out);
   size_t Inflate(std::span<uint8_t> out);
 
@@ -51,6 +66,10 @@ class InputFile {
   uint64_t length_ = 0;         // As stored.
   uint64_t position_ = 0;       // In the content.
   std::unique_ptr<Gzip> gzip_;  // Null for a plain file.
+
+  // Both are empty outside an archive.
+  std::string member_;  // Leads every error's cause.
+  std::function<size_t(std::span<uint8_t>)> unpack_;
 };
 
 }  // namespace tally::internal

@@ -8,12 +8,20 @@
 
 namespace tally::io {
 
-// The arrays in a file, whose format is told by its content. An IDX file, plain or gzip, holds one,
-// under the key "0"; its 8- and 16-bit signed integers become int32. Unless `name` has a text, the
-// profiler calls the arrays after the file.
+// The arrays in a file, whose format is told by its content. It may be safetensors, .npy, .npz,
+// MXNet .params or IDX. Arrays without a name are keyed "0", "1" and so on. Types that Tally lacks
+// are widened: 16-bit floats to float32, 8- and 16-bit integers to int32, and uint32 to int64.
+//
+// The profiler calls the arrays after their keys, and a lone unnamed one after the file. A text in
+// `name` replaces that for a lone array, and otherwise goes before each key.
 //
 // Throws IoError, with the path and the cause, unless the whole file is sound.
 std::map<std::string, NDArray> Load(const Device& device, const std::filesystem::path& path,
                                     const Name& name = {});
+
+// Writes .npy if `path` has that extension, and otherwise safetensors. Waits for the values. If it
+// throws, the file is as it was: InvalidArgument for a .npy of other than one array, or for a
+// safetensors key that is "__metadata__" or not UTF-8, and IoError if writing fails.
+void Save(const std::filesystem::path& path, const std::map<std::string, NDArray>& arrays);
 
 }  // namespace tally::io

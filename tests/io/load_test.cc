@@ -157,8 +157,10 @@ TEST_F(LoadTest, RefusesAnythingAfterTheValues) {
 }
 
 TEST_F(LoadTest, RefusesOtherFormats) {
-  for (const std::string& content : {"x"s, "<html>Not found</html>"s, Gzip("a,b\n1,2\n"),
-                                     std::string(64, '\0'), Idx(0x0A, {1}, "x")}) {
+  for (const std::string& content : {"x"s, "<html>Not found</html>"s, Gzip("a,b\n1,2\n")}) {
+    EXPECT_THAT(Refusal(content), HasSubstr("not safetensors, .npy, .npz, MXNet .params or IDX"));
+  }
+  for (const std::string& content : {std::string(64, '\0'), Idx(0x0A, {1}, "x")}) {
     EXPECT_THAT(Refusal(content), HasSubstr("not an IDX file"));
   }
 }
