@@ -1,0 +1,104 @@
+#include "tally/io/csv_records.h"
+
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace tally::internal {
+namespace {
+
+class CsvScanner {
+ public:
+  CsvScanner(std::string_view text, char separator) : rest_(text), separator_(separator) {}
+
+  bool done() const { return rest_.empty(); }
+
+  CsvRecord Next() {
+    CsvRecord record;
+    record.line = line_;
+    do {
+      TakeCell(record);
+    } while (record.flaw.empty() && Take(separator_));
+    TakeUntil('\n');
+    Take('\n');
+    return record;
+  }
+
+ private:
+  bool Take(char wanted) {
+    if (!rest_.starts_with(wanted)) return false;
+    rest_.remove_prefix(1);
+    if (wanted == '\n') ++line_;
+    return true;
+  }
+
+  // Stops at a line's end, too.
+  std::string_view TakeUntil(char end) {
+    const auto stop = std::ranges::find_if(rest_, [&](char c) { return c == end || c == '\n'; });
+    const std::string_view taken(rest_.begin(), stop);
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+
+  void TakeCell(CsvRecord& record) {
+    while (rest_.starts_with(' ')) rest_.remove_prefix(1);
+    if (!Take('"')) {
+      record.cells.emplace_back(TrimCsvCell(TakeUntil(separator_)));
+      return;
+    }
+    std::string cell;
+    while (true) {
+      cell += TakeUntil('"');
+      if (done()) {
+        record.flaw = "a quote is never closed";
+        break;
+      }
+      if (Take('\n')) {
+        cell += '\n';
+        continue;
+      }
+      Take('"');
+      if (!Take('"')) break;
+      cell += '"';
+    }
+    if (!TrimCsvCell(TakeUntil(separator_)).empty()) record.flaw = "text follows a closing quote";
+    record.cells.emplace_back(TrimCsvCell(cell));
+  }
+
+  std::string_view rest_;
+  char separator_;
+  size_t line_ = 1;
+};
+
+}  // namespace
+
+std::vector<CsvRecord> SplitCsv(std::string_view text, char separator, size_t limit) {
+  std::vector<CsvRecord> records;
+  for (CsvScanner scanner(text, separator); !scanner.done() && records.size() < limit;) {
+    CsvRecord record = scanner.Next();
+    if (!record.flaw.empty() || !std::ranges::all_of(record.cells, &std::string::empty)) {
+      records.push_back(std::move(record));
+    }
+  }
+  return records;
+}
+
+std::string_view TrimCsvCell(std::string_view cell) {
+  for (size_t before = 0; before != cell.size();) {
+    before = cell.size();
+    for (const std::string_view space : {" ", "\t", "\n", "\u00a0", "\u200b"}) {
+      while (cell.starts_with(space)) cell.remove_prefix(space.size());
+      while (cell.ends_with(space)) cell.remove_suffix(space.size());
+    }
+  }
+  return cell;
+}
+
+bool SameCsvName(std::string_view a, std::string_view b) {
+  return std::ranges::equal(TrimCsvCell(a), TrimCsvCell(b), [](char x, char y) {
+    return absl::ascii_tolower(x) == absl::ascii_tolower(y);
+  });
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tally::internal {
+
+struct CsvRecord {
+  size_t line = 0;                 // Where it starts, from 1.
+  std::vector<std::string> cells;  // Unquoted and trimmed.
+  std::string_view flaw;           // What is wrong with the last cell's quotes, if anything.
+};
+
+// The first `limit` records that are not empty.
+std::vector<CsvRecord> SplitCsv(std::string_view text, char separator, size_t limit);
+
+// Without the spaces around it, no-break spaces included.
+std::string_view TrimCsvCell(std::string_view cell);
+
+// Whether two column names differ at most in the spaces around them and in ASCII case.
+bool SameCsvName(std::string_view a, std::string_view b);
+
+}  // namespace tally::internal

@@ -1,0 +1,110 @@
+#include "tally/io/csv.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tests/support/runtime_test.h"
+#include "tests/support/scratch_folder.h"
+
+namespace tally {
+namespace {
+
+using ::testing::ElementsAre;
+
+class CsvTest : public testing::RuntimeTest {
+ protected:
+  io::Table Read(std::string_view content, const io::CsvOptions& options = {.label = "y"}) {
+    return io::LoadCsv(cpu_, folder_.Write("t.csv", content), options);
+  }
+
+  ScratchFolder folder_;
+};
+
+TEST_F(CsvTest, EveryWayOfSavingGivesTheSameTable) {
+  std::string little = "\xff\xfe";
+  std::string big = "\xfe\xff";
+  for (const char c : std::string("x\tc\ty\r\n1.5\t\xe9\tb\r\n-2000\td\ta")) {
+    little += {c, 0};
+    big += {0, c};
+  }
+  for (const std::string& content : std::vector<std::string>{
+           "x,c,y\n1.5,é,b\n-2000,d,a\n", "\ufeffx;c;y\r\n1,5;é;b\r\n-2.000;d;a\r\n",
+           "x,c, Y \r1.5,\xe9,b\r-2e3,d,a", "Sales, 2024\n\nx,c,y\n1.5,é,b\n,,\n-2000,d,a\n\n",
+           "Title;;\nx;c;y;\n1,5;é;b;\n-2 000;d;a;", "\"x\",c,y\n1.5, \"é\" ,b\n\"-2,000\",d,a",
+           little, big}) {
+    SCOPED_TRACE(content);
+    const io::Table table = Read(content);
+    EXPECT_THAT(table.columns, ElementsAre("x", "c"));
+    EXPECT_THAT(table.categories.at("c"), ElementsAre("d", "é"));
+    EXPECT_THAT(table.classes, ElementsAre("a", "b"));
+    EXPECT_THAT(testing::Values(table.features), ElementsAre(1.5, 1, -2000, 0));
+    EXPECT_THAT(table.labels.ToVector<int64_t>(), ElementsAre(1, 0));
+  }
+}
+
+TEST_F(CsvTest, QuotesHoldSeparatorsQuotesAndLineEnds) {
+  const io::Table table = Read("c,y\n\"a,\"\"b\"\"\r\nc\",0.5");
+  EXPECT_THAT(table.categories.at("c"), ElementsAre("a,\"b\"\nc"));
+  EXPECT_THAT(testing::Values(table.labels), ElementsAre(0.5));
+}
+
+TEST_F(CsvTest, DoubtIsRefusedWithItsPlaceAndCause) {
+  for (const auto& refusal : std::vector<std::pair<std::string, std::string>>{
+           {"x;y\n1,234;a", "t.csv: line 2, column 1 (x): \"1,234\" is ambiguous"},
+           {"x;y\n1,5;a\n2.5;b", "line 3, column 1 (x): \"2.5\" has another decimal mark"},
+           {"x,y\n1,\"a\nb\"\n2,a\nten,b", "line 5, column 1 (x): \"ten\" is not a number"},
+           {"x,y\n1,cat\n2,CAT.", "line 3, column 2 (y): \"CAT.\" may be another spelling"},
+           {"x,y\n1,\u00c9a\n2,e\u0301\uff41", "another spelling"},
+           {"x,y\n5%,a", "percent or currency"},
+           {"x,y\n1e40,a", "too large"},
+           {"x,y\n1,a\n2", "line 3, column 2 (y): the row has 1 cells"},
+           {"x,y\n1,a\n2,5,b", "line 3, column 3: the row has 3 cells"},
+           {"x,y\n1,NA", "line 2, column 2 (y): the label is missing"},
+           {"x,y\n1,\"a", "never closed"},
+           {"x,z\n1,a", "no column is called \"y\"; the columns are x, z"},
+           {"x,x,y\n1,2,a", "used twice"},
+           {",x,y\n0,2,a", "no name above it"},
+           {"x,y\n1,a\nx,y", "header is repeated"},
+           {"c,y\na,1\nTotal,1", "looks like a total"},
+           {"1,a\n2,b", "needs a header"},
+           {"x,y\n", "no rows follow"},
+           {"x,y\n1,é\n2,\xe9", "line 3: it is not UTF-8"}}) {
+    EXPECT_THROW_WITH(Read(refusal.first), IoError, refusal.second);
+  }
+  EXPECT_THAT(Live(), ::testing::IsEmpty());
+}
+
+TEST_F(CsvTest, LikeFixesOrderAndNumbering) {
+  const io::Table train = Read("x,c,y\n1,p,a\n2,q,b");
+  const io::CsvOptions like = {.label = "y", .like = &train};
+  const io::Table table = Read("y,extra,C,x\nb,0,q,7", like);
+  EXPECT_THAT(testing::Values(table.features), ElementsAre(7, 1));
+  EXPECT_THAT(table.labels.ToVector<int64_t>(), ElementsAre(1));
+  EXPECT_THROW_WITH(Read("x,c,y\n1,r,a", like), IoError, "line 2, column 2 (c): \"r\" does not");
+  EXPECT_THROW_WITH(Read("x,c,y\n1,p,z", like), IoError, "line 2, column 3 (y): \"z\" does not");
+  EXPECT_THROW_WITH(Read("x,y\n1,a", like), IoError, "no column is called \"c\"");
+}
+
+TEST_F(CsvTest, ArraysAreDataOfTheCallingLine) {
+  const io::Table table = Read("x,y\n1,a");
+  ASSERT_EQ(Live().size(), 2U);
+  for (const Allocation& row : Live()) {
+    EXPECT_EQ(row.role, Role::kData);
+    EXPECT_THAT(row.source, ::testing::HasSubstr("csv_test.cc"));
+  }
+}
+
+TEST_F(CsvTest, ReadsThePenguins) {
+  const char* data = std::getenv("TALLY_TEST_DATA");
+  const std::filesystem::path folder = data != nullptr ? data : TALLY_SOURCE_DIR "/../shared/data";
+  const std::filesystem::path path = folder / "csv/penguins.csv";
+  if (!exists(path)) GTEST_SKIP() << path << " is missing; set TALLY_TEST_DATA";
+  const io::Table table = io::LoadCsv(cpu_, path, {.label = "species"});
+  EXPECT_EQ(table.features.shape(), Shape({344, 7}));
+  EXPECT_THAT(table.classes, ElementsAre("Adelie", "Chinstrap", "Gentoo"));
+  const testing::Floats values = testing::Values(table.features);
+  EXPECT_EQ(std::ranges::count_if(values, [](float x) { return std::isnan(x); }), 19);
+}
+
+}  // namespace
+}  // namespace tally
