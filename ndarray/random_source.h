@@ -13,9 +13,12 @@ class RandomSource {
  public:
   explicit RandomSource(uint64_t seed) : next_{.seed = seed} {}
 
-  void Seed(uint64_t seed) {
+  void Seed(uint64_t seed) { Restore({.seed = seed}); }
+
+  // To what Peek gave.
+  void Restore(RandomKey next) {
     const std::scoped_lock lock(mutex_);
-    next_ = {.seed = seed};
+    next_ = next;
   }
 
   RandomKey Peek() {

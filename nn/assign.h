@@ -1,15 +1,51 @@
+// Gives parameters new values, all of them or none.
 #pragma once
 
 #include <map>
 #include <span>
 #include <string>
+#include <utility>
+#include <vector>
 
+#include "tally/io/host_array.h"
 #include "tally/nn/parameter.h"
 
 namespace tally::internal {
 
-// Copies each value into the parameter with its key, in place; one without a shape takes the
-// value's. If keys or shapes do not match, it lists every mismatch after `who` and changes nothing.
+// Each key that is missing, extra or misshapen, in words. A shared parameter needs just one.
+std::vector<std::string> Mismatches(std::span<const nn::NamedParameter> parameters,
+                                    const std::map<std::string, Shape>& shapes);
+
+// Gives deferred parameters their memory, and takes it back when it ends, unless it is kept.
+class Materialization {
+ public:
+  Materialization() = default;
+  ~Materialization();
+  Materialization(const Materialization&) = delete;
+  Materialization& operator=(const Materialization&) = delete;
+
+  // Returns the parameter's value, which then has `shape`.
+  NDArray Add(const nn::Parameter& parameter, const Shape& shape);
+  void Keep() { made_.clear(); }
+
+ private:
+  std::vector<nn::Parameter> made_;
+};
+
+// Writes that have all their memory, so that none can fail after another has happened.
+class PendingWrites {
+ public:
+  // Both are row-major, with one type and shape. `values` must outlive Commit.
+  void Add(NDArray target, const HostArray& values) {
+    writes_.emplace_back(std::move(target), &values);
+  }
+  void Commit() const;
+
+ private:
+  std::vector<std::pair<NDArray, const HostArray*>> writes_;
+};
+
+// Copies each value into the parameter with its key, in place. A mismatch is listed after `who`.
 void AssignAll(std::span<const nn::NamedParameter> parameters,
                const std::map<std::string, NDArray>& values, const std::string& who);
 

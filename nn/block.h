@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <filesystem>
 #include <memory>
 #include <source_location>
 #include <span>
@@ -46,6 +47,14 @@ class Block {
   void Hybridize(CaptureOptions options = {},
                  std::source_location where = std::source_location::current());
   CaptureStats capture_stats() const;  // All zero before Hybridize.
+
+  // Parameters and state as safetensors, under PyTorch's keys. The file is replaced whole or not at
+  // all.
+  void Save(const std::filesystem::path& path) const;
+
+  // In place and after Initialize, from a file of Tally, PyTorch or Gluon that io::Load can read. A
+  // mismatch is an IoError that lists every key at fault, and changes nothing.
+  void Load(const std::filesystem::path& path);
 
   // Its own, then its children's. A shared parameter is listed once.
   std::vector<NamedParameter> Parameters() const;

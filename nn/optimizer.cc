@@ -56,6 +56,26 @@ NDArray NewState(DeviceState& device, const TensorSpec& spec, Label label) {
 
 }  // namespace
 
+OptimizerState& StateOf(const nn::Optimizer& optimizer) {
+  if (!optimizer.state_) Reject("the Optimizer was moved from");
+  return *optimizer.state_;
+}
+
+void OptimizerState::EnsureState(Entry& entry, std::source_location where) {
+  const NDArray parameter = entry.parameter.value();
+  const ArrayState& value = StateOf(parameter);
+  if (method.counts_steps && !step_counts.defined()) {
+    step_counts =
+        NewState(*value.device, TensorSpec::RowMajor(DType::kInt64, {std::ssize(entries)}),
+                 {.scope = SharedText::Static("optimizer"),
+                  .name = SharedText::Static("step_counts"),
+                  .where = where});
+  }
+  while (std::ssize(entry.moments) < method.moments) {
+    entry.moments.push_back(NewState(*value.device, value.spec, StateOf(entry.parameter).label));
+  }
+}
+
 void RequireSetting(std::string_view optimizer, std::string_view setting, double value,
                     double limit) {
   if (value >= 0 && value < limit) return;
@@ -90,13 +110,8 @@ Optimizer::Optimizer(Optimizer&& other) noexcept = default;
 
 Optimizer::~Optimizer() = default;
 
-OptimizerState& Optimizer::state() const {
-  if (!state_) internal::Reject("the Optimizer was moved from");
-  return *state_;
-}
-
 void Optimizer::Step(std::source_location where) {
-  OptimizerState& state = this->state();
+  OptimizerState& state = internal::StateOf(*this);
   const std::vector<int64_t> indices = internal::EntriesToUpdate(state);
   const auto count = static_cast<int64_t>(state.entries.size());
   const PauseRecording pause;
@@ -104,25 +119,13 @@ void Optimizer::Step(std::source_location where) {
   internal::Arrays gradients;
   std::vector<NDArray> targets;
   for (const int64_t index : indices) {
-    auto& [parameter, moments] = state.entries[index];
-    const internal::ArrayState& value = internal::StateOf(targets.emplace_back(parameter.value()));
-    while (std::ssize(moments) < state.method.moments) {
-      moments.push_back(
-          internal::NewState(*value.device, value.spec, internal::StateOf(parameter).label));
-    }
-    targets.insert(targets.end(), moments.begin(), moments.end());
-    gradients.push_back(parameter.grad());
+    OptimizerState::Entry& entry = state.entries[index];
+    state.EnsureState(entry, where);
+    targets.push_back(entry.parameter.value());
+    targets.insert(targets.end(), entry.moments.begin(), entry.moments.end());
+    gradients.push_back(entry.parameter.grad());
   }
-  if (state.method.counts_steps) {
-    if (!state.step_counts.defined()) {
-      state.step_counts = internal::NewState(*internal::StateOf(targets.front()).device,
-                                             internal::TensorSpec::RowMajor(DType::kInt64, {count}),
-                                             {.scope = internal::SharedText::Static("optimizer"),
-                                              .name = internal::SharedText::Static("step_counts"),
-                                              .where = where});
-    }
-    targets.push_back(state.step_counts);
-  }
+  if (state.method.counts_steps) targets.push_back(state.step_counts);
 
   Invoke(*state.method.make_operator(state.learning_rate, indices, count), std::move(gradients),
          where, {.targets = targets, .guarded = true});
@@ -132,7 +135,7 @@ void Optimizer::Step(std::source_location where) {
 }
 
 void Optimizer::ZeroGrad() {
-  for (const OptimizerState::Entry& entry : state().entries) {
+  for (const OptimizerState::Entry& entry : internal::StateOf(*this).entries) {
     const auto slot = internal::SlotIfAny(entry);
     if (slot == nullptr) continue;
     Invoke(internal::FillOp(internal::SpecOf(slot->gradient), 0), {}, {},
@@ -141,12 +144,13 @@ void Optimizer::ZeroGrad() {
   }
 }
 
-double Optimizer::learning_rate() const { return *state().learning_rate; }
+double Optimizer::learning_rate() const { return *internal::StateOf(*this).learning_rate; }
 
 void Optimizer::set_learning_rate(double rate) {
   internal::RejectWhileTracing("set_learning_rate");
-  internal::RequireSetting(state().method.name, "the learning rate", rate, INFINITY);
-  *state().learning_rate = rate;
+  internal::RequireSetting(internal::StateOf(*this).method.name, "the learning rate", rate,
+                           INFINITY);
+  *internal::StateOf(*this).learning_rate = rate;
 }
 
 }  // namespace nn

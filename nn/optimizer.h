@@ -8,9 +8,14 @@
 
 namespace tally {
 
+namespace nn {
+class Optimizer;
+}  // namespace nn
+
 namespace internal {
 struct OptimizerState;
 struct UpdateMethod;
+OptimizerState& StateOf(const nn::Optimizer& optimizer);
 }  // namespace internal
 
 namespace nn {
@@ -38,7 +43,7 @@ class Optimizer {
             internal::UpdateMethod method);
 
  private:
-  internal::OptimizerState& state() const;
+  friend internal::OptimizerState& internal::StateOf(const Optimizer& optimizer);
 
   std::unique_ptr<internal::OptimizerState> state_;
 };

@@ -29,6 +29,9 @@ struct OptimizerState {
     std::vector<NDArray> moments;
   };
 
+  // Makes the moments of `entry`, and the step counts, as zeros if they are not there yet.
+  void EnsureState(Entry& entry, std::source_location where);
+
   UpdateMethod method;
   std::vector<Entry> entries;
   std::shared_ptr<double> learning_rate;

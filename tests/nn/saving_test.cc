@@ -1,0 +1,185 @@
+#include "tally/io/array_file.h"
+#include "tests/support/runtime_test.h"
+#include "tests/support/scratch_folder.h"
+
+namespace tally::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+// Draws its batches and its masks from the runtime, so a resumed run needs the random state.
+struct Course {
+  explicit Course(uint64_t seed, bool captured = false, int64_t hidden = 4)
+      : runtime({.threads = 1, .seed = seed}),
+        net(SmallMlp(runtime.cpu(), hidden)),
+        captured(captured) {
+    checkpoint.Track("net", net).Track("adam", adam).Track("step", step);
+  }
+
+  NDArray Step() {
+    return TrainStep(net, adam, RandomNormal(runtime.cpu(), {8, 2}),
+                     RandomInt(runtime.cpu(), {8}, 0, 3));
+  }
+
+  Floats TrainUntil(int64_t last) {
+    for (; step < last; ++step) {
+      captured ? replay() : Step();
+      adam.set_learning_rate(0.9 * adam.learning_rate());
+    }
+    return Weights(net);
+  }
+
+  Runtime runtime;
+  nn::Sequential net;
+  nn::Adam adam{net.Parameters()};
+  int64_t step = 0;
+  bool captured;
+  Captured<> replay = Capture([this] { return Step(); });
+  nn::Checkpoint checkpoint{runtime};
+};
+
+class SavingTest : public RuntimeTest {
+ protected:
+  ScratchFolder folder_;
+  const std::filesystem::path file_ = folder_.path() / "saved.safetensors";
+};
+
+TEST_F(SavingTest, WeightsLoadInPlaceAndKeepTheirNames) {
+  nn::Sequential source = SmallMlp(cpu_);
+  const NDArray x = Counting({2, 5});
+  const Floats expected = Values(source(x));
+  source.Save(file_);
+  EXPECT_EQ(io::Load(cpu_, file_).at("2.weight").shape(), (Shape{3, 16}));
+
+  Runtime runtime;
+  nn::Sequential deferred = SmallMlp(runtime.cpu());
+  deferred.Load(file_);
+  EXPECT_EQ(Weights(deferred), Weights(source));
+  EXPECT_THAT(Owners(runtime.profiler().AtPeak(runtime.cpu())),
+              ::testing::Each(::testing::StartsWith("mlp:dense")));
+
+  nn::Sequential hybridized = SmallMlp(cpu_);
+  hybridized.Hybridize();
+  EXPECT_NE(Values(hybridized(x)), expected);
+  hybridized.Load(file_);
+  EXPECT_EQ(Values(hybridized(x)), expected);
+}
+
+TEST_F(SavingTest, OtherFrameworksSpellingsAreUnderstood) {
+  nn::Sequential net("net");
+  net.Add("norm", nn::Dense(1));
+  net.Initialize(cpu_);
+  io::Save(file_, {{"arg:norm.gamma", Full(cpu_, {1, 2}, 0.5, DType::kFloat64)},
+                   {"norm.beta", Vector({3})},
+                   {"norm.num_batches_tracked", Full(cpu_, {}, 7, DType::kInt64)}});
+  net.Load(file_);
+  EXPECT_EQ(Weights(net), (Floats{0.5, 0.5, 3}));
+}
+
+TEST_F(SavingTest, AMismatchListsEveryKeyAndChangesNothing) {
+  nn::Sequential net = SmallMlp(cpu_, 2);
+  net(Zeros(cpu_, {1, 2}));
+  const Floats before = Weights(net);
+  io::Save(file_, {{"0.weight", Ones(cpu_, {2, 2})},
+                   {"0.bias", Ones(cpu_, {5})},
+                   {"2.bias", Full(cpu_, {3}, 1, DType::kInt32)},
+                   {"stray", Ones(cpu_, {})}});
+  EXPECT_THAT([&] { net.Load(file_); },
+              ThrowsMessage<IoError>(AllOf(
+                  HasSubstr("0.bias is [5], but must be [2]"), HasSubstr("2.weight is missing"),
+                  HasSubstr("2.bias is int32"), HasSubstr("stray is not in"))));
+  EXPECT_EQ(Weights(net), before);
+}
+
+TEST_F(SavingTest, FiveStepsSavedLoadedAndFiveMoreEqualTen) {
+  const Floats expected = Course(1).TrainUntil(10);
+  for (const bool captured : {false, true}) {
+    Course first(1, captured);
+    first.TrainUntil(5);
+    first.checkpoint.Save(file_);
+    Course resumed(2, captured);
+    resumed.checkpoint.Load(file_);
+    EXPECT_EQ(resumed.step, 5);
+    EXPECT_EQ(resumed.TrainUntil(10), expected);
+
+    first.TrainUntil(8);
+    first.checkpoint.Load(file_);
+    EXPECT_EQ(first.TrainUntil(10), expected);
+  }
+}
+
+TEST_F(SavingTest, GoingBackToBeforeTheFirstStepClearsTheOptimizer) {
+  Course course(1, /*captured=*/true);
+  course.net(Zeros(course.runtime.cpu(), {1, 2}));
+  course.checkpoint.Save(file_);
+  const Floats expected = course.TrainUntil(3);
+  course.checkpoint.Load(file_);
+  EXPECT_EQ(course.TrainUntil(3), expected);
+}
+
+TEST_F(SavingTest, ACheckpointHoldsNumbersTextAndArrays) {
+  double best = 0.1;
+  std::string note("a\0\xff\"", 4);
+  NDArray table = Transpose(Counting({2, 2}));
+  nn::Checkpoint(runtime_)
+      .Track("best", best)
+      .Track("note", note)
+      .Track("table", table)
+      .Save(file_);
+  double loaded_best = 0;
+  std::string loaded_note;
+  NDArray loaded_table;
+  nn::Checkpoint loading(runtime_);
+  loading.Track("best", loaded_best)
+      .Track("note", loaded_note)
+      .Track("table", loaded_table)
+      .Load(file_);
+  EXPECT_EQ(loaded_best, best);
+  EXPECT_EQ(loaded_note, note);
+  EXPECT_EQ(Values(loaded_table), (Floats{0, 2, 1, 3}));
+  table *= 0;
+  nn::Checkpoint(runtime_).Track("table", table).Load(file_);
+  EXPECT_EQ(Values(table), Values(loaded_table));
+  EXPECT_THROW_WITH(loading.Track("best", best), InvalidArgument, "'best'");
+}
+
+TEST_F(SavingTest, ACheckpointThatDoesNotFitChangesNothing) {
+  Course saved(1);
+  saved.TrainUntil(2);
+  saved.checkpoint.Save(file_);
+  Course other(2);
+  int32_t epoch = 0;
+  nn::Sgd sgd(other.net.Parameters());
+  nn::Checkpoint wrong(other.runtime);
+  wrong.Track("net", other.net).Track("adam", sgd).Track("step", other.step).Track("epoch", epoch);
+  EXPECT_THAT(
+      [&] { wrong.Load(file_); },
+      ThrowsMessage<IoError>(AllOf(HasSubstr("adam: it was Adam"), HasSubstr("epoch is missing"))));
+  EXPECT_EQ(other.TrainUntil(2), Course(2).TrainUntil(2));
+  EXPECT_THROW_WITH(Course(1, false, 5).checkpoint.Load(file_), IoError, "net: 0.weight is [4, 2]");
+}
+
+TEST_F(SavingTest, AFlippedBitNeverLoadsOtherValues) {
+  Course course(1, false, 1);
+  course.TrainUntil(1);
+  course.checkpoint.Save(file_);
+  const std::string sound = ContentsOf(file_);
+  for (size_t byte = 0; byte < sound.size(); ++byte) {
+    std::string damaged = sound;
+    damaged[byte] = static_cast<char>(damaged[byte] ^ (1 << byte % 8));
+    ASSERT_THROW(course.checkpoint.Load(folder_.Write("damaged", damaged)), IoError)
+        << "byte " << byte;
+  }
+}
+
+TEST_F(SavingTest, OtherFilesAndLaterVersionsAreNamed) {
+  internal::WriteSafetensors(file_, {});
+  EXPECT_THROW_WITH(nn::Checkpoint(runtime_).Load(file_), IoError, "not a checkpoint");
+  internal::WriteSafetensors(file_, {.metadata = {{"tally.checkpoint", "2"}}});
+  EXPECT_THROW_WITH(nn::Checkpoint(runtime_).Load(file_), IoError, "version 2");
+}
+
+}  // namespace
+}  // namespace tally::testing
