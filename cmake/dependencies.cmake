@@ -10,6 +10,6 @@ find_package(ZLIB REQUIRED)
 find_library(TALLY_ZIP_LIBRARY zip REQUIRED)
 
 set(TALLY_DEPENDENCIES
-  absl::btree absl::flat_hash_map absl::flat_hash_set absl::node_hash_map absl::inlined_vector
-  absl::str_format absl::strings absl::synchronization
+  absl::flat_hash_map absl::flat_hash_set absl::node_hash_map absl::inlined_vector
+  absl::str_format absl::strings
   hwy::hwy TBB::tbb Threads::Threads ZLIB::ZLIB "${TALLY_ZIP_LIBRARY}")
