@@ -39,6 +39,7 @@ std::string KeyOf(std::span<const NDArray> arguments, std::string_view bucket) {
 
 // A traced Step has chosen its parameters, also by what Backward calls outside it had reached.
 bool IsStale(const Graph& graph) {
+  if (graph.device && graph.frozen_set != StateOf(*graph.device).runtime.frozen_set) return true;
   return std::ranges::any_of(graph.slot_changes, [](const SlotChange& change) {
     return !change.reached && change.slot->status != change.before;
   });
@@ -75,18 +76,18 @@ std::vector<NDArray> GraphCache::Call(TracedFunction function, std::span<const N
 
 std::shared_ptr<const Graph> GraphCache::Find(const std::string& key) {
   const std::scoped_lock lock(mutex_);
-  const auto entry = entries_.find(key);
-  if (entry == entries_.end() || IsStale(*entry->second.graph)) {
-    ++misses_;
-    return nullptr;
+  for (auto [entry, end] = entries_.equal_range(key); entry != end; ++entry) {
+    if (IsStale(*entry->second.graph)) continue;
+    entry->second.used_at = ++hits_ + misses_;
+    return entry->second.graph;
   }
-  entry->second.used_at = ++hits_ + misses_;
-  return entry->second.graph;
+  ++misses_;
+  return nullptr;
 }
 
 void GraphCache::Insert(const std::string& key, std::shared_ptr<const Graph> graph) {
   const std::scoped_lock lock(mutex_);
-  entries_[key] = {std::move(graph), hits_ + misses_};
+  entries_.emplace(key, Entry{std::move(graph), hits_ + misses_});
   if (entries_.size() <= options_.max_graphs) return;
   entries_.erase(std::min_element(entries_.begin(), entries_.end(), [](auto& a, auto& b) {
     return a.second.used_at < b.second.used_at;

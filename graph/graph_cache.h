@@ -7,9 +7,9 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "tally/graph/capture.h"
 #include "tally/graph/graph.h"
 
@@ -42,7 +42,8 @@ class GraphCache {
   const TraceOptions tracing_;
 
   mutable std::mutex mutex_;
-  absl::flat_hash_map<std::string, Entry> entries_;
+  // A stale graph stays, because a program that freezes a block in every step comes back to it.
+  std::unordered_multimap<std::string, Entry> entries_;
   uint64_t hits_ = 0;
   uint64_t misses_ = 0;
   uint64_t evictions_ = 0;

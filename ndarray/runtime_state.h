@@ -42,6 +42,8 @@ struct RuntimeState : std::enable_shared_from_this<RuntimeState> {
   Profiler profiler;
   RandomSource random;
   std::atomic<uint64_t> tape_clock = 0;
+  // A hash of which blocks and parameters are frozen. A graph holds for just one such set.
+  std::atomic<uint64_t> frozen_set = 0;
   DeviceState cpu;
 
  private:

@@ -37,6 +37,7 @@ Materialization::~Materialization() {
   for (const nn::Parameter& parameter : made_) {
     StateOf(parameter).has_value = false;
     StateOf(parameter).value = {};
+    StateOf(parameter).leaf = {};
   }
 }
 

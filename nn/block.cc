@@ -88,6 +88,17 @@ Parameter Block::AddState(std::string name, const Shape& shape, Initializer init
   return AddParameter(std::move(name), parameter);
 }
 
+Parameter Block::AddState(std::string name, const Shape& known_sizes) {
+  const Parameter parameter = Declare(name, Role::kState, known_sizes, std::nullopt);
+  return AddParameter(std::move(name), parameter);
+}
+
+void Block::Freeze() { BlockTree::SetFrozen(state(), true); }
+
+void Block::Unfreeze() { BlockTree::SetFrozen(state(), false); }
+
+bool Block::frozen() const { return state().frozen; }
+
 void Block::Initialize(const Device& device, std::source_location where) {
   BlockTree::Initialize(*this, device, where);
 }
@@ -120,17 +131,21 @@ void Block::CopyFrom(const Block& other) {
 
 NDArray Block::operator()(const NDArray& x, std::source_location where) {
   const BlockCall call(state(), where);
-  if (!state().graphs) return Forward(x);
   const auto forward = [&](std::vector<NDArray>& in) { return std::vector{Forward(in.front())}; };
-  return state().graphs->Call(forward, {&x, 1}, "Forward").front();
+  NDArray output =
+      call.Replays() ? state().graphs->Call(forward, {&x, 1}, "Forward").front() : Forward(x);
+  call.NoteResults({&output, 1});
+  return output;
 }
 
 std::vector<NDArray> Block::operator()(std::span<const NDArray> inputs,
                                        std::source_location where) {
   const BlockCall call(state(), where);
-  if (!state().graphs) return ForwardMany(inputs);
   const auto forward = [&](std::vector<NDArray>& in) { return ForwardMany(in); };
-  return state().graphs->Call(forward, inputs, "ForwardMany");
+  std::vector<NDArray> outputs =
+      call.Replays() ? state().graphs->Call(forward, inputs, "ForwardMany") : ForwardMany(inputs);
+  call.NoteResults(outputs);
+  return outputs;
 }
 
 NDArray Block::Forward(const NDArray& x) {

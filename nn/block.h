@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <filesystem>
+#include <initializer_list>
 #include <memory>
 #include <source_location>
 #include <span>
@@ -38,6 +39,21 @@ class Block {
                      std::source_location where = std::source_location::current());
   std::vector<NDArray> operator()(std::span<const NDArray> inputs,
                                   std::source_location where = std::source_location::current());
+  std::vector<NDArray> operator()(std::initializer_list<NDArray> inputs,
+                                  std::source_location where = std::source_location::current()) {
+    return (*this)(std::span(inputs.begin(), inputs.size()), where);
+  }
+
+  // Stops or resumes the training of this block and all below it: a frozen parameter gets no
+  // gradient, and a frozen BatchNorm uses and keeps its running statistics.
+  void Freeze();
+  void Unfreeze();
+  bool frozen() const;
+
+  // A table of the blocks below this one, with their parameters. Given inputs, it first calls the
+  // block on them, outside training, and shows each block's results too.
+  std::string Summary(const std::vector<NDArray>& inputs = {});
+  std::string Summary(const NDArray& x) { return Summary(std::vector{x}); }
 
   // Takes the parameters and state of a block of the same structure. A mismatch changes nothing.
   void CopyFrom(const Block& other);
@@ -82,6 +98,7 @@ class Block {
 
   // As AddParameter, for values that have no gradient and are not among Parameters().
   Parameter AddState(std::string name, const Shape& shape, Initializer initializer);
+  Parameter AddState(std::string name, const Shape& known_sizes);
 
   // Override one of the two.
   virtual NDArray Forward(const NDArray& x);

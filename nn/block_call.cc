@@ -8,6 +8,7 @@ namespace tally::internal {
 namespace {
 
 thread_local BlockCall* innermost = nullptr;
+thread_local ResultShapes* result_shapes = nullptr;
 
 const SharedText& PathOf(const BlockState& block) {
   if (block.path.empty()) {
@@ -19,10 +20,22 @@ const SharedText& PathOf(const BlockState& block) {
 
 }  // namespace
 
+ResultShapes::ResultShapes() : outer_(std::exchange(result_shapes, this)) {}
+
+ResultShapes::~ResultShapes() { result_shapes = outer_; }
+
 BlockCall::BlockCall(const BlockState& block, std::source_location where)
-    : scope_(PathOf(block)), where_(where), outer_(std::exchange(innermost, this)) {}
+    : block_(block), scope_(PathOf(block)), where_(where), outer_(std::exchange(innermost, this)) {}
 
 BlockCall::~BlockCall() { innermost = outer_; }
+
+bool BlockCall::Replays() const { return block_.graphs && result_shapes == nullptr; }
+
+void BlockCall::NoteResults(std::span<const NDArray> results) const {
+  if (result_shapes == nullptr) return;
+  std::vector<Shape>& shapes = result_shapes->by_block[&block_] = {};
+  for (const NDArray& result : results) shapes.push_back(result.shape());
+}
 
 std::source_location BlockCall::Site() {
   return innermost == nullptr ? std::source_location() : innermost->where_;

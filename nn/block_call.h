@@ -1,11 +1,28 @@
 #pragma once
 
+#include <map>
 #include <source_location>
+#include <span>
+#include <vector>
 
 #include "tally/nn/block_tree.h"
 #include "tally/profiler/scope.h"
 
 namespace tally::internal {
+
+// While one lives, it notes the shapes that each block returns on this thread.
+class ResultShapes {
+ public:
+  [[nodiscard]] ResultShapes();
+  ~ResultShapes();
+  ResultShapes(const ResultShapes&) = delete;
+  ResultShapes& operator=(const ResultShapes&) = delete;
+
+  std::map<const BlockState*, std::vector<Shape>> by_block;
+
+ private:
+  ResultShapes* outer_;
+};
 
 // Lives while this thread is inside a block, and opens the block's scope.
 class BlockCall {
@@ -14,6 +31,10 @@ class BlockCall {
   ~BlockCall();
   BlockCall(const BlockCall&) = delete;
   BlockCall& operator=(const BlockCall&) = delete;
+
+  // Whether to use the block's graphs. A replay would hide its children from ResultShapes.
+  bool Replays() const;
+  void NoteResults(std::span<const NDArray> results) const;
 
   // The line that called the innermost block. Tally's own layers give it to their operators, so
   // that a profile points into the user's code.
@@ -24,6 +45,7 @@ class BlockCall {
   static bool Delegate();
 
  private:
+  const BlockState& block_;
   ScopeGuard scope_;
   std::source_location where_;
   bool delegated_ = false;

@@ -49,7 +49,15 @@ void BlockTree::Place(BlockState& block, std::string path, Initialization& run) 
     Place(child.block->state(), JoinScope(scope.view(), child.name), run);
   }
   block.path = scope;
+  block.device = run.device;
   if (block.graphs) block.graphs->Clear();  // The tree may have grown.
+}
+
+void BlockTree::SetFrozen(BlockState& block, bool frozen) {
+  SwitchFrozen(block.frozen, frozen, block.device);
+  for (const BlockState::Member& member : block.members)
+    StateOf(member.parameter).SetFrozen(frozen);
+  for (const BlockState::Child& child : block.children) SetFrozen(child.block->state(), frozen);
 }
 
 std::vector<nn::NamedParameter> BlockTree::Members(const nn::Block& root) {

@@ -32,7 +32,9 @@ struct BlockState {
   std::map<std::string, int> unnamed_counts;  // By kind.
   std::optional<GraphCache> graphs;           // Once hybridized.
   bool is_child = false;
+  bool frozen = false;
   SharedText path;  // Empty until Initialize.
+  std::optional<Device> device;
 };
 
 // The walks over a block and all below it.
@@ -42,6 +44,12 @@ class BlockTree {
 
   // Parameters and state. A shared one is listed under each of its keys.
   static std::vector<nn::NamedParameter> Members(const nn::Block& root);
+
+  static void SetFrozen(BlockState& block, bool frozen);
+
+  static const BlockState& StateOfChild(const BlockState::Child& child) {
+    return child.block->state();
+  }
 
  private:
   struct Initialization;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/hash/hash.h"
 #include "tally/imperative/labelling.h"
 #include "tally/imperative/tape.h"
 #include "tally/ndarray/tracer.h"
@@ -22,7 +23,8 @@ void CreateValue(ParameterState& state, const Shape& shape, const nn::Initialize
   const TracerGuard untraced(nullptr);
   const LabelGuard guard(state.label);
   const NDArray value = Sample(initializer.distribution(), *state.device, shape, state.key);
-  if (state.label.role == Role::kParameter) MakeLeaf(value, state.label);
+  if (state.label.role == Role::kParameter && !state.frozen) MakeLeaf(value, state.label);
+  state.leaf = StateOf(value).link;
   state.value = value;
   state.has_value = true;
 }
@@ -48,12 +50,34 @@ void ParameterState::Place(const Device& on, const Label& place, RandomKey value
   label = place;
   if (has_value) {
     Rename(value, label, label.role);
-    if (label.role == Role::kParameter) Rename(value.grad(), label, Role::kGradient);
+    if (leaf.node) Rename(leaf.node->slot->gradient, label, Role::kGradient);
     return;
   }
   device = on;
   key = values_key;
   if (initializer) CreateValue(*this, known_sizes, *initializer);
+}
+
+void ParameterState::SetFrozen(bool to) {
+  if (label.role != Role::kParameter || frozen == to) return;
+  if (has_value) {
+    RejectWhileTracing(to ? "Freeze" : "Unfreeze");
+    if (!to && !leaf.node) {
+      MakeLeaf(value, label);
+      leaf = StateOf(value).link;
+    }
+    StateOf(value).link = to ? TapeLink() : leaf;
+  }
+  SwitchFrozen(frozen, to, device);
+}
+
+void SwitchFrozen(bool& flag, bool to, const std::optional<Device>& device) {
+  if (flag == to) return;
+  if (device) {
+    RejectWhileTracing(to ? "Freeze" : "Unfreeze");
+    StateOf(*device).runtime.frozen_set ^= absl::Hash<const bool*>()(&flag);
+  }
+  flag = to;
 }
 
 }  // namespace internal
@@ -85,7 +109,16 @@ NDArray Parameter::value() const {
   return state_->value;
 }
 
-NDArray Parameter::grad() const { return value().grad(); }
+NDArray Parameter::grad() const {
+  if (frozen()) internal::Reject(state_->label.Path(), " is frozen, and so has no gradient");
+  return value().grad();
+}
+
+void Parameter::Freeze() const { state_->SetFrozen(true); }
+
+void Parameter::Unfreeze() const { state_->SetFrozen(false); }
+
+bool Parameter::frozen() const { return state_->frozen; }
 
 void Parameter::Materialize(const Shape& shape, const Initializer& initializer) const {
   if (!has_value()) internal::CreateValue(*state_, shape, initializer);

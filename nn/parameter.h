@@ -34,9 +34,15 @@ class Parameter {
   // False before its block's Initialize and, if it has no initializer, before Materialize.
   bool has_value() const;
 
-  // Both throw InvalidArgument unless has_value().
+  // Both throw InvalidArgument unless has_value(), and a frozen parameter has no grad().
   NDArray value() const;
   NDArray grad() const;
+
+  // Backward does not reach a frozen parameter, and optimizers skip it. If it is frozen before it
+  // has values, its gradient takes no memory either.
+  void Freeze() const;
+  void Unfreeze() const;
+  bool frozen() const;
 
   // Gives a parameter that was added without an initializer its values. Does nothing if it has
   // them.

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "tally/base/label.h"
+#include "tally/ndarray/array_state.h"
 #include "tally/nn/parameter.h"
 
 namespace tally::internal {
@@ -14,6 +15,8 @@ struct ParameterState {
 
   // Names it, rows included, and creates the values if it has an initializer.
   void Place(const Device& on, const Label& place, RandomKey values_key);
+
+  void SetFrozen(bool to);
 
   Label label;        // The role is kParameter, or kState for values that are not trained.
   Shape known_sizes;  // -1 where any size will do.
@@ -28,6 +31,12 @@ struct ParameterState {
   std::mutex materialize_mutex;
   std::atomic<bool> has_value = false;
   NDArray value;
+
+  bool frozen = false;
+  TapeLink leaf;  // Holds the gradient. `value` links to it unless it is frozen.
 };
+
+// Sets the frozen `flag` of a block or parameter, and has the graphs of `device` traced again.
+void SwitchFrozen(bool& flag, bool to, const std::optional<Device>& device);
 
 }  // namespace tally::internal

@@ -10,4 +10,10 @@ NDArray Sequential::Forward(const NDArray& x) {
   return result;
 }
 
+std::vector<NDArray> Sequential::ForwardMany(std::span<const NDArray> inputs) {
+  std::vector<NDArray> results(inputs.begin(), inputs.end());
+  for (Block* layer : layers_) results = (*layer)(results, internal::BlockCall::Site());
+  return results;
+}
+
 }  // namespace tally::nn

@@ -9,7 +9,8 @@
 
 namespace tally::nn {
 
-// Calls its children in turn, each on the result of the one before.
+// Calls its children in turn, each on the result of the one before. Called with a list, it hands
+// on lists.
 class Sequential : public Block {
  public:
   explicit Sequential(std::string name = "sequential") : Block(std::move(name)) {}
@@ -28,6 +29,7 @@ class Sequential : public Block {
 
  private:
   NDArray Forward(const NDArray& x) override;
+  std::vector<NDArray> ForwardMany(std::span<const NDArray> inputs) override;
 
   std::vector<Block*> layers_;
 };
