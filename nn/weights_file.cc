@@ -1,7 +1,10 @@
 #include "tally/nn/weights_file.h"
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <set>
+#include <string_view>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -14,12 +17,25 @@ namespace tally {
 namespace internal {
 namespace {
 
-// Gluon's spelling of `key`, if that is what it is, in PyTorch's.
-std::string Respelt(std::string key) {
+// What PyTorch's and MXNet's spellings of a key have in common. MXNet's exported and Module files
+// join the parts with underscores.
+std::string CommonSpelling(std::string key) {
+  static constexpr auto kEndings = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"_gamma", "_weight"},
+      {"_beta", "_bias"},
+      {"_moving_mean", "_running_mean"},
+      {"_moving_var", "_running_var"},
+      {"_l0_i2h_weight", "_weight_ih_l0"},
+      {"_l0_h2h_weight", "_weight_hh_l0"},
+      {"_l0_i2h_bias", "_bias_ih_l0"},
+      {"_l0_h2h_bias", "_bias_hh_l0"},
+  });
   if (key.starts_with("arg:") || key.starts_with("aux:")) key.erase(0, 4);
-  const size_t last = key.rfind('.') + 1;
-  if (key.substr(last) == "gamma") return key.substr(0, last) + "weight";
-  if (key.substr(last) == "beta") return key.substr(0, last) + "bias";
+  key.insert(0, "_");
+  std::ranges::replace(key, '.', '_');
+  for (const auto& [mxnet, pytorch] : kEndings) {
+    if (key.ends_with(mxnet)) return key.replace(key.size() - mxnet.size(), mxnet.size(), pytorch);
+  }
   return key;
 }
 
@@ -37,16 +53,19 @@ void NarrowToFloat32(HostArray& array) {
 // A file that PyTorch or Gluon wrote, as Tally would have written it for `block`.
 HostArrays Adapted(HostArrays arrays, const nn::Block& block) {
   std::set<std::string> keys;
-  for (const auto& [key, parameter] : BlockTree::Members(block)) keys.insert(key);
+  std::multimap<std::string, std::string> wanted;  // The keys that the file lacks, by spelling.
+  for (const auto& [key, parameter] : BlockTree::Members(block)) {
+    keys.insert(key);
+    if (!arrays.contains(key)) wanted.emplace(CommonSpelling(key), key);
+  }
   HostArrays adapted;
   for (auto& [key, array] : arrays) {
     const bool known = keys.contains(key);
     if (!known && key.ends_with("num_batches_tracked")) continue;
     if (array.dtype == DType::kFloat64) NarrowToFloat32(array);
-    const std::string other = Respelt(key);
-    const bool respell =
-        !known && keys.contains(other) && !arrays.contains(other) && !adapted.contains(other);
-    adapted.emplace(respell ? other : key, std::move(array));
+    const std::string spelling = CommonSpelling(key);
+    const bool respell = !known && wanted.count(spelling) == 1;
+    adapted.emplace(respell ? wanted.extract(spelling).mapped() : key, std::move(array));
   }
   return adapted;
 }

@@ -1,6 +1,8 @@
+#include "absl/strings/str_replace.h"
 #include "tally/io/array_file.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
+#include "tests/support/test_data.h"
 
 namespace tally::testing {
 namespace {
@@ -40,6 +42,24 @@ struct Course {
   nn::Checkpoint checkpoint{runtime};
 };
 
+// A parameter of zeros for each of `arrays`.
+class WeightHolder : public nn::Block {
+ public:
+  explicit WeightHolder(const std::map<std::string, NDArray>& arrays) : Block("holder") {
+    for (const auto& [key, array] : arrays) AddParameter(key, array.shape(), nn::Constant(0));
+  }
+};
+
+void ExpectLoadsAs(const Device& device, const std::filesystem::path& file,
+                   const std::map<std::string, NDArray>& expected) {
+  WeightHolder holder(expected);
+  holder.Initialize(device);
+  holder.Load(file);
+  for (const auto& [key, parameter] : holder.Parameters()) {
+    EXPECT_EQ(Values(parameter.value()), Values(expected.at(key))) << key;
+  }
+}
+
 class SavingTest : public RuntimeTest {
  protected:
   ScratchFolder folder_;
@@ -76,6 +96,45 @@ TEST_F(SavingTest, OtherFrameworksSpellingsAreUnderstood) {
                    {"norm.num_batches_tracked", Full(cpu_, {}, 7, DType::kInt64)}});
   net.Load(file_);
   EXPECT_EQ(Weights(net), (Floats{0.5, 0.5, 3}));
+}
+
+TEST_F(SavingTest, MxnetsNamesForStatisticsAndRecurrentWeightsAreUnderstood) {
+  const std::map<std::string, std::string> mxnet = {
+      {"bn.running_mean", "aux:bn_moving_mean"}, {"bn.running_var", "aux:bn_moving_var"},
+      {"rnn.weight_ih_l0", "rnn.l0_i2h_weight"}, {"rnn.weight_hh_l0", "rnn.l0_h2h_weight"},
+      {"rnn.bias_ih_l0", "rnn.l0_i2h_bias"},     {"rnn.bias_hh_l0", "rnn.l0_h2h_bias"}};
+  std::map<std::string, NDArray> ours;
+  std::map<std::string, NDArray> theirs;
+  for (const auto& [key, spelling] : mxnet) ours[key] = theirs[spelling] = RandomNormal(cpu_, {2});
+  io::Save(file_, theirs);
+  ExpectLoadsAs(cpu_, file_, ours);
+}
+
+TEST_F(SavingTest, ASpellingThatFitsTwoKeysIsNotGuessed) {
+  const NDArray one = Vector({1});
+  io::Save(file_, {{"a_b_c", one}, {"arg:a_b_c", one}});
+  EXPECT_THROW_WITH(ExpectLoadsAs(cpu_, file_, {{"a.b_c", one}, {"a_b.c", one}}), IoError,
+                    "a.b_c is missing");
+}
+
+TEST_F(SavingTest, FilesThatMxnetWroteLoadByTheirOwnKeys) {
+  const std::filesystem::path folder = TestData() / "params";
+  if (!exists(folder)) GTEST_SKIP() << folder << " is missing; set TALLY_TEST_DATA";
+  for (const char* gluon : {"v2_gluon_sockeye.params", "npz_mxnet2_sockeye.params"}) {
+    std::map<std::string, NDArray> ours;
+    for (const auto& [key, array] : io::Load(cpu_, folder / gluon)) {
+      ours[absl::StrReplaceAll(key, {{".gamma", ".weight"}, {".beta", ".bias"}})] = array;
+    }
+    ExpectLoadsAs(cpu_, folder / gluon, ours);
+  }
+
+  nn::Sequential net("net");
+  net.Add("fc1", nn::Dense(1));
+  net.Initialize(cpu_);
+  net.Load(folder / "v1_module_tiny.params");
+  const auto saved = io::Load(cpu_, folder / "v1_module_tiny.params");
+  EXPECT_EQ(Values(net(Vector({3, 4}))),
+            Values(Linear(Vector({3, 4}), saved.at("arg:fc1_weight"), saved.at("arg:fc1_bias"))));
 }
 
 TEST_F(SavingTest, AMismatchListsEveryKeyAndChangesNothing) {
