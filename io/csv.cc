@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "tally/io/csv_columns.h"
@@ -13,10 +14,19 @@ namespace {
 using internal::CsvColumn;
 using internal::CsvSheet;
 
-std::vector<std::string> CsvFeatureNames(const CsvSheet& sheet, std::optional<size_t> label) {
+std::set<size_t> CsvColumnsCalled(const CsvSheet& sheet, const std::vector<std::string>& names) {
+  std::set<size_t> columns;
+  for (const std::string& name : names) columns.insert(sheet.Find(name));
+  return columns;
+}
+
+std::vector<std::string> CsvFeatureNames(const CsvSheet& sheet, std::optional<size_t> label,
+                                         const std::vector<std::string>& ignore) {
+  const std::set<size_t> ignored = CsvColumnsCalled(sheet, ignore);
   std::vector<std::string> names;
   for (size_t column = 0; column < sheet.names().size(); ++column) {
-    if (column != label && !sheet.names()[column].empty()) names.push_back(sheet.names()[column]);
+    const std::string& name = sheet.names()[column];
+    if (column != label && !ignored.contains(column) && !name.empty()) names.push_back(name);
   }
   return names;
 }
@@ -43,17 +53,21 @@ Table LoadCsv(const Device& device, const std::filesystem::path& path, CsvOption
   const internal::CsvColumnReader reader(sheet);
   std::optional<size_t> label;
   if (!label_name.empty()) label = sheet.Find(label_name);
+  const std::set<size_t> text = CsvColumnsCalled(sheet, options.text);
+  const auto read = [&](size_t column) {
+    return text.contains(column) ? reader.ReadText(column) : reader.Read(column);
+  };
 
   Table table;
-  table.columns = like != nullptr ? like->columns : CsvFeatureNames(sheet, label);
+  table.columns = like != nullptr ? like->columns : CsvFeatureNames(sheet, label, options.ignore);
   const size_t width = table.columns.size();
   std::vector<float> features(sheet.rows().size() * width);
   for (size_t i = 0; i < width; ++i) {
     const std::string& title = table.columns[i];
     const size_t source = sheet.Find(title);
     if (source == label) internal::Reject("the label \"", title, "\" is a feature of `like`");
-    CsvColumn column = like != nullptr ? reader.ReadAs(source, CsvCategoriesOf(*like, title))
-                                       : reader.Read(source);
+    CsvColumn column =
+        like != nullptr ? reader.ReadAs(source, CsvCategoriesOf(*like, title)) : read(source);
     for (size_t row = 0; row < column.values.size(); ++row) {
       features[row * width + i] = column.values[row];
     }
@@ -66,7 +80,7 @@ Table LoadCsv(const Device& device, const std::filesystem::path& path, CsvOption
   if (label) {
     CsvColumn column = like != nullptr && like->labels.defined()
                            ? reader.ReadAs(*label, like->classes)
-                           : reader.Read(*label);
+                           : read(*label);
     RequireCsvLabels(sheet, *label, column.values);
     table.classes = std::move(column.categories);
     const Name labels_name(stem + ".labels", name.where());

@@ -21,6 +21,8 @@ struct Table {
 struct CsvOptions {
   std::string label = {};       // The name of the column that becomes `labels`, if any.
   const Table* like = nullptr;  // Takes this table's columns, in its order and with its numbering.
+  std::vector<std::string> ignore = {};  // Columns to leave out, whatever they hold.
+  std::vector<std::string> text = {};    // Columns of categories or classes, even if of numbers.
 };
 
 // Reads a table with a header, and works out its encoding, separator and decimal mark. Where the

@@ -26,14 +26,38 @@ char CsvMarkOf(const CsvSheet& sheet, size_t column) {
   return 0;
 }
 
-// Sorted. Refuses two spellings of one word, but single letters may differ in case.
+// What the spellings of a word, or of a number, have in common. Single letters keep their case.
+std::string CsvMeaningOf(const std::string& cell) {
+  if (!IsCsvNumber(cell)) return cell.size() == 1 ? cell : FoldCsvSpelling(cell);
+  const size_t last = cell.find_last_not_of('0');
+  const bool whole = last != std::string::npos && (cell[last] == '.' || cell[last] == ',') &&
+                     cell.size() - last != sizeof "000";
+  return whole ? cell.substr(0, last) : cell;
+}
+
+// Numbers among many copies of a word such as "unknown" are still numbers.
+bool IsCsvTextColumn(const CsvSheet& sheet, size_t column) {
+  std::vector<std::string_view> numbers;
+  std::vector<std::string_view> words;
+  for (const CsvRecord& row : sheet.rows()) {
+    const std::string& cell = row.cells[column];
+    if (IsMissingCsvCell(cell)) continue;
+    (IsCsvNumber(cell) || IsCsvAmount(cell) ? numbers : words).emplace_back(cell);
+  }
+  const auto distinct = [](const std::vector<std::string_view>& cells) {
+    return std::set(cells.begin(), cells.end()).size();
+  };
+  return words.size() > numbers.size() && distinct(words) >= distinct(numbers);
+}
+
+// Sorted. Refuses two spellings of one thing.
 std::vector<std::string> CsvCategoriesIn(const CsvSheet& sheet, size_t column) {
   std::set<std::string> distinct;
   std::map<std::string, const CsvRecord*> first_rows;
   for (const CsvRecord& row : sheet.rows()) {
     const std::string& cell = row.cells[column];
-    if (IsMissingCsvCell(cell) || !distinct.insert(cell).second || cell.size() == 1) continue;
-    const CsvRecord* first = first_rows.emplace(FoldCsvSpelling(cell), &row).first->second;
+    if (IsMissingCsvCell(cell) || !distinct.insert(cell).second) continue;
+    const CsvRecord* first = first_rows.emplace(CsvMeaningOf(cell), &row).first->second;
     if (first != &row) {
       sheet.Fail(row, column, '"', cell, "\" may be another spelling of \"", first->cells[column],
                  "\" on line ", first->line, "; write them alike, or rename one");
@@ -56,14 +80,11 @@ CsvColumnReader::CsvColumnReader(const CsvSheet& sheet)
 }
 
 CsvColumn CsvColumnReader::Read(size_t column) const {
-  size_t numbers = 0;
-  size_t words = 0;
-  for (const CsvRecord& row : sheet_.rows()) {
-    const std::string& cell = row.cells[column];
-    if (!IsMissingCsvCell(cell)) ++(IsCsvNumber(cell) || IsCsvAmount(cell) ? numbers : words);
-  }
-  return ReadAs(column,
-                numbers >= words ? std::vector<std::string>() : CsvCategoriesIn(sheet_, column));
+  return IsCsvTextColumn(sheet_, column) ? ReadText(column) : ReadAs(column, {});
+}
+
+CsvColumn CsvColumnReader::ReadText(size_t column) const {
+  return ReadAs(column, CsvCategoriesIn(sheet_, column));
 }
 
 CsvColumn CsvColumnReader::ReadAs(size_t column, std::vector<std::string> categories) const {
@@ -86,7 +107,9 @@ std::vector<float> CsvColumnReader::Numbers(size_t column) const {
     if (!value) {
       if (IsCsvNumber(cell)) fail("has another decimal mark than the cells above it");
       if (IsCsvAmount(cell)) fail("has a percent or currency sign; save plain numbers");
-      fail("is not a number, in a column of numbers; correct it or write NA");
+      fail(
+          "is not a number, in a column of numbers; correct it, write NA, or list the column under "
+          "`text` or `ignore`");
     }
     // Where commas separate cells, a point is a decimal point.
     const char* doubtful = sheet_.separator() == ',' ? "," : ".,";

@@ -21,6 +21,8 @@ class CsvColumnReader {
   // Takes the column for numbers or for text, by what it holds.
   CsvColumn Read(size_t column) const;
 
+  CsvColumn ReadText(size_t column) const;
+
   // As numbers if there are no `categories`.
   CsvColumn ReadAs(size_t column, std::vector<std::string> categories) const;
 

@@ -1,12 +1,14 @@
 #include "tally/io/csv_records.h"
 
-#include <absl/strings/ascii.h>
-
 #include <algorithm>
 #include <utility>
 
+#include "tally/io/csv_text.h"
+
 namespace tally::internal {
 namespace {
+
+constexpr size_t kCsvMaxColumns = 100'000;
 
 class CsvScanner {
  public:
@@ -19,6 +21,7 @@ class CsvScanner {
     record.line = line_;
     do {
       TakeCell(record);
+      if (record.cells.size() > kCsvMaxColumns) record.flaw = "the limit is 100,000 columns";
     } while (record.flaw.empty() && Take(separator_));
     TakeUntil('\n');
     Take('\n');
@@ -87,7 +90,7 @@ std::vector<CsvRecord> SplitCsv(std::string_view text, char separator, size_t li
 std::string_view TrimCsvCell(std::string_view cell) {
   for (size_t before = 0; before != cell.size();) {
     before = cell.size();
-    for (const std::string_view space : {" ", "\t", "\n", "\u00a0", "\u200b"}) {
+    for (const std::string_view space : {" ", "\t", "\n", "\u00a0", "\u200b", "\ufeff", "\x1a"}) {
       while (cell.starts_with(space)) cell.remove_prefix(space.size());
       while (cell.ends_with(space)) cell.remove_suffix(space.size());
     }
@@ -96,9 +99,7 @@ std::string_view TrimCsvCell(std::string_view cell) {
 }
 
 bool SameCsvName(std::string_view a, std::string_view b) {
-  return std::ranges::equal(TrimCsvCell(a), TrimCsvCell(b), [](char x, char y) {
-    return absl::ascii_tolower(x) == absl::ascii_tolower(y);
-  });
+  return FoldCsvSpelling(TrimCsvCell(a)) == FoldCsvSpelling(TrimCsvCell(b));
 }
 
 }  // namespace tally::internal

@@ -10,16 +10,16 @@ namespace tally::internal {
 struct CsvRecord {
   size_t line = 0;                 // Where it starts, from 1.
   std::vector<std::string> cells;  // Unquoted and trimmed.
-  std::string_view flaw;           // What is wrong with the last cell's quotes, if anything.
+  std::string_view flaw;           // What is wrong at the last cell, if anything.
 };
 
 // The first `limit` records that are not empty.
 std::vector<CsvRecord> SplitCsv(std::string_view text, char separator, size_t limit);
 
-// Without the spaces around it, no-break spaces included.
+// Without the spaces around it, no-break spaces, byte-order marks and DOS's end mark included.
 std::string_view TrimCsvCell(std::string_view cell);
 
-// Whether two column names differ at most in the spaces around them and in ASCII case.
+// Whether two column names differ at most in the spaces around them and as FoldCsvSpelling allows.
 bool SameCsvName(std::string_view a, std::string_view b);
 
 }  // namespace tally::internal

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 #include <span>
 #include <utility>
 
@@ -57,6 +56,13 @@ size_t GuessCsvHeader(std::span<const CsvRecord> records, size_t width) {
   return (names_above_numbers ? full : first) - records.begin();
 }
 
+// pandas and R put row numbers first, under no name.
+bool StartsWithCsvRowNumbers(std::span<const CsvRecord> rows) {
+  size_t number = rows.front().cells.front() == "0" ? 0 : 1;
+  return std::ranges::all_of(
+      rows, [&](const CsvRecord& row) { return row.cells.front() == std::to_string(number++); });
+}
+
 }  // namespace
 
 CsvSheet::CsvSheet(const std::filesystem::path& path, std::string_view known_name) : file_(path) {
@@ -69,8 +75,7 @@ CsvSheet::CsvSheet(const std::filesystem::path& path, std::string_view known_nam
 }
 
 size_t CsvSheet::Find(std::string_view name) const {
-  const auto exact = std::ranges::find(names(), name);
-  if (exact != names().end()) return exact - names().begin();
+  if (const auto exact = columns_.find(name); exact != columns_.end()) return exact->second;
   const auto matches = [&](const std::string& other) { return SameCsvName(name, other); };
   const auto count = std::ranges::count_if(names(), matches);
   if (count != 1) {
@@ -103,31 +108,36 @@ char CsvSheet::FindSeparator(std::string_view text) const {
 void CsvSheet::TakeHeader(std::string_view known_name) {
   const auto sample = std::span(rows_).first(std::min(rows_.size(), kCsvSampleRecords));
   const size_t width = UsualCsvWidth(sample).cells;
-  const auto named = std::ranges::find_if(sample, [&](const CsvRecord& row) {
+  const auto has_name = [&](const CsvRecord& row) {
     return !known_name.empty() && (width == 1 || !IsCsvTitle(row)) &&
            std::ranges::any_of(row.cells,
                                [&](auto& cell) { return SameCsvName(cell, known_name); });
-  });
+  };
+  const auto named = std::ranges::find_if(sample, has_name);
   const bool known = named != sample.end();
-  const size_t index = known ? named - sample.begin() : GuessCsvHeader(sample, width);
+  // The guess goes first, because a title may have the name too.
+  size_t index = GuessCsvHeader(sample, width);
+  if (known && (width == 1 || !has_name(sample[index]))) index = named - sample.begin();
   header_ = std::move(rows_[index]);
   rows_.erase(rows_.begin(), rows_.begin() + index + 1);
 
   if (!header_.flaw.empty()) Fail(header_, names().size() - 1, header_.flaw);
   while (names().back().empty()) header_.cells.pop_back();
-  std::set<std::string_view> seen;
   for (size_t column = 0; column < names().size(); ++column) {
     const std::string& name = names()[column];
     if (!known && IsCsvNumber(name)) {
       Fail(header_, column, "a number stands for a name; the file needs a header");
     }
-    if (!name.empty() && !seen.insert(name).second) Fail(header_, column, "the name is used twice");
+    if (!name.empty() && !columns_.emplace(name, column).second) {
+      Fail(header_, column, "the name is used twice");
+    }
   }
   if (rows_.empty()) file_.Fail("line ", header_.line, ": no rows follow the header");
 }
 
 void CsvSheet::CheckRows() const {
   const size_t width = names().size();
+  const size_t first_column = StartsWithCsvRowNumbers(rows_) ? 1 : 0;
   for (const CsvRecord& row : rows_) {
     const size_t count = row.cells.size();
     if (!row.flaw.empty()) Fail(row, count - 1, row.flaw);
@@ -137,7 +147,7 @@ void CsvSheet::CheckRows() const {
       Fail(row, std::min(count, width), "the row has ", count, " cells, but the header has ",
            width);
     }
-    for (size_t column = 0; column < count; ++column) {
+    for (size_t column = first_column; column < count; ++column) {
       if (!row.cells[column].empty() && (column >= width || names()[column].empty())) {
         Fail(row, column, "\"", row.cells[column], "\" has no name above it in the header on line ",
              header_.line);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,6 +39,7 @@ class CsvSheet {
   InputFile file_;
   char separator_ = ',';
   CsvRecord header_;
+  std::map<std::string, size_t, std::less<>> columns_;  // By exact name.
   std::vector<CsvRecord> rows_;
 };
 

@@ -14,11 +14,15 @@ constexpr size_t kCsvMaxBytes = size_t{256} << 20;
 constexpr std::string_view kCsvByteOrderMark = "\xef\xbb\xbf";
 
 std::string ReadCsvBytes(InputFile& file) {
+  const auto require_fit = [&](uint64_t size) {
+    if (size > kCsvMaxBytes) file.Fail("it is larger than the limit, ", FormatBytes(kCsvMaxBytes));
+  };
+  require_fit(file.stored_length());
   std::string bytes;
   std::array<uint8_t, 4096> block;
   while (const size_t count = file.ReadSome(block)) {
+    require_fit(bytes.size() + count);  // Gzip's size shows only as it is inflated.
     bytes.append(reinterpret_cast<const char*>(block.data()), count);
-    if (bytes.size() > kCsvMaxBytes) file.Fail("it is larger than ", FormatBytes(kCsvMaxBytes));
   }
   return bytes;
 }
@@ -85,11 +89,11 @@ std::string FoldCsvSpelling(std::string_view word) {
   while (!word.empty()) {
     const auto bits = [&](size_t i) { return word[i] & 0x3f; };
     size_t length = 1;
-    if (word.starts_with('\xc3') && kAccents[bits(1) % 32] != 0) {
+    if (word.size() >= 2 && word.starts_with('\xc3') && kAccents[bits(1) % 32] != 0) {
       folded += {kLetters[bits(1) % 32], '\xcc', static_cast<char>(kAccents[bits(1) % 32])};
       length = 2;
-    } else if (word.starts_with("\xef\xbc") || word.starts_with("\xef\xbd")) {  // Full width.
-      folded += absl::ascii_tolower(' ' + (bits(1) % 2) * 64 + bits(2));
+    } else if (word.size() >= 3 && (word.starts_with("\xef\xbc") || word.starts_with("\xef\xbd"))) {
+      folded += absl::ascii_tolower(' ' + (bits(1) % 2) * 64 + bits(2));  // From full width.
       length = 3;
     } else {
       folded += absl::ascii_tolower(word.front());

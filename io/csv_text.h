@@ -11,7 +11,7 @@ namespace tally::internal {
 std::string ReadCsvText(InputFile& file);
 
 // What spellings of one word have in common: no case, no last period, no full-width letters, and
-// Latin-1's accents apart from their letters. `word` is UTF-8.
+// Latin-1's accents apart from their letters.
 std::string FoldCsvSpelling(std::string_view word);
 
 }  // namespace tally::internal

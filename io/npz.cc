@@ -54,6 +54,9 @@ ArrayFile ReadNpz(const InputFile& file) {
     unclaimed -= entry.comp_size;
 
     std::string key = entry.name;
+    if (key.ends_with("/data.pkl")) {
+      file.Fail("it is a pickle from torch.save; save it with safetensors.torch.save_file");
+    }
     if (key.ends_with(kExtension)) key.resize(key.size() - kExtension.size());
     if (content.arrays.contains(key)) file.Fail("it has the key \"", key, "\" twice");
     content.arrays.emplace(key, ReadNpzMember(file, archive.get(), entry));

@@ -1,8 +1,6 @@
 #include "tally/io/csv.h"
 
-#include <algorithm>
-#include <cmath>
-
+#include "tests/io/idx_files.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
 
@@ -31,7 +29,9 @@ TEST_F(CsvTest, EveryWayOfSavingGivesTheSameTable) {
            "x,c,y\n1.5,é,b\n-2000,d,a\n", "\ufeffx;c;y\r\n1,5;é;b\r\n-2.000;d;a\r\n",
            "x,c, Y \r1.5,\xe9,b\r-2e3,d,a", "Sales, 2024\n\nx,c,y\n1.5,é,b\n,,\n-2000,d,a\n\n",
            "Title;;\nx;c;y;\n1,5;é;b;\n-2 000;d;a;", "\"x\",c,y\n1.5, \"é\" ,b\n\"-2,000\",d,a",
-           little, big}) {
+           ",x,c,y\n0,1.5,é,b\n1,-2000,d,a", "\"\",x,c,y\n\"1\",1.5,é,b\n\"2\",-2000,d,a",
+           "Sales, y\nx,c,y\n1.5,é,b\n-2000,d,a", "x,c,y\n1.5,\ufeffé,b\n-2000,d,a\x1a",
+           "sep=;\nx;c;y\n1,5;é;b\n-2000;d;a", little, big}) {
     SCOPED_TRACE(content);
     const io::Table table = Read(content);
     EXPECT_THAT(table.columns, ElementsAre("x", "c"));
@@ -63,10 +63,12 @@ TEST_F(CsvTest, DoubtIsRefusedWithItsPlaceAndCause) {
            {"x,y\n1,\"a", "never closed"},
            {"x,z\n1,a", "no column is called \"y\"; the columns are x, z"},
            {"x,x,y\n1,2,a", "used twice"},
-           {",x,y\n0,2,a", "no name above it"},
+           {",x,y\n0,2,a\n7,3,b", "no name above it"},
+           {"x,y\n-,a\n-,a\n-,a\n1.5,b\n2,b", "line 2, column 1 (x): \"-\" is not a number"},
            {"x,y\n1,a\nx,y", "header is repeated"},
            {"c,y\na,1\nTotal,1", "looks like a total"},
            {"1,a\n2,b", "needs a header"},
+           {"x,y\n1" + std::string(200'000, ','), "line 2, column 100001: the limit is 100,000"},
            {"x,y\n", "no rows follow"},
            {"x,y\n1,é\n2,\xe9", "line 3: it is not UTF-8"}}) {
     EXPECT_THROW_WITH(Read(refusal.first), IoError, refusal.second);
@@ -94,16 +96,36 @@ TEST_F(CsvTest, ArraysAreDataOfTheCallingLine) {
   }
 }
 
-TEST_F(CsvTest, ReadsThePenguins) {
-  const char* data = std::getenv("TALLY_TEST_DATA");
-  const std::filesystem::path folder = data != nullptr ? data : TALLY_SOURCE_DIR "/../shared/data";
-  const std::filesystem::path path = folder / "csv/penguins.csv";
-  if (!exists(path)) GTEST_SKIP() << path << " is missing; set TALLY_TEST_DATA";
-  const io::Table table = io::LoadCsv(cpu_, path, {.label = "species"});
-  EXPECT_EQ(table.features.shape(), Shape({344, 7}));
-  EXPECT_THAT(table.classes, ElementsAre("Adelie", "Chinstrap", "Gentoo"));
-  const testing::Floats values = testing::Values(table.features);
-  EXPECT_EQ(std::ranges::count_if(values, [](float x) { return std::isnan(x); }), 19);
+TEST_F(CsvTest, TheLabelMayBeInAnotherCaseOutsideAscii) {
+  EXPECT_THAT(Read("x, ESPÈCE\n1,a", {.label = "espèce "}).classes, ElementsAre("a"));
+  EXPECT_THROW_WITH(Read("x,y\n1,a", {.label = "\xc3"}), IoError, "no column is called");
+}
+
+TEST_F(CsvTest, ColumnsCanBeIgnoredOrTakenForText) {
+  const io::CsvOptions options = {.label = "y", .ignore = {"ID"}, .text = {"rooms", "y"}};
+  const io::Table table = Read("id,rooms,y\n7,2,10\n8,3+,5\nA9,2,5", options);
+  EXPECT_THAT(table.columns, ElementsAre("rooms"));
+  EXPECT_THAT(table.categories.at("rooms"), ElementsAre("2", "3+"));
+  EXPECT_THAT(table.classes, ElementsAre("10", "5"));
+  EXPECT_THAT(Read("rooms,y\n2,5", {.label = "y", .like = &table}).labels.ToVector<int64_t>(),
+              ElementsAre(1));
+  EXPECT_THROW_WITH(Read("id,rooms,y\n7,2,1\n8,2,1.0", options), IoError, "another spelling");
+  EXPECT_THROW_WITH(Read("rooms,y\n2,1", options), IoError, "no column is called \"ID\"");
+}
+
+TEST_F(CsvTest, AFileOverTheLimitIsRefusedUnread) {
+  // No text follows the gzip mark, so reading any of it would be another error.
+  const std::filesystem::path path = folder_.Write("t.csv", "\x1f\x8b\x08");
+  std::filesystem::resize_file(path, (size_t{256} << 20) + 1);
+  EXPECT_THROW_WITH(io::LoadCsv(cpu_, path), IoError, "larger than the limit, 256");
+}
+
+TEST_F(CsvTest, GzipIsInflatedUpToTheLimit) {
+  EXPECT_THAT(Read(Gzip("x,y\n1,a")).classes, ElementsAre("a"));
+  const std::string mebibyte = Gzip(std::string(size_t{1} << 20, ','));
+  std::string members;
+  for (int i = 0; i <= 256; ++i) members += mebibyte;
+  EXPECT_THROW_WITH(Read(members), IoError, "larger than the limit, 256");
 }
 
 }  // namespace

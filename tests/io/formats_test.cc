@@ -57,10 +57,10 @@ class FormatsTest : public testing::RuntimeTest {
                     HasSubstr((folder_.path() / "data").string()), HasSubstr(cause))));
   }
 
-  std::string Npz(const std::string& member, int method) {
+  std::string Npz(const std::string& member, int method, const char* name = "x.npy") {
     const auto path = folder_.path() / "made.npz";
     zip_t* archive = zip_open(path.c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr);
-    zip_file_add(archive, "x.npy", zip_source_buffer(archive, member.data(), member.size(), 0), 0);
+    zip_file_add(archive, name, zip_source_buffer(archive, member.data(), member.size(), 0), 0);
     zip_set_file_compression(archive, 0, method, 0);
     EXPECT_EQ(zip_close(archive), 0);
     return ContentsOf(path);
@@ -166,6 +166,7 @@ TEST_F(FormatsTest, RefusesUnsoundNumpyFiles) {
   ExpectRefusal(npy_ + "d", "goes on past");
   ExpectRefusal(Npz("plain text", ZIP_CM_STORE), "in x.npy, it is not a .npy file");
   ExpectRefusal(Npz(Npy("'<f4'", "(1000000, 1000000)", ""), ZIP_CM_DEFLATE), "truncated");
+  ExpectRefusal(Npz("pickle", ZIP_CM_STORE, "model/data.pkl"), "from torch.save");
   std::string damaged = Npz(npy_, ZIP_CM_STORE);
   damaged[damaged.find("abc")] = 'z';
   ExpectRefusal(damaged, "CRC");

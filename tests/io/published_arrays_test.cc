@@ -3,12 +3,14 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <cstdlib>
+#include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
+#include "tests/support/test_data.h"
 
 namespace tally {
 namespace {
@@ -54,21 +56,28 @@ void ExpectListedArrays(const std::map<std::string, NDArray>& arrays, const nloh
   }
 }
 
+void ExpectListedTable(const io::Table& table, const nlohmann::json& entry) {
+  EXPECT_EQ(table.features.shape(),
+            Shape({entry.at("rows").get<int64_t>(), entry.at("cols").get<int64_t>()}));
+  const testing::Floats values = testing::Values(table.features);
+  EXPECT_EQ(std::ranges::count_if(values, [](float x) { return std::isnan(x); }),
+            entry.at("na_cells").get<int64_t>());
+}
+
 using PublishedArraysTest = testing::RuntimeTest;
 
 TEST_F(PublishedArraysTest, GiveTheListedValuesOrRefusal) {
-  const char* chosen = std::getenv("TALLY_TEST_DATA");
-  const std::filesystem::path folder =
-      chosen != nullptr ? chosen : TALLY_SOURCE_DIR "/../shared/data";
+  const std::filesystem::path folder = testing::TestData();
   if (!exists(folder / "manifest.json"))
     GTEST_SKIP() << "no manifest.json in " << folder << "; set TALLY_TEST_DATA";
   const auto manifest = nlohmann::json::parse(ContentsOf(folder / "manifest.json"));
   ASSERT_FALSE(manifest.empty());
   for (const auto& item : manifest.items()) {
-    if (item.key().starts_with("csv/")) continue;
     SCOPED_TRACE(item.key());
     const std::filesystem::path path = folder / item.key();
-    if (item.value().contains("expect")) {
+    if (path.extension() == ".csv") {
+      ExpectListedTable(io::LoadCsv(cpu_, path), item.value());
+    } else if (item.value().contains("expect")) {
       const std::string expected = item.value()["expect"];
       const std::string cause = expected.substr(std::string_view("refuse: ").size());
       EXPECT_THROW_WITH(io::Load(cpu_, path), IoError, cause);
