@@ -1,10 +1,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <sys/wait.h>
-
-#include <cstdio>
 
 #include "tests/io/idx_files.h"
+#include "tests/support/run_program.h"
 
 namespace tally {
 namespace {
@@ -32,14 +30,9 @@ class FashionMnistTest : public ::testing::Test {
 
   // Both output streams of the example, which must exit with `status`.
   std::string Output(const std::string& flags, int status) {
-    const std::string command = "'" TALLY_EXAMPLES_DIR "/fashion_mnist' --threads=2 --data='" +
-                                data_.path().string() + "' " + flags + " 2>&1";
-    std::FILE* pipe = popen(command.c_str(), "r");
-    if (pipe == nullptr) throw std::runtime_error("cannot run " + command);
-    std::string output;
-    for (int c = 0; (c = std::fgetc(pipe)) != EOF;) output += static_cast<char>(c);
-    EXPECT_EQ(pclose(pipe), W_EXITCODE(status, 0)) << output;
-    return output;
+    return testing::OutputOfCommand("'" TALLY_EXAMPLES_DIR "/fashion_mnist' --threads=2 --data='" +
+                                        data_.path().string() + "' " + flags,
+                                    status);
   }
 
   ScratchFolder data_;
