@@ -98,6 +98,7 @@ void AddElementwiseCases(Table& table);
 void AddMovementCases(Table& table);
 void AddReductionCases(Table& table);
 void AddProductCases(Table& table);
+void AddConvolutionCases(Table& table);
 void AddLossCases(Table& table);
 void AddStatefulCases(Table& table);
 

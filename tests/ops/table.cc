@@ -10,6 +10,7 @@ Table WholeTable() {
   AddMovementCases(table);
   AddReductionCases(table);
   AddProductCases(table);
+  AddConvolutionCases(table);
   AddLossCases(table);
   AddStatefulCases(table);
   return table;

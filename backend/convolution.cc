@@ -1,0 +1,48 @@
+#include "tally/backend/convolution.h"
+
+#include <algorithm>
+
+namespace tally::internal {
+
+int64_t Convolution::Cost() const {
+  constexpr int64_t kMost = int64_t{1} << 60;
+  return std::min(y.size(), kMost / patch_size()) * patch_size();
+}
+
+ConvolutionKey Convolution::Key() const {
+  return std::to_array<int64_t>({static_cast<int64_t>(pass),
+                                 static_cast<int64_t>(x.dtype),
+                                 bias != nullptr,
+                                 groups,
+                                 batch(),
+                                 x.shape[1],
+                                 y.shape[1],
+                                 rows.input,
+                                 rows.kernel,
+                                 rows.stride,
+                                 rows.padding,
+                                 rows.dilation,
+                                 columns.input,
+                                 columns.kernel,
+                                 columns.stride,
+                                 columns.padding,
+                                 columns.dilation,
+                                 weight.strides[0],
+                                 weight.strides[1],
+                                 weight.strides[2],
+                                 weight.strides[3]});
+}
+
+TensorSpec WithChannelsLast(DType dtype, const Shape& shape) {
+  TensorSpec spec{dtype, shape};
+  spec.strides[1] = 1;
+  int64_t stride = shape[1];
+  for (int axis = shape.rank() - 1; axis > 1; --axis) {
+    spec.strides[axis] = stride;
+    stride *= shape[axis];
+  }
+  spec.strides[0] = stride;
+  return spec;
+}
+
+}  // namespace tally::internal

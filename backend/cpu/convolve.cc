@@ -1,0 +1,79 @@
+#include "tally/backend/cpu/convolve.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "tally/backend/cpu/direct_convolution.h"
+
+namespace tally::internal {
+namespace {
+
+double& ElementAt(const TensorView& view, int64_t i, int64_t j, int64_t row, int64_t column) {
+  const Strides& strides = view.strides;
+  return view
+      .As<double>()[i * strides[0] + j * strides[1] + row * strides[2] + column * strides[3]];
+}
+
+// Adds to the pass's result every product that involves one element of y.
+void AddTerms(const Convolution& conv, int64_t image, int64_t output, int64_t row, int64_t column) {
+  const int64_t first_input = output / conv.group_outputs() * conv.group_inputs();
+  double& y = ElementAt(conv.y, image, output, row, column);
+  if (auto* bias = static_cast<double*>(conv.bias)) {
+    if (conv.pass == Convolution::Pass::kForward) y += bias[output];
+    if (conv.pass == Convolution::Pass::kWeightGradient) bias[output] += y;
+  }
+  for (int64_t i = 0; i < conv.rows.kernel; ++i) {
+    for (int64_t j = 0; j < conv.columns.kernel; ++j) {
+      const int64_t h = conv.rows.Position(row, i);
+      const int64_t w = conv.columns.Position(column, j);
+      if (h < 0 || h >= conv.rows.input || w < 0 || w >= conv.columns.input) continue;
+      for (int64_t input = 0; input < conv.group_inputs(); ++input) {
+        double& x = ElementAt(conv.x, image, first_input + input, h, w);
+        double& weight = ElementAt(conv.weight, output, input, i, j);
+        if (conv.pass == Convolution::Pass::kForward) y += x * weight;
+        if (conv.pass == Convolution::Pass::kInputGradient) x += y * weight;
+        if (conv.pass == Convolution::Pass::kWeightGradient) weight += x * y;
+      }
+    }
+  }
+}
+
+void ClearResult(const Convolution& conv) {
+  const TensorView& result = conv.result();
+  if (result.size() == 0) return;
+  std::memset(result.data, 0, result.bytes());
+  if (conv.pass == Convolution::Pass::kWeightGradient && conv.bias != nullptr) {
+    std::memset(conv.bias, 0, result.shape[0] * SizeOf(result.dtype));
+  }
+}
+
+// Each task owns one index along the first axis of the result.
+void ConvolveDoubles(const Convolution& conv, const Parallel& parallel) {
+  ClearResult(conv);
+  const bool by_output = conv.pass == Convolution::Pass::kWeightGradient;
+  parallel.For(conv.y.shape[by_output ? 1 : 0], [&](int64_t own) {
+    for (int64_t other = 0; other < conv.y.shape[by_output ? 0 : 1]; ++other) {
+      for (int64_t row = 0; row < conv.rows.output; ++row) {
+        for (int64_t column = 0; column < conv.columns.output; ++column) {
+          AddTerms(conv, by_output ? other : own, by_output ? own : other, row, column);
+        }
+      }
+    }
+  });
+}
+
+}  // namespace
+
+size_t CpuWorkspaceBytes(const Convolution& conv) {
+  if (conv.x.dtype == DType::kFloat64) return 0;
+  return DirectWorkspaceBytes(conv);
+}
+
+void ConvolveOnCpu(const Convolution& conv, std::span<std::byte> workspace,
+                   const Parallel& parallel) {
+  if (conv.batch() == 0) return ClearResult(conv);
+  if (conv.x.dtype == DType::kFloat64) return ConvolveDoubles(conv, parallel);
+  ConvolveDirectly(conv, workspace, parallel);
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,148 @@
+#include "tally/backend/cpu/gathered_product.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <iterator>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tally/backend/cpu/gathered_product.cc"
+#include "hwy/foreach_target.h"  // Must precede highway.h.
+#include "hwy/highway.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tally::internal::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::CappedTag<float, kPanelColumns>;
+using Vector = hn::Vec<Floats>;
+
+constexpr int64_t kLanes = hn::MaxLanes(Floats());
+
+HWY_INLINE const float* ColumnOfB(const GatheredProduct& p, int64_t column) {
+  return p.b + column / kPanelColumns * p.b_panel_stride + column % kPanelColumns;
+}
+
+// Sums a tile in registers. One that overhangs the last row repeats it.
+template <int64_t kRows, int64_t kVectors>
+HWY_INLINE void SumTile(const GatheredProduct& p, int64_t row, int64_t column,
+                        Vector (&sums)[kRows][kVectors]) {
+  const Floats d;
+  const int64_t last = std::ssize(p.rows) - 1;
+  const float* a[kRows];
+  HWY_UNROLL(9)
+  for (int64_t r = 0; r < kRows; ++r) {
+    a[r] = p.a + p.rows[std::min(row + r, last)];
+    asm("" : "+r"(a[r]));  // Else GCC keeps the offsets, and adds p.a to each in the loop.
+  }
+  const float* b = ColumnOfB(p, column);
+  const int64_t next_vector = kLanes == kPanelColumns ? p.b_panel_stride : kLanes;
+  const int64_t* offset = p.depth.data();
+  const int64_t* const end = offset + p.depth.size();
+  do {
+    Vector factors[kVectors];
+    HWY_UNROLL(2)
+    for (int64_t v = 0; v < kVectors; ++v) factors[v] = hn::LoadU(d, b + v * next_vector);
+    HWY_UNROLL(9)
+    for (int64_t r = 0; r < kRows; ++r) {
+      const Vector value = hn::Set(d, a[r][*offset]);
+      HWY_UNROLL(2)
+      for (int64_t v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(value, factors[v], sums[r][v]);
+    }
+    b += p.b_row_stride;
+  } while (++offset != end);
+}
+
+// All the rows of `kVectors` vectors of columns.
+template <int64_t kRows, int64_t kVectors, bool kAdds>
+HWY_NOINLINE void MultiplyColumns(const GatheredProduct& HWY_RESTRICT p, int64_t column,
+                                  const float* bias) {
+  const Floats d;
+  const int64_t rows = std::ssize(p.rows);
+  const int64_t last_lanes = std::min(p.columns - column - (kVectors - 1) * kLanes, kLanes);
+  for (int64_t row = 0; row < rows; row += kRows) {
+    Vector sums[kRows][kVectors];
+    HWY_UNROLL(9)
+    for (int64_t r = 0; r < kRows; ++r) {
+      HWY_UNROLL(2)
+      for (int64_t v = 0; v < kVectors; ++v) {
+        sums[r][v] = kAdds ? hn::Zero(d) : hn::LoadU(d, bias + column + v * kLanes);
+      }
+    }
+    SumTile(p, row, column, sums);
+    HWY_UNROLL(9)
+    for (int64_t r = 0; r < kRows; ++r) {
+      if (row + r >= rows) break;
+      float* c = p.c + p.c_rows[row + r] + column;
+      HWY_UNROLL(2)
+      for (int64_t v = 0; v < kVectors; ++v) {
+        Vector sum = sums[r][v];
+        if constexpr (kAdds) {
+          if (v == kVectors - 1) sum = hn::IfThenElseZero(hn::FirstN(d, last_lanes), sum);
+          sum = hn::Add(sum, hn::LoadU(d, c + v * kLanes));
+        }
+        hn::StoreU(sum, d, c + v * kLanes);
+      }
+    }
+  }
+}
+
+// The last columns go first, so that what they spill into the next row is overwritten.
+template <bool kAdds>
+void MultiplyAllColumns(const GatheredProduct& p, const float* bias) {
+  int64_t vectors = (p.columns + kLanes - 1) / kLanes;
+  if (vectors % 2 == 1) MultiplyColumns<9, 1, kAdds>(p, --vectors * kLanes, bias);
+  for (; vectors > 0; vectors -= 2) MultiplyColumns<6, 2, kAdds>(p, (vectors - 2) * kLanes, bias);
+}
+
+}  // namespace
+
+void StoreProductOnTarget(const GatheredProduct& product, const float* bias) {
+  MultiplyAllColumns<false>(product, bias);
+}
+
+void AddProductOnTarget(const GatheredProduct& product) {
+  MultiplyAllColumns<true>(product, nullptr);
+}
+
+void AddRowsOfBOnTarget(const GatheredProduct& p, float* sums) {
+  const Floats d;
+  const int64_t rows = std::ssize(p.depth);
+  for (int64_t column = 0; column < p.columns; column += kLanes) {
+    const float* b = ColumnOfB(p, column);
+    const auto load = [&](int64_t row) HWY_ATTR { return hn::LoadU(d, b + row * p.b_row_stride); };
+    Vector sum = hn::Zero(d);
+    int64_t row = 0;
+    for (; row + 4 <= rows; row += 4) {
+      sum += (load(row) + load(row + 1)) + (load(row + 2) + load(row + 3));
+    }
+    for (; row < rows; ++row) sum += load(row);
+    hn::StoreU(sum + hn::LoadU(d, sums + column), d, sums + column);
+  }
+}
+
+}  // namespace tally::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tally::internal {
+
+HWY_EXPORT(StoreProductOnTarget);
+HWY_EXPORT(AddProductOnTarget);
+HWY_EXPORT(AddRowsOfBOnTarget);
+
+void StoreProduct(const GatheredProduct& product, const float* bias) {
+  HWY_DYNAMIC_DISPATCH(StoreProductOnTarget)(product, bias);
+}
+
+void AddProduct(const GatheredProduct& product) {
+  HWY_DYNAMIC_DISPATCH(AddProductOnTarget)(product);
+}
+
+void AddRowsOfB(const GatheredProduct& product, float* sums) {
+  HWY_DYNAMIC_DISPATCH(AddRowsOfBOnTarget)(product, sums);
+}
+
+}  // namespace tally::internal
+#endif

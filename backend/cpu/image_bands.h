@@ -1,0 +1,85 @@
+// How a direct convolution divides a batch, and moves its parts to and from the workspace.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "tally/backend/convolution.h"
+#include "tally/backend/cpu/parallel.h"
+#include "tally/backend/kernel.h"
+
+namespace tally::internal {
+
+inline int64_t CountPieces(int64_t size, int64_t piece) { return (size + piece - 1) / piece; }
+
+// Cuts a workspace into aligned arrays. Without a workspace, it only adds up their sizes.
+class WorkspaceCutter {
+ public:
+  explicit WorkspaceCutter(std::byte* workspace = nullptr) : workspace_(workspace) {}
+
+  template <typename T>
+  T* Take(int64_t count) {
+    T* array = workspace_ != nullptr ? reinterpret_cast<T*>(workspace_ + bytes_) : nullptr;
+    bytes_ += (count * sizeof(T) + kCpuAlignment - 1) / kCpuAlignment * kCpuAlignment;
+    return array;
+  }
+
+  size_t bytes() const { return bytes_; }
+
+ private:
+  std::byte* workspace_;
+  size_t bytes_ = 0;
+};
+
+// Some rows of one group of channels of one image.
+struct Band {
+  int64_t image, group, first_row, rows;
+};
+
+// Bands are small enough to stay in the cache. A slice is a run of bands: one task, with its own
+// part of the workspace. Both follow from shapes alone.
+class Bands {
+ public:
+  // Of images `height` rows high, in at most `most_slices`.
+  Bands(const Convolution& conv, int64_t height, int64_t most_slices);
+
+  int64_t rows() const { return rows_; }  // The last band of an image may have fewer.
+  int64_t slices() const { return slices_; }
+  void ForEachIn(int64_t slice, absl::FunctionRef<void(const Band&)> visit) const;
+
+ private:
+  int64_t height_, groups_, rows_, per_image_, count_, slices_;
+};
+
+// How many tasks the work repays, up to a limit that keeps the workspace small.
+int64_t WorthwhileSlices(const Convolution& conv);
+
+// The same for a weight's gradient, where each task also has a whole weight to clear and to add up.
+int64_t WorthwhileWeightSlices(const Convolution& conv);
+
+// Adds `slices` arrays of `size` floats, which start `stride` apart, to the first of them in order.
+void AddSlices(float* first, int64_t stride, int64_t slices, int64_t size,
+               const Parallel& parallel);
+
+// A window on a grid of pixels. Strides count floats.
+struct Pixels {
+  // Starts at the band's first row and its group's first channel.
+  static Pixels Of(const TensorView& images, const Band& band, int64_t channels);
+  static Pixels Dense(float* data, int64_t width, int64_t channels) {
+    return {data, width * channels, channels, 1};
+  }
+
+  Pixels From(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride,
+            channel_stride};
+  }
+
+  float* data;
+  int64_t row_stride, column_stride, channel_stride;
+};
+
+void CopyPixels(const Pixels& from, const Pixels& to, int64_t rows, int64_t width,
+                int64_t channels);
+
+}  // namespace tally::internal

@@ -1,0 +1,89 @@
+#include "tally/nn/convolution.h"
+
+#include <cmath>
+
+#include "tally/imperative/invoke.h"
+#include "tally/nn/block_call.h"
+#include "tally/ops/convolution_op.h"
+#include "tally/ops/shape_rules.h"
+
+namespace tally::nn {
+namespace {
+
+ConvolutionOptions SlidingOf(const Conv2dOptions& options) {
+  return {options.stride, options.padding, options.dilation, options.groups};
+}
+
+Shape CheckedFilterShape(int axes, int64_t channels, Size2d kernel, const Conv2dOptions& options) {
+  internal::Attributed(Name(), internal::ConvolutionOp::kName, [&] {
+    internal::RequireValid(SlidingOf(options));
+    if (channels < 1) internal::Reject("channels is ", channels, ", but must be at least 1");
+    if (channels % options.groups != 0) {
+      internal::Reject(channels, " channels do not divide into ", options.groups, " groups");
+    }
+    for (const int64_t size : {kernel.height, kernel.width}) {
+      if (size < 1) internal::Reject("a kernel's size is ", size, ", but must be at least 1");
+    }
+  });
+  if (axes == 1) return {channels, -1, kernel.width};
+  return {channels, -1, kernel.height, kernel.width};
+}
+
+}  // namespace
+
+Conv::Conv(int axes, int64_t channels, Size2d kernel, const Conv2dOptions& options)
+    : Block(axes == 1 ? "conv1d" : "conv2d"),
+      options_(options),
+      open_shape_(CheckedFilterShape(axes, channels, kernel, options)),
+      weight_(AddParameter("weight", open_shape_)) {
+  if (options.bias) bias_ = AddParameter("bias", {channels});
+}
+
+void Conv::Materialize(const NDArray& x) const {
+  using internal::Reject;
+  using internal::TensorSpec;
+  if (weight_.has_value() && (!bias_ || bias_->has_value())) return;
+  // An input that the operator would refuse must not fix the channels.
+  const Shape shape = internal::Attributed(Name(), internal::ConvolutionOp::kName, [&] {
+    if (x.dtype() != DType::kFloat32) {
+      Reject("the input is ", x.dtype(), ", but the weight is float32; Cast it first");
+    }
+    if (x.shape().rank() != open_shape_.rank()) {
+      Reject("the input is ", x.shape(), ", but must be [batch, channels, ",
+             open_shape_.rank() == 3 ? "length]" : "height, width]");
+    }
+    const int64_t inputs = x.shape()[1];
+    if (inputs == 0) Reject("the input has shape ", x.shape(), ", and so no channels");
+    if (inputs % options_.groups != 0) {
+      Reject("the input has ", inputs, " channels, which do not divide into ", options_.groups,
+             " groups");
+    }
+    const Shape fixed = internal::ReplaceAxis(open_shape_, 1, {inputs / options_.groups});
+    internal::ConvolutionOp(SlidingOf(options_), /*has_bias=*/false)
+        .Infer(internal::Specs{internal::SpecOf(x), TensorSpec::RowMajor(x.dtype(), fixed)});
+    return fixed;
+  });
+  const int64_t fan_in = shape.num_elements() / shape[0];
+  const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
+  const Initializer usual = Uniform(-bound, bound);
+  weight_.Materialize(shape, options_.weight_initializer.value_or(usual));
+  if (bias_) bias_->Materialize({shape[0]}, options_.bias_initializer.value_or(usual));
+}
+
+NDArray Conv::Forward(const NDArray& x) {
+  Materialize(x);
+  const Name site = internal::BlockCall::OutputName();
+  const ConvolutionOptions sliding = SlidingOf(options_);
+  return bias_ ? Convolve(x, weight_.value(), bias_->value(), sliding, site)
+               : Convolve(x, weight_.value(), sliding, site);
+}
+
+Conv1d::Conv1d(int64_t channels, int64_t kernel, const Conv1dOptions& options)
+    : Conv(1, channels, kernel,
+           {options.stride, options.padding, options.bias, options.dilation, options.groups,
+            options.weight_initializer, options.bias_initializer}) {}
+
+Conv2d::Conv2d(int64_t channels, Size2d kernel, const Conv2dOptions& options)
+    : Conv(2, channels, kernel, options) {}
+
+}  // namespace tally::nn

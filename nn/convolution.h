@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "tally/nn/block.h"
+#include "tally/ops/convolution.h"
+
+namespace tally::nn {
+
+// The fields are those of ConvolutionOptions, and of DenseOptions.
+template <typename Size>
+struct ConvOptions {
+  Size stride = 1;
+  Size padding = 0;
+  bool bias = true;
+  Size dilation = 1;
+  int64_t groups = 1;
+  // Both are uniform within 1 / sqrt(the weights of one output channel) unless given.
+  std::optional<Initializer> weight_initializer = std::nullopt;
+  std::optional<Initializer> bias_initializer = std::nullopt;
+};
+using Conv1dOptions = ConvOptions<int64_t>;
+using Conv2dOptions = ConvOptions<Size2d>;
+
+// What Conv1d and Conv2d share. The first call, or a loaded file, fixes the input's channels.
+class Conv : public Block {
+ public:
+  const Parameter& weight() const { return weight_; }  // [channels, inputs / groups, kernel...].
+
+ protected:
+  Conv(int axes, int64_t channels, Size2d kernel, const Conv2dOptions& options);
+
+ private:
+  NDArray Forward(const NDArray& x) override;
+  void Materialize(const NDArray& x) const;
+
+  Conv2dOptions options_;
+  Shape open_shape_;  // The weight's, with -1 for the inputs.
+  Parameter weight_;
+  std::optional<Parameter> bias_;
+};
+
+// Convolves [batch, inputs, length] into `channels` channels.
+class Conv1d : public Conv {
+ public:
+  Conv1d(int64_t channels, int64_t kernel, const Conv1dOptions& options = {});
+};
+
+// Convolves [batch, inputs, height, width] into `channels` channels.
+class Conv2d : public Conv {
+ public:
+  Conv2d(int64_t channels, Size2d kernel, const Conv2dOptions& options = {});
+};
+
+}  // namespace tally::nn
