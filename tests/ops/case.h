@@ -100,6 +100,7 @@ void AddReductionCases(Table& table);
 void AddProductCases(Table& table);
 void AddConvolutionCases(Table& table);
 void AddLossCases(Table& table);
+void AddNormalizationCases(Table& table);
 void AddStatefulCases(Table& table);
 
 }  // namespace tally::testing

@@ -12,6 +12,7 @@ Table WholeTable() {
   AddProductCases(table);
   AddConvolutionCases(table);
   AddLossCases(table);
+  AddNormalizationCases(table);
   AddStatefulCases(table);
   return table;
 }

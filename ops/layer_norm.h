@@ -1,0 +1,12 @@
+#pragma once
+
+#include "tally/ndarray/ndarray.h"
+
+namespace tally {
+
+// (x - mean) / sqrt(variance + epsilon) * weight + bias. `weight` and `bias` have the shape of the
+// last axes of `x`, and the mean and the biased variance are taken over those axes.
+NDArray ApplyLayerNorm(const NDArray& x, const NDArray& weight, const NDArray& bias,
+                       double epsilon = 1e-5, const Name& name = {});
+
+}  // namespace tally
