@@ -27,43 +27,49 @@ struct PartSize {
 };
 
 // The quickest way to cover an m by n result with a grid of at most `parts` rectangles.
-PartSize ChoosePartSize(int64_t m, int64_t n, int64_t parts) {
+PartSize ChoosePartSize(int64_t m, int64_t n, int64_t column_grain, int64_t parts) {
   PartSize best{m, n};
   for (int64_t down = 1; down <= parts; ++down) {
     const PartSize size{std::min(m, DivideUp(m, down * kRowGrain) * kRowGrain),
-                        std::min(n, DivideUp(n, parts / down * kColumnGrain) * kColumnGrain)};
+                        std::min(n, DivideUp(n, parts / down * column_grain) * column_grain)};
     if (size.CostPerDepth() < best.CostPerDepth()) best = size;
   }
   return best;
 }
 
 template <typename T>
+void MultiplyRowsPlainly(const GemmProblem<T>& p, int64_t begin, int64_t end) {
+  for (int64_t i = begin; i < end; ++i) {
+    for (int64_t j = 0; j < p.n; ++j) {
+      T sum = p.bias != nullptr ? p.bias[j] : 0;
+      for (int64_t l = 0; l < p.k; ++l) {
+        sum += p.a.data[i * p.a.row_stride + l * p.a.column_stride] *
+               p.b.data[l * p.b.row_stride + j * p.b.column_stride];
+      }
+      T& result = p.c[i * p.c_row_stride + j];
+      result = p.accumulate ? result + sum : sum;
+    }
+  }
+}
+
+template <typename T>
 void MultiplyPlainly(const GemmProblem<T>& p, const Parallel& parallel) {
   const int64_t grain = DivideUp(kMinPartCost, p.n * (p.k + 1));
-  parallel.ForRanges(p.m, grain, [&p](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      for (int64_t j = 0; j < p.n; ++j) {
-        T sum = p.bias != nullptr ? p.bias[j] : 0;
-        for (int64_t l = 0; l < p.k; ++l) {
-          sum += p.a.data[i * p.a.row_stride + l * p.a.column_stride] *
-                 p.b.data[l * p.b.row_stride + j * p.b.column_stride];
-        }
-        p.c[i * p.c_row_stride + j] = sum;
-      }
-    }
-  });
+  parallel.ForRanges(p.m, grain,
+                     [&p](int64_t begin, int64_t end) { MultiplyRowsPlainly(p, begin, end); });
 }
 
 // Vectors run along the rows of c, so a single column is better computed as a single row.
 GemmProblem<float> Oriented(const GemmProblem<float>& p) {
-  if (p.n > 1 || p.c_row_stride != 1 || p.bias != nullptr) return p;
+  if (p.n > 1 || p.c_row_stride != 1 || p.bias != nullptr || p.packed_b != nullptr) return p;
   return {.m = 1,
           .n = p.m,
           .k = p.k,
           .a = {p.b.data, p.b.column_stride, p.b.row_stride},
           .b = {p.a.data, p.a.column_stride, p.a.row_stride},
           .c = p.c,
-          .c_row_stride = p.m};
+          .c_row_stride = p.m,
+          .accumulate = p.accumulate};
 }
 
 }  // namespace
@@ -78,7 +84,9 @@ void Gemm(const GemmProblem<float>& problem, const Parallel& parallel) {
     const FlushDenormals flush;
     return MultiplyPart(p, {0, p.m, 0, p.n});
   }
-  const PartSize size = ChoosePartSize(p.m, p.n, std::min<int64_t>(worthwhile, parallel.threads()));
+  const PartSize size =
+      ChoosePartSize(p.m, p.n, p.packed_b != nullptr ? kPackedColumns : kColumnGrain,
+                     std::min<int64_t>(worthwhile, parallel.threads()));
   const int64_t across = DivideUp(p.n, size.columns);
   parallel.For(DivideUp(p.m, size.rows) * across, [&](int64_t index) {
     const int64_t row = index / across * size.rows;
@@ -91,6 +99,26 @@ void Gemm(const GemmProblem<float>& problem, const Parallel& parallel) {
 void Gemm(const GemmProblem<double>& problem, const Parallel& parallel) {
   if (problem.m == 0 || problem.n == 0) return;
   MultiplyPlainly(problem, parallel);
+}
+
+void Gemm(const GemmProblem<float>& problem) {
+  if (problem.m == 0 || problem.n == 0) return;
+  if (problem.k == 0) return MultiplyRowsPlainly(problem, 0, problem.m);
+  const GemmProblem<float> p = Oriented(problem);
+  MultiplyPart(p, {0, p.m, 0, p.n});
+}
+
+void Gemm(const GemmProblem<double>& problem) { MultiplyRowsPlainly(problem, 0, problem.m); }
+
+int64_t PackedFloats(int64_t k, int64_t n) {
+  return k * DivideUp(n, kPackedColumns) * kPackedColumns;
+}
+
+void PackFactor(const MatrixView<float>& b, int64_t k, int64_t n, float* packed,
+                const Parallel& parallel) {
+  const int64_t grain = DivideUp(2 * kTaskElements, (k + 1) * kPackedColumns) * kPackedColumns;
+  parallel.ForRanges(n, grain,
+                     [&](int64_t begin, int64_t end) { PackPart(b, k, n, begin, end, packed); });
 }
 
 }  // namespace tally::internal

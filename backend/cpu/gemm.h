@@ -21,10 +21,25 @@ struct GemmProblem {
   T* c;
   int64_t c_row_stride;
   const T* bias = nullptr;  // n values, added to each row.
+  bool accumulate = false;  // Adds to what `c` holds, in place of a bias.
+
+  // From PackFactor, to be read in place of `b`. No bit of a row of `c` then depends on `m`.
+  const float* packed_b = nullptr;
 };
 
 // Sets c = a b + bias, without allocating. No bit of the result depends on the number of threads.
 void Gemm(const GemmProblem<float>& problem, const Parallel& parallel);
 void Gemm(const GemmProblem<double>& problem, const Parallel& parallel);
+
+// The same on this thread, from inside a kernel's own parallel loop.
+void Gemm(const GemmProblem<float>& problem);
+void Gemm(const GemmProblem<double>& problem);
+
+// The size of a k by n matrix once it is packed. It is the same on every processor.
+int64_t PackedFloats(int64_t k, int64_t n);
+
+// Arranges `b` as products read it, which pays if several will. `packed` is aligned to 64 bytes.
+void PackFactor(const MatrixView<float>& b, int64_t k, int64_t n, float* packed,
+                const Parallel& parallel);
 
 }  // namespace tally::internal

@@ -26,7 +26,7 @@ constexpr int64_t kBlockDepth = 256;
 constexpr int64_t kBlockRows = 48;
 constexpr int64_t kBlockColumns = 192;
 static_assert(kBlockRows % kTileRows == 0 && kBlockRows % kLanes == 0);
-static_assert(kBlockColumns % kTileColumns == 0);
+static_assert(kBlockColumns % kTileColumns == 0 && kPackedColumns % kTileColumns == 0);
 
 // A block that spans no more floats than the first-level cache holds is fast enough where it lies.
 constexpr int64_t kCachedFloats = 8192;
@@ -51,8 +51,16 @@ struct Blocking {
   bool packs_a, packs_b;
 };
 
+// A packed factor is a series of blocks of this depth, each a row of panels.
+int64_t PackedDepth(int64_t k) { return EvenPiece(k, kBlockDepth, 8); }
+
+int64_t PackedOffset(int64_t n, int64_t row, int64_t depth, int64_t column) {
+  return PackedFloats(row, n) + depth * column;
+}
+
 // The depth orders the sums, so it must not depend on the part.
 Blocking ChooseBlocking(const Problem& p, const GemmPart& part) {
+  if (p.packed_b != nullptr) return {PackedDepth(p.k), kPackedColumns, false, false};
   const bool b_has_rows = p.b.column_stride == 1;
 
   // Too few rows to repay a copy of b stream it in shallow blocks. That holds for fewer of them
@@ -88,10 +96,16 @@ void MultiplyByTiles(const Problem& p, const GemmPart& part) {
     for (int64_t l = 0; l < p.k; l += block.depth) {
       strip.depth = std::min(block.depth, p.k - l);
       const View b = From(p.b, l, j);
-      strip.b = block.packs_b ? PackPanels(b, strip.depth, strip.columns, packed_b)
-                              : Panels{b.data, b.row_stride, kTileColumns};
+      if (p.packed_b != nullptr) {
+        strip.b = {p.packed_b + PackedOffset(p.n, l, strip.depth, j), kTileColumns,
+                   kTileColumns * strip.depth};
+      } else {
+        strip.b = block.packs_b ? PackPanels(b, strip.depth, strip.columns, packed_b)
+                                : Panels{b.data, b.row_stride, kTileColumns};
+      }
       // The first block adds the bias to its sums, and each later one adds the sums so far.
-      strip.addend_row_stride = l == 0 ? 0 : p.c_row_stride;
+      const bool adds_c = l > 0 || p.accumulate;
+      strip.addend_row_stride = adds_c ? p.c_row_stride : 0;
       for (int64_t i = part.first_row; i < end_row; i += kBlockRows) {
         const int64_t rows = std::min(kBlockRows, end_row - i);
         View a = From(p.a, i, l);
@@ -99,7 +113,7 @@ void MultiplyByTiles(const Problem& p, const GemmPart& part) {
         for (int64_t r = 0; r < rows; r += StripRows(rows - r)) {
           strip.a = From(a, r, 0);
           strip.c = p.c + (i + r) * p.c_row_stride + j;
-          strip.addend = l == 0 ? bias : strip.c;
+          strip.addend = adds_c ? strip.c : bias;
           MultiplyStrip(StripRows(rows - r), strip);
         }
       }
@@ -109,7 +123,7 @@ void MultiplyByTiles(const Problem& p, const GemmPart& part) {
 
 // Whether a's rows and b's columns are contiguous, and too few of either to repay a transposition.
 bool PrefersDots(const Problem& p) {
-  if (p.a.column_stride != 1 || p.b.row_stride != 1) return false;
+  if (p.a.column_stride != 1 || p.b.row_stride != 1 || p.packed_b != nullptr) return false;
   return (p.m <= 8 && p.k >= 32 * p.m) || (p.n <= 4 && p.k >= 32 * p.n);
 }
 
@@ -117,9 +131,11 @@ template <int64_t kCount>
 void MultiplyColumnsByDots(const Problem& p, const GemmPart& part, int64_t j) {
   for (int64_t i = part.first_row; i < part.first_row + part.rows; ++i) {
     float* c = p.c + i * p.c_row_stride + j;
-    DotProducts<kCount>(From(p.a, i, 0).data, From(p.b, 0, j).data, p.b.column_stride, p.k, c);
-    if (p.bias == nullptr) continue;
-    for (int64_t v = 0; v < kCount; ++v) c[v] += p.bias[j + v];
+    float sums[kCount];
+    DotProducts<kCount>(From(p.a, i, 0).data, From(p.b, 0, j).data, p.b.column_stride, p.k, sums);
+    const float* addend = p.bias != nullptr ? p.bias + j : nullptr;
+    if (p.accumulate) addend = c;
+    for (int64_t v = 0; v < kCount; ++v) c[v] = addend != nullptr ? sums[v] + addend[v] : sums[v];
   }
 }
 
@@ -139,6 +155,16 @@ void MultiplyPartOnTarget(const GemmProblem<float>& whole, const GemmPart& part)
   gemm::MultiplyByTiles(whole, part);
 }
 
+void PackPartOnTarget(const MatrixView<float>& b, int64_t k, int64_t n, int64_t begin, int64_t end,
+                      float* packed) {
+  const int64_t block_depth = gemm::PackedDepth(k);
+  for (int64_t l = 0; l < k; l += block_depth) {
+    const int64_t depth = std::min(block_depth, k - l);
+    gemm::PackPanels(gemm::From(b, l, begin), depth, end - begin,
+                     packed + gemm::PackedOffset(n, l, depth, begin));
+  }
+}
+
 }  // namespace tally::internal::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -146,9 +172,15 @@ HWY_AFTER_NAMESPACE();
 namespace tally::internal {
 
 HWY_EXPORT(MultiplyPartOnTarget);
+HWY_EXPORT(PackPartOnTarget);
 
 void MultiplyPart(const GemmProblem<float>& whole, const GemmPart& part) {
   HWY_DYNAMIC_DISPATCH(MultiplyPartOnTarget)(whole, part);
+}
+
+void PackPart(const MatrixView<float>& b, int64_t k, int64_t n, int64_t begin, int64_t end,
+              float* packed) {
+  HWY_DYNAMIC_DISPATCH(PackPartOnTarget)(b, k, n, begin, end, packed);
 }
 
 }  // namespace tally::internal

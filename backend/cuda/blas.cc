@@ -65,8 +65,8 @@ void Blas::Multiply(const BlasProduct& product, std::span<std::byte> workspace) 
                 a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, BlasInt(product.n), BlasInt(product.m),
                 BlasInt(product.k), &one, static_cast<const T*>(b.data), BlasInt(b.leading_stride),
                 b.batch_stride, static_cast<const T*>(a.data), BlasInt(a.leading_stride),
-                a.batch_stride, &kept, static_cast<T*>(product.c), BlasInt(product.n),
-                product.m * product.n, BlasInt(product.batch));
+                a.batch_stride, &kept, static_cast<T*>(product.c), BlasInt(product.c_row_stride),
+                product.c_batch_stride, BlasInt(product.batch));
   };
   blas.Check(product.dtype == DType::kFloat32 ? multiply(blas.cublasSgemmStridedBatched, 1.0F)
                                               : multiply(blas.cublasDgemmStridedBatched, 1.0),

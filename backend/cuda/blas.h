@@ -19,13 +19,15 @@ struct BlasMatrices {
   int64_t batch_stride;
 };
 
-// c = a b, or c += a b, for row-major c [batch, m, n]. No size is 0.
+// c = a b, or c += a b, for c [batch, m, n] with contiguous rows. No size is 0.
 struct BlasProduct {
   DType dtype;
   int64_t batch, m, n, k;
   BlasMatrices a, b;
   void* c;
   bool accumulate = false;
+  int64_t c_row_stride = n;
+  int64_t c_batch_stride = m * c_row_stride;
 };
 
 // cuBLAS on one stream of the current device. Its owner does the locking.

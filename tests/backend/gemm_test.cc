@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <cstdlib>
 #include <limits>
 #include <memory>
 #include <random>
 #include <span>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -122,7 +124,7 @@ T PlainElement(const GemmProblem<T>& p, int64_t i, int64_t j) {
 
 class GemmTest : public testing::EachSimdTarget {
  protected:
-  // Whether there is a bias, and a gap between the rows of c, is left to chance.
+  // Whether there is a bias or accumulation, and a gap between the rows of c, is left to chance.
   template <typename T = float>
   ::testing::AssertionResult IsExact(Size size, Layout a_layout, Layout b_layout) {
     constexpr T kUntouched = 0.5;
@@ -132,16 +134,23 @@ class GemmTest : public testing::EachSimdTarget {
     const Operand<T> bias(1, n, Layout::kRows, random_);
     const int64_t stride = random_() % 2 == 0 ? n : n + 3;
     const FencedArray<T> c(m == 0 ? 0 : (m - 1) * stride + n, kUntouched);
-    const GemmProblem<T> problem{m,        n,
-                                 k,        a.view(),
-                                 b.view(), c.values().data(),
-                                 stride,   random_() % 2 == 0 ? bias.view().data : nullptr};
+    GemmProblem<T> problem{m, n, k, a.view(), b.view(), c.values().data(), stride};
+    if (random_() % 2 == 0) problem.bias = bias.view().data;
+    problem.accumulate = problem.bias == nullptr && random_() % 2 == 0;
+    const FencedArray<float> packed(packs_ ? PackedFloats(k, n) : 0, NAN);
+    if constexpr (std::is_same_v<T, float>) {
+      if (packs_) {
+        PackFactor(problem.b, k, n, packed.values().data(), Parallel(*executor_));
+        problem.packed_b = packed.values().data();
+      }
+    }
     Gemm(problem, Parallel(*executor_));
 
     for (int64_t index = 0; index < std::ssize(c.values()); ++index) {
       const int64_t i = index / stride;
       const int64_t j = index % stride;
-      const T expected = j < n ? PlainElement(problem, i, j) : kUntouched;
+      const T kept = problem.accumulate ? kUntouched : 0;
+      const T expected = j < n ? kept + PlainElement(problem, i, j) : kUntouched;
       if (problem.c[index] == expected) continue;
       return ::testing::AssertionFailure()
              << "m, n, k = " << m << ", " << n << ", " << k << " with layouts "
@@ -151,6 +160,7 @@ class GemmTest : public testing::EachSimdTarget {
     return ::testing::AssertionSuccess();
   }
 
+  bool packs_ = false;
   std::mt19937 random_{1};
   std::unique_ptr<Executor> executor_ = MakeSerialExecutor();
 };
@@ -186,6 +196,15 @@ TEST_P(GemmTest, IsExactAcrossBlocks) {
     ASSERT_TRUE(IsExact(size, Layout::kRows, Layout::kColumns));
     ASSERT_TRUE(IsExact(size, Layout::kRows, Layout::kRows));
     ASSERT_TRUE(IsExact(size, Layout::kColumns, Layout::kRows));
+  }
+}
+
+TEST_P(GemmTest, IsExactWithAPackedFactorThatThreadsShare) {
+  packs_ = true;
+  executor_ = MakeThreadExecutor(3);
+  for (const Size size : {Size{1, 500, 300}, Size{7, 403, 515}, Size{50, 1, 9}, Size{20, 67, 3}}) {
+    ASSERT_TRUE(IsExact(size, Layout::kRows, Layout::kColumns));
+    ASSERT_TRUE(IsExact(size, Layout::kRows, Layout::kRows));
   }
 }
 
