@@ -99,6 +99,7 @@ void AddMovementCases(Table& table);
 void AddReductionCases(Table& table);
 void AddProductCases(Table& table);
 void AddConvolutionCases(Table& table);
+void AddSequenceCases(Table& table);
 void AddLossCases(Table& table);
 void AddNormalizationCases(Table& table);
 void AddStatefulCases(Table& table);

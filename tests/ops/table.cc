@@ -11,6 +11,7 @@ Table WholeTable() {
   AddReductionCases(table);
   AddProductCases(table);
   AddConvolutionCases(table);
+  AddSequenceCases(table);
   AddLossCases(table);
   AddNormalizationCases(table);
   AddStatefulCases(table);

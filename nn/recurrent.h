@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "tally/nn/block.h"
+
+namespace tally {
+
+namespace internal {
+enum class Cell;
+}  // namespace internal
+
+namespace nn {
+
+struct RecurrentOptions {
+  int layers = 1;
+  bool bidirectional = false;  // Each layer also runs backwards, which doubles its width.
+  double dropout = 0;          // Between layers, while training.
+};
+
+// What Lstm and Gru share. With one array, it takes [steps, batch, features] to [steps, batch,
+// directions * hidden], from a zero state. With a span, the input may be followed by a first state,
+// and the result is followed by the last. Each array of a state is [layers * directions, batch,
+// hidden]. The first call fixes the number of features.
+class Recurrent : public Block {
+ protected:
+  Recurrent(internal::Cell cell, int64_t hidden, RecurrentOptions options);
+
+ private:
+  // Of one layer, in one direction.
+  struct Weights {
+    Parameter input, hidden, input_bias, hidden_bias;
+  };
+
+  NDArray Forward(const NDArray& x) override;
+  std::vector<NDArray> ForwardMany(std::span<const NDArray> inputs) override;
+
+  // Adds the last state of each layer and direction to `last_states`, by kind of array.
+  NDArray RunLayers(NDArray x, std::span<const NDArray> first_state,
+                    std::vector<std::vector<NDArray>>& last_states) const;
+  void Check(const NDArray& x, std::span<const NDArray> first_state) const;
+  int directions() const { return options_.bidirectional ? 2 : 1; }
+
+  internal::Cell cell_;
+  int64_t hidden_;
+  RecurrentOptions options_;
+  std::vector<Weights> weights_;
+};
+
+// Long short-term memory. Its state is two arrays: the hidden state and the cell state.
+class Lstm : public Recurrent {
+ public:
+  explicit Lstm(int64_t hidden, RecurrentOptions options = {});
+};
+
+// Gated recurrent units. Their state is one array.
+class Gru : public Recurrent {
+ public:
+  explicit Gru(int64_t hidden, RecurrentOptions options = {});
+};
+
+}  // namespace nn
+}  // namespace tally

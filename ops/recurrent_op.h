@@ -1,0 +1,91 @@
+// A whole sequence of LSTM or GRU steps is one operator. The product of the inputs with their
+// weights needs no state, so it comes before, for all steps at once.
+#pragma once
+
+#include <cstdint>
+
+#include "tally/imperative/operator.h"
+
+namespace tally::internal {
+
+enum class Cell { kLstm, kGru };
+
+constexpr std::string_view CellName(Cell cell) { return cell == Cell::kLstm ? "lstm" : "gru"; }
+constexpr int GateCount(Cell cell) { return cell == Cell::kLstm ? 4 : 3; }
+
+// What an operator and its gradient have in common.
+struct Recurrence {
+  // The position in the sequence of the step that is taken `step`th.
+  int64_t Position(int64_t step, int64_t steps) const { return reverse ? steps - 1 - step : step; }
+
+  // Whether the state that enters that step has to be multiplied.
+  bool Multiplies(int64_t step) const { return step > 0 || !from_zero; }
+
+  std::string Describe() const;
+
+  Cell cell;
+  bool reverse;    // From the last position to the first.
+  bool from_zero;  // The first state is zeros, and has no gradient.
+};
+
+// The sizes of a call whose first two inputs are [steps, batch, width] and [width, hidden].
+struct RecurrentSizes {
+  explicit RecurrentSizes(const TensorSpec& gates, const TensorSpec& weight);
+
+  // The front of the workspace holds the packed weight on the CPU, if that pays.
+  size_t PackedBytes(bool transposed) const;
+
+  DType dtype;
+  int64_t steps, batch, hidden;
+  int64_t width;  // Of all the gates.
+};
+
+struct RecurrentOp final : Op<RecurrentOp> {
+  static constexpr std::string_view kName = "recurrent";
+
+  // The last is an LSTM's cell state, or a GRU's hidden bias. An LSTM has both its biases in the
+  // projections.
+  enum Input { kProjections, kWeight, kFirstHidden, kFirstCell, kBias = kFirstCell };
+
+  // The gates and the memos are for the gradient. A GRU has no last cell state.
+  enum Output { kGates, kMemos, kSequence, kLastHidden, kLastCell };
+
+  explicit RecurrentOp(Recurrence recurrence) : recurrence(recurrence) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
+  bool MayOverwrite(int input) const override { return input == kProjections; }
+  void Save(Saver& saver) const override;
+  void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return recurrence.Describe(); }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  Recurrence recurrence;
+};
+
+struct RecurrentGradientOp final : Op<RecurrentGradientOp> {
+  static constexpr std::string_view kName = "recurrent_gradient";
+
+  // From kOfSequence on, gradients. A GRU has no cell state.
+  enum Input { kGates, kWeight, kMemos, kSequence, kOfSequence, kOfLastHidden, kOfLastCell };
+
+  // The last is of an LSTM's cell state, or of a GRU's products of state and weight. In an LSTM,
+  // those have the projections' gradient.
+  enum Output { kOfProjections, kOfFirstHidden, kOfFirstCell, kOfProducts = kOfFirstCell };
+
+  explicit RecurrentGradientOp(Recurrence recurrence) : recurrence(recurrence) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
+  bool MayOverwrite(int input) const override { return input == kGates; }
+  std::string Settings() const override { return recurrence.Describe(); }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  Recurrence recurrence;
+};
+
+}  // namespace tally::internal
