@@ -8,18 +8,21 @@ namespace tally::internal {
 struct GatherOp final : Op<GatherOp> {
   static constexpr std::string_view kName = "gather";
 
-  explicit GatherOp(int axis) : axis(axis) {}
+  explicit GatherOp(int axis, bool wraps = true) : axis(axis), wraps(wraps) {}
+
+  int64_t LowestIndex(int64_t length) const { return wraps ? -length : 0; }
 
   Specs Infer(InputSpecs inputs) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return Message("axis ", axis); }
+  std::string Settings() const override { return Message("axis ", axis, wraps ? "" : ", no wrap"); }
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
   int axis;
+  bool wraps;  // Whether negative indices count from the end, or are out of range.
 };
 
 // Takes slices and their indices, and adds the slices to zeros of `shape`, in the order given.

@@ -17,7 +17,7 @@ void GatherOp::Run(const CpuCall& call) const {
   const TensorView& x = call.inputs[0];
   const TensorView& result = call.outputs[0];
   const Indices indices(call.inputs[1]);
-  RequireIndicesWithin(-x.shape[axis], x.shape[axis], *this, call);
+  RequireIndicesWithin(LowestIndex(x.shape[axis]), x.shape[axis], *this, call);
   if (result.size() == 0) return;
 
   const AxisSplit split(x.shape, axis);

@@ -131,7 +131,7 @@ __global__ void GatherGradientKernel(const T* gradient, ScatterPlan plan, Checke
 void GatherOp::Run(const CudaCall& call) const {
   const TensorView& x = call.inputs[0];
   const AxisSplit split(x.shape, axis);
-  const CheckedIndices indices(call, -split.length, split.length);
+  const CheckedIndices indices(call, LowestIndex(split.length), split.length);
   if (indices.size() == 0) return;
   const unsigned blocks = BlocksFor(split.outer * indices.size() * QuadsIn(split.inner));
   VisitDType(x.dtype, [&]<typename T>() {
