@@ -11,13 +11,7 @@ namespace internal {
 namespace {
 
 NDArray Combine(const Operator& op, NDArray a, NDArray b, const Name& name) {
-  if (Attributed(name, op.name(), [&] { return a.shape() != b.shape(); })) {
-    const Shape shape =
-        Attributed(name, op.name(), [&] { return BroadcastShapes(a.shape(), b.shape()); });
-    a = BroadcastTo(std::move(a), shape, name);
-    b = BroadcastTo(std::move(b), shape, name);
-  }
-  return Apply(op, name, std::move(a), std::move(b));
+  return ApplyBroadcast(op, Pack(std::move(a), std::move(b)), name);
 }
 
 NDArray Combine(const Operator& op, Operand& a, Operand& b) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "tally/imperative/backprop.h"
+#include "tally/imperative/basic_ops.h"
 #include "tally/ops/reduce_op.h"
 
 namespace tally::internal {
@@ -52,6 +53,24 @@ NDArray BroadcastTo(NDArray x, const Shape& shape, const Name& name) {
   NDArray view = MakeView(std::make_shared<BroadcastRule>(), x, spec, 0, name);
   StateOf(view).name = StateOf(x).name;  // The user knows it as `x`, should a message mention it.
   return view;
+}
+
+NDArray ApplyBroadcast(const Operator& op, Arrays operands, const Name& name) {
+  const Shape shape = Attributed(name, op.name(), [&] {
+    Shape common = operands.front().shape();
+    for (const NDArray& operand : operands) {
+      if (operand.shape() != common) common = BroadcastShapes(common, operand.shape());
+    }
+    return common;
+  });
+  for (NDArray& operand : operands) operand = BroadcastTo(std::move(operand), shape, name);
+  return std::move(Invoke(op, std::move(operands), name).front());
+}
+
+NDArray ScalarLike(const NDArray& x, double number, std::string_view op, const Name& name) {
+  Attributed(name, op, [&] { RequireRepresentable(number, x.dtype()); });
+  const LabelGuard guard(LabelFor(op, name));
+  return Filled(*StateOf(x).device, TensorSpec::RowMajor(x.dtype(), {}), number, {});
 }
 
 }  // namespace tally::internal

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "tally/ndarray/ndarray.h"
+#include <string_view>
+
+#include "tally/imperative/invoke.h"
 
 namespace tally::internal {
 
@@ -10,5 +12,11 @@ Shape BroadcastShapes(const Shape& a, const Shape& b);
 // `x` itself if it has this shape, else a view that repeats it, and that must not be written to.
 // Operators broadcast through this, so their kernels and gradients see only equal shapes.
 NDArray BroadcastTo(NDArray x, const Shape& shape, const Name& name);
+
+// Applies `op` to `operands`, broadcast to one shape.
+NDArray ApplyBroadcast(const Operator& op, Arrays operands, const Name& name);
+
+// `number` as an operand of `op`: an array without axes, on the device and of the type of `x`.
+NDArray ScalarLike(const NDArray& x, double number, std::string_view op, const Name& name);
 
 }  // namespace tally::internal

@@ -4,6 +4,9 @@
 
 #include "tally/imperative/backprop.h"
 #include "tally/ops/arithmetic.h"
+#include "tally/ops/cast.h"
+#include "tally/ops/compare.h"
+#include "tally/ops/extreme_op.h"
 #include "tally/ops/reduce_op.h"
 #include "tally/ops/shape_rules.h"
 #include "tally/ops/sum_plan.h"
@@ -29,7 +32,7 @@ NDArray Reduce(const NDArray& x, const Axes& axes, const Name& name) {
       set[position] = true;
     }
   });
-  return Apply(Reduction(set), name, x);
+  return Apply(Reduction(set, axes.kept() ? set : AxisSet()), name, x);
 }
 
 // A view of `shape` in which each element is the one of `result` that `sum` adds it to.
@@ -41,6 +44,10 @@ NDArray Spread(const SumOp& sum, const NDArray& result, const Shape& shape) {
     if (!sum.axes[axis] || sum.retained[axis]) ++result_axis;
   }
   return Alias(result, spec);
+}
+
+void RequireSomeAlong(const Shape& shape, int axis, std::string_view noun) {
+  if (shape[axis] == 0) Reject("axis ", axis, " of shape ", shape, " is empty: it has no ", noun);
 }
 
 }  // namespace
@@ -60,6 +67,14 @@ size_t SumOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
   return SumPlan(inputs[0], axes).WorkspaceBytes();
 }
 
+double SumOp::TermsIn(const Shape& input) const {
+  double terms = 1;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if (axes[axis]) terms *= static_cast<double>(input[axis]);
+  }
+  return terms;
+}
+
 void SumOp::Gradient(Backprop& backprop) const {
   backprop.Set(0, Spread(*this, backprop.OutputGradient(), backprop.InputShape(0)));
 }
@@ -71,17 +86,36 @@ Specs MeanOp::Infer(InputSpecs inputs) const {
 
 void MeanOp::Gradient(Backprop& backprop) const {
   const Shape& shape = backprop.InputShape(0);
-  double terms = 1;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (sum.axes[axis]) terms *= static_cast<double>(shape[axis]);
-  }
-  backprop.Set(0, Spread(sum, std::move(backprop.OutputGradient()) / terms, shape));
+  backprop.Set(0, Spread(sum, std::move(backprop.OutputGradient()) / sum.TermsIn(shape), shape));
 }
 
-Specs ArgMaxOp::Infer(InputSpecs inputs) const {
-  const Shape& shape = inputs[0].shape;
-  if (shape[axis] == 0) Reject("axis ", axis, " of shape ", shape, " is empty: it has no maximum");
-  return {TensorSpec::RowMajor(DType::kInt64, ReplaceAxis(shape, axis, {}))};
+template <typename Order>
+Specs ExtremeOp<Order>::Infer(InputSpecs inputs) const {
+  const TensorSpec& x = inputs[0];
+  for (int axis = 0; axis < x.shape.rank(); ++axis) {
+    if (sum.axes[axis]) RequireSomeAlong(x.shape, axis, Order::kNoun);
+  }
+  return {TensorSpec::RowMajor(x.dtype, sum.Infer(inputs).front().shape)};
+}
+
+template <typename Order>
+void ExtremeOp<Order>::Save(Saver& saver) const {
+  saver.Input(0);
+  saver.Output();
+}
+
+template <typename Order>
+void ExtremeOp<Order>::Gradient(Backprop& backprop) const {
+  const NDArray& x = backprop.Input(0);
+  NDArray winners = Cast(Equal(x, Spread(sum, backprop.Output(), x.shape())), x.dtype());
+  const NDArray shares = std::move(backprop.OutputGradient()) / Apply(sum, {}, winners);
+  backprop.Set(0, std::move(winners) * Spread(sum, shares, x.shape()));
+}
+
+template <typename Order>
+Specs ArgExtremeOp<Order>::Infer(InputSpecs inputs) const {
+  RequireSomeAlong(inputs[0].shape, axis, Order::kNoun);
+  return {TensorSpec::RowMajor(DType::kInt64, ReplaceAxis(inputs[0].shape, axis, {}))};
 }
 
 void SetSummed(Backprop& backprop, int input, NDArray gradient) {
@@ -96,6 +130,11 @@ void SetSummed(Backprop& backprop, int input, NDArray gradient) {
 }
 
 }  // namespace internal
+
+Axes KeepAxes(Axes axes) {
+  axes.kept_ = true;
+  return axes;
+}
 
 NDArray Sum(const NDArray& x, const Name& name) {
   return internal::ReduceAll<internal::SumOp>(x, name);
@@ -113,8 +152,28 @@ NDArray Mean(const NDArray& x, const Axes& axes, const Name& name) {
   return internal::Reduce<internal::MeanOp>(x, axes, name);
 }
 
+NDArray Max(const NDArray& x, const Name& name) {
+  return internal::ReduceAll<internal::ExtremeOp<internal::Greatest>>(x, name);
+}
+
+NDArray Max(const NDArray& x, const Axes& axes, const Name& name) {
+  return internal::Reduce<internal::ExtremeOp<internal::Greatest>>(x, axes, name);
+}
+
+NDArray Min(const NDArray& x, const Name& name) {
+  return internal::ReduceAll<internal::ExtremeOp<internal::Least>>(x, name);
+}
+
+NDArray Min(const NDArray& x, const Axes& axes, const Name& name) {
+  return internal::Reduce<internal::ExtremeOp<internal::Least>>(x, axes, name);
+}
+
 NDArray ArgMax(const NDArray& x, int axis, const Name& name) {
-  return internal::Apply(internal::ArgMaxOp(axis), name, x);
+  return internal::Apply(internal::ArgExtremeOp<internal::Greatest>(axis), name, x);
+}
+
+NDArray ArgMin(const NDArray& x, int axis, const Name& name) {
+  return internal::Apply(internal::ArgExtremeOp<internal::Least>(axis), name, x);
 }
 
 }  // namespace tally

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <initializer_list>
 #include <span>
 #include <utility>
@@ -15,12 +16,21 @@ class Axes {
   Axes(int axis) : axes_{axis} {}
   Axes(std::initializer_list<int> axes) : axes_(axes) {}
   Axes(std::vector<int> axes) : axes_(std::move(axes)) {}
+  Axes(std::floating_point auto number) = delete;  // Max(x, 0.5) means Maximum.
 
   std::span<const int> list() const { return axes_; }
+  bool kept() const { return kept_; }
 
  private:
+  friend Axes KeepAxes(Axes axes);
+
   std::vector<int> axes_;
+  bool kept_ = false;
 };
+
+// These axes stay in a reduction's result with a size of one, so that it broadcasts against the
+// input: x - Max(x, KeepAxes(1)).
+Axes KeepAxes(Axes axes);
 
 // A reduction removes the axes that it is given, or else all of them.
 
@@ -32,7 +42,15 @@ NDArray Sum(const NDArray& x, const Axes& axes, const Name& name = {});
 NDArray Mean(const NDArray& x, const Name& name = {});
 NDArray Mean(const NDArray& x, const Axes& axes, const Name& name = {});
 
-// The int64 position of the first maximum along `axis`. NaN counts as the largest value.
+// Of any type, and NaN if any of the values is. Values that tie share the gradient equally. An
+// empty axis throws.
+NDArray Max(const NDArray& x, const Name& name = {});
+NDArray Max(const NDArray& x, const Axes& axes, const Name& name = {});
+NDArray Min(const NDArray& x, const Name& name = {});
+NDArray Min(const NDArray& x, const Axes& axes, const Name& name = {});
+
+// The int64 position of the first maximum or minimum along `axis`, or of the first NaN.
 NDArray ArgMax(const NDArray& x, int axis, const Name& name = {});
+NDArray ArgMin(const NDArray& x, int axis, const Name& name = {});
 
 }  // namespace tally

@@ -26,6 +26,8 @@ struct SumOp final : Op<SumOp> {
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
+  double TermsIn(const Shape& input) const;  // Of each result.
+
   AxisSet axes;
   AxisSet retained;  // Those of `axes` that stay in the result, with a size of one.
 };
@@ -33,7 +35,7 @@ struct SumOp final : Op<SumOp> {
 struct MeanOp final : Op<MeanOp> {
   static constexpr std::string_view kName = "mean";
 
-  explicit MeanOp(AxisSet axes) : sum(axes) {}
+  explicit MeanOp(AxisSet axes, AxisSet retained = {}) : sum(axes, retained) {}
 
   Specs Infer(InputSpecs inputs) const override;
   size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override {
@@ -46,19 +48,6 @@ struct MeanOp final : Op<MeanOp> {
   void Run(const CudaCall& call) const;
 
   SumOp sum;
-};
-
-struct ArgMaxOp final : Op<ArgMaxOp> {
-  static constexpr std::string_view kName = "argmax";
-
-  explicit ArgMaxOp(int axis) : axis(axis) {}
-
-  Specs Infer(InputSpecs inputs) const override;
-  std::string Settings() const override { return Message("axis ", axis); }
-  void Run(const CpuCall& call) const;
-  void Run(const CudaCall& call) const;
-
-  int axis;
 };
 
 // Gives `input` the sum of `gradient` over the axes that broadcasting added or stretched.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include "tally/backend/cuda/quad.cuh"
@@ -9,17 +10,24 @@
 
 namespace tally::internal {
 
-template <typename To, typename From, int kInputs>
+template <typename To, int kInputs>
 struct MapOperands {
   To* output;
-  const From* inputs[kInputs + 1];  // By operand, as in `nest`, so the first is not used.
+  const void* inputs[kInputs + 1];  // By operand, as in `nest`, so the first is not used.
   LoopNest nest;
   int64_t row_quads;
   int64_t quads;
 };
 
-template <typename Function, typename To, typename From, int... kInput>
-__global__ void MapKernel(Function function, MapOperands<To, From, sizeof...(kInput)> operands) {
+template <typename To, typename Function, typename... From>
+__device__ Quad<To> MapQuads(const Function& function, const Quad<From>&... values) {
+  Quad<To> results;
+  for (int i = 0; i < kQuadSize; ++i) results[i] = function(values[i]...);
+  return results;
+}
+
+template <typename Function, typename To, typename From, typename First, int... kInput>
+__global__ void MapKernel(Function function, MapOperands<To, sizeof...(kInput)> operands) {
   constexpr int kOperands = sizeof...(kInput) + 1;
   const LoopNest& nest = operands.nest;
   for (int64_t quad = ThreadInGrid(); quad < operands.quads; quad += ThreadsInGrid()) {
@@ -35,37 +43,36 @@ __global__ void MapKernel(Function function, MapOperands<To, From, sizeof...(kIn
     }
 
     const int64_t left = nest.sizes[0] - column;
-    Quad<From> values[kOperands];
-    for (int i = 1; i < kOperands; ++i) {
-      values[i] = LoadQuad(operands.inputs[i] + offsets[i], left, nest.strides[i][0]);
-    }
-    Quad<To> results;
-    for (int i = 0; i < kQuadSize; ++i) results[i] = function(values[kInput + 1][i]...);
+    const Quad<To> results = MapQuads<To>(
+        function, LoadQuad(static_cast<const std::conditional_t<kInput == 0, First, From>*>(
+                               operands.inputs[kInput + 1]) +
+                               offsets[kInput + 1],
+                           left, nest.strides[kInput + 1][0])...);
     StoreQuad(results, operands.output + offsets[0], left, nest.strides[0][0]);
   }
 }
 
-template <typename To, typename From, typename Function, int... kInput>
+template <typename To, typename From, typename First, typename Function, int... kInput>
 void LaunchMap(const CudaCall& call, const Function& function,
                std::integer_sequence<int, kInput...>) {
   const TensorView& output = call.outputs[0];
   if (output.size() == 0) return;
   const LoopNest nest(output, call.inputs.first(sizeof...(kInput)));
   const int64_t row_quads = QuadsIn(nest.sizes[0]);
-  const MapOperands<To, From, sizeof...(kInput)> operands{
-      output.As<To>(),
-      {nullptr, static_cast<const From*>(call.inputs[kInput].data)...},
-      nest,
-      row_quads,
-      output.size() / nest.sizes[0] * row_quads};
-  LaunchKernel(call, MapKernel<Function, To, From, kInput...>, BlocksFor(operands.quads),
+  const MapOperands<To, sizeof...(kInput)> operands{output.As<To>(),
+                                                    {nullptr, call.inputs[kInput].data...},
+                                                    nest,
+                                                    row_quads,
+                                                    output.size() / nest.sizes[0] * row_quads};
+  LaunchKernel(call, MapKernel<Function, To, From, First, kInput...>, BlocksFor(operands.quads),
                kBlockThreads, function, operands);
 }
 
-// Sets the output to `function` of the first `kInputs` inputs. It may be one of them.
-template <typename To, typename From, int kInputs, typename Function>
+// Sets the output to `function` of the first `kInputs` inputs. It may be one of them. The first
+// may have a type of its own.
+template <typename To, typename From, int kInputs, typename First = From, typename Function>
 void MapElements(const CudaCall& call, const Function& function) {
-  LaunchMap<To, From>(call, function, std::make_integer_sequence<int, kInputs>());
+  LaunchMap<To, From, First>(call, function, std::make_integer_sequence<int, kInputs>());
 }
 
 }  // namespace tally::internal

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "tests/ops/case.h"
@@ -56,6 +57,74 @@ void AddSums(Table& table) {
   table.Refuse({"(mean): the input is int32", {kIntegers}, [](A x) { return Mean(x[0]); }});
 }
 
+// `sign` is 1 for maxima and -1 for minima. The axes stay.
+Tensor ExtremesOver(const Tensor& x, const std::vector<int>& axes, double sign) {
+  Index sizes(x.shape.dims().begin(), x.shape.dims().end());
+  for (const int axis : axes) sizes[axis] = 1;
+  Tensor result = Generate(Shape(sizes), [&](const Index&) { return -sign * INFINITY; });
+  ForEachIndex(x.shape, [&](const Index& index) {
+    int64_t at = 0;
+    for (size_t i = 0; i < sizes.size(); ++i) at = at * sizes[i] + index[i] % sizes[i];
+    const double value = x.At(index);
+    if (std::isnan(value) || sign * value > sign * result.values[at]) result.values[at] = value;
+  });
+  return result;
+}
+
+void AddExtremes(Table& table) {
+  // Different values, as finite differences need. No period divides a row or a column.
+  std::vector<double> distinct(1009);
+  for (size_t i = 0; i < distinct.size(); ++i) distinct[i] = static_cast<double>(i * 377 % 1009);
+  const auto add = [&](const std::string& name, const Shape& shape, Call call,
+                       const std::vector<int>& axes, double sign, int64_t large) {
+    Case row = {.name = name,
+                .inputs = {{.shape = shape, .values = distinct}},
+                .call = call,
+                .reference = [axes, sign](V x) { return ExtremesOver(x[0], axes, sign); },
+                .refuses_empty = std::ranges::any_of(axes, [&](int i) { return shape[i] == kN; })};
+    table.Add(row);
+    row.name += ", with ties";
+    row.inputs = {{shape, -100, 100}};
+    row.types = kAllTypes;
+    row.differentiable = false;
+    row.large = large;
+    table.Add(row);
+  };
+  add("max of each row", {kN, 67}, [](A x) { return Max(x[0], KeepAxes(-1)); }, {1}, 1, 1100);
+  add("min of each column", {kN, 19}, [](A x) { return Min(x[0], KeepAxes(0)); }, {0}, -1, kLarge);
+  add("max of all", {kN, 19}, [](A x) { return Reshape(Max(x[0]), {1, 1}); }, {0, 1}, 1, kLarge);
+  add(
+      "min over outer axes", {3, kN, 7},
+      [](A x) { return Reshape(Min(x[0], {2, 0}, "named"), {1, x.n, 1}); }, {0, 2}, -1, 0);
+
+  Input extremes = {.shape = {3, 40}, .values = std::vector<double>(120, -INFINITY)};
+  extremes.values[3] = NAN;
+  extremes.values[79] = INFINITY;
+  table.Add({.name = "max and min of NaN and infinities",
+             .inputs = {extremes},
+             .call = [](A x) { return Concat({Max(x[0], 1), Min(x[0], 1), Stack({Min(x[0])})}); },
+             .reference =
+                 [](V) {
+                   return Tensor{{7}, {NAN, INFINITY, -INFINITY, NAN, -INFINITY, -INFINITY, NAN}};
+                 },
+             .differentiable = false});
+  // Central differences give each of two that tie a half, too.
+  table.Add({"max shares its gradient",
+             {{.shape = {2, 3}, .values = {1, 2, 2, 5, 0, 5}}},
+             [](A x) { return Max(x[0], 1); },
+             [](V x) { return Tensor{{2}, ExtremesOver(x[0], {1}, 1).values}; }});
+  table.Add({"reductions that keep their axes broadcast back",
+             {{{kN, 2, 3}}},
+             [](A x) { return Sum(x[0], KeepAxes(1)) + Mean(x[0], KeepAxes({1, 2})); },
+             [](V x) {
+               return Zip({{x.n, 1, 3}, numpy::Sum(x[0], {1}).values},
+                          {{x.n, 1, 1}, numpy::Mean(x[0], {1, 2}).values}, Plus);
+             }});
+  table.Refuse({"(min): axis 1 of shape [2, 0] is empty: it has no minimum", {{{2, 0}}}, [](A x) {
+                  return Min(x[0]);
+                }});
+}
+
 void AddArgMax(Table& table) {
   const Call rows = [](A x) { return ArgMax(x[0], -1); };
   Case row = {.name = "argmax of each row",
@@ -67,6 +136,13 @@ void AddArgMax(Table& table) {
               .differentiable = false,
               .large = kLarge};
   table.Add(row);
+
+  Case least = row;
+  least.name = "argmin of each row";
+  least.call = [](A x) { return ArgMin(x[0], 1); };
+  least.reference = [](V x) { return numpy::ArgMax(Map(x[0], [](double v) { return -v; }), 1); };
+  least.large = 0;
+  table.Add(least);
 
   row.name = "argmax over a middle axis";
   row.inputs = {kCube};
@@ -113,6 +189,7 @@ void AddSoftmax(Table& table) {
 
 void AddReductionCases(Table& table) {
   AddSums(table);
+  AddExtremes(table);
   AddArgMax(table);
   AddSoftmax(table);
 }

@@ -1,0 +1,13 @@
+#include "tally/imperative/basic_ops.h"
+#include "tally/ops/cuda/run_on.cuh"
+#include "tally/ops/join_op.h"
+
+namespace tally::internal {
+
+void JoinOp::Run(const CudaCall& call) const {
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    RunOn(CopyOp(call.inputs[i].dtype), call, {call.inputs[i]}, Destination(call, i));
+  }
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "tally/imperative/operator.h"
+
+namespace tally::internal {
+
+// Copies each input to its part of the result.
+struct JoinOp final : Op<JoinOp> {
+  static constexpr std::string_view kName = "join";
+
+  JoinOp(int axis, bool adds_axis, std::vector<int64_t> starts)
+      : axis(axis), adds_axis(adds_axis), starts(std::move(starts)) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return Message("axis ", axis); }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  // The layout of a part of `whole` that has the shape of an input.
+  TensorSpec PartOf(const TensorSpec& whole, const Shape& shape) const;
+
+  // Where a kernel puts this input.
+  TensorView Destination(const KernelArgs& args, size_t input) const;
+
+  int axis;                     // Of the result. Not negative.
+  bool adds_axis;               // The inputs lack it.
+  std::vector<int64_t> starts;  // Of each part along the axis, and then the end of the last.
+};
+
+}  // namespace tally::internal

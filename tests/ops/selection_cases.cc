@@ -1,0 +1,170 @@
+// Comparisons, and the operators that pick their result's elements from several arrays.
+
+#include <array>
+#include <cmath>
+
+#include "tests/ops/case.h"
+
+namespace tally::testing {
+namespace {
+
+using A = const Arguments&;
+using V = const HostValues&;
+
+// What Stack makes of the six comparisons, in the order of their header.
+Tensor SixComparisons(const Tensor& a, const Tensor& b) {
+  const Shape shape = Zip(a, b, Plus).shape;
+  return Generate({6, shape[0], shape[1]}, [&](const Index& i) {
+    const double u = a.At(i);
+    const double v = b.At(i);
+    return std::array{u == v, u != v, u<v, u <= v, u> v, u >= v}[i[0]] ? 1 : 0;
+  });
+}
+
+template <typename Other>
+NDArray CompareSixWays(const NDArray& a, const Other& b) {
+  return Stack({Equal(a, b), NotEqual(a, b), a<b, a <= b, a> b, a >= b});
+}
+
+void AddComparisons(Table& table) {
+  Case row = {.name = "comparisons",
+              .inputs = {kMatrix, {{19}}},
+              .call = [](A x) { return CompareSixWays(x[0], x[1]); },
+              .reference = [](V x) { return SixComparisons(x[0], x[1]); },
+              .types = kAllTypes,
+              .result_type = DType::kBool,
+              .differentiable = false,
+              .large = 900};
+  table.Add(row);
+
+  const std::vector<double> special = {NAN, INFINITY, -INFINITY, 0, -0.0};
+  Case extremes = row;
+  extremes.name = "comparisons of extremes";
+  extremes.inputs = {{.shape = {5, 1}, .values = special}, {.shape = {5}, .values = special}};
+  extremes.types = kFloats;
+  extremes.large = 0;
+  table.Add(extremes);
+
+  static constexpr std::array<double, 7> kPivots = {1, 1.5, -1.5, 300, -INFINITY, 1e30, NAN};
+  row.name = "comparisons with numbers";
+  row.inputs = {{{kN, 7}}};
+  row.call = [](A x) {
+    std::vector<NDArray> results;
+    results.reserve(kPivots.size());
+    for (const double number : kPivots) results.push_back(CompareSixWays(x[0], number));
+    return Stack(results);
+  };
+  row.reference = [](V x) {
+    Tensor all{{kPivots.size(), 6, x.n, 7}};
+    for (const double number : kPivots) {
+      const Tensor part = SixComparisons(x[0], {{}, {number}});
+      all.values.insert(all.values.end(), part.values.begin(), part.values.end());
+    }
+    return all;
+  };
+  row.large = 0;
+  table.Add(row);
+
+  row.name = "comparisons with a number on the left";
+  row.call = [](A x) {
+    return Stack({Equal(x[0], 1), NotEqual(x[0], 1), 1 < x[0], 1 <= x[0], 1 > x[0], 1 >= x[0]});
+  };
+  row.reference = [](V x) { return SixComparisons({{}, {1}}, x[0]); };
+  table.Add(row);
+
+  const Input integers = {.shape = {19}, .dtype = DType::kInt64};
+  const Call less = [](A x) { return Less(x[0], x[1]); };
+  table.Refuse({"float32 and int64", {kMatrix, integers}, less});
+  table.Refuse({"(compare): shapes [5, 19] and [4] cannot be broadcast", {kMatrix, {{4}}}, less});
+  table.Refuse({"too large to be exact", {integers}, [](A x) { return Equal(x[0], 1e17); }});
+}
+
+Tensor Chosen(const Tensor& condition, const Tensor& a, const Tensor& b) {
+  return Generate(Zip(Zip(condition, a, Plus), b, Plus).shape,
+                  [&](const Index& i) { return condition.At(i) != 0 ? a.At(i) : b.At(i); });
+}
+
+void AddWhere(Table& table) {
+  const Call where = [](A x) { return Where(x[0], x[1], x[2]); };
+  const Reference reference = [](V x) { return Chosen(x[0], x[1], x[2]); };
+  const Input mask = {.shape = {kN, 19}, .dtype = DType::kBool};
+  table.Add({.name = "where",
+             .inputs = {mask, kMatrix, kMatrix},
+             .call = where,
+             .reference = reference,
+             .types = kAllTypes,
+             .large = 900});
+  table.Add({"where, stretching all three",
+             {{.shape = {5}, .dtype = DType::kBool, .values = {1, 0}}, {{kN, 1}}, {{2, 1, 1}}},
+             where,
+             reference});
+  table.Add({.name = "where with numbers",
+             .inputs = {mask, kMatrix},
+             .call = [](A x) { return Where(x[0], x[1], 2) * Where(x[0], 3, x[1]); },
+             .reference =
+                 [](V x) {
+                   return Zip(x[0], x[1], [](double c, double v) { return v * (c != 0 ? 3 : 2); });
+                 },
+             .types = kNumbers});
+  table.Refuse({"(where): the condition is float32", {kMatrix, kMatrix, kMatrix}, where});
+  table.Refuse({"float32 and bool", {mask, kMatrix, mask}, where});
+  table.Refuse(
+      {"(where): bool cannot hold the number 2", {mask}, [](A x) { return Where(x[0], x[0], 2); }});
+}
+
+Tensor Concatenated(const std::vector<Tensor>& parts, int axis) {
+  Index sizes(parts[0].shape.dims().begin(), parts[0].shape.dims().end());
+  sizes[axis] = 0;
+  for (const Tensor& part : parts) sizes[axis] += part.shape[axis];
+  return Generate(Shape(sizes), [&](Index i) {
+    size_t part = 0;
+    while (i[axis] >= parts[part].shape[axis]) i[axis] -= parts[part++].shape[axis];
+    return parts[part].At(i);
+  });
+}
+
+void AddJoins(Table& table) {
+  const Call columns = [](A x) { return Concat(x.arrays, -1, "named"); };
+  table.Add({.name = "concat of columns",
+             .inputs = {kMatrix, {{kN, 1}}, {{kN, 0}}, {{kN, 3}}},
+             .call = columns,
+             .reference = [](V x) { return Concatenated(x.tensors, 1); },
+             .types = kAllTypes,
+             .large = 900});
+  table.Add({"concat with a repeated array",
+             {{{kN, 2, 3}}, {{1, 2, 3}}},
+             [](A x) { return Concat({x[0], x[1], x[0]}); },
+             [](V x) { return Concatenated({x[0], x[1], x[0]}, 0); }});
+  table.Add({"stack along a middle axis",
+             {{{kN, 3}}, {{kN, 3}}},
+             [](A x) { return Stack(x.arrays, -2); },
+             [](V x) {
+               return Generate({x.n, 2, 3},
+                               [&](const Index& i) { return x.tensors[i[1]].At({i[0], i[2]}); });
+             }});
+  table.Add({"stack of scalars",
+             {{{}}, {{}}},
+             [](A x) { return Stack({x[0], x[1]}); },
+             [](V x) { return Tensor{{2}, {x[0].values[0], x[1].values[0]}}; }});
+
+  const Call stack = [](A x) { return Stack(x.arrays, 2); };
+  table.Refuse({"(concat): there are no arrays", {}, columns});
+  table.Refuse({"(concat): array 0 is [], so the result has no axis -1", {{{}}}, columns});
+  table.Refuse({"array 1 is [4, 2], but array 0 is [5, 19]; they may differ only in axis 1",
+                {kMatrix, {{4, 2}}},
+                columns});
+  table.Refuse({"array 1 is [5], but array 0 is [5, 19]", {kMatrix, {{5}}}, columns});
+  table.Refuse({"float32 and int32", {{{2}}, {.shape = {2}, .dtype = DType::kInt32}}, columns});
+  table.Refuse({"(stack): array 1 is [5, 2], but array 0 is [5, 19]", {kMatrix, {{5, 2}}}, stack});
+  table.Refuse({"(stack): array 0 is [3], so the result has no axis 2", {{{3}}}, stack});
+}
+
+}  // namespace
+
+void AddSelectionCases(Table& table) {
+  AddComparisons(table);
+  AddWhere(table);
+  AddJoins(table);
+}
+
+}  // namespace tally::testing
