@@ -56,6 +56,7 @@ RecurrentSizes::RecurrentSizes(const TensorSpec& gates, const TensorSpec& weight
 size_t RecurrentSizes::PackedBytes(bool transposed) const {
   constexpr int64_t kFewestSteps = 4;
   if (dtype != DType::kFloat32 || steps < kFewestSteps) return 0;
+  if (batch == 1 && hidden >= 32) return 0;  // One long row is faster against the weight as it is.
   return (transposed ? PackedFloats(hidden, width) : PackedFloats(width, hidden)) * sizeof(float);
 }
 

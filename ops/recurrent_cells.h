@@ -15,6 +15,8 @@ struct OneLane {
 
   TALLY_FORMULA T Load(const T* from) const { return *from; }
   TALLY_FORMULA void Store(T value, T* to) const { *to = value; }
+  TALLY_FORMULA static T Sigmoid(T x) { return SigmoidFormula()(x); }
+  TALLY_FORMULA static T Tanh(T x) { return internal::Tanh(x); }
 };
 
 // Each pointer is to the first row of the batch, at the step's position.
@@ -36,8 +38,31 @@ struct CellStep {
     cell = is_lstm ? args.outputs[kLastCell].As<T>() : nullptr;
   }
 
+  // The first half of the step. A CPU overlaps more of two short passes than of one long one.
   template <typename Lanes>
-  TALLY_FORMULA void operator()(const Lanes& lanes, int64_t row, int64_t unit) const {
+  TALLY_FORMULA void SetGates(const Lanes& lanes, int64_t row, int64_t unit) const {
+    using V = typename Lanes::Value;
+    const int64_t first = row * (is_lstm ? 4 : 3) * size + unit;
+    const T* x = projections + first;
+    const T* p = products + first;
+    T* to = gates + first;
+    const V sum0 = lanes.Load(x) + lanes.Load(p);
+    const V sum1 = lanes.Load(x + size) + lanes.Load(p + size);
+    if (is_lstm) {
+      const V sum2 = lanes.Load(x + 2 * size) + lanes.Load(p + 2 * size);
+      const V sum3 = lanes.Load(x + 3 * size) + lanes.Load(p + 3 * size);
+      lanes.Store(Lanes::Sigmoid(sum0), to);
+      lanes.Store(Lanes::Sigmoid(sum1), to + size);
+      lanes.Store(Lanes::Tanh(sum2), to + 2 * size);
+      lanes.Store(Lanes::Sigmoid(sum3), to + 3 * size);
+    } else {
+      lanes.Store(Lanes::Sigmoid(sum0 + lanes.Load(bias + unit)), to);
+      lanes.Store(Lanes::Sigmoid(sum1 + lanes.Load(bias + size + unit)), to + size);
+    }
+  }
+
+  template <typename Lanes>
+  TALLY_FORMULA void SetState(const Lanes& lanes, int64_t row, int64_t unit) const {
     const int64_t at = row * size + unit;
     const auto h = is_lstm ? Lstm(lanes, at, row * 4 * size + unit)
                            : Gru(lanes, at, row * 3 * size + unit, unit);
@@ -45,42 +70,34 @@ struct CellStep {
     lanes.Store(h, sequence + at);
   }
 
-  // The memo is the cell state before the step.
-  template <typename Lanes, typename V = typename Lanes::Value>
-  TALLY_FORMULA V Lstm(const Lanes& lanes, int64_t at, int64_t gate) const {
-    const T* x = projections + gate;
-    const T* p = products + gate;
-    const SigmoidFormula sigmoid;
-    const V input = sigmoid(lanes.Load(x) + lanes.Load(p));
-    const V forget = sigmoid(lanes.Load(x + size) + lanes.Load(p + size));
-    const V candidate = Tanh(lanes.Load(x + 2 * size) + lanes.Load(p + 2 * size));
-    const V output = sigmoid(lanes.Load(x + 3 * size) + lanes.Load(p + 3 * size));
-    const V before = lanes.Load(cell + at);
-    const V after = forget * before + input * candidate;
-    lanes.Store(input, gates + gate);
-    lanes.Store(forget, gates + gate + size);
-    lanes.Store(candidate, gates + gate + 2 * size);
-    lanes.Store(output, gates + gate + 3 * size);
-    lanes.Store(before, memos + at);
-    lanes.Store(after, cell + at);
-    return output * Tanh(after);
+  template <typename Lanes>
+  TALLY_FORMULA void operator()(const Lanes& lanes, int64_t row, int64_t unit) const {
+    SetGates(lanes, row, unit);
+    SetState(lanes, row, unit);
   }
 
-  // The memo is what the reset gate multiplies.
+  // The gates are input, forget, candidate and output. The memo is the cell state before the step.
+  template <typename Lanes, typename V = typename Lanes::Value>
+  TALLY_FORMULA V Lstm(const Lanes& lanes, int64_t at, int64_t gate) const {
+    const V before = lanes.Load(cell + at);
+    const V after = lanes.Load(gates + gate + size) * before +
+                    lanes.Load(gates + gate) * lanes.Load(gates + gate + 2 * size);
+    const V output = lanes.Load(gates + gate + 3 * size);
+    lanes.Store(before, memos + at);
+    lanes.Store(after, cell + at);
+    return output * Lanes::Tanh(after);
+  }
+
+  // The gates are reset, update and candidate. The memo is what the reset gate multiplies.
   template <typename Lanes, typename V = typename Lanes::Value>
   TALLY_FORMULA V Gru(const Lanes& lanes, int64_t at, int64_t gate, int64_t unit) const {
-    const T* x = projections + gate;
-    const T* p = products + gate;
-    const T* b = bias + unit;
-    const SigmoidFormula sigmoid;
-    const V reset = sigmoid(lanes.Load(x) + lanes.Load(p) + lanes.Load(b));
-    const V update = sigmoid(lanes.Load(x + size) + lanes.Load(p + size) + lanes.Load(b + size));
-    const V recalled = lanes.Load(p + 2 * size) + lanes.Load(b + 2 * size);
-    const V candidate = Tanh(lanes.Load(x + 2 * size) + reset * recalled);
+    const int64_t third = gate + 2 * size;
+    const V recalled = lanes.Load(products + third) + lanes.Load(bias + 2 * size + unit);
+    const V candidate =
+        Lanes::Tanh(lanes.Load(projections + third) + lanes.Load(gates + gate) * recalled);
+    const V update = lanes.Load(gates + gate + size);
     const V before = lanes.Load(hidden + at);
-    lanes.Store(reset, gates + gate);
-    lanes.Store(update, gates + gate + size);
-    lanes.Store(candidate, gates + gate + 2 * size);
+    lanes.Store(candidate, gates + third);
     lanes.Store(recalled, memos + at);
     return candidate + update * (before - candidate);
   }
@@ -131,7 +148,7 @@ struct CellGradientStep {
     const V candidate = lanes.Load(gates + gate + 2 * size);
     const V output = lanes.Load(gates + gate + 3 * size);
     const V before = lanes.Load(memos + at);
-    const V squashed = Tanh(forget * before + input * candidate);
+    const V squashed = Lanes::Tanh(forget * before + input * candidate);
     const V of_c = lanes.Load(of_cell + at) + through_tanh(of_h * output, squashed);
     lanes.Store(through_sigmoid(of_c * candidate, input), of_projections + gate);
     lanes.Store(through_sigmoid(of_c * before, forget), of_projections + gate + size);

@@ -37,26 +37,30 @@ PartSize ChoosePartSize(int64_t m, int64_t n, int64_t column_grain, int64_t part
   return best;
 }
 
-template <typename T>
-void MultiplyRowsPlainly(const GemmProblem<T>& p, int64_t begin, int64_t end) {
+void MultiplyRowsPlainly(const GemmProblem<double>& p, int64_t begin, int64_t end) {
   for (int64_t i = begin; i < end; ++i) {
     for (int64_t j = 0; j < p.n; ++j) {
-      T sum = p.bias != nullptr ? p.bias[j] : 0;
+      double sum = p.bias != nullptr ? p.bias[j] : 0;
       for (int64_t l = 0; l < p.k; ++l) {
         sum += p.a.data[i * p.a.row_stride + l * p.a.column_stride] *
                p.b.data[l * p.b.row_stride + j * p.b.column_stride];
       }
-      T& result = p.c[i * p.c_row_stride + j];
+      double& result = p.c[i * p.c_row_stride + j];
       result = p.accumulate ? result + sum : sum;
     }
   }
 }
 
-template <typename T>
-void MultiplyPlainly(const GemmProblem<T>& p, const Parallel& parallel) {
-  const int64_t grain = DivideUp(kMinPartCost, p.n * (p.k + 1));
-  parallel.ForRanges(p.m, grain,
-                     [&p](int64_t begin, int64_t end) { MultiplyRowsPlainly(p, begin, end); });
+// For a depth of zero.
+void WriteEmptySums(const GemmProblem<float>& p) {
+  for (int64_t i = 0; i < p.m && !p.accumulate; ++i) {
+    float* row = p.c + i * p.c_row_stride;
+    if (p.bias != nullptr) {
+      std::copy_n(p.bias, p.n, row);
+    } else {
+      std::fill_n(row, p.n, 0.0F);
+    }
+  }
 }
 
 // Vectors run along the rows of c, so a single column is better computed as a single row.
@@ -76,7 +80,7 @@ GemmProblem<float> Oriented(const GemmProblem<float>& p) {
 
 void Gemm(const GemmProblem<float>& problem, const Parallel& parallel) {
   if (problem.m == 0 || problem.n == 0) return;
-  if (problem.k == 0) return MultiplyPlainly(problem, parallel);
+  if (problem.k == 0) return WriteEmptySums(problem);
 
   const GemmProblem<float> p = Oriented(problem);
   const int64_t worthwhile = PartSize{p.m, p.n}.CostPerDepth() * p.k / kMinPartCost;
@@ -98,12 +102,13 @@ void Gemm(const GemmProblem<float>& problem, const Parallel& parallel) {
 
 void Gemm(const GemmProblem<double>& problem, const Parallel& parallel) {
   if (problem.m == 0 || problem.n == 0) return;
-  MultiplyPlainly(problem, parallel);
+  parallel.ForRanges(problem.m, DivideUp(kMinPartCost, problem.n * (problem.k + 1)),
+                     [&](int64_t begin, int64_t end) { MultiplyRowsPlainly(problem, begin, end); });
 }
 
 void Gemm(const GemmProblem<float>& problem) {
   if (problem.m == 0 || problem.n == 0) return;
-  if (problem.k == 0) return MultiplyRowsPlainly(problem, 0, problem.m);
+  if (problem.k == 0) return WriteEmptySums(problem);
   const GemmProblem<float> p = Oriented(problem);
   MultiplyPart(p, {0, p.m, 0, p.n});
 }

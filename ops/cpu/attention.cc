@@ -16,6 +16,7 @@
 #include "hwy/foreach_target.h"  // Must precede highway.h.
 #include "hwy/highway.h"
 #include "tally/backend/cpu/philox-inl.h"
+#include "tally/ops/cpu/decay-inl.h"
 #include "tally/ops/cpu/row-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -164,11 +165,11 @@ struct RunningSoftmax {
       const V shift = Select(after == V(-INFINITY), V(0), after);
       V sum(0);
       for (int64_t at = lane; at < keys * kQueryBlock; at += kQueryBlock) {
-        const V weight = Exp(Load(tile.weights + at) - shift);
+        const V weight = Decay(Load(tile.weights + at) - shift);
         Store(drops ? weight * Load(tile.kept + at) : weight, tile.weights + at);
         sum = sum + weight;
       }
-      const V factor = Exp(before - shift);
+      const V factor = Decay(before - shift);
       Store(factor, correction + lane);
       Store(Load(total + lane) * factor + sum, total + lane);
       Store(after, largest + lane);
@@ -220,7 +221,7 @@ HWY_FLATTEN void DifferentiateSoftmax(Tile<T>& tile, const T* log_totals, const 
     const V mean = Load(means + lane);
     for (int64_t key = 0; key < keys; ++key) {
       const int64_t at = key * kQueryBlock + lane;
-      const V weight = Exp(tile.Score(key, lane, scale) - shift);
+      const V weight = Decay(tile.Score(key, lane, scale) - shift);
       const V kept = drops ? Load(tile.kept + at) : V(1);
       Store(weight * kept, tile.weights + at);
       Store(weight * scale * (Load(slopes + at) * kept - mean), slopes + at);

@@ -13,7 +13,7 @@
 #define HWY_TARGET_INCLUDE "tally/ops/cpu/recurrent.cc"
 #include "hwy/foreach_target.h"  // Must precede highway.h.
 #include "hwy/highway.h"
-#include "tally/backend/cpu/simd_math-inl.h"
+#include "tally/ops/cpu/decay-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {
@@ -24,27 +24,34 @@ struct FloatLanes {
 
   FloatVec Load(const float* from) const { return HWY_NAMESPACE::Load(from, count); }
   void Store(FloatVec value, float* to) const { HWY_NAMESPACE::Store(value, to, count); }
+  static FloatVec Sigmoid(FloatVec x) { return SigmoidByDecay(x); }
+  static FloatVec Tanh(FloatVec x) { return TanhByDecay(x); }
 
   int64_t count;
 };
 
-// By value, so that the compiler need not read the step again after each store.
-template <typename Step>
-HWY_FLATTEN void StepVectors(const Step step, int64_t begin, int64_t end) {
-  for (int64_t row = begin; row < end; ++row) {
-    ForEachVector(step.size, [&](int64_t unit, int64_t count)
-                                 HWY_ATTR { step(FloatLanes{count}, row, unit); });
-  }
+template <typename Body>
+HWY_INLINE void ForEachUnit(int64_t size, const Body& body) {
+  ForEachVector(size, [&](int64_t unit, int64_t count) HWY_ATTR { body(FloatLanes{count}, unit); });
 }
 
 }  // namespace
 
-void StepCells(const CellStep<float>& step, int64_t begin, int64_t end) {
-  StepVectors(step, begin, end);
+// These take the step by value, so that the compiler need not read it again after each store.
+HWY_FLATTEN void StepCells(const CellStep<float> step, int64_t begin, int64_t end) {
+  for (int64_t row = begin; row < end; ++row) {
+    ForEachUnit(step.size,
+                [&](FloatLanes lanes, int64_t unit) HWY_ATTR { step.SetGates(lanes, row, unit); });
+    ForEachUnit(step.size,
+                [&](FloatLanes lanes, int64_t unit) HWY_ATTR { step.SetState(lanes, row, unit); });
+  }
 }
 
-void StepCellGradients(const CellGradientStep<float>& step, int64_t begin, int64_t end) {
-  StepVectors(step, begin, end);
+HWY_FLATTEN void StepCellGradients(const CellGradientStep<float> step, int64_t begin, int64_t end) {
+  for (int64_t row = begin; row < end; ++row) {
+    ForEachUnit(step.size,
+                [&](FloatLanes lanes, int64_t unit) HWY_ATTR { step(lanes, row, unit); });
+  }
 }
 
 }  // namespace tally::internal::HWY_NAMESPACE
