@@ -3,6 +3,8 @@
 #include <numeric>
 
 #include "gtest/gtest.h"
+#include "tally/imperative/invoke.h"
+#include "tally/ops/gather_op.h"
 #include "tally/ops/recurrent.h"
 #include "tests/ops/case.h"
 
@@ -203,6 +205,11 @@ void AddAttentionCases(Table& table) {
 void AddSequenceCases(Table& table) {
   AddRecurrentCases(table);
   AddAttentionCases(table);
+  table.Refuse(
+      {.message = "index -1 at position 1 is out of range",
+       .inputs = {{{3, 2}}, {.shape = {2}, .dtype = DType::kInt64, .values = {0, -1}}},
+       .call = [](A x) { return Apply(internal::GatherOp(0, /*wraps=*/false), {}, x[0], x[1]); },
+       .by_kernel = true});
 }
 
 }  // namespace tally::testing
