@@ -36,6 +36,7 @@ struct Convolution {
   int64_t group_outputs() const { return weight.shape[0] / groups; }
   int64_t patch_size() const { return group_inputs() * rows.kernel * columns.kernel; }
 
+  bool IsDepthwise() const { return groups > 1 && group_inputs() == 1 && group_outputs() == 1; }
   const TensorView& result() const {
     if (pass == Pass::kWeightGradient) return weight;
     return pass == Pass::kForward ? y : x;

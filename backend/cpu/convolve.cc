@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "hwy/targets.h"
 #include "tally/backend/cpu/direct_convolution.h"
+#include "tally/backend/cpu/onednn_convolution.h"
 
 namespace tally::internal {
 namespace {
@@ -62,17 +64,37 @@ void ConvolveDoubles(const Convolution& conv, const Parallel& parallel) {
   });
 }
 
+// With fewer pixels in the batch, most of the time goes to rearranging the weight.
+bool HasFewPixels(const Convolution& conv) { return conv.y.size() <= 128 * conv.y.shape[1]; }
+
+// oneDNN needs channels that fill its vectors, or one to a group. It has a thread only for whole
+// images, whereas the direct kernels also share out their rows.
+bool SuitsOneDnn(const Convolution& conv) {
+  if (!HasChannelsLast(conv.x) || !HasChannelsLast(conv.y) || !conv.weight.IsDense()) return false;
+  if (conv.IsDepthwise()) return true;
+  return conv.group_inputs() % 16 == 0 && conv.group_outputs() % 16 == 0 &&
+         (conv.batch() >= 4 || HasFewPixels(conv));
+}
+
+// Of the convolutions that suit it. Without AVX-512, the direct kernels win two of the passes.
+bool OneDnnIsQuicker(const Convolution& conv) {
+  static const bool kHasAvx512 = (hwy::SupportedTargets() & HWY_AVX3) != 0;
+  return kHasAvx512 || conv.pass == Convolution::Pass::kInputGradient || conv.IsDepthwise() ||
+         HasFewPixels(conv);
+}
+
 }  // namespace
 
 size_t CpuWorkspaceBytes(const Convolution& conv) {
   if (conv.x.dtype == DType::kFloat64) return 0;
-  return DirectWorkspaceBytes(conv);
+  return std::max(DirectWorkspaceBytes(conv), SuitsOneDnn(conv) ? OneDnnWorkspaceBytes(conv) : 0);
 }
 
 void ConvolveOnCpu(const Convolution& conv, std::span<std::byte> workspace,
                    const Parallel& parallel) {
   if (conv.batch() == 0) return ClearResult(conv);
   if (conv.x.dtype == DType::kFloat64) return ConvolveDoubles(conv, parallel);
+  if (SuitsOneDnn(conv) && OneDnnIsQuicker(conv) && TryOneDnn(conv, workspace, parallel)) return;
   ConvolveDirectly(conv, workspace, parallel);
 }
 

@@ -295,7 +295,7 @@ class InputGradientPass {
   // A load that partly overlaps a recent store stalls, so neighbours in a row are kept apart.
   void FillTables() const {
     const int64_t step = conv_.columns.stride * conv_.group_inputs();
-    const int64_t apart = step % kPanelColumns == 0 ? 1 : CountPieces(2 * kPanelColumns, step);
+    const int64_t apart = CountPieces(kPanelColumns, step);
     int64_t i = 0;
     for (int64_t row = 0; row < table_rows_; ++row) {
       for (int64_t first = 0; first < apart; ++first) {

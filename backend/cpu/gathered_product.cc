@@ -24,19 +24,18 @@ HWY_INLINE const float* ColumnOfB(const GatheredProduct& p, int64_t column) {
   return p.b + column / kPanelColumns * p.b_panel_stride + column % kPanelColumns;
 }
 
-// Sums a tile in registers. One that overhangs the last row repeats it.
+// Adds to `sums`, which stay in registers, the products of some rows of a with columns of b.
 template <int64_t kRows, int64_t kVectors>
-HWY_INLINE void SumTile(const GatheredProduct& p, int64_t row, int64_t column,
+HWY_INLINE void SumTile(const GatheredProduct& p, const int64_t* rows, const float* b,
                         Vector (&sums)[kRows][kVectors]) {
   const Floats d;
-  const int64_t last = std::ssize(p.rows) - 1;
   const float* a[kRows];
   HWY_UNROLL(9)
   for (int64_t r = 0; r < kRows; ++r) {
-    a[r] = p.a + p.rows[std::min(row + r, last)];
-    asm("" : "+r"(a[r]));  // Else GCC keeps the offsets, and adds p.a to each in the loop.
+    const float* row = p.a + rows[r];
+    asm("" : "+r"(row));  // Else GCC keeps the offsets, and adds p.a to each in the loop.
+    a[r] = row;
   }
-  const float* b = ColumnOfB(p, column);
   const int64_t next_vector = kLanes == kPanelColumns ? p.b_panel_stride : kLanes;
   const int64_t* offset = p.depth.data();
   const int64_t* const end = offset + p.depth.size();
@@ -54,14 +53,23 @@ HWY_INLINE void SumTile(const GatheredProduct& p, int64_t row, int64_t column,
   } while (++offset != end);
 }
 
-// All the rows of `kVectors` vectors of columns.
+// All the rows of `kVectors` vectors of columns. A tile that overhangs the last row repeats it.
 template <int64_t kRows, int64_t kVectors, bool kAdds>
-HWY_NOINLINE void MultiplyColumns(const GatheredProduct& HWY_RESTRICT p, int64_t column,
+HWY_NOINLINE void MultiplyColumns(const GatheredProduct& product, int64_t column,
                                   const float* bias) {
   const Floats d;
-  const int64_t rows = std::ssize(p.rows);
-  const int64_t last_lanes = std::min(p.columns - column - (kVectors - 1) * kLanes, kLanes);
-  for (int64_t row = 0; row < rows; row += kRows) {
+  const GatheredProduct p = product;  // No store can change this one.
+  const float* b = ColumnOfB(p, column);
+  const auto last_lanes =
+      hn::FirstN(d, std::min(p.columns - column - (kVectors - 1) * kLanes, kLanes));
+  const int64_t* rows = p.rows.data();
+  const int64_t* c_rows = p.c_rows;
+  int64_t last_rows[kRows];
+  for (int64_t left = std::ssize(p.rows); left > 0; left -= kRows, rows += kRows, c_rows += kRows) {
+    if (left < kRows) {
+      for (int64_t r = 0; r < kRows; ++r) last_rows[r] = rows[std::min(r, left - 1)];
+      rows = last_rows;
+    }
     Vector sums[kRows][kVectors];
     HWY_UNROLL(9)
     for (int64_t r = 0; r < kRows; ++r) {
@@ -70,16 +78,16 @@ HWY_NOINLINE void MultiplyColumns(const GatheredProduct& HWY_RESTRICT p, int64_t
         sums[r][v] = kAdds ? hn::Zero(d) : hn::LoadU(d, bias + column + v * kLanes);
       }
     }
-    SumTile(p, row, column, sums);
+    SumTile(p, rows, b, sums);
     HWY_UNROLL(9)
     for (int64_t r = 0; r < kRows; ++r) {
-      if (row + r >= rows) break;
-      float* c = p.c + p.c_rows[row + r] + column;
+      if (r == left) return;
+      float* c = p.c + column + c_rows[r];
       HWY_UNROLL(2)
       for (int64_t v = 0; v < kVectors; ++v) {
         Vector sum = sums[r][v];
         if constexpr (kAdds) {
-          if (v == kVectors - 1) sum = hn::IfThenElseZero(hn::FirstN(d, last_lanes), sum);
+          if (v == kVectors - 1) sum = hn::IfThenElseZero(last_lanes, sum);
           sum = hn::Add(sum, hn::LoadU(d, c + v * kLanes));
         }
         hn::StoreU(sum, d, c + v * kLanes);

@@ -1,0 +1,177 @@
+// The table checks float64 against the definition. Here float32, whose kernels and their division
+// vary with the shape, is checked against float64.
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "tally/backend/cpu/onednn_convolution.h"
+#include "tally/ndarray/runtime_state.h"
+#include "tally/ops/convolution_op.h"
+#include "tests/ops/guarded_backend.h"
+#include "tests/support/runtime_test.h"
+#include "tests/support/simd_targets.h"
+
+namespace tally::testing {
+namespace {
+
+struct ConvolutionTrial {
+  int64_t batch, group_inputs, group_outputs;
+  Size2d image, kernel;
+  ConvolutionOptions options;
+  bool channels_last = true;
+};
+
+std::string TrialText(const ConvolutionTrial& t) {
+  return internal::Message(Shape{t.batch, t.group_inputs, t.group_outputs, t.image.height,
+                                 t.image.width, t.kernel.height, t.kernel.width},
+                           ", ", internal::ConvolutionOp(t.options, true).Settings(),
+                           t.channels_last ? ", channels last" : "");
+}
+
+// The result, then the gradients of the input, the weight and the bias.
+std::vector<Floats> ConvolveAndDifferentiate(Runtime& runtime, const ConvolutionTrial& t,
+                                             DType dtype) {
+  runtime.Seed(1);
+  const auto draw = [&](const Shape& shape) {
+    return Cast(RandomUniform(runtime.cpu(), shape, -1, 1), dtype);
+  };
+  const auto images = [&](const Shape& s) {
+    return t.channels_last ? Permute(draw({s[0], s[2], s[3], s[1]}), {0, 3, 1, 2}) : draw(s);
+  };
+  const int64_t outputs = t.group_outputs * t.options.groups;
+  std::vector<NDArray> leaves = {
+      images({t.batch, t.group_inputs * t.options.groups, t.image.height, t.image.width}),
+      draw({outputs, t.group_inputs, t.kernel.height, t.kernel.width}), draw({outputs})};
+  for (NDArray& leaf : leaves) leaf.AttachGrad();
+  const Record record;
+  const NDArray y = Convolve(leaves[0], leaves[1], leaves[2], t.options);
+  y.Backward(images(y.shape()));
+  std::vector<Floats> results;
+  for (const NDArray& result : {y, leaves[0].grad(), leaves[1].grad(), leaves[2].grad()}) {
+    results.push_back(Values(Cast(result, DType::kFloat32)));
+  }
+  return results;
+}
+
+void ExpectFloat32Agrees(const ConvolutionTrial& trial) {
+  SCOPED_TRACE(TrialText(trial));
+  Runtime guarded({.threads = 1}, {.wrap_backend = [](std::unique_ptr<internal::Backend> inner) {
+                    return std::make_unique<GuardedBackend>(std::move(inner));
+                  }});
+  const std::vector<Floats> got = ConvolveAndDifferentiate(guarded, trial, DType::kFloat32);
+  const std::vector<Floats> want = ConvolveAndDifferentiate(guarded, trial, DType::kFloat64);
+  for (size_t i = 0; i < want.size(); ++i) {
+    const auto close = [](float a, float b) {
+      return std::abs(a - b) <= 2e-4F * (1 + std::abs(b));
+    };
+    EXPECT_TRUE(std::ranges::equal(got[i], want[i], close)) << "result " << i;
+  }
+}
+
+ConvolutionTrial DrawTrial(unsigned seed) {
+  std::mt19937 random(seed);
+  const auto among = [&](std::initializer_list<int64_t> choices) {
+    return choices.begin()[random() % choices.size()];
+  };
+  const auto pair = [&](std::initializer_list<int64_t> choices) {
+    return Size2d{among(choices), among(choices)};
+  };
+  ConvolutionTrial t{among({1, 2, 5}),
+                     among({1, 3, 6, 17}),
+                     among({1, 6, 9, 16, 20, 33}),
+                     pair({1, 2, 5, 8}),
+                     pair({1, 2, 3}),
+                     {pair({1, 1, 2, 3}), pair({0, 0, 1, 3}), pair({1, 1, 1, 2}), among({1, 1, 2})},
+                     seed % 4 != 3};
+  if (seed % 4 == 0) {
+    t.group_inputs = among({16, 32});
+    t.group_outputs = among({16, 48});
+  } else if (seed % 4 == 1) {
+    t.group_inputs = t.group_outputs = 1;
+    t.options.groups = among({2, 8, 19, 32});
+  }
+  for (const auto along : {&Size2d::height, &Size2d::width}) {
+    const int64_t reach = (t.kernel.*along - 1) * t.options.dilation.*along;
+    t.image.*along += std::max<int64_t>(reach - 2 * t.options.padding.*along, 0);
+  }
+  return t;
+}
+
+// Large enough for several slices, the last of them shorter.
+std::vector<ConvolutionTrial> DividedTrials() {
+  return {{1, 5, 7, {61, 47}, {4, 3}, {.padding = 2}},
+          {1, 16, 20, {67, 55}, 3, {.stride = 2, .padding = 1, .dilation = {2, 1}}},
+          {7, 16, 16, 10, 3, {.padding = 1}},
+          {11, 1, 1, 23, 3, {.padding = 1, .groups = 24}}};
+}
+
+using ConvolutionOnTarget = EachSimdTarget;
+
+TEST_P(ConvolutionOnTarget, Float32MatchesFloat64ForRandomShapes) {
+  for (unsigned seed = 0; seed < 80; ++seed) ExpectFloat32Agrees(DrawTrial(seed));
+}
+
+INSTANTIATE_TEST_SUITE_P(Simd, ConvolutionOnTarget, SimdTargets(), SimdTargetName);
+
+TEST(Convolution, DividedWorkIsRightAndEqualOnAnySchedule) {
+  Runtime serial({.threads = 1});
+  Runtime threaded({.threads = 3});
+  Runtime shuffled({}, {.executor = internal::MakeShuffledExecutor(5)});
+  for (const ConvolutionTrial& trial : DividedTrials()) {
+    ExpectFloat32Agrees(trial);
+    const std::vector<Floats> expected = ConvolveAndDifferentiate(serial, trial, DType::kFloat32);
+    for (Runtime* runtime : {&threaded, &shuffled}) {
+      EXPECT_TRUE(ConvolveAndDifferentiate(*runtime, trial, DType::kFloat32) == expected)
+          << TrialText(trial);
+    }
+  }
+}
+
+TEST(Convolution, AnInfiniteGradientReachesOnlyItsOwnPatch) {
+  Runtime runtime;
+  NDArray x = Ones(runtime.cpu(), {1, 1, 5});
+  x.AttachGrad();
+  const Record record;
+  Convolve(x, Ones(runtime.cpu(), {1, 1, 2}))
+      .Backward(FromVector<float>(runtime.cpu(), {INFINITY, 1, 1, 1}, {1, 1, 4}));
+  EXPECT_EQ(Values(x.grad()), (Floats{INFINITY, INFINITY, 2, 2, 1}));
+}
+
+// Were it to decline them all, the other tests would pass on the direct kernels.
+TEST(Convolution, OneDnnTakesWideChannelsAndLeavesOpenMpAsItWas) {
+  const auto get_threads = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_max_threads"));
+  const auto set_threads =
+      reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "omp_set_num_threads"));
+  if ((hwy::SupportedTargets() & HWY_AVX2) == 0 || set_threads == nullptr) {
+    GTEST_SKIP() << "this needs AVX2, and a oneDNN that is built on OpenMP";
+  }
+  set_threads(5);
+  using Pass = internal::Convolution::Pass;
+  const auto executor = internal::MakeShuffledExecutor(1);
+  const Shape shape = {1, 16, 4, 4};
+  for (const Pass pass : {Pass::kForward, Pass::kInputGradient, Pass::kWeightGradient}) {
+    std::vector<Floats> data(3, Floats(shape.num_elements(), 1));
+    const internal::TensorSpec image = internal::WithChannelsLast(DType::kFloat32, shape);
+    const internal::TensorSpec weight =
+        internal::TensorSpec::RowMajor(DType::kFloat32, {16, 16, 1, 1});
+    const internal::ConvolutionAxis axis{4, 4, 1, 1, 0, 1};
+    const internal::Convolution conv{pass,
+                                     {image, data[0].data()},
+                                     {weight, data[1].data()},
+                                     {image, data[2].data()},
+                                     nullptr,
+                                     axis,
+                                     axis,
+                                     1};
+    std::vector<std::byte> workspace(internal::OneDnnWorkspaceBytes(conv));
+    EXPECT_TRUE(internal::TryOneDnn(conv, workspace, internal::Parallel(*executor)));
+    EXPECT_THAT(std::span(conv.result().As<float>(), shape.num_elements()), ::testing::Each(16));
+    EXPECT_EQ(get_threads(), 5);
+  }
+}
+
+}  // namespace
+}  // namespace tally::testing
