@@ -9,26 +9,31 @@ size_t GpuAligned(size_t bytes) {
   return (bytes + kGpuAlignment - 1) / kGpuAlignment * kGpuAlignment;
 }
 
+}  // namespace
+
+TensorSpec CudnnLayout(const TensorSpec& operand) {
+  return operand.dtype == DType::kFloat32 ? WithChannelsLast(operand.dtype, operand.shape)
+                                          : TensorSpec::RowMajor(operand.dtype, operand.shape);
+}
+
+size_t CudnnCopyBytes(const TensorSpec& operand) {
+  return operand.SameLayout(CudnnLayout(operand)) ? 0 : GpuAligned(operand.bytes());
+}
+
 // Only a card can say what cuDNN would like, so it gets an allowance, and the quickest algorithm
 // that fits. This leaves room to rearrange every operand, and for partial sums of the weight.
-size_t CudnnAllowance(const Convolution& conv) {
-  constexpr size_t kTables = size_t{1} << 20;
+size_t CudnnScratchBytes(const Convolution& conv) {
+  constexpr size_t kTables = size_t{4} << 20;
   constexpr size_t kWeightCopies = 8;
   return GpuAligned(kTables + conv.x.bytes() + conv.y.bytes() +
                     kWeightCopies * conv.weight.bytes());
-}
-
-}  // namespace
-
-size_t CudnnCopyBytes(const TensorSpec& operand) {
-  return HasChannelsLast(operand) ? 0 : GpuAligned(operand.bytes());
 }
 
 size_t ConvolutionWorkspaceBytes(const Convolution& conv, const Target& target) {
   if (conv.batch() == 0) return 0;
   if (!target.is_gpu) return CpuWorkspaceBytes(conv);
   return CudnnCopyBytes(conv.x) + CudnnCopyBytes(conv.weight) + CudnnCopyBytes(conv.y) +
-         CudnnAllowance(conv);
+         CudnnScratchBytes(conv);
 }
 
 }  // namespace tally::internal

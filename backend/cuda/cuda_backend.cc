@@ -45,6 +45,7 @@ std::unique_ptr<Backend> MakeGpuBackend(const GpuSettings& settings) {
 CudaBackend::CudaBackend(const GpuSettings& settings)
     : settings_(settings),
       blas_(compute_.get(), settings.tf32),
+      convolution_(compute_.get(), settings.tf32),
       timer_(settings.history, settings_.name, compute_) {}
 
 CudaBackend::~CudaBackend() {
@@ -100,6 +101,7 @@ void CudaBackend::Start(const Kernel& kernel, const KernelArgs& args,
                            fault,
                            ordinal,
                            blas_,
+                           convolution_,
                            dropout_ ? &*dropout_ : nullptr});
   };
   if (timed) return timer_.Time(*args.label, kernel.name(), launch);

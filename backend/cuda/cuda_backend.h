@@ -7,6 +7,7 @@
 
 #include "tally/backend/cuda/blas.h"
 #include "tally/backend/cuda/cuda_call.h"
+#include "tally/backend/cuda/cudnn_convolution.h"
 #include "tally/backend/cuda/cudnn_dropout.h"
 #include "tally/backend/cuda/kernel_timer.h"
 #include "tally/backend/cuda/staging.h"
@@ -62,6 +63,7 @@ class CudaBackend final : public Backend {
   DeviceBytes fault_ = NewDeviceBytes(sizeof(IndexFault));
   Staging staging_;
   Blas blas_;
+  CudnnConvolution convolution_;
   std::optional<CudnnDropout> dropout_;
   KernelTimer timer_;
 };

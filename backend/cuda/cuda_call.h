@@ -10,6 +10,7 @@
 namespace tally::internal {
 
 class Blas;
+class CudnnConvolution;
 class CudnnDropout;
 
 // Where a kernel leaves the first bad index that it finds, unless an earlier kernel has left one.
@@ -40,6 +41,7 @@ struct CudaCall : KernelArgs {
   int64_t ordinal;
 
   Blas& blas;
+  CudnnConvolution& convolution;
   CudnnDropout* dropout;  // Null unless Target::cudnn_dropout.
 };
 

@@ -4,52 +4,38 @@
 
 #include <climits>
 
-#include "tally/backend/cuda/library.h"
-#include "tally/backend/cuda/status.h"
+#include "tally/backend/cuda/cudnn_handle.h"
 #include "tally/base/message.h"
 
 namespace tally::internal {
 
-struct CudnnDropout::State {
+struct CudnnDropout::State : CudnnHandle {
+  using CudnnHandle::CudnnHandle;
+
   ~State() {
     if (Library::MayBeGone()) return;
     if (tensor != nullptr) cudnnDestroyTensorDescriptor(tensor);
     if (dropout != nullptr) cudnnDestroyDropoutDescriptor(dropout);
-    if (handle != nullptr) cudnnDestroy(handle);
   }
 
-  void Check(cudnnStatus_t status, std::string_view call) const {
-    if (status == CUDNN_STATUS_SUCCESS) return;
-    CheckCuda(cudaGetLastError(), call);  // The cause, if that was a fault on the device.
-    Reject<Error>(call, " failed: ", cudnnGetErrorString(status));
-  }
-
-  Library library{Message("libcudnn.so.", CUDNN_MAJOR)};
-  TALLY_IMPORT(library, cudnnCreate);
   TALLY_IMPORT(library, cudnnCreateDropoutDescriptor);
   TALLY_IMPORT(library, cudnnCreateTensorDescriptor);
-  TALLY_IMPORT(library, cudnnDestroy);
   TALLY_IMPORT(library, cudnnDestroyDropoutDescriptor);
   TALLY_IMPORT(library, cudnnDestroyTensorDescriptor);
   TALLY_IMPORT(library, cudnnDropoutForward);
   TALLY_IMPORT(library, cudnnDropoutGetReserveSpaceSize);
   TALLY_IMPORT(library, cudnnDropoutGetStatesSize);
-  TALLY_IMPORT(library, cudnnGetErrorString);
   TALLY_IMPORT(library, cudnnRestoreDropoutDescriptor);
   TALLY_IMPORT(library, cudnnSetDropoutDescriptor);
-  TALLY_IMPORT(library, cudnnSetStream);
   TALLY_IMPORT(library, cudnnSetTensor4dDescriptor);
-  cudnnHandle_t handle = nullptr;
   cudnnDropoutDescriptor_t dropout = nullptr;
   cudnnTensorDescriptor_t tensor = nullptr;
   std::span<std::byte> generator;
   uint64_t seed = 0;
 };
 
-CudnnDropout::CudnnDropout(cudaStream_t stream) : state_(std::make_unique<State>()) {
+CudnnDropout::CudnnDropout(cudaStream_t stream) : state_(std::make_unique<State>(stream)) {
   State& dnn = *state_;
-  dnn.Check(dnn.cudnnCreate(&dnn.handle), "cudnnCreate");
-  dnn.Check(dnn.cudnnSetStream(dnn.handle, stream), "cudnnSetStream");
   dnn.Check(dnn.cudnnCreateDropoutDescriptor(&dnn.dropout), "cudnnCreateDropoutDescriptor");
   dnn.Check(dnn.cudnnCreateTensorDescriptor(&dnn.tensor), "cudnnCreateTensorDescriptor");
 }

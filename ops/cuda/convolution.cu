@@ -1,14 +1,51 @@
-#include "tally/backend/cuda/cuda_call.h"
+#include <cstddef>
+#include <span>
+
+#include "tally/backend/convolution_workspace.h"
+#include "tally/backend/cuda/cudnn_convolution.h"
+#include "tally/imperative/basic_ops.h"
 #include "tally/ops/convolution_op.h"
+#include "tally/ops/cuda/run_on.cuh"
 
 namespace tally::internal {
+namespace {
 
-void ConvolutionOp::Run(const CudaCall&) const { Reject("convolutions run only on the CPU"); }
-void ConvolutionInputGradientOp::Run(const CudaCall&) const {
-  Reject("convolutions run only on the CPU");
+void ClearEmptyConvolution(const Convolution& conv, const CudaCall& call) {
+  if (conv.pass != Convolution::Pass::kWeightGradient) return;
+  for (const TensorView& output : call.outputs) RunOn(FillOp(output, 0), call, {}, output);
 }
-void ConvolutionWeightGradientOp::Run(const CudaCall&) const {
-  Reject("convolutions run only on the CPU");
+
+void ConvolveOnGpu(const Convolution& given, const CudaCall& call) {
+  if (given.batch() == 0) return ClearEmptyConvolution(given, call);
+  const CopyOp copy(given.x.dtype);
+  std::span<std::byte> workspace = call.workspace;
+  Convolution conv = given;
+  for (TensorView* operand : {&conv.x, &conv.weight, &conv.y}) {
+    const size_t bytes = CudnnCopyBytes(*operand);
+    if (bytes == 0) continue;
+    const TensorView staged{CudnnLayout(*operand), workspace.data()};
+    if (operand != &conv.result()) RunOn(copy, call, {*operand}, staged);
+    *operand = staged;
+    workspace = workspace.subspan(bytes);
+  }
+  if (conv.pass == Convolution::Pass::kForward && conv.bias != nullptr) {
+    const TensorView in_each_pixel{{conv.y.dtype, conv.y.shape, {0, 1}}, conv.bias};
+    RunOn(copy, call, {in_each_pixel}, conv.y);
+  }
+  call.convolution.Run(conv, workspace.first(CudnnScratchBytes(conv)));
+  if (conv.result().data != given.result().data) RunOn(copy, call, {conv.result()}, given.result());
+}
+
+}  // namespace
+
+void ConvolutionOp::Run(const CudaCall& call) const { ConvolveOnGpu(Describe(call), call); }
+
+void ConvolutionInputGradientOp::Run(const CudaCall& call) const {
+  ConvolveOnGpu(Describe(call), call);
+}
+
+void ConvolutionWeightGradientOp::Run(const CudaCall& call) const {
+  ConvolveOnGpu(Describe(call), call);
 }
 
 }  // namespace tally::internal

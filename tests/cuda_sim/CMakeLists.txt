@@ -4,7 +4,8 @@
 find_package(Boost CONFIG REQUIRED COMPONENTS context GLOBAL)
 
 add_library(tally_sim_machine OBJECT cublas.cc cudart.cc cudart_graphs.cc cudart_streams.cc
-  cudnn.cc grid.cc imports.cc machine.cc memory.cc nvml.cc nvtx.cc streams.cc)
+  cudnn.cc cudnn_convolution.cc cudnn_descriptors.cc grid.cc imports.cc machine.cc memory.cc nvml.cc
+  nvtx.cc streams.cc)
 target_include_directories(tally_sim_machine PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(tally_sim_machine PRIVATE tally_internal Boost::context)
 target_compile_options(tally_sim_machine PRIVATE -O1)

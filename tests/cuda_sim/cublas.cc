@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
 #include <span>
 #include <vector>
 
 #include "tests/cuda_sim/machine.h"
+#include "tests/cuda_sim/tf32.h"
 
 namespace tally::sim {
 namespace {
@@ -46,13 +46,6 @@ struct Matrices {
   bool transposed;
   int64_t rows, columns, leading, stride;
 };
-
-// TF32 keeps 10 bits of the mantissa. cuBLAS never applies it to doubles.
-double ToTf32(double value) { return value; }
-float ToTf32(float value) {
-  if (value != value) return value;
-  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~uint32_t{0x1FFF});
-}
 
 template <typename T>
 std::vector<T> DenseColumns(const Matrices<const T>& matrices, int64_t index, bool tf32) {

@@ -2,26 +2,19 @@
 
 #include <cudnn.h>
 
-#include <algorithm>
-#include <array>
 #include <cstring>
 #include <random>
 #include <span>
 
 #include "tally/backend/cuda/library.h"
-#include "tests/cuda_sim/machine.h"
+#include "tests/cuda_sim/cudnn_calls.h"
+#include "tests/cuda_sim/cudnn_descriptors.h"
 
 namespace tally::sim {
 namespace {
 
 constexpr size_t kDropoutStateBytes = size_t{1632} << 10;  // On a card, it varies with the model.
 constexpr uint64_t kSeededMark = 0x5EEDED;
-
-struct DnnContext {
-  int device;
-  cudaStream_t stream = nullptr;
-};
-using DnnContexts = Handles<cudnnHandle_t, DnnContext, CUDNN_STATUS_BAD_PARAM>;
 
 struct Generator {
   uint64_t mark;
@@ -37,52 +30,11 @@ using Dropouts = Handles<cudnnDropoutDescriptor_t, Dropout, CUDNN_STATUS_BAD_PAR
 struct RealDnn {
   internal::Library library{internal::Message("libcudnn.so.", CUDNN_MAJOR)};
   TALLY_IMPORT(library, cudnnDropoutGetReserveSpaceSize);
-  TALLY_IMPORT(library, cudnnGetTensor4dDescriptor);
 };
 
 const RealDnn& Real() {
   static const RealDnn kReal;
   return kReal;
-}
-
-struct DenseTensor {
-  bool operator==(const DenseTensor&) const = default;
-
-  cudnnDataType_t type;
-  size_t size;
-};
-
-DenseTensor Describe(cudnnTensorDescriptor_t descriptor) {
-  cudnnDataType_t type{};
-  std::array<int, 4> sizes{};
-  std::array<int, 4> strides{};
-  Real().cudnnGetTensor4dDescriptor(descriptor, &type, sizes.data(), &sizes[1], &sizes[2],
-                                    &sizes[3], strides.data(), &strides[1], &strides[2],
-                                    &strides[3]);
-  const size_t size = size_t{1} * sizes[0] * sizes[1] * sizes[2] * sizes[3];
-  Require(size > 0, CUDNN_STATUS_BAD_PARAM, "the tensor descriptor is not set");
-  Require(strides[3] == 1 && size == size_t{1} * sizes[0] * strides[0] &&
-              (type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_DOUBLE),
-          CUDNN_STATUS_NOT_SUPPORTED, "only dense NCHW floats and doubles are modelled");
-  return {type, size};
-}
-
-cudnnStatus_t DnnCall(std::string_view function, absl::FunctionRef<int()> body) {
-  return static_cast<cudnnStatus_t>(TheMachine().Call(function, body));
-}
-
-int DnnSubmit(cudnnHandle_t handle, std::function<void()> run) {
-  const DnnContext& context = DnnContexts::Find(handle);
-  Require(context.device == current_device, CUDNN_STATUS_BAD_PARAM,
-          "the handle is not the current device's");
-  return Submit(context.stream, {WorkKind::kKernel, std::move(run)}) == 0
-             ? CUDNN_STATUS_SUCCESS
-             : CUDNN_STATUS_EXECUTION_FAILED;
-}
-
-void RequireOnDevice(int device, const void* data, size_t bytes) {
-  Require(TheMachine().memory.Holds(device, data, bytes), cudaErrorIllegalAddress,
-          "cuDNN is given memory that is not within an allocation");
 }
 
 Dropout& Configure(cudnnDropoutDescriptor_t descriptor, float rate, void* state, size_t bytes) {
@@ -176,15 +128,15 @@ cudnnStatus_t cudnnDropoutForward(cudnnHandle_t handle, cudnnDropoutDescriptor_t
                                   size_t reserve_bytes) {
   return DnnCall(__func__, [&] {
     const Dropout dropout = Dropouts::Find(descriptor);
-    const DenseTensor tensor = Describe(x_descriptor);
+    const DnnTensor tensor = DnnTensor::Of(x_descriptor);
     size_t needed = 0;
     Real().cudnnDropoutGetReserveSpaceSize(x_descriptor, &needed);
-    Require(tensor == Describe(y_descriptor), CUDNN_STATUS_BAD_PARAM, "x and y differ");
+    Require(tensor == DnnTensor::Of(y_descriptor), CUDNN_STATUS_BAD_PARAM, "x and y differ");
     Require(dropout.generator != nullptr, CUDNN_STATUS_BAD_PARAM, "the descriptor has no state");
     Require(reserve_bytes >= needed, CUDNN_STATUS_BAD_PARAM, "the reserve space is too small");
     return DnnSubmit(handle, [=, device = current_device] {
       const bool single = tensor.type == CUDNN_DATA_FLOAT;
-      const size_t bytes = tensor.size * (single ? sizeof(float) : sizeof(double));
+      const size_t bytes = tensor.bytes();
       RequireOnDevice(device, x, bytes);
       RequireOnDevice(device, y, bytes);
       RequireOnDevice(device, reserve, needed);
@@ -192,7 +144,7 @@ cudnnStatus_t cudnnDropoutForward(cudnnHandle_t handle, cudnnDropoutDescriptor_t
       Require(dropout.generator->mark == kSeededMark, cudaErrorLaunchFailure,
               "cuDNN's dropout state was never seeded, or has been overwritten");
       std::memset(reserve, 0xFF, needed);  // Its layout is cuDNN's secret.
-      (single ? Drop<float> : Drop<double>)(dropout, x, y, tensor.size);
+      (single ? Drop<float> : Drop<double>)(dropout, x, y, tensor.size());
     });
   });
 }

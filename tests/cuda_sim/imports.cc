@@ -13,10 +13,15 @@ namespace tally::sim {
 namespace {
 
 // These need no driver.
-constexpr auto kRealFunctions =
-    std::to_array<std::string_view>({"cudnnCreateTensorDescriptor", "cudnnDestroyTensorDescriptor",
-                                     "cudnnDropoutGetReserveSpaceSize", "cudnnGetErrorString",
-                                     "cudnnGetTensor4dDescriptor", "cudnnSetTensor4dDescriptor"});
+constexpr auto kRealFunctions = std::to_array<std::string_view>(
+    {"cudnnCreateTensorDescriptor", "cudnnDestroyTensorDescriptor",
+     "cudnnDropoutGetReserveSpaceSize", "cudnnGetErrorString", "cudnnGetTensor4dDescriptor",
+     "cudnnSetTensor4dDescriptor", "cudnnCreateFilterDescriptor", "cudnnDestroyFilterDescriptor",
+     "cudnnGetFilter4dDescriptor", "cudnnSetFilter4dDescriptor", "cudnnCreateConvolutionDescriptor",
+     "cudnnDestroyConvolutionDescriptor", "cudnnGetConvolution2dDescriptor",
+     "cudnnSetConvolution2dDescriptor", "cudnnGetConvolutionGroupCount",
+     "cudnnSetConvolutionGroupCount", "cudnnGetConvolutionMathType", "cudnnSetConvolutionMathType",
+     "cudnnGetConvolution2dForwardOutputDim"});
 
 }  // namespace
 
