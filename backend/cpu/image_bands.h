@@ -1,4 +1,4 @@
-// How a direct convolution divides a batch, and moves its parts to and from the workspace.
+// How a convolution on the CPU divides a batch, and moves its parts to and from the workspace.
 #pragma once
 
 #include <cstddef>
@@ -6,12 +6,17 @@
 
 #include "absl/functional/function_ref.h"
 #include "tally/backend/convolution.h"
+#include "tally/backend/cpu/gathered_product.h"
 #include "tally/backend/cpu/parallel.h"
 #include "tally/backend/kernel.h"
 
 namespace tally::internal {
 
 inline int64_t CountPieces(int64_t size, int64_t piece) { return (size + piece - 1) / piece; }
+
+inline int64_t WholePanels(int64_t columns) {
+  return CountPieces(columns, kPanelColumns) * kPanelColumns;
+}
 
 // Cuts a workspace into aligned arrays. Without a workspace, it only adds up their sizes.
 class WorkspaceCutter {
@@ -30,6 +35,20 @@ class WorkspaceCutter {
  private:
   std::byte* workspace_;
   size_t bytes_ = 0;
+};
+
+// An array of floats for each slice. A panel may overhang its end.
+class SliceArrays {
+ public:
+  SliceArrays(WorkspaceCutter& workspace, int64_t slices, int64_t size)
+      : stride_(size > 0 ? WholePanels(size) + kPanelColumns : 0),
+        data_(workspace.Take<float>(slices * stride_)) {}
+
+  float* operator[](int64_t slice) const { return data_ + slice * stride_; }
+
+ private:
+  int64_t stride_;
+  float* data_;
 };
 
 // Some rows of one group of channels of one image.
