@@ -1,7 +1,8 @@
 // What formulas are written in. A formula is a template on a value type V, which a backend chooses:
 // float, double, a Wrapping integer, or a vector of floats (backend/cpu/simd-inl.h). It may use
-// constants written V(0.5), and + - *; for floating types also /, comparisons and the functions
-// below. It chooses with Select, because a vector cannot branch.
+// constants written V(0.5), + - *, Select, IsNan, Max, Min, Abs and Pow; for floating types also /,
+// comparisons and the other functions below. It chooses with Select, because a vector cannot
+// branch.
 #pragma once
 
 #include <cmath>
@@ -20,6 +21,11 @@ namespace tally::internal {
 template <std::floating_point T>
 TALLY_FORMULA T Select(bool condition, T if_true, T if_false) {
   return condition ? if_true : if_false;
+}
+
+template <std::floating_point T>
+TALLY_FORMULA bool IsNan(T x) {
+  return std::isnan(x);
 }
 
 // Where either is NaN, these two give `a`.
@@ -59,6 +65,11 @@ TALLY_FORMULA T Log1p(T x) {
 }
 
 template <std::floating_point T>
+TALLY_FORMULA T Pow(T base, T exponent) {
+  return std::pow(base, exponent);
+}
+
+template <std::floating_point T>
 TALLY_FORMULA T Tanh(T x) {
   return std::tanh(x);
 }
@@ -82,7 +93,32 @@ class Wrapping {
   TALLY_FORMULA Wrapping operator*(Wrapping other) const { return Wrapping(bits_ * other.bits_); }
   TALLY_FORMULA Wrapping operator-() const { return Wrapping(-bits_); }
 
+  TALLY_FORMULA friend Wrapping Select(bool condition, Wrapping if_true, Wrapping if_false) {
+    return condition ? if_true : if_false;
+  }
+  TALLY_FORMULA friend bool IsNan(Wrapping /*x*/) { return false; }
+  TALLY_FORMULA friend Wrapping Max(Wrapping a, Wrapping b) {
+    return a.value() < b.value() ? b : a;
+  }
+  TALLY_FORMULA friend Wrapping Min(Wrapping a, Wrapping b) {
+    return b.value() < a.value() ? b : a;
+  }
+  TALLY_FORMULA friend Wrapping Abs(Wrapping x) { return x.value() < 0 ? -x : x; }
+
+  // The fraction that a negative exponent gives is cut off.
+  TALLY_FORMULA friend Wrapping Pow(Wrapping base, Wrapping exponent) {
+    if (exponent.value() < 0 && Abs(base).value() != 1) return Wrapping(0);
+    Wrapping power(1);
+    for (auto rest = static_cast<uint64_t>(exponent.value()); rest != 0; rest /= 2) {
+      if (rest % 2 != 0) power = power * base;
+      base = base * base;
+    }
+    return power;
+  }
+
  private:
+  TALLY_FORMULA int64_t value() const { return static_cast<T>(bits_); }
+
   uint64_t bits_;
 };
 

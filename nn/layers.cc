@@ -5,6 +5,7 @@
 
 #include "tally/imperative/invoke.h"
 #include "tally/nn/block_call.h"
+#include "tally/ops/activation.h"
 #include "tally/ops/activation_op.h"
 #include "tally/ops/matmul.h"
 #include "tally/ops/random.h"
@@ -34,6 +35,10 @@ NDArray Activate(NDArray x, Act kind) {
       return Apply(internal::SigmoidOp(), site, std::move(x));
     case Act::kGelu:
       return Apply(internal::GeluOp(), site, std::move(x));
+    case Act::kLeakyRelu:
+      return Apply(internal::LeakyReluOp({kDefaultLeakySlope}), site, std::move(x));
+    case Act::kGeluTanh:
+      return Apply(internal::GeluTanhOp(), site, std::move(x));
     case Act::kNone:
       break;
   }

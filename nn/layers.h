@@ -7,7 +7,8 @@
 
 namespace tally::nn {
 
-enum class Act { kNone, kRelu, kTanh, kSigmoid, kGelu };
+// kLeakyRelu has a slope of 0.01. For another, call LeakyRelu in a block of your own.
+enum class Act { kNone, kRelu, kTanh, kSigmoid, kGelu, kLeakyRelu, kGeluTanh };
 
 struct DenseOptions {
   Act activation = Act::kNone;

@@ -26,6 +26,17 @@ void ReluFormula::Gradient(Backprop& backprop) {
   Chain(backprop, ReluGradientOp(), backprop.Output());
 }
 
+// Unless the slope is negative, the output has the input's sign, and can take its memory.
+void LeakyReluFormula::Save(Saver& saver) const {
+  if (number >= 0) return saver.Output();
+  saver.Input(0);
+}
+
+void LeakyReluFormula::Gradient(Backprop& backprop) const {
+  Chain(backprop, LeakyReluGradientOp({number}),
+        number >= 0 ? backprop.Output() : backprop.Input(0));
+}
+
 void TanhFormula::Save(Saver& saver) { SaveOutputOfSquashing(saver); }
 
 void TanhFormula::Gradient(Backprop& backprop) {
@@ -44,6 +55,12 @@ void GeluFormula::Gradient(Backprop& backprop) {
   Chain(backprop, GeluGradientOp(), backprop.Input(0));
 }
 
+void GeluTanhFormula::Save(Saver& saver) { saver.Input(0); }
+
+void GeluTanhFormula::Gradient(Backprop& backprop) {
+  Chain(backprop, GeluTanhGradientOp(), backprop.Input(0));
+}
+
 }  // namespace internal
 
 NDArray Relu(const NDArray& x, const Name& name) { return Apply(internal::ReluOp(), name, x); }
@@ -52,5 +69,11 @@ NDArray Sigmoid(const NDArray& x, const Name& name) {
   return Apply(internal::SigmoidOp(), name, x);
 }
 NDArray Gelu(const NDArray& x, const Name& name) { return Apply(internal::GeluOp(), name, x); }
+NDArray GeluTanh(const NDArray& x, const Name& name) {
+  return Apply(internal::GeluTanhOp(), name, x);
+}
+NDArray LeakyRelu(const NDArray& x, double slope, const Name& name) {
+  return Apply(internal::LeakyReluOp({slope}), name, x);
+}
 
 }  // namespace tally

@@ -34,6 +34,36 @@ struct ReluGradientFormula {
 };
 using ReluGradientOp = Elementwise<ReluGradientFormula>;
 
+struct LeakyReluFormula {
+  static constexpr std::string_view kName = "leaky_relu";
+  static constexpr int kInputs = 1;
+  static constexpr Types kTypes = Types::kFloating;
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V x) const {
+    return Select(x > V(0), x, x * V(number));
+  }
+  void Save(Saver& saver) const;
+  void Gradient(Backprop& backprop) const;
+
+  double number;
+};
+using LeakyReluOp = Elementwise<LeakyReluFormula>;
+
+struct LeakyReluGradientFormula {
+  static constexpr std::string_view kName = "leaky_relu_gradient";
+  static constexpr int kInputs = 2;
+  static constexpr Types kTypes = Types::kFloating;
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V gradient, V x) const {
+    return Select(x > V(0), gradient, gradient * V(number));
+  }
+
+  double number;
+};
+using LeakyReluGradientOp = Elementwise<LeakyReluGradientFormula>;
+
 struct TanhFormula {
   static constexpr std::string_view kName = "tanh";
   static constexpr int kInputs = 1;
@@ -121,5 +151,44 @@ struct GeluGradientFormula {
   }
 };
 using GeluGradientOp = Elementwise<GeluGradientFormula>;
+
+// GeluTanh takes (1 + tanh(u)) / 2 for NormalCdf(x). That is the sigmoid of 2u, which is x times
+// (kGeluLinear + kGeluCubic x^2).
+inline constexpr double kGeluLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+inline constexpr double kGeluCubic = 0.044715 * kGeluLinear;
+
+template <typename V>
+TALLY_FORMULA V ApproximateNormalCdf(V x) {
+  return SigmoidFormula()(x * (V(kGeluLinear) + V(kGeluCubic) * x * x));
+}
+
+struct GeluTanhFormula {
+  static constexpr std::string_view kName = "gelu_tanh";
+  static constexpr int kInputs = 1;
+  static constexpr Types kTypes = Types::kFloating;
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V x) const {
+    return Max(x, V(-kNormalReach)) * ApproximateNormalCdf(x);
+  }
+  static void Save(Saver& saver);
+  static void Gradient(Backprop& backprop);
+};
+using GeluTanhOp = Elementwise<GeluTanhFormula>;
+
+struct GeluTanhGradientFormula {
+  static constexpr std::string_view kName = "gelu_tanh_gradient";
+  static constexpr int kInputs = 2;
+  static constexpr Types kTypes = Types::kFloating;
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V gradient, V input) const {
+    const V x = Min(Max(input, V(-kNormalReach)), V(kNormalReach));
+    const V cdf = ApproximateNormalCdf(x);
+    const V density = cdf * (V(1) - cdf) * (V(kGeluLinear) + V(3 * kGeluCubic) * x * x);
+    return gradient * (cdf + x * density);
+  }
+};
+using GeluTanhGradientOp = Elementwise<GeluTanhGradientFormula>;
 
 }  // namespace tally::internal

@@ -3,6 +3,8 @@
 
 #include "tally/ops/activation_op.h"
 #include "tally/ops/arithmetic_op.h"
+#include "tally/ops/bounds_op.h"
+#include "tally/ops/powers_op.h"
 
 #define TALLY_FOR_EACH_FORMULA(APPLY) \
   APPLY(NegateFormula)                \
@@ -24,4 +26,21 @@
   APPLY(SigmoidFormula)               \
   APPLY(SigmoidGradientFormula)       \
   APPLY(GeluFormula)                  \
-  APPLY(GeluGradientFormula)
+  APPLY(GeluGradientFormula)          \
+  APPLY(LeakyReluFormula)             \
+  APPLY(LeakyReluGradientFormula)     \
+  APPLY(GeluTanhFormula)              \
+  APPLY(GeluTanhGradientFormula)      \
+  APPLY(ExpFormula)                   \
+  APPLY(LogFormula)                   \
+  APPLY(SqrtFormula)                  \
+  APPLY(PowFormula)                   \
+  APPLY(BaseGradientFormula)          \
+  APPLY(ExponentGradientFormula)      \
+  APPLY(AbsFormula)                   \
+  APPLY(AbsGradientFormula)           \
+  APPLY(MaximumFormula)               \
+  APPLY(MinimumFormula)               \
+  APPLY(MaximumGradientFormula)       \
+  APPLY(ClipFormula)                  \
+  APPLY(ClipGradientFormula)

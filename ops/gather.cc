@@ -1,6 +1,7 @@
 #include "tally/ops/gather.h"
 
 #include <utility>
+#include <vector>
 
 #include "tally/imperative/backprop.h"
 #include "tally/ops/gather_op.h"
@@ -44,10 +45,63 @@ void GatherGradientOp::RejectIndex(const KernelArgs& /*args*/, int64_t position,
          " of shape ", shape);
 }
 
+Specs SetRowsOp::Infer(InputSpecs inputs) const {
+  const TensorSpec& rows = inputs[0];
+  const Shape expected = GatherOp(0).Infer(Specs{target, inputs[1]}).front().shape;
+  RequireSameType(Specs{target, rows});
+  if (rows.shape != expected) {
+    Reject("the rows are ", rows.shape, ", but indices ", inputs[1].shape, " into ", target.shape,
+           " expect ", expected);
+  }
+  return {target.Compacted()};
+}
+
+void SetRowsOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
+  GatherGradientOp(target.shape, 0).RejectIndex(args, position, index);
+}
+
+AxisWalk WalkOfRow(const TensorSpec& x) {
+  AxisWalk walk;
+  for (int axis = 1; axis < x.shape.rank(); ++axis) walk.Append(x.shape[axis], x.strides[axis]);
+  return walk;
+}
+
+Specs OneHotOp::Infer(InputSpecs inputs) const {
+  const TensorSpec& labels = inputs[0];
+  RequireLabelType(labels);
+  if (classes < 1) Reject("there are ", classes, " classes, but there must be at least one");
+  std::vector<int64_t> sizes(labels.shape.dims().begin(), labels.shape.dims().end());
+  sizes.push_back(classes);
+  return {TensorSpec::RowMajor(dtype, Shape(sizes))};
+}
+
+void OneHotOp::RejectIndex(const KernelArgs& /*args*/, int64_t position, int64_t index) const {
+  Reject("position ", position, " has label ", index, ", but there are ", classes,
+         " classes, numbered from 0");
+}
+
 }  // namespace internal
 
 NDArray Gather(const NDArray& x, int axis, const NDArray& indices, const Name& name) {
   return internal::Apply(internal::GatherOp(axis), name, x, indices);
+}
+
+void SetRows(const NDArray& x, const NDArray& indices, const NDArray& rows, const Name& name) {
+  using internal::SetRowsOp;
+  const SetRowsOp op = internal::Attributed(name, SetRowsOp::kName, [&] {
+    for (const NDArray* array : {&x, &rows}) {
+      if (!internal::IsRecorded({array, 1})) continue;
+      internal::Reject(array->name(),
+                       " is being recorded, but no gradient passes through SetRows; ",
+                       "Detach it, or use PauseRecording");
+    }
+    return SetRowsOp(internal::SpecOf(x));
+  });
+  Invoke(op, internal::Pack(rows, indices), name, {.targets = {&x, 1}, .guarded = true});
+}
+
+NDArray OneHot(const NDArray& labels, int64_t classes, DType dtype, const Name& name) {
+  return internal::Apply(internal::OneHotOp(classes, dtype), name, labels);
 }
 
 }  // namespace tally

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "tally/ndarray/ndarray.h"
 
 namespace tally {
@@ -8,5 +10,16 @@ namespace tally {
 // Gather(images, 0, rows) is a batch. Indices are int64 or int32, and negative ones count from the
 // end. One that is out of range fails the result: reading it throws InvalidArgument.
 NDArray Gather(const NDArray& x, int axis, const NDArray& indices, const Name& name = {});
+
+// In place: row indices[i] of `x` becomes rows[i]. `rows` has the type and shape of
+// Gather(x, 0, indices), and of equal indices the last wins. If one is out of range, or `rows` has
+// failed, `x` stays unchanged and readable, and WaitAll throws. No gradient passes through this, so
+// it throws if it would have to be recorded.
+void SetRows(const NDArray& x, const NDArray& indices, const NDArray& rows, const Name& name = {});
+
+// Adds a last axis of size `classes`, with a one at each label and zeros elsewhere. Labels are
+// int64, int32 or uint8. One that is no class fails the result.
+NDArray OneHot(const NDArray& labels, int64_t classes, DType dtype = DType::kFloat32,
+               const Name& name = {});
 
 }  // namespace tally

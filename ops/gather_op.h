@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tally/imperative/operator.h"
+#include "tally/ops/sum_plan.h"
 
 namespace tally::internal {
 
@@ -39,6 +40,42 @@ struct GatherGradientOp final : Op<GatherGradientOp> {
 
   Shape shape;
   int axis;
+};
+
+// Takes the rows and their indices. Its target, of any layout, is guarded.
+struct SetRowsOp final : Op<SetRowsOp> {
+  static constexpr std::string_view kName = "set_rows";
+
+  explicit SetRowsOp(const TensorSpec& target) : target(target) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  int64_t Cost(InputSpecs inputs, InputSpecs /*outputs*/) const override {
+    return Operator::Cost(inputs, inputs.first(1));
+  }
+  std::string Settings() const override { return Message(target.shape); }
+  void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  TensorSpec target;
+};
+
+// The elements of one row of `x`, in row-major order.
+AxisWalk WalkOfRow(const TensorSpec& x);
+
+struct OneHotOp final : Op<OneHotOp> {
+  static constexpr std::string_view kName = "one_hot";
+
+  OneHotOp(int64_t classes, DType dtype) : classes(classes), dtype(dtype) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  std::string Settings() const override { return Message(classes, " classes of ", dtype); }
+  void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  int64_t classes;
+  DType dtype;
 };
 
 }  // namespace tally::internal

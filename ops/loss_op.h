@@ -1,5 +1,9 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <string>
+
 #include "tally/backend/formula.h"
 #include "tally/imperative/operator.h"
 #include "tally/ops/activation_op.h"
@@ -9,17 +13,31 @@ namespace tally::internal {
 // How many blocks of a GPU may each sum a part of a loss. One needs no workspace or second launch.
 unsigned GpuLossParts(const TensorSpec& prediction);
 
-// Takes the logits and the labels.
+struct CrossEntropyForm {
+  std::string ToString() const {
+    return Message(per_row ? "per row" : "mean", ignored ? Message(", ignoring ", *ignored) : "");
+  }
+
+  bool per_row = false;                           // A loss for each, in place of their mean.
+  std::optional<int64_t> ignored = std::nullopt;  // Rows with this label have a loss of zero.
+};
+
+// Takes logits of [rows, classes], and the labels.
 struct CrossEntropyOp final : Op<CrossEntropyOp> {
   static constexpr std::string_view kName = "cross_entropy";
+
+  explicit CrossEntropyOp(CrossEntropyForm form) : form(form) {}
 
   Specs Infer(InputSpecs inputs) const override;
   size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return form.ToString(); }
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
+
+  CrossEntropyForm form;
 };
 
 // Takes the logits, the labels and the gradient of the loss. It computes the softmax again, so the
@@ -27,25 +45,41 @@ struct CrossEntropyOp final : Op<CrossEntropyOp> {
 struct CrossEntropyGradientOp final : Op<CrossEntropyGradientOp> {
   static constexpr std::string_view kName = "cross_entropy_gradient";
 
+  explicit CrossEntropyGradientOp(CrossEntropyForm form) : form(form) {}
+
   Specs Infer(InputSpecs inputs) const override {
     return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
   }
+  std::string Settings() const override { return form.ToString(); }
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
+
+  CrossEntropyForm form;
 };
+
+template <typename Slopes>
+std::string SettingsOfLoss(const Slopes& slopes) {
+  if constexpr (requires { slopes.delta; }) return Exactly(slopes.delta);
+  return {};
+}
 
 // The mean of `Formula` over a prediction and a target of one shape.
 template <typename Formula>
 struct MeanLossOp final : Op<MeanLossOp<Formula>> {
   static constexpr std::string_view kName = Formula::kName;
 
+  explicit MeanLossOp(Formula term = {}) : term(term) {}
+
   Specs Infer(InputSpecs inputs) const override;
   size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return SettingsOfLoss(term.slopes); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
+
+  Formula term;
 };
 
 // Takes the prediction, the target and the gradient of the loss.
@@ -53,15 +87,18 @@ template <typename Slopes>
 struct MeanLossGradientOp final : Op<MeanLossGradientOp<Slopes>> {
   static constexpr std::string_view kName = Slopes::kName;
 
-  explicit MeanLossGradientOp(bool of_target) : of_target(of_target) {}
+  MeanLossGradientOp(Slopes slopes, bool of_target) : slopes(slopes), of_target(of_target) {}
 
   Specs Infer(InputSpecs inputs) const override {
     return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
   }
-  std::string Settings() const override { return of_target ? "of the target" : ""; }
+  std::string Settings() const override {
+    return SettingsOfLoss(slopes) + (of_target ? " of the target" : "");
+  }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
+  Slopes slopes;
   bool of_target;
 };
 
@@ -81,6 +118,8 @@ struct SquaredErrorFormula {
       return V(of_target ? -2 : 2) * (prediction - target);
     }
   };
+
+  Slopes slopes;
 };
 
 struct BinaryCrossEntropyFormula {
@@ -100,6 +139,32 @@ struct BinaryCrossEntropyFormula {
       return of_target ? -logit : SigmoidFormula()(logit) - target;
     }
   };
+
+  Slopes slopes;
+};
+
+struct HuberFormula {
+  static constexpr std::string_view kName = "huber_loss";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V prediction, V target) const {
+    const V distance = Abs(prediction - target);
+    const V near = Min(distance, V(slopes.delta));
+    return near * (distance - V(0.5) * near);
+  }
+
+  struct Slopes {
+    static constexpr std::string_view kName = "huber_loss_gradient";
+
+    template <typename V>
+    TALLY_FORMULA V operator()(V prediction, V target, bool of_target) const {
+      return V(of_target ? -1 : 1) * Min(Max(prediction - target, V(-delta)), V(delta));
+    }
+
+    double delta;
+  };
+
+  Slopes slopes;
 };
 
 }  // namespace tally::internal

@@ -17,22 +17,22 @@ namespace {
 
 AxisSet FirstAxes(int count) { return {(uint64_t{1} << count) - 1}; }
 
-template <typename Reduction>
+template <typename Reducer>
 NDArray ReduceAll(const NDArray& x, const Name& name) {
-  return Apply(Reduction(FirstAxes(x.shape().rank())), name, x);
+  return Apply(Reducer(FirstAxes(x.shape().rank())), name, x);
 }
 
-template <typename Reduction>
+template <typename Reducer>
 NDArray Reduce(const NDArray& x, const Axes& axes, const Name& name) {
   AxisSet set;
-  Attributed(name, Reduction::kName, [&] {
+  Attributed(name, Reducer::kName, [&] {
     for (const int axis : axes.list()) {
       const int position = x.shape().ResolveAxis(axis);
       if (set[position]) Reject("axis ", position, " of shape ", x.shape(), " is given twice");
       set[position] = true;
     }
   });
-  return Apply(Reduction(set, axes.kept() ? set : AxisSet()), name, x);
+  return Apply(Reducer(set, axes.kept() ? set : AxisSet()), name, x);
 }
 
 // A view of `shape` in which each element is the one of `result` that `sum` adds it to.

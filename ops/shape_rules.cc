@@ -2,6 +2,8 @@
 
 #include "absl/container/inlined_vector.h"
 
+#include "tally/base/message.h"
+
 namespace tally::internal {
 
 AxisSplit::AxisSplit(const Shape& shape, int axis) : length(shape[axis]) {
@@ -18,6 +20,12 @@ Shape ReplaceAxis(const Shape& shape, int axis, const Shape& sizes) {
     for (const int64_t size : part) dims.push_back(size);
   }
   return Shape(dims);
+}
+
+void RequireLabelType(const TensorSpec& labels) {
+  if (IsFloating(labels.dtype) || labels.dtype == DType::kBool) {
+    Reject("the labels are ", labels.dtype, ", but must be int64, int32 or uint8; Cast them first");
+  }
 }
 
 }  // namespace tally::internal

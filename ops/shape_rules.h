@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "tally/base/shape.h"
+#include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
 
@@ -18,5 +18,8 @@ struct AxisSplit {
 
 // `shape` with `sizes`, which may be none, in the place of `axis`.
 Shape ReplaceAxis(const Shape& shape, int axis, const Shape& sizes);
+
+// Throws unless it is int64, int32 or uint8.
+void RequireLabelType(const TensorSpec& labels);
 
 }  // namespace tally::internal

@@ -8,6 +8,17 @@
 
 namespace tally {
 namespace internal {
+namespace {
+
+// `op` works along the last axis.
+NDArray ApplyAlongAxis(const Operator& op, const NDArray& x, int axis, const Name& name) {
+  const int position = Attributed(name, op.name(), [&] { return x.shape().ResolveAxis(axis); });
+  if (position == x.shape().rank() - 1) return Apply(op, name, x);
+  const LabelGuard guard(LabelFor(op.name(), name));
+  return Transpose(Apply(op, {}, Transpose(x, axis, -1)), axis, -1);
+}
+
+}  // namespace
 
 Specs SoftmaxOp::Infer(InputSpecs inputs) const {
   RequireFloating(inputs[0], "the input");
@@ -23,17 +34,29 @@ void SoftmaxOp::Gradient(Backprop& backprop) const {
 
 Specs SoftmaxGradientOp::Infer(InputSpecs inputs) const { return SoftmaxOp().Infer(inputs); }
 
+Specs LogSoftmaxOp::Infer(InputSpecs inputs) const { return SoftmaxOp().Infer(inputs); }
+
+void LogSoftmaxOp::Save(Saver& saver) const { saver.Output(); }
+
+void LogSoftmaxOp::Gradient(Backprop& backprop) const {
+  backprop.Compute(0, LogSoftmaxGradientOp(),
+                   Pack(std::move(backprop.OutputGradient()), backprop.Output()));
+}
+
+Specs LogSoftmaxGradientOp::Infer(InputSpecs inputs) const { return SoftmaxOp().Infer(inputs); }
+
 }  // namespace internal
 
 NDArray Softmax(const NDArray& x, const Name& name) { return Softmax(x, -1, name); }
 
 NDArray Softmax(const NDArray& x, int axis, const Name& name) {
-  using internal::SoftmaxOp;
-  const int position =
-      internal::Attributed(name, SoftmaxOp::kName, [&] { return x.shape().ResolveAxis(axis); });
-  if (position == x.shape().rank() - 1) return internal::Apply(SoftmaxOp(), name, x);
-  const internal::LabelGuard guard(internal::LabelFor(SoftmaxOp::kName, name));
-  return Transpose(internal::Apply(SoftmaxOp(), {}, Transpose(x, axis, -1)), axis, -1);
+  return internal::ApplyAlongAxis(internal::SoftmaxOp(), x, axis, name);
+}
+
+NDArray LogSoftmax(const NDArray& x, const Name& name) { return LogSoftmax(x, -1, name); }
+
+NDArray LogSoftmax(const NDArray& x, int axis, const Name& name) {
+  return internal::ApplyAlongAxis(internal::LogSoftmaxOp(), x, axis, name);
 }
 
 }  // namespace tally

@@ -9,4 +9,8 @@ namespace tally {
 NDArray Softmax(const NDArray& x, const Name& name = {});
 NDArray Softmax(const NDArray& x, int axis, const Name& name = {});
 
+// The logarithm of Softmax, which stays finite where that rounds to zero.
+NDArray LogSoftmax(const NDArray& x, const Name& name = {});
+NDArray LogSoftmax(const NDArray& x, int axis, const Name& name = {});
+
 }  // namespace tally

@@ -71,11 +71,14 @@ inline FloatMask operator>(FloatVec a, FloatVec b) { return b < a; }
 inline FloatMask operator>=(FloatVec a, FloatVec b) { return b <= a; }
 
 // The scalar forms stay visible beside the vector forms.
-using internal::Abs, internal::Max, internal::Min, internal::Select, internal::Sqrt;
+using internal::Abs, internal::IsNan, internal::Max, internal::Min, internal::Select,
+    internal::Sqrt;
 
 inline FloatVec Select(FloatMask condition, FloatVec if_true, FloatVec if_false) {
   return hn::IfThenElse(condition.raw, if_true.raw, if_false.raw);
 }
+
+inline FloatMask IsNan(FloatVec x) { return hn::IsNaN(x.raw); }
 
 // Highway's Max and Min leave the treatment of NaN to the processor.
 inline FloatVec Max(FloatVec a, FloatVec b) { return Select(a < b, b, a); }
@@ -86,12 +89,30 @@ inline FloatVec Sqrt(FloatVec x) { return hn::Sqrt(x.raw); }
 inline float SumOfLanes(FloatVec x) { return hn::GetLane(hn::SumOfLanes(FloatTag(), x.raw)); }
 inline float MaxOfLanes(FloatVec x) { return hn::GetLane(hn::MaxOfLanes(FloatTag(), x.raw)); }
 
+// Copies fewer floats than a vector holds. A few moves of fixed sizes cost far less than one call.
+template <int64_t kPiece = kFloatLanes / 2>
+HWY_INLINE void CopyFew(const float* from, int64_t count, float* to) {
+  if constexpr (kPiece > 0) {
+    const int64_t done = count & kPiece;
+    if (done != 0) std::memcpy(to, from, kPiece * sizeof(float));
+    CopyFew<kPiece / 2>(from + done, count, to + done);
+  }
+}
+
 // Reads `count` floats, at any alignment. The other lanes get `padding`.
 inline FloatVec Load(const float* from, int64_t count = kFloatLanes, float padding = 0) {
   if (count == kFloatLanes) return hn::LoadU(FloatTag(), from);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  // Some processors may fault for a lane that is masked out, but only if it is in another page.
+  constexpr uintptr_t kPage = 4096;
+  if (count > 0 && reinterpret_cast<uintptr_t>(from) % kPage <= kPage - sizeof(FloatVec)) {
+    const auto wanted = hn::FirstN(FloatTag(), count);
+    return Select(wanted, hn::MaskedLoad(wanted, FloatTag(), from), FloatVec(padding));
+  }
+#endif
   HWY_ALIGN float lanes[kFloatLanes];
   hn::Store(hn::Set(FloatTag(), padding), FloatTag(), lanes);
-  std::memcpy(lanes, from, count * sizeof(float));
+  CopyFew(from, count, lanes);
   return hn::Load(FloatTag(), lanes);
 }
 
@@ -100,7 +121,7 @@ inline void Store(FloatVec x, float* to, int64_t count = kFloatLanes) {
   if (count == kFloatLanes) return hn::StoreU(x.raw, FloatTag(), to);
   HWY_ALIGN float lanes[kFloatLanes];
   hn::Store(x.raw, FloatTag(), lanes);
-  std::memcpy(to, lanes, count * sizeof(float));
+  CopyFew(lanes, count, to);
 }
 
 // Calls body(first, count) for each vector of [0, size); only the last may be short. The tail thus

@@ -9,6 +9,7 @@
 #define TALLY_SIMD_MATH_INL_H_
 #endif
 
+#include <cfloat>
 #include <cmath>
 
 #include "hwy/contrib/math/math-inl.h"
@@ -17,14 +18,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {
 
-using internal::Erfc, internal::Exp, internal::Log, internal::Log1p, internal::Tanh;
+using internal::Erfc, internal::Exp, internal::Log, internal::Log1p, internal::Pow, internal::Tanh;
 
 // Takes NaN to a bound too: Highway's functions convert their argument to an integer.
 inline FloatVec ForceInto(FloatVec x, double low, double high) {
   return Min(FloatVec(high), Max(FloatVec(low), x));
 }
 
-inline FloatVec KeepNan(FloatVec x, FloatVec result) { return Select(hn::IsNaN(x.raw), x, result); }
+inline FloatVec KeepNan(FloatVec x, FloatVec result) { return Select(IsNan(x), x, result); }
 
 inline FloatVec Exp(FloatVec x) {
   return KeepNan(x, hn::Exp(FloatTag(), ForceInto(x, -105, 89).raw));  // 0 and infinity.
@@ -47,6 +48,42 @@ inline FloatVec Log1p(FloatVec x) {
   const FloatVec rounded = sum - one;  // What the sum kept of x.
   const FloatVec correction = Select(rounded == x, one, x / rounded);
   return Select(sum == one, x, Log(sum) * correction);
+}
+
+// For a `base` that is not negative. It works in float64, because the exponential magnifies the
+// error of the logarithm, and so that Pow(2, 3) is 8.
+inline FloatVec PowOfMagnitude(FloatVec base, FloatVec exponent) {
+  const hn::ScalableTag<double> wide;
+  const hn::Rebind<float, decltype(wide)> narrow;
+  const auto infinity = hn::Set(wide, INFINITY);
+  const auto reach = hn::Set(wide, 110);  // Gives 0 or infinity in float32.
+  HWY_ALIGN float lanes[2][kFloatLanes];
+  hn::Store(base.raw, FloatTag(), lanes[0]);
+  hn::Store(exponent.raw, FloatTag(), lanes[1]);
+  for (size_t i = 0; i < kFloatLanes; i += hn::Lanes(wide)) {
+    const auto x = hn::PromoteTo(wide, hn::Load(narrow, lanes[0] + i));
+    auto log = hn::IfThenElse(hn::Eq(x, infinity), x, hn::Log(wide, x));
+    log = hn::IfThenElse(hn::Eq(x, hn::Zero(wide)), hn::Neg(infinity), log);
+    auto product = hn::Mul(log, hn::PromoteTo(wide, hn::Load(narrow, lanes[1] + i)));
+    product =
+        hn::IfThenElse(hn::Lt(hn::Abs(product), reach), product, hn::CopySign(reach, product));
+    hn::Store(hn::DemoteTo(narrow, hn::Exp(wide, product)), narrow, lanes[0] + i);
+  }
+  const FloatVec power = Load(lanes[0]);
+  return Select(power < FloatVec(FLT_MAX), power, FloatVec(INFINITY));  // DemoteTo may saturate.
+}
+
+inline FloatVec Pow(FloatVec base, FloatVec exponent) {
+  const FloatVec one(1);
+  const auto is_whole = [](FloatVec x) HWY_ATTR { return x == FloatVec(hn::Floor(x.raw)); };
+  const FloatVec size = Select(Abs(base) == one, one, PowOfMagnitude(Abs(base), exponent));
+  const FloatVec of_whole =
+      Select(is_whole(exponent * FloatVec(0.5)), size, hn::CopySign(size.raw, base.raw));
+  const FloatVec of_fraction =
+      Select(base == FloatVec(-INFINITY), size, Select(base < FloatVec(0), FloatVec(NAN), size));
+  const FloatVec power =
+      KeepNan(base, KeepNan(exponent, Select(is_whole(exponent), of_whole, of_fraction)));
+  return Select(base == one, one, Select(exponent == FloatVec(0), one, power));
 }
 
 // The Chebyshev fit of Numerical Recipes (6.2), whose error is relative, so it holds in the tail.

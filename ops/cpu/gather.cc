@@ -4,6 +4,7 @@
 #include "tally/base/message.h"
 #include "tally/ops/cpu/indices.h"
 #include "tally/ops/gather_op.h"
+#include "tally/ops/ordered_type.h"
 #include "tally/ops/shape_rules.h"
 
 namespace tally::internal {
@@ -58,6 +59,45 @@ void GatherGradientOp::Run(const CpuCall& call) const {
           for (int64_t j = 0; j < split.inner; ++j) sums[j] += terms[j];
         }
       }
+    });
+  });
+}
+
+// Each task owns some rows of the target and reads all the indices, so the last of equal ones wins.
+void SetRowsOp::Run(const CpuCall& call) const {
+  const TensorView& rows = call.inputs[0];
+  const TensorView& x = call.outputs[0];
+  const Indices indices(call.inputs[1]);
+  RequireIndicesWithin(-x.shape[0], x.shape[0], *this, call);
+  if (rows.size() == 0) return;
+
+  const AxisWalk walk = WalkOfRow(x);
+  const int64_t run = walk.run_stride() == 1 ? walk.run_length() : 1;
+  const int64_t tasks =
+      std::clamp<int64_t>(rows.size() / kTaskElements, 1, call.parallel.threads());
+  VisitOrdered(x.dtype, [&]<typename T>() {
+    call.parallel.For(tasks, [&](int64_t task) {
+      for (int64_t i = 0; i < indices.size(); ++i) {
+        const int64_t row = Wrapped(indices[i], x.shape[0]);
+        if (row % tasks != task) continue;
+        for (int64_t j = 0; j < walk.size(); j += run) {
+          std::copy_n(rows.As<T>() + i * walk.size() + j, run,
+                      x.As<T>() + row * x.strides[0] + walk.Offset(j));
+        }
+      }
+    });
+  });
+}
+
+void OneHotOp::Run(const CpuCall& call) const {
+  const Indices labels(call.inputs[0]);
+  RequireIndicesWithin(0, classes, *this, call, /*input=*/0);
+  const int64_t grain = std::max<int64_t>(kTaskElements / classes, 1);
+  VisitOrdered(dtype, [&]<typename T>() {
+    T* const result = call.outputs[0].As<T>();
+    call.parallel.ForRanges(labels.size(), grain, [&](int64_t begin, int64_t end) {
+      std::fill(result + begin * classes, result + end * classes, T{0});
+      for (int64_t i = begin; i < end; ++i) result[i * classes + labels[i]] = 1;
     });
   });
 }

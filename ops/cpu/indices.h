@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "tally/backend/kernel.h"
 
@@ -23,13 +24,15 @@ class Indices {
   const TensorView& view_;
 };
 
-// Checks the second input. Call it before any parallel loop, so that the first bad index is the one
-// reported.
+// Checks one of the inputs. Call it before any parallel loop, so that the first bad index is the
+// one reported.
 inline void RequireIndicesWithin(int64_t low, int64_t high, const Kernel& kernel,
-                                 const KernelArgs& args) {
-  const Indices indices(args.inputs[1]);
+                                 const KernelArgs& args, int input = 1,
+                                 std::optional<int64_t> ignored = std::nullopt) {
+  const Indices indices(args.inputs[input]);
   for (int64_t i = 0; i < indices.size(); ++i) {
-    if (indices[i] < low || indices[i] >= high) kernel.RejectIndex(args, i, indices[i]);
+    const int64_t index = indices[i];
+    if ((index < low || index >= high) && index != ignored) kernel.RejectIndex(args, i, index);
   }
 }
 

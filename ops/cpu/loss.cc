@@ -12,7 +12,7 @@
 #define HWY_TARGET_INCLUDE "tally/ops/cpu/loss.cc"
 #include "hwy/foreach_target.h"  // Must precede highway.h.
 #include "hwy/highway.h"
-#include "tally/ops/cpu/row-inl.h"
+#include "tally/ops/cpu/softmax_rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {
@@ -29,56 +29,61 @@ double MeanInParts(const Parallel& parallel, int64_t size, int64_t min_grain,
   return std::accumulate(sums.begin(), sums.end(), 0.0) / static_cast<double>(size);
 }
 
-template <typename T>
-double CrossEntropyOfRow(int64_t classes, const T* logits, int64_t label) {
-  const double largest = MaxOfRow(classes, logits);
-  const auto exponential = [largest]<typename V>(V v) HWY_ATTR { return Exp(v - V(largest)); };
-  return std::log(SumOverRow(classes, exponential, logits)) + (largest - logits[label]);
-}
-
 }  // namespace
 
-void RunCrossEntropy(const CpuCall& call) {
+void RunCrossEntropy(const CpuCall& call, const CrossEntropyForm& form) {
   const TensorView& logits = call.inputs[0];
   const Indices labels(call.inputs[1]);
   const int64_t classes = logits.shape[1];
-  RequireIndicesWithin(0, classes, CrossEntropyOp(), call);
   VisitFloating(logits.dtype, [&]<typename T>() {
+    T* const result = call.outputs[0].As<T>();
     const auto sum_of = [&](int64_t begin, int64_t end) {
+      const T* rows = logits.As<T>() + begin * classes;
       double sum = 0;
-      for (int64_t row = begin; row < end; ++row) {
-        sum += CrossEntropyOfRow(classes, logits.As<T>() + row * classes, labels[row]);
-      }
+      ForEachLogSum(end - begin, classes, rows, [&](int64_t i, double largest, double log_sum) {
+        const int64_t label = labels[begin + i];
+        const double loss =
+            label == form.ignored ? 0 : log_sum + (largest - rows[i * classes + label]);
+        if (form.per_row) result[begin + i] = static_cast<T>(loss);
+        sum += loss;
+      });
       return sum;
     };
-    *call.outputs[0].As<T>() =
-        static_cast<T>(MeanInParts(call.parallel, labels.size(), RowsPerTask(classes), sum_of));
+    const double mean = MeanInParts(call.parallel, labels.size(), RowsPerTask(classes), sum_of);
+    if (!form.per_row) *result = static_cast<T>(mean);
   });
 }
 
-void RunCrossEntropyGradient(const CpuCall& call) {
+void RunCrossEntropyGradient(const CpuCall& call, const CrossEntropyForm& form) {
   const TensorView& logits = call.inputs[0];
   const Indices labels(call.inputs[1]);
   const int64_t classes = logits.shape[1];
-  RequireIndicesWithin(0, classes, CrossEntropyOp(), call);
   VisitFloating(logits.dtype, [&]<typename T>() {
-    const T share = *call.inputs[2].As<T>() / static_cast<T>(labels.size());
+    const T* of_losses = call.inputs[2].As<T>();
+    const T even_share = *of_losses / static_cast<T>(labels.size());
     call.parallel.ForRanges(labels.size(), RowsPerTask(classes), [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        T* gradient = call.outputs[0].As<T>() + row * classes;
-        SoftmaxOfRow(classes, logits.As<T>() + row * classes, share, gradient);
-        gradient[labels[row]] -= share;
+      const auto share = [&](int64_t i) {
+        return form.per_row ? of_losses[begin + i] : even_share;
+      };
+      T* const rows = call.outputs[0].As<T>() + begin * classes;
+      SoftmaxOfRows(end - begin, classes, logits.As<T>() + begin * classes, share, rows);
+      for (int64_t i = 0; i < end - begin; ++i) {
+        if (const int64_t label = labels[begin + i]; label == form.ignored) {
+          std::fill_n(rows + i * classes, classes, T{0});
+        } else {
+          rows[i * classes + label] -= share(i);
+        }
       }
     });
   });
 }
 
 template <typename Formula>
-void RunMeanLoss(const CpuCall& call) {
+void RunMeanLoss(const CpuCall& call, Formula term) {
   const TensorView& prediction = call.inputs[0];
   VisitFloating(prediction.dtype, [&]<typename T>() {
     const auto sum_of = [&](int64_t begin, int64_t end) {
-      return SumOverRow(end - begin, Formula(), prediction.As<T>() + begin,
+      return SumOverRow(end - begin, term, prediction.As<T>() + begin,
                         call.inputs[1].As<T>() + begin);
     };
     *call.outputs[0].As<T>() =
@@ -87,12 +92,12 @@ void RunMeanLoss(const CpuCall& call) {
 }
 
 template <typename Slopes>
-void RunMeanLossGradient(const CpuCall& call, bool of_target) {
+void RunMeanLossGradient(const CpuCall& call, Slopes slopes, bool of_target) {
   const TensorView& prediction = call.inputs[0];
   VisitFloating(prediction.dtype, [&]<typename T>() {
     const double share = *call.inputs[2].As<T>() / static_cast<double>(prediction.size());
-    const auto gradient = [share, of_target]<typename V>(V value, V target)
-                              HWY_ATTR { return Slopes()(value, target, of_target) * V(share); };
+    const auto gradient = [=]<typename V>(V value, V target)
+                              HWY_ATTR { return slopes(value, target, of_target) * V(share); };
     call.parallel.ForRanges(prediction.size(), kTaskElements, [&](int64_t begin, int64_t end) {
       MapRow(end - begin, gradient, call.outputs[0].As<T>() + begin, prediction.As<T>() + begin,
              call.inputs[1].As<T>() + begin);
@@ -101,15 +106,26 @@ void RunMeanLossGradient(const CpuCall& call, bool of_target) {
 }
 
 // HWY_EXPORT takes no templates.
-void RunSquaredError(const CpuCall& call) { RunMeanLoss<SquaredErrorFormula>(call); }
-void RunBinaryCrossEntropy(const CpuCall& call) { RunMeanLoss<BinaryCrossEntropyFormula>(call); }
+void RunSquaredError(const CpuCall& call, SquaredErrorFormula term) { RunMeanLoss(call, term); }
 
-void RunSquaredErrorGradient(const CpuCall& call, bool of_target) {
-  RunMeanLossGradient<SquaredErrorFormula::Slopes>(call, of_target);
+void RunSquaredErrorGradient(const CpuCall& call, SquaredErrorFormula::Slopes slopes,
+                             bool of_target) {
+  RunMeanLossGradient(call, slopes, of_target);
 }
 
-void RunBinaryCrossEntropyGradient(const CpuCall& call, bool of_target) {
-  RunMeanLossGradient<BinaryCrossEntropyFormula::Slopes>(call, of_target);
+void RunBinaryCrossEntropy(const CpuCall& call, BinaryCrossEntropyFormula term) {
+  RunMeanLoss(call, term);
+}
+
+void RunBinaryCrossEntropyGradient(const CpuCall& call, BinaryCrossEntropyFormula::Slopes slopes,
+                                   bool of_target) {
+  RunMeanLossGradient(call, slopes, of_target);
+}
+
+void RunHuber(const CpuCall& call, HuberFormula term) { RunMeanLoss(call, term); }
+
+void RunHuberGradient(const CpuCall& call, HuberFormula::Slopes slopes, bool of_target) {
+  RunMeanLossGradient(call, slopes, of_target);
 }
 
 }  // namespace tally::internal::HWY_NAMESPACE
@@ -124,31 +140,47 @@ HWY_EXPORT(RunSquaredError);
 HWY_EXPORT(RunSquaredErrorGradient);
 HWY_EXPORT(RunBinaryCrossEntropy);
 HWY_EXPORT(RunBinaryCrossEntropyGradient);
+HWY_EXPORT(RunHuber);
+HWY_EXPORT(RunHuberGradient);
 
-void CrossEntropyOp::Run(const CpuCall& call) const { HWY_DYNAMIC_DISPATCH(RunCrossEntropy)(call); }
+void CrossEntropyOp::Run(const CpuCall& call) const {
+  RequireIndicesWithin(0, call.inputs[0].shape[1], *this, call, /*input=*/1, form.ignored);
+  HWY_DYNAMIC_DISPATCH(RunCrossEntropy)(call, form);
+}
 
 void CrossEntropyGradientOp::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunCrossEntropyGradient)(call);
+  RequireIndicesWithin(0, call.inputs[0].shape[1], *this, call, /*input=*/1, form.ignored);
+  HWY_DYNAMIC_DISPATCH(RunCrossEntropyGradient)(call, form);
 }
 
 template <>
 void MeanLossOp<SquaredErrorFormula>::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunSquaredError)(call);
+  HWY_DYNAMIC_DISPATCH(RunSquaredError)(call, term);
 }
 
 template <>
 void MeanLossGradientOp<SquaredErrorFormula::Slopes>::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunSquaredErrorGradient)(call, of_target);
+  HWY_DYNAMIC_DISPATCH(RunSquaredErrorGradient)(call, slopes, of_target);
 }
 
 template <>
 void MeanLossOp<BinaryCrossEntropyFormula>::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunBinaryCrossEntropy)(call);
+  HWY_DYNAMIC_DISPATCH(RunBinaryCrossEntropy)(call, term);
 }
 
 template <>
 void MeanLossGradientOp<BinaryCrossEntropyFormula::Slopes>::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunBinaryCrossEntropyGradient)(call, of_target);
+  HWY_DYNAMIC_DISPATCH(RunBinaryCrossEntropyGradient)(call, slopes, of_target);
+}
+
+template <>
+void MeanLossOp<HuberFormula>::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunHuber)(call, term);
+}
+
+template <>
+void MeanLossGradientOp<HuberFormula::Slopes>::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunHuberGradient)(call, slopes, of_target);
 }
 
 }  // namespace tally::internal

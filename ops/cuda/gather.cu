@@ -3,6 +3,7 @@
 #include "tally/backend/cuda/quad.cuh"
 #include "tally/ops/cuda/indices.cuh"
 #include "tally/ops/gather_op.h"
+#include "tally/ops/ordered_type.h"
 #include "tally/ops/shape_rules.h"
 
 namespace tally::internal {
@@ -45,6 +46,30 @@ struct ScatterPlan {
   int64_t tiles_across = 0;
   int64_t tiles_down = 0;
   int64_t tiles = 0;
+};
+
+// One thread's part in a tile.
+struct ScatterTile {
+  __device__ ScatterTile(const ScatterPlan& plan, int64_t tile)
+      : outer(tile / plan.tiles_across / plan.tiles_down),
+        begin(tile / plan.tiles_across % plan.tiles_down * plan.tile_slices),
+        end(std::min(begin + plan.tile_slices, plan.split.length)),
+        column((tile % plan.tiles_across * plan.teams.size + PlaceInTeam(plan.teams)) * kQuadSize),
+        left(plan.split.inner - column),
+        team(TeamInBlock(plan.teams)),
+        teams(plan.teams.per_block()) {}
+
+  __device__ bool Owns(int64_t slice) const {
+    return left > 0 && ((slice - begin) & (teams - 1)) == team;
+  }
+
+  int64_t outer;
+  int64_t begin;
+  int64_t end;
+  int64_t column;
+  int64_t left;
+  int team;
+  int teams;
 };
 
 struct Headcount {
@@ -98,30 +123,52 @@ __global__ void GatherGradientKernel(const T* gradient, ScatterPlan plan, Checke
                                      T* result) {
   indices.ReportFirstBad();
   const int64_t width = plan.split.inner;
-  const int team = TeamInBlock(plan.teams);
-  const int teams = plan.teams.per_block();
-  for (int64_t tile = blockIdx.x; tile < plan.tiles; tile += gridDim.x) {
-    const int64_t outer = tile / plan.tiles_across / plan.tiles_down;
-    const int64_t begin = tile / plan.tiles_across % plan.tiles_down * plan.tile_slices;
-    const int64_t end = std::min(begin + plan.tile_slices, plan.split.length);
-    const int64_t column =
-        (tile % plan.tiles_across * plan.teams.size + PlaceInTeam(plan.teams)) * kQuadSize;
-    const int64_t left = width - column;
+  for (int64_t number = blockIdx.x; number < plan.tiles; number += gridDim.x) {
+    const ScatterTile tile(plan, number);
+    const int64_t left = tile.left;
     const auto sums_of = [&](int64_t slice) {
-      return result + (outer * plan.split.length + slice) * width + column;
+      return result + (tile.outer * plan.split.length + slice) * width + tile.column;
     };
 
-    for (int64_t slice = begin + team; slice < end && left > 0; slice += teams) {
+    for (int64_t slice = tile.begin + tile.team; slice < tile.end && left > 0;
+         slice += tile.teams) {
       StoreQuad(Quad<T>{}, sums_of(slice), left);
     }
-    ForEachIndexWithin(indices, begin, end, [&](int64_t position, int64_t slice) {
-      if (left <= 0 || ((slice - begin) & (teams - 1)) != team) return;
+    ForEachIndexWithin(indices, tile.begin, tile.end, [&](int64_t position, int64_t slice) {
+      if (!tile.Owns(slice)) return;
       const Quad<T> terms =
-          LoadQuad(gradient + (outer * indices.size() + position) * width + column, left);
+          LoadQuad(gradient + (tile.outer * indices.size() + position) * width + tile.column, left);
       Quad<T> sums = LoadQuad(sums_of(slice), left);
       for (int i = 0; i < kQuadSize; ++i) sums[i] += terms[i];
       StoreQuad(sums, sums_of(slice), left);
     });
+  }
+}
+
+__global__ void CheckIndicesKernel(CheckedIndices indices) { indices.ReportFirstBad(); }
+
+// One thread writes each element, in the order of the indices, so the last of equal ones wins.
+template <typename T>
+__global__ void SetRowsKernel(const T* rows, ScatterPlan plan, CheckedIndices indices,
+                              const IndexFault* fault, int64_t row_stride, AxisWalk walk, T* x) {
+  if (fault->kernel != 0) return;
+  for (int64_t number = blockIdx.x; number < plan.tiles; number += gridDim.x) {
+    const ScatterTile tile(plan, number);
+    ForEachIndexWithin(indices, tile.begin, tile.end, [&](int64_t position, int64_t row) {
+      if (!tile.Owns(row)) return;
+      const Quad<T> values = LoadQuad(rows + position * walk.size() + tile.column, tile.left);
+      for (int i = 0; i < kQuadSize; ++i) {
+        if (i < tile.left) x[row * row_stride + walk.Offset(tile.column + i)] = values[i];
+      }
+    });
+  }
+}
+
+template <typename T>
+__global__ void OneHotKernel(CheckedIndices labels, int64_t classes, T* result) {
+  labels.ReportFirstBad();
+  for (int64_t i = ThreadInGrid(); i < labels.size() * classes; i += ThreadsInGrid()) {
+    result[i] = labels[i / classes] == i % classes ? 1 : 0;
   }
 }
 
@@ -147,6 +194,29 @@ void GatherGradientOp::Run(const CudaCall& call) const {
   VisitFloating(call.outputs[0].dtype, [&]<typename T>() {
     LaunchKernel(call, GatherGradientKernel<T>, BlocksFor(plan.tiles, 1), kBlockThreads,
                  call.inputs[0].As<const T>(), plan, indices, call.outputs[0].As<T>());
+  });
+}
+
+// All the indices are checked before the first row changes.
+void SetRowsOp::Run(const CudaCall& call) const {
+  const TensorView& x = call.outputs[0];
+  const CheckedIndices indices(call, -x.shape[0], x.shape[0]);
+  if (indices.size() == 0) return;
+  LaunchKernel(call, CheckIndicesKernel, 1, kBlockThreads, indices);
+  const ScatterPlan plan(AxisSplit(x.shape, 0));
+  VisitOrdered(x.dtype, [&]<typename T>() {
+    LaunchKernel(call, SetRowsKernel<T>, BlocksFor(plan.tiles, 1), kBlockThreads,
+                 call.inputs[0].As<const T>(), plan, indices, call.fault, x.strides[0],
+                 WalkOfRow(x), x.As<T>());
+  });
+}
+
+void OneHotOp::Run(const CudaCall& call) const {
+  const TensorView& result = call.outputs[0];
+  if (result.size() == 0) return;
+  VisitOrdered(dtype, [&]<typename T>() {
+    LaunchKernel(call, OneHotKernel<T>, BlocksFor(result.size()), kBlockThreads,
+                 CheckedIndices(call, 0, classes, /*input=*/0), classes, result.As<T>());
   });
 }
 

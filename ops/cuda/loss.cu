@@ -16,42 +16,48 @@ __device__ void PutLossPart(const SumSink<T>& sink, double thread_sum) {
   if (threadIdx.x == 0) sink.Put(blockIdx.x, 0, sum);
 }
 
+// It writes `row_losses`, or else, if that is null, their mean.
 template <typename T>
 __global__ void CrossEntropyKernel(MatrixRows rows, const T* logits, CheckedIndices labels,
-                                   SumSink<T> sink) {
+                                   T* row_losses, SumSink<T> sink) {
   labels.ReportFirstBad();
   double sum = 0;
   ForEachTeamRow(rows, [&](const TeamRow& row) {
     const SoftmaxScale<T> scale = SoftmaxScaleOf(row, logits);
     if (row.length == 0 || PlaceInTeam(row.teams) != 0) return;
     const int64_t label = labels[row.index];
-    if (label == CheckedIndices::kBad) return;
-    sum += Log(scale.sum) + (double{scale.largest} - logits[row.offset + label]);
+    const double loss = label == CheckedIndices::kBad
+                            ? 0
+                            : Log(scale.sum) + (double{scale.largest} - logits[row.offset + label]);
+    if (row_losses != nullptr) row_losses[row.index] = static_cast<T>(loss);
+    sum += loss;
   });
-  PutLossPart(sink, sum);
+  if (row_losses == nullptr) PutLossPart(sink, sum);
 }
 
 template <typename T>
 __global__ void CrossEntropyGradientKernel(MatrixRows rows, const T* logits, CheckedIndices labels,
-                                           const T* loss_gradient, T* result) {
+                                           const T* of_losses, bool per_row, T* result) {
   labels.ReportFirstBad();
-  const T share = *loss_gradient / static_cast<T>(rows.count);
   ForEachTeamRow(rows, [&](const TeamRow& row) {
-    const int64_t label = row.length == 0 ? CheckedIndices::kBad : labels[row.index];
+    const int64_t index = row.length == 0 ? 0 : row.index;
+    const int64_t label = labels[index];
+    const T share = per_row ? of_losses[index] : *of_losses / static_cast<T>(rows.count);
     WriteSoftmax(row, logits, share, result, [&](int64_t offset, T value) {
+      if (label == CheckedIndices::kBad) return T(0);
       return offset == row.offset + label ? value - share : value;
     });
   });
 }
 
 template <typename Formula, typename T>
-__global__ void MeanLossKernel(int64_t size, const T* prediction, const T* target,
+__global__ void MeanLossKernel(Formula term, int64_t size, const T* prediction, const T* target,
                                SumSink<T> sink) {
   double sum = 0;
   ForEachQuadInGrid(size, [&](int64_t first, int64_t left) {
     const Quad<T> predictions = LoadQuad(prediction + first, left);
     const Quad<T> targets = LoadQuad(target + first, left);
-    sum += SumOverQuad(left, [&](int i) { return Formula()(predictions[i], targets[i]); });
+    sum += SumOverQuad(left, [&](int i) { return term(predictions[i], targets[i]); });
   });
   PutLossPart(sink, sum);
 }
@@ -59,9 +65,10 @@ __global__ void MeanLossKernel(int64_t size, const T* prediction, const T* targe
 template <typename Slopes, typename T>
 struct SharedSlope {
   __device__ T operator()(T prediction, T target) const {
-    return Slopes()(prediction, target, of_target) * (*loss_gradient / size);
+    return slopes(prediction, target, of_target) * (*loss_gradient / size);
   }
 
+  Slopes slopes;
   const T* loss_gradient;
   T size;
   bool of_target;
@@ -72,12 +79,14 @@ struct SharedSlope {
 void CrossEntropyOp::Run(const CudaCall& call) const {
   const TensorView& logits = call.inputs[0];
   const MatrixRows rows(logits);
-  const unsigned parts = std::min(GpuLossParts(logits), rows.blocks());
+  const unsigned parts =
+      form.per_row ? rows.blocks() : std::min(GpuLossParts(logits), rows.blocks());
   VisitFloating(logits.dtype, [&]<typename T>() {
     const SumSink<T> sink(call, parts, static_cast<double>(rows.count));
     LaunchKernel(call, CrossEntropyKernel<T>, parts, kBlockThreads, rows, logits.As<const T>(),
-                 CheckedIndices(call, 0, rows.length), sink);
-    sink.AddUpParts(call);
+                 CheckedIndices(call, 0, rows.length, /*input=*/1, form.ignored),
+                 form.per_row ? call.outputs[0].As<T>() : nullptr, sink);
+    if (!form.per_row) sink.AddUpParts(call);
   });
 }
 
@@ -86,8 +95,9 @@ void CrossEntropyGradientOp::Run(const CudaCall& call) const {
   const MatrixRows rows(logits);
   VisitFloating(logits.dtype, [&]<typename T>() {
     LaunchKernel(call, CrossEntropyGradientKernel<T>, rows.blocks(), kBlockThreads, rows,
-                 logits.As<const T>(), CheckedIndices(call, 0, rows.length),
-                 call.inputs[2].As<const T>(), call.outputs[0].As<T>());
+                 logits.As<const T>(),
+                 CheckedIndices(call, 0, rows.length, /*input=*/1, form.ignored),
+                 call.inputs[2].As<const T>(), form.per_row, call.outputs[0].As<T>());
   });
 }
 
@@ -97,7 +107,7 @@ void MeanLossOp<Formula>::Run(const CudaCall& call) const {
   const unsigned parts = GpuLossParts(prediction);
   VisitFloating(prediction.dtype, [&]<typename T>() {
     const SumSink<T> sink(call, parts, static_cast<double>(prediction.size()));
-    LaunchKernel(call, MeanLossKernel<Formula, T>, parts, kBlockThreads, prediction.size(),
+    LaunchKernel(call, MeanLossKernel<Formula, T>, parts, kBlockThreads, term, prediction.size(),
                  prediction.As<const T>(), call.inputs[1].As<const T>(), sink);
     sink.AddUpParts(call);
   });
@@ -107,7 +117,7 @@ template <typename Slopes>
 void MeanLossGradientOp<Slopes>::Run(const CudaCall& call) const {
   const TensorView& result = call.outputs[0];
   VisitFloating(result.dtype, [&]<typename T>() {
-    MapElements<T, T, 2>(call, SharedSlope<Slopes, T>{call.inputs[2].As<T>(),
+    MapElements<T, T, 2>(call, SharedSlope<Slopes, T>{slopes, call.inputs[2].As<T>(),
                                                       static_cast<T>(result.size()), of_target});
   });
 }
@@ -116,5 +126,7 @@ template void MeanLossOp<SquaredErrorFormula>::Run(const CudaCall&) const;
 template void MeanLossGradientOp<SquaredErrorFormula::Slopes>::Run(const CudaCall&) const;
 template void MeanLossOp<BinaryCrossEntropyFormula>::Run(const CudaCall&) const;
 template void MeanLossGradientOp<BinaryCrossEntropyFormula::Slopes>::Run(const CudaCall&) const;
+template void MeanLossOp<HuberFormula>::Run(const CudaCall&) const;
+template void MeanLossGradientOp<HuberFormula::Slopes>::Run(const CudaCall&) const;
 
 }  // namespace tally::internal

@@ -31,6 +31,38 @@ __global__ void SoftmaxGradientKernel(MatrixRows rows, const T* gradient, const 
   });
 }
 
+template <typename T>
+__global__ void LogSoftmaxKernel(MatrixRows rows, const T* x, T* result) {
+  ForEachTeamRow(rows, [&](const TeamRow& row) {
+    const SoftmaxScale<T> scale = SoftmaxScaleOf(row, x);
+    const auto log_sum = static_cast<T>(Log(scale.sum));
+    row.ForEachQuad([&](int64_t first, int64_t left) {
+      Quad<T> values = LoadQuad(x + first, left);
+      for (int i = 0; i < kQuadSize; ++i) values[i] = values[i] - scale.largest - log_sum;
+      StoreQuad(values, result + first, left);
+    });
+  });
+}
+
+template <typename T>
+__global__ void LogSoftmaxGradientKernel(MatrixRows rows, const T* gradient, const T* log_softmax,
+                                         T* result) {
+  ForEachTeamRow(rows, [&](const TeamRow& row) {
+    double sum = 0;
+    row.ForEachQuad([&](int64_t first, int64_t left) {
+      const Quad<T> g = LoadQuad(gradient + first, left);
+      sum += SumOverQuad(left, [&](int i) { return g[i]; });
+    });
+    const auto total = static_cast<T>(SumInTeam(row.teams, sum));
+    row.ForEachQuad([&](int64_t first, int64_t left) {
+      Quad<T> g = LoadQuad(gradient + first, left);
+      const Quad<T> y = LoadQuad(log_softmax + first, left);
+      for (int i = 0; i < kQuadSize; ++i) g[i] -= Exp(y[i]) * total;
+      StoreQuad(g, result + first, left);
+    });
+  });
+}
+
 }  // namespace
 
 void SoftmaxOp::Run(const CudaCall& call) const {
@@ -49,6 +81,26 @@ void SoftmaxGradientOp::Run(const CudaCall& call) const {
   const MatrixRows rows(result);
   VisitFloating(result.dtype, [&]<typename T>() {
     LaunchKernel(call, SoftmaxGradientKernel<T>, rows.blocks(), kBlockThreads, rows,
+                 call.inputs[0].As<const T>(), call.inputs[1].As<const T>(), result.As<T>());
+  });
+}
+
+void LogSoftmaxOp::Run(const CudaCall& call) const {
+  const TensorView& result = call.outputs[0];
+  if (result.size() == 0) return;
+  const MatrixRows rows(result);
+  VisitFloating(result.dtype, [&]<typename T>() {
+    LaunchKernel(call, LogSoftmaxKernel<T>, rows.blocks(), kBlockThreads, rows,
+                 call.inputs[0].As<const T>(), result.As<T>());
+  });
+}
+
+void LogSoftmaxGradientOp::Run(const CudaCall& call) const {
+  const TensorView& result = call.outputs[0];
+  if (result.size() == 0) return;
+  const MatrixRows rows(result);
+  VisitFloating(result.dtype, [&]<typename T>() {
+    LaunchKernel(call, LogSoftmaxGradientKernel<T>, rows.blocks(), kBlockThreads, rows,
                  call.inputs[0].As<const T>(), call.inputs[1].As<const T>(), result.As<T>());
   });
 }

@@ -14,6 +14,7 @@
 #include "tests/gpu/fixture.h"
 #include "tests/ops/checks.h"
 #include "tests/ops/guarded_backend.h"
+#include "tests/ops/set_rows_checks.h"
 #include "tests/ops/table.h"
 
 namespace tally::testing {
@@ -168,6 +169,9 @@ TEST_F(GpuOperators, ReductionsWorkWithTeamsOfEverySize) {
     const double last = static_cast<double>(length - 1);
     ExpectLikeCpu({"softmax", {rows}, [](A x) { return Softmax(x[0]); }});
     ExpectLikeCpu({"row sums", {rows}, [](A x) { return Sum(x[0], 1); }});
+    ExpectLikeCpu({"log-softmax", {rows}, [](A x) { return LogSoftmax(x[0]); }});
+    ExpectLikeCpu({"row maxima", {rows}, [](A x) { return Max(x[0], 1); }});
+    ExpectLikeCpu({"column minima", {columns}, [](A x) { return Min(x[0], 0); }});
     ExpectLikeCpu({"column means", {columns}, [](A x) { return Mean(x[0], 0); }});
     ExpectLikeCpu({"cross entropy", {rows, IndicesIn({3}, 0, last)}, [](A x) {
                      return CrossEntropy(x[0], x[1]);
@@ -213,6 +217,10 @@ TEST_F(GpuOperators, TheFirstOfManyBadIndicesIsReported) {
                     "index 40 at position 1277");
   EXPECT_THROW_WITH(CrossEntropy(x, indices).Item<float>(), InvalidArgument,
                     "row 1277 has label 40");
+}
+
+TEST_F(GpuOperators, SetRowsKeepsItsTargetAfterABadIndex) {
+  CheckSetRowsKeepsItsTargetAfterABadIndex(runtime_, gpu_);
 }
 
 TEST_F(GpuOperators, UpdatesChangeNothingAfterABadIndexInTheirReplay) {

@@ -95,6 +95,7 @@ inline Reference Binary(double (*formula)(double, double)) {
 }
 
 void AddElementwiseCases(Table& table);
+void AddMathCases(Table& table);
 void AddSelectionCases(Table& table);
 void AddMovementCases(Table& table);
 void AddReductionCases(Table& table);

@@ -149,6 +149,19 @@ void AddElementwiseCases(Table& table) {
       [](double v) {
         return v == -INFINITY ? 0 : v * (1 + std::erf(v / std::numbers::sqrt2)) / 2;
       });
+  AddActivation(
+      table, "gelu_tanh", [](A x) { return GeluTanh(x[0]); },
+      [](double v) {
+        const double u = std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v);
+        return v == -INFINITY ? 0 : v * (1 + std::tanh(u)) / 2;
+      });
+  AddActivation(
+      table, "leaky_relu", [](A x) { return LeakyRelu(x[0]); },
+      [](double v) { return v < 0 ? v / 100 : v; });
+  table.Add({"leaky_relu with a negative slope",
+             {kMatrix},
+             [](A x) { return LeakyRelu(x[0], -2); },
+             Unary([](double v) { return v < 0 ? -2 * v : v; })});
 }
 
 }  // namespace tally::testing

@@ -21,8 +21,10 @@ constexpr size_t kGuardBytes = 256;
 constexpr int kPoison = 0xff;
 constexpr int kOutputGuard = 0x5a;
 
-// An optimizer's step reads what it writes.
-bool ReadsItsOutputs(std::string_view kernel) { return kernel.ends_with("_update"); }
+// An optimizer's step reads what it writes, and SetRows keeps the rows that it is not given.
+bool ReadsItsOutputs(std::string_view kernel) {
+  return kernel.ends_with("_update") || kernel == "set_rows";
+}
 
 struct Operand {
   std::byte* begin() const { return view->As<std::byte>(); }

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numeric>
 
 #include "tally/base/message.h"
 #include "tests/ops/case.h"
@@ -66,6 +67,80 @@ void AddCrossEntropy(Table& table) {
                 .by_kernel = true});
 }
 
+constexpr int64_t kSkipped = -1;
+
+// The weight of each label, from the third input if there is one.
+Tensor WeightsOfLabels(V x) {
+  return Map(x[1], [&](double label) {
+    if (label == kSkipped) return 0.0;
+    return x.tensors.size() > 2 ? x[2].At({static_cast<int64_t>(label)}) : 1;
+  });
+}
+
+Tensor LossesOfLabels(V x) {
+  const Tensor softmax = numpy::Softmax(x[0], 1);
+  const Tensor weights = WeightsOfLabels(x);
+  return Generate(x[1].shape, [&](const Index& at) {
+    if (x[1].At(at) == kSkipped) return 0.0;
+    Index chosen = at;
+    chosen.insert(chosen.begin() + 1, static_cast<int64_t>(x[1].At(at)));
+    return -std::log(softmax.At(chosen)) * weights.At(at);
+  });
+}
+
+double TotalOf(const Tensor& x) { return std::accumulate(x.values.begin(), x.values.end(), 0.0); }
+
+void AddCrossEntropyOptions(Table& table) {
+  const Reference sum = [](V x) { return Tensor{{}, {TotalOf(LossesOfLabels(x))}}; };
+  const Reference mean = [](V x) {
+    return Tensor{{}, {TotalOf(LossesOfLabels(x)) / TotalOf(WeightsOfLabels(x))}};
+  };
+  const auto add = [&](const std::string& name, std::vector<Input> inputs, Call call,
+                       const Reference& reference, int64_t large = 0) {
+    table.Add({.name = "cross entropy " + name,
+               .inputs = std::move(inputs),
+               .call = call,
+               .reference = reference,
+               .refuses_empty = true,
+               .large = large});
+  };
+  const Input image = {{kN, 4, 2, 3}};
+  const Input pixels = {{kN, 2, 3}, 0, 3, DType::kUInt8};
+  const Input gappy = {.shape = {kN, 2, 3}, .dtype = DType::kInt32, .values = {3, -1, 0, 1, 2}};
+  const Input weights = {{4}, 0.5, 3};
+  const Call weighted = [](A x) { return CrossEntropy(x[0], x[1], {.weights = x[2]}); };
+  add("of pixels", {image, pixels}, [](A x) { return CrossEntropy(x[0], x[1]); }, mean);
+  add("with weights", {image, pixels, weights}, weighted, mean);
+  add(
+      "with an ignored label", {{{kN, 35}}, Labels(kN, {34, kSkipped, 0})},
+      [](A x) { return CrossEntropy(x[0], x[1], {.ignored_label = kSkipped}); }, mean, 1000);
+  add(
+      "summed", {kMatrix, Labels(kN, {18, 3})},
+      [](A x) { return CrossEntropy(x[0], x[1], {.reduction = Reduction::kSum}, "named"); }, sum);
+  add(
+      "of each pixel", {image, gappy, weights},
+      [](A x) { return CrossEntropy(x[0], x[1], {x[2], kSkipped, Reduction::kNone}); },
+      LossesOfLabels, 300);
+  add(
+      "that ignores a class", {image, pixels, weights},
+      [](A x) { return CrossEntropy(x[0], x[1], {.weights = x[2], .ignored_label = 0}); },
+      [mean](HostValues x) {
+        x.tensors[1] = Map(x[1], [](double label) { return label == 0 ? kSkipped : label; });
+        return mean(x);
+      });
+
+  table.Refuse({"the weights are float32 [3], but logits [5, 4, 2, 3] expect float32 [4]",
+                {image, pixels, {{3}}},
+                weighted});
+  table.Refuse({"the labels are [5], but logits [5, 4, 2, 3] expect [5, 2, 3]",
+                {image, Labels(kN, {0}), weights},
+                weighted});
+  table.Refuse({.message = "(cross_entropy): row 2 has label 4, but there are 4 classes",
+                .inputs = {{{kN, 4}}, Labels(kN, {0, kSkipped, 4}), weights},
+                .call = [](A x) { return CrossEntropy(x[0], x[1], {x[2], kSkipped}); },
+                .by_kernel = true});
+}
+
 void AddMeanLoss(Table& table, const std::string& name, Call call, double (*term)(double, double)) {
   const Reference reference = [term](V x) { return numpy::Mean(Zip(x[0], x[1], term), {0, 1}); };
   table.Add({.name = name,
@@ -88,6 +163,16 @@ void AddMeanLoss(Table& table, const std::string& name, Call call, double (*term
 
 void AddLossCases(Table& table) {
   AddCrossEntropy(table);
+  AddCrossEntropyOptions(table);
+  AddMeanLoss(
+      table, "huber_loss", [](A x) { return HuberLoss(x[0], x[1], 1.3); },
+      [](double a, double b) {
+        const double d = std::abs(a - b);
+        return d < 1.3 ? d * d / 2 : 1.3 * (d - 1.3 / 2);
+      });
+  table.Refuse({"(huber_loss): delta is 0, but must be positive", {kMatrix}, [](A x) {
+                  return HuberLoss(x[0], x[0], 0);
+                }});
   AddMeanLoss(
       table, "mean_squared_error", [](A x) { return MeanSquaredError(x[0], x[1]); },
       [](double a, double b) { return std::pow(a - b, 2); });

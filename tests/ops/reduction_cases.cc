@@ -168,6 +168,7 @@ void AddSoftmax(Table& table) {
   const Reference reference = [](V x) { return numpy::Softmax(x[0], 1); };
   table.Add(
       {.name = "softmax", .inputs = {kMatrix}, .call = rows, .reference = reference, .large = 700});
+  table.Add({"softmax of rows that are taken singly", {{{kN, 35}}}, rows, reference});
   table.Add({.name = "softmax of long rows",
              .inputs = {{{2, kN}}},
              .call = rows,
@@ -181,6 +182,24 @@ void AddSoftmax(Table& table) {
              .call = rows,
              .reference = reference,
              .differentiable = false});
+
+  const Call logs = [](A x) { return LogSoftmax(x[0], 1); };
+  const Reference log_reference = [](V x) {
+    return Map(numpy::Softmax(x[0], 1), [](double v) { return std::log(v); });
+  };
+  table.Add({.name = "log-softmax",
+             .inputs = {kMatrix},
+             .call = [](A x) { return LogSoftmax(x[0]); },
+             .reference = log_reference,
+             .large = 700});
+  table.Add({"log-softmax of long rows", {{{kN, 35}}}, logs, log_reference});
+  table.Add({"log-softmax over a middle axis", {{{3, 4, kN}}}, logs, log_reference});
+  table.Add({.name = "log-softmax of extremes",
+             .inputs = {{.shape = {2, 3}, .values = {1000, -1000, -INFINITY, 0, NAN, 1}}},
+             .call = logs,
+             .reference = [](V) { return Tensor{{2, 3}, {0, -2000, -INFINITY, NAN, NAN, NAN}}; },
+             .differentiable = false});
+  table.Refuse({"(log_softmax): shape [3] has no axis 1", {{{3}}}, logs});
   table.Refuse({"(softmax): the input is int32", {kIntegers}, rows});
   table.Refuse({"(softmax): shape [] has no axis -1", {{{}}}, rows});
 }

@@ -1,5 +1,6 @@
-// Comparisons, and the operators that pick their result's elements from several arrays.
+// Comparisons, and the operators that choose or place elements.
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -159,12 +160,81 @@ void AddJoins(Table& table) {
   table.Refuse({"(stack): array 0 is [3], so the result has no axis 2", {{{3}}}, stack});
 }
 
+Tensor WithRowsSet(V x) {
+  Tensor result = x[0];
+  const int64_t length = result.shape[0];
+  const int64_t width = result.shape.num_elements() / length;
+  for (int64_t i = 0; i < std::ssize(x[1].values); ++i) {
+    const int64_t row = (static_cast<int64_t>(x[1].values[i]) + length) % length;
+    std::copy_n(x[2].values.begin() + i * width, width, result.values.begin() + row * width);
+  }
+  return result;
+}
+
+void AddIndexedWrites(Table& table) {
+  const Call set = [](A x) {
+    SetRows(x[0], x[1], x[2]);
+    return x[0];
+  };
+  const Input slots = {{kN}, -9, 8, DType::kInt64};
+  table.Add({.name = "set rows",
+             .inputs = {{{9, 3, 7}}, slots, {{kN, 3, 7}}},
+             .call = set,
+             .reference = WithRowsSet,
+             .types = kAllTypes,
+             .differentiable = false,
+             .large = kLarge});
+  table.Add({.name = "set elements of a temporary",
+             .inputs = {{{300}}, {{kN, 2}, -300, 299, DType::kInt32}, {{kN, 2}}},
+             .call =
+                 [](A x) {
+                   const NDArray copy = x[0] * 1;
+                   SetRows(copy, x[1], x[2]);
+                   return copy * 1;
+                 },
+             .reference = WithRowsSet,
+             .differentiable = false});
+  table.Refuse({"(set_rows): the rows are [5, 2], but indices [5] into [9, 3] expect [5, 3]",
+                {{{9, 3}}, slots, {{kN, 2}}},
+                set});
+  table.Refuse({"float32 and int64", {{{9}}, slots, slots}, set});
+  table.Refuse({"the indices are float32", {{{9}}, {{2}}, {{2}}}, set});
+
+  const Reference one_hot = [](V x) {
+    return Generate({x.n, 2, 5}, [&](const Index& i) {
+      return x[0].At({i[0], i[1]}) == static_cast<double>(i[2]) ? 1 : 0;
+    });
+  };
+  const Call five = [](A x) { return OneHot(x[0], 5); };
+  table.Add({.name = "one-hot",
+             .inputs = {{{kN, 2}, 0, 4}},
+             .call = five,
+             .reference = one_hot,
+             .types = {DType::kInt64, DType::kInt32, DType::kUInt8},
+             .result_type = DType::kFloat32,
+             .differentiable = false,
+             .large = kLarge});
+  table.Add({.name = "one-hot as bool",
+             .inputs = {{{kN, 2}, 0, 4, DType::kInt64}},
+             .call = [](A x) { return OneHot(x[0], 5, DType::kBool); },
+             .reference = one_hot,
+             .types = {DType::kBool},
+             .differentiable = false});
+  table.Refuse({"(one_hot): the labels are float32", {kMatrix}, five});
+  table.Refuse({"there are 0 classes", {slots}, [](A x) { return OneHot(x[0], 0); }});
+  table.Refuse({.message = "(one_hot): position 1 has label -1, but there are 5 classes",
+                .inputs = {{.shape = {3}, .dtype = DType::kInt64, .values = {4, -1, 5}}},
+                .call = five,
+                .by_kernel = true});
+}
+
 }  // namespace
 
 void AddSelectionCases(Table& table) {
   AddComparisons(table);
   AddWhere(table);
   AddJoins(table);
+  AddIndexedWrites(table);
 }
 
 }  // namespace tally::testing

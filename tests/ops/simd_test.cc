@@ -131,44 +131,51 @@ TEST_P(SimdTest, ActivationGradientsMatchFloat64) {
   ExpectSlope([](auto& x) { return Gelu(x); }, gelu_slope, 1e-6);
 }
 
-enum class MathFunction { kExp, kLog, kLog1p };
-
-template <MathFunction kFunction>
-struct MathFormula {
-  static constexpr std::string_view kName = "math";
+struct Log1pFormula {
+  static constexpr std::string_view kName = "log1p";
   static constexpr int kInputs = 1;
   static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
-    if (kFunction == MathFunction::kExp) return Exp(x);
-    return kFunction == MathFunction::kLog ? Log(x) : Log1p(x);
+    return Log1p(x);
   }
 };
 
 }  // namespace
 
-// These run only on the CPU.
+// It runs only on the CPU.
 template <>
-[[maybe_unused]] void Elementwise<MathFormula<MathFunction::kExp>>::Run(
-    const CudaCall& /*call*/) const {}
-template <>
-[[maybe_unused]] void Elementwise<MathFormula<MathFunction::kLog>>::Run(
-    const CudaCall& /*call*/) const {}
-template <>
-[[maybe_unused]] void Elementwise<MathFormula<MathFunction::kLog1p>>::Run(
-    const CudaCall& /*call*/) const {}
+[[maybe_unused]] void Elementwise<Log1pFormula>::Run(const CudaCall& /*call*/) const {}
 
 namespace {
 
 TEST_P(SimdTest, ExponentialsAndLogarithmsMatchTheStandardLibrary) {
-  const auto check = [&](auto formula) {
-    ExpectMatches([&](auto& x) { return Apply(Elementwise(formula), {}, x); },
-                  [&](double x) { return formula(x); });
-  };
-  check(MathFormula<MathFunction::kExp>());
-  check(MathFormula<MathFunction::kLog>());
-  check(MathFormula<MathFunction::kLog1p>());
+  ExpectMatches([](auto& x) { return Exp(x); }, [](double x) { return std::exp(x); });
+  ExpectMatches([](auto& x) { return Log(x); }, [](double x) { return std::log(x); });
+  ExpectMatches([](auto& x) { return Apply(Elementwise<Log1pFormula>(), {}, x); },
+                [](double x) { return std::log1p(x); });
+}
+
+TEST_P(SimdTest, PowersMatchTheStandardLibraryAndWholeOnesAreExact) {
+  for (const float other : {-7.0F, -1.0F, 0.0F, 0.3F, 1.001F, 4.0F, 3e9F, INFINITY}) {
+    SCOPED_TRACE(other);
+    const NDArray scalar = Full(cpu_, {}, other);
+    ExpectMatches([&](auto& x) { return tally::Pow(x, scalar); },
+                  [&](double x) { return std::pow(x, other); }, 1e-7);
+    ExpectMatches([&](auto& x) { return tally::Pow(scalar, x); },
+                  [&](double x) { return std::pow(other, x); }, 1e-7);
+  }
+  EXPECT_THAT(tally::Pow(-3, Vector<float>({2, 5, 15})).ToVector<float>(),
+              ElementsAre(9, -243, -14348907));
+}
+
+TEST_P(SimdTest, PartialVectorsAreReadAtEveryPlaceInAPage) {
+  constexpr int64_t kFloatsInPage = 1024;
+  const NDArray x = Counting({kFloatsInPage + 3});
+  for (int64_t i = 0; i < kFloatsInPage; ++i) {
+    ASSERT_THAT((-Slice(x, 0, i, i + 3)).ToVector<double>(), ElementsAre(-i - 1, -i - 2, -i - 3));
+  }
 }
 
 TEST_P(SimdTest, BitsDoNotDependOnPositionOrStride) {

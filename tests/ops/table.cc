@@ -7,6 +7,7 @@ namespace tally::testing {
 Table WholeTable() {
   Table table;
   AddElementwiseCases(table);
+  AddMathCases(table);
   AddSelectionCases(table);
   AddMovementCases(table);
   AddReductionCases(table);

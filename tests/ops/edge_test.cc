@@ -1,0 +1,81 @@
+// What the operator table cannot express: gradients at kinks, and changes in place.
+
+#include <cmath>
+
+#include "tests/ops/set_rows_checks.h"
+#include "tests/support/runtime_test.h"
+
+namespace tally::testing {
+namespace {
+
+class OperatorEdges : public RuntimeTest {
+ protected:
+  Floats SlopesAt(std::initializer_list<float> values, NDArray (*function)(const NDArray&)) {
+    const NDArray x = Leaf(values);
+    const Record record;
+    Sum(function(x)).Backward();
+    return Values(x.grad());
+  }
+};
+
+// The expected values are those of PyTorch 2.14.
+TEST_F(OperatorEdges, GradientsAtKinksArePyTorchs) {
+  using X = const NDArray&;
+  EXPECT_EQ(SlopesAt({0, 1, 0.5, NAN, 2}, [](X x) { return Clip(x, 0, 1); }),
+            (Floats{0, 0, 1, 0, 0}));
+  EXPECT_EQ(SlopesAt({0, NAN}, [](X x) { return Abs(x); }), (Floats{0, 0}));
+  EXPECT_EQ(SlopesAt({1, NAN, 0}, [](X x) { return Maximum(x, 1); }), (Floats{0.5, 1, 0}));
+  EXPECT_EQ(SlopesAt({0, NAN}, [](X x) { return LeakyRelu(x, 0.1); }), (Floats{0.1, 0.1}));
+  EXPECT_EQ(SlopesAt({0, 1, -1}, [](X x) { return Pow(0, x); }), (Floats{0, 0, -INFINITY}));
+  EXPECT_EQ(SlopesAt({0, NAN}, [](X x) { return Pow(x, 0); }), (Floats{0, 0}));
+  EXPECT_EQ(SlopesAt({2, 2, 1, 2, 2}, [](X x) { return Max(x); }),
+            (Floats{0.25, 0.25, 0, 0.25, 0.25}));
+}
+
+TEST_F(OperatorEdges, ABatchOfOnlyIgnoredLabelsHasNoMeanAndNoGradient) {
+  NDArray logits = Counting({2, 2});
+  logits.AttachGrad();
+  const Record record;
+  const NDArray loss =
+      CrossEntropy(logits, Full(cpu_, {2}, -100, DType::kInt64), {.ignored_label = -100});
+  loss.Backward();
+  EXPECT_TRUE(std::isnan(loss.Item<float>()));
+  EXPECT_EQ(Values(logits.grad()), Floats(4, 0));
+}
+
+TEST_F(OperatorEdges, SetRowsKeepsItsTargetAfterABadIndex) {
+  CheckSetRowsKeepsItsTargetAfterABadIndex(runtime_, cpu_);
+}
+
+TEST_F(OperatorEdges, SetRowsMayReadItsOwnTarget) {
+  const NDArray x = Counting({3});
+  SetRows(x, FromVector<int64_t>(cpu_, {2, 0, 1}, {3}), x);
+  EXPECT_EQ(Values(x), (Floats{1, 2, 0}));
+}
+
+TEST_F(OperatorEdges, SetRowsNeverGivesAWrongGradient) {
+  const NDArray weight = Leaf({1, 2}, "weight");
+  const NDArray buffer = Vector({3, 4});
+  const NDArray slots = FromVector<int64_t>(cpu_, {1, 0}, {2});
+  const Record record;
+  EXPECT_THROW_WITH(SetRows(buffer, slots, weight), InvalidArgument, "weight is being recorded");
+  EXPECT_THROW_WITH(SetRows(weight, slots, buffer), InvalidArgument, "weight is being recorded");
+  const NDArray loss = Sum(weight * buffer);
+  SetRows(buffer, slots, weight.Detach());
+  EXPECT_EQ(Values(buffer), (Floats{2, 1}));
+  EXPECT_THROW_WITH(loss.Backward(), Error, "in place");
+}
+
+TEST_F(OperatorEdges, LayersOfferTheLeakyAndTanhActivations) {
+  const NDArray x = Vector({-2, 1});
+  const auto activated = [&](nn::Act kind) {
+    nn::Activation layer(kind);
+    layer.Initialize(cpu_);
+    return Values(layer(x));
+  };
+  EXPECT_EQ(activated(nn::Act::kLeakyRelu), (Floats{-0.02, 1}));
+  EXPECT_EQ(activated(nn::Act::kGeluTanh), Values(GeluTanh(x)));
+}
+
+}  // namespace
+}  // namespace tally::testing
