@@ -3,7 +3,9 @@
 #include <vector>
 
 #include "tally/imperative/labelling.h"
+#include "tally/imperative/record.h"
 #include "tally/nn/block_call.h"
+#include "tally/ops/batch_norm_op.h"
 #include "tally/ops/layer_norm.h"
 
 namespace tally::nn {
@@ -31,6 +33,40 @@ void RequireNormalizable(const NDArray& x, int least_rank) {
 }
 
 }  // namespace
+
+BatchNorm::BatchNorm(BatchNormOptions options)
+    : Block("batchnorm"),
+      options_(options),
+      weight_(AddParameter("weight", {-1})),
+      bias_(AddParameter("bias", {-1})),
+      running_mean_(AddState("running_mean", {-1})),
+      running_variance_(AddState("running_var", {-1})) {
+  internal::Attributed(Name(), internal::BatchNormOp::kName,
+                       [&] { internal::CheckBatchNormOptions(options); });
+}
+
+void BatchNorm::Materialize(const NDArray& x) const {
+  if (running_variance_.has_value()) return;
+  internal::Attributed(Name(), internal::BatchNormOp::kName, [&] {
+    RequireNormalizable(x, 2);
+    if (x.shape()[1] == 0) Reject("the input has shape ", x.shape(), ", and so no channels");
+    if (internal::CurrentMode().training) internal::RequireSeveralPerChannel(x.shape());
+  });
+  weight_.Materialize({x.shape()[1]}, Constant(1));
+  const Shape channels = weight_.value().shape();
+  bias_.Materialize(channels, Constant(0));
+  running_mean_.Materialize(channels, Constant(0));
+  running_variance_.Materialize(channels, Constant(1));
+}
+
+NDArray BatchNorm::Forward(const NDArray& x) {
+  internal::Mode mode = internal::CurrentMode();
+  if (frozen()) mode.training = false;
+  const internal::ModeGuard guard(mode);
+  Materialize(x);
+  return ApplyBatchNorm(x, weight_.value(), bias_.value(), running_mean_.value(),
+                        running_variance_.value(), options_, BlockCall::OutputName());
+}
 
 LayerNorm::LayerNorm(LayerNormOptions options)
     : Block("layernorm"),

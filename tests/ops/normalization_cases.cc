@@ -64,8 +64,91 @@ void AddLayerNorm(Table& table) {
                 }});
 }
 
+// [channels, 1, ...], to broadcast against `x`.
+Tensor PerChannel(const Tensor& values, const Tensor& x) {
+  Index sizes(x.shape.rank() - 1, 1);
+  sizes[0] = x.shape[1];
+  return {Shape(sizes), values.values};
+}
+
+Tensor BatchNormOf(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  std::vector<int> axes = {0};
+  for (int axis = 2; axis < x.shape.rank(); ++axis) axes.push_back(axis);
+  return Standardized(x, KeptMean(x, axes), KeptVariance(x, axes), PerChannel(weight, x),
+                      PerChannel(bias, x), 1e-5);
+}
+
+NDArray TrainBatchNorm(const NDArray& x, const NDArray& weight, const NDArray& bias) {
+  const NDArray running = weight.Detach();
+  return ApplyBatchNorm(x, weight, bias, running * 0, running * running);
+}
+
+void AddBatchNorm(Table& table) {
+  const Call call = [](A x) { return TrainBatchNorm(x[0], x[1], x[2]); };
+  const Reference reference = [](V x) { return BatchNormOf(x[0], x[1], x[2]); };
+  table.Add({"batch norm of a matrix", {{{9, 19}}, {{19}}, {{19}}}, call, reference});
+  table.Add({.name = "batch norm of images",
+             .inputs = {{{kN, 3, 4, 5}}, {{3}}, {{3}}},
+             .call = call,
+             .reference = reference,
+             .large = 301});
+  table.Add(
+      {.name = "batch norm with channels last",
+       .inputs = {{{kN, 9, 6}}, {{6}}, {{6}}},
+       .call = [](A x) { return TrainBatchNorm(Transpose(x[0]), x[1], x[2]); },
+       .reference = [](V x) { return BatchNormOf(numpy::Transpose(x[0], {0, 2, 1}), x[1], x[2]); },
+       .large = 701});
+
+  // The statistics are integers, so that the checks ask for no gradient of theirs.
+  table.Add({"batch norm outside training",
+             {{{kN, 3, 7}}, {{3}}, {{3}}, {{3}, -3, 3, DType::kInt32}, {{3}, 0, 5, DType::kInt32}},
+             [](A x) {
+               const Record record({.training = false});
+               return ApplyBatchNorm(x[0], x[1], x[2], Cast(x[3], x[0].dtype()),
+                                     Cast(x[4], x[0].dtype()), {.epsilon = 0.25});
+             },
+             [](V x) {
+               return Standardized(x[0], PerChannel(x[3], x[0]), PerChannel(x[4], x[0]),
+                                   PerChannel(x[1], x[0]), PerChannel(x[2], x[0]), 0.25);
+             }});
+  table.Add({.name = "running variance",
+             .inputs = {{{6, 3}}, {{3}}},
+             .call =
+                 [](A x) {
+                   const Record record;
+                   const NDArray variance = x[1] * 1;
+                   ApplyBatchNorm(x[0], x[1], x[1], x[1] * 1, variance, {.momentum = 0.25});
+                   return variance;
+                 },
+             .reference =
+                 [](V x) {
+                   return Zip(x[1], {{3}, KeptVariance(x[0], {0}).values},
+                              [](double old, double batch) { return 0.75 * old + 0.3 * batch; });
+                 },
+             .differentiable = false});
+
+  const Call train = [](A x) {
+    const Record record;
+    return ApplyBatchNorm(x[0], x[1], x[1], x[2], x[2]);
+  };
+  table.Refuse({"(batch_norm): the input [5, 19] has 19 channels, but the weight is [5]",
+                {kMatrix, {{5}}, {{19}}},
+                train});
+  table.Refuse({"but the running mean is [1, 19]", {kMatrix, {{19}}, {{1, 19}}}, train});
+  table.Refuse({"must be [batch, channels, ...]", {{{3}}, {{3}}, {{3}}}, train});
+  table.Refuse({"the input is [1, 3, 1], but training needs more than one value",
+                {{{1, 3, 1}}, {{3}}, {{3}}},
+                train});
+  table.Refuse({"momentum is 2", {kMatrix, {{19}}}, [](A x) {
+                  return ApplyBatchNorm(x[0], x[1], x[1], x[1], x[1], {.momentum = 2});
+                }});
+}
+
 }  // namespace
 
-void AddNormalizationCases(Table& table) { AddLayerNorm(table); }
+void AddNormalizationCases(Table& table) {
+  AddLayerNorm(table);
+  AddBatchNorm(table);
+}
 
 }  // namespace tally::testing
