@@ -17,10 +17,6 @@ using Pass = Convolution::Pass;
 // Keeps the arithmetic on positions far from overflow.
 constexpr int64_t kLargestConvolutionOption = 65536;
 
-std::string PairText(Size2d size) {
-  return size.height == size.width ? Message(size.height) : Message(size.height, " x ", size.width);
-}
-
 std::string OptionsText(const ConvolutionOptions& options) {
   return Message("stride ", PairText(options.stride), ", padding ", PairText(options.padding),
                  ", dilation ", PairText(options.dilation), ", groups ", options.groups);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace tally {
 
@@ -18,5 +19,9 @@ struct Size2d {
 namespace nn {
 using tally::Size2d;
 }  // namespace nn
+
+namespace internal {
+std::string PairText(Size2d size);  // "3", or "1 x 3".
+}  // namespace internal
 
 }  // namespace tally
