@@ -45,7 +45,7 @@ struct BatchStatisticsOp final : Op<BatchStatisticsOp> {
 
 // Takes those two. Invoke it guarded, with the running mean and variance as its targets.
 struct RunningStatisticsOp final : Op<RunningStatisticsOp> {
-  static constexpr std::string_view kName = "running_statistics";
+  static constexpr std::string_view kName = "running_statistics_update";
 
   struct Rule {
     template <typename T>

@@ -104,6 +104,7 @@ void AddConvolutionCases(Table& table);
 void AddSequenceCases(Table& table);
 void AddLossCases(Table& table);
 void AddNormalizationCases(Table& table);
+void AddPoolCases(Table& table);
 void AddStatefulCases(Table& table);
 
 }  // namespace tally::testing

@@ -74,13 +74,15 @@ Tensor PerChannel(const Tensor& values, const Tensor& x) {
 Tensor BatchNormOf(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   std::vector<int> axes = {0};
   for (int axis = 2; axis < x.shape.rank(); ++axis) axes.push_back(axis);
-  return Standardized(x, KeptMean(x, axes), KeptVariance(x, axes), PerChannel(weight, x),
-                      PerChannel(bias, x), 1e-5);
+  const Tensor normalized = Standardized(x, KeptMean(x, axes), KeptVariance(x, axes),
+                                         PerChannel(weight, x), PerChannel(bias, x), 1e-5);
+  return Zip(normalized, x, [](double a, double b) { return a * b; });
 }
 
+// Times x: under a constant head gradient, the norm's own gradients would be rounding errors alone.
 NDArray TrainBatchNorm(const NDArray& x, const NDArray& weight, const NDArray& bias) {
   const NDArray running = weight.Detach();
-  return ApplyBatchNorm(x, weight, bias, running * 0, running * running);
+  return ApplyBatchNorm(x, weight, bias, running * 0, running * running) * x;
 }
 
 void AddBatchNorm(Table& table) {

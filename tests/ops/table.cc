@@ -16,6 +16,7 @@ Table WholeTable() {
   AddSequenceCases(table);
   AddLossCases(table);
   AddNormalizationCases(table);
+  AddPoolCases(table);
   AddStatefulCases(table);
   return table;
 }

@@ -1,0 +1,174 @@
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include "tally/backend/cpu/cpu_call.h"
+#include "tally/ops/pool_op.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tally/ops/cpu/pool.cc"
+#include "hwy/foreach_target.h"  // Must precede highway.h.
+#include "hwy/highway.h"
+#include "tally/ops/cpu/pool_walk-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tally::internal::HWY_NAMESPACE {
+namespace {
+
+bool BeatsMaximum(double x, double best) { return x > best || std::isnan(x); }
+FloatMask BeatsMaximum(FloatVec x, FloatVec best) {
+  return hn::Or(hn::Gt(x.raw, best.raw), hn::IsNaN(x.raw));
+}
+
+// MaxPoolOp's second output. Kernels hold taps as floating numbers, to select them with the values.
+class NotedTaps {
+ public:
+  explicit NotedTaps(const TensorView& taps)
+      : bytes_(taps.dtype == DType::kUInt8 ? taps.As<uint8_t>() : nullptr),
+        words_(taps.dtype == DType::kInt32 ? taps.As<int32_t>() : nullptr) {}
+
+  template <typename T>
+  LanesOf<T> Read(int64_t offset, int64_t count) const {
+    if constexpr (kLanesOf<T> > 1) {
+      if (count == kFloatLanes) {
+        return hn::ConvertTo(FloatTag(),
+                             bytes_ != nullptr
+                                 ? hn::PromoteTo(WordTag(), hn::LoadU(ByteTag(), bytes_ + offset))
+                                 : hn::LoadU(WordTag(), words_ + offset));
+      }
+    }
+    T lanes[kLanesOf<T>] = {};
+    for (int64_t i = 0; i < count; ++i)
+      lanes[i] = bytes_ != nullptr ? bytes_[offset + i] : words_[offset + i];
+    return Load(lanes);
+  }
+
+  template <typename T>
+  void Write(const LanesOf<T>& taps, int64_t offset, int64_t count) const {
+    if constexpr (kLanesOf<T> > 1) {
+      if (count == kFloatLanes) {
+        const auto words = hn::ConvertTo(WordTag(), taps.raw);
+        if (bytes_ != nullptr)
+          hn::StoreU(hn::U8FromU32(hn::BitCast(hn::RebindToUnsigned<WordTag>(), words)), ByteTag(),
+                     bytes_ + offset);
+        if (words_ != nullptr) hn::StoreU(words, WordTag(), words_ + offset);
+        return;
+      }
+    }
+    T lanes[kLanesOf<T>];
+    Store(taps, lanes);
+    for (int64_t i = 0; i < count; ++i) {
+      if (bytes_ != nullptr) bytes_[offset + i] = static_cast<uint8_t>(lanes[i]);
+      if (words_ != nullptr) words_[offset + i] = static_cast<int32_t>(lanes[i]);
+    }
+  }
+
+ private:
+  using ByteTag = hn::Rebind<uint8_t, FloatTag>;
+  using WordTag = hn::Rebind<int32_t, FloatTag>;
+
+  // Both are null if there is no such output.
+  uint8_t* bytes_;
+  int32_t* words_;
+};
+
+template <typename T>
+LanesOf<T> Whole(int64_t number) {
+  return LanesOf<T>(static_cast<T>(number));
+}
+
+}  // namespace
+
+void RunMaxPool(const CpuCall& call, const Pooling& pooling) {
+  const NotedTaps taps(call.outputs.size() > 1 ? call.outputs[1] : TensorView());
+  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
+    const T* x = call.inputs[0].As<T>();
+    T* result = call.outputs[0].As<T>();
+    const auto reduce = [=](const ClippedWindow& window, int64_t input, int64_t output,
+                            int64_t count) HWY_ATTR {
+      LanesOf<T> best = Load(x + input, count);
+      LanesOf<T> best_tap = Whole<T>(window.first_tap);
+      window.ForEachTap([&](int64_t distance, int64_t tap) HWY_ATTR {
+        if (tap == window.first_tap) return;
+        const LanesOf<T> value = Load(x + input + distance, count);
+        const auto beats = BeatsMaximum(value, best);
+        best = Select(beats, value, best);
+        best_tap = Select(beats, Whole<T>(tap), best_tap);
+      });
+      Store(best, result + output, count);
+      taps.Write<T>(best_tap, output, count);
+    };
+    ReduceWindows<T>(call.parallel, pooling, reduce);
+  });
+}
+
+void RunMaxPoolGradient(const CpuCall& call, const Pooling& pooling) {
+  const NotedTaps taps(call.inputs[1]);
+  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
+    const T* gradient = call.inputs[0].As<T>();
+    const auto share = [=](int64_t tap, int64_t /*divisor*/, int64_t output, int64_t count)
+                           HWY_ATTR {
+                             return Select(taps.Read<T>(output, count) == Whole<T>(tap),
+                                           Load(gradient + output, count), LanesOf<T>(0));
+                           };
+    SpreadWindows(call.parallel, pooling, call.outputs[0].As<T>(), share);
+  });
+}
+
+void RunAveragePool(const CpuCall& call, const Pooling& pooling) {
+  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
+    const T* x = call.inputs[0].As<T>();
+    T* result = call.outputs[0].As<T>();
+    const auto reduce = [=](const ClippedWindow& window, int64_t input, int64_t output,
+                            int64_t count) HWY_ATTR {
+      LanesOf<T> sum(0);
+      window.ForEachTap([&](int64_t distance, int64_t /*tap*/)
+                            HWY_ATTR { sum = sum + Load(x + input + distance, count); });
+      Store(sum / Whole<T>(window.divisor), result + output, count);
+    };
+    ReduceWindows<T>(call.parallel, pooling, reduce);
+  });
+}
+
+void RunAveragePoolGradient(const CpuCall& call, const Pooling& pooling) {
+  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
+    const T* gradient = call.inputs[0].As<T>();
+    const auto share = [=](int64_t /*tap*/, int64_t divisor, int64_t output, int64_t count)
+                           HWY_ATTR { return Load(gradient + output, count) / Whole<T>(divisor); };
+    SpreadWindows(call.parallel, pooling, call.outputs[0].As<T>(), share);
+  });
+}
+
+}  // namespace tally::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tally::internal {
+
+HWY_EXPORT(RunMaxPool);
+HWY_EXPORT(RunMaxPoolGradient);
+HWY_EXPORT(RunAveragePool);
+HWY_EXPORT(RunAveragePoolGradient);
+
+void MaxPoolOp::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunMaxPool)(call, window.Over(call.inputs[0].shape));
+}
+
+void MaxPoolGradientOp::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunMaxPoolGradient)(call, window.Over(input_shape));
+}
+
+void AveragePoolOp::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunAveragePool)(call, window.Over(call.inputs[0].shape));
+}
+
+void AveragePoolGradientOp::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunAveragePoolGradient)(call, pool.window.Over(input_shape));
+}
+
+void UpsampleOp::Run(const CpuCall& call) const {
+  AveragePoolGradientOp(sum, call.outputs[0].shape).Run(call);
+}
+
+}  // namespace tally::internal
+#endif

@@ -1,0 +1,70 @@
+#include "tally/backend/convolution.h"
+#include "tally/ndarray/array_state.h"
+#include "tests/support/runtime_test.h"
+
+namespace tally::testing {
+namespace {
+
+class PoolingTest : public RuntimeTest {
+ protected:
+  template <typename Layer>
+  NDArray Through(Layer layer, const NDArray& x) {
+    layer.Initialize(cpu_);
+    return layer(x);
+  }
+
+  Floats MaxPoolGradient(NDArray x, Size2d kernel) {
+    x.AttachGrad();
+    const Record record;
+    Sum(MaxPool(x, kernel)).Backward();
+    return Values(x.grad());
+  }
+};
+
+TEST_F(PoolingTest, EachLayerCallsItsFunction) {
+  const NDArray image = Counting({1, 1, 2, 4});
+  const NDArray sequence = Counting({1, 1, 4});
+  EXPECT_EQ(Values(Through(nn::MaxPool2d(2), image)), (Floats{5, 7}));
+  EXPECT_EQ(Values(Through(nn::AvgPool2d(2, {.stride = 1}), image)), (Floats{2.5, 3.5, 4.5}));
+  EXPECT_EQ(Values(Through(nn::MaxPool1d(2, {.padding = 1}), sequence)), (Floats{0, 2, 3}));
+  EXPECT_EQ(Values(Through(nn::AvgPool1d(2), sequence)), (Floats{0.5, 2.5}));
+  EXPECT_EQ(Values(Through(nn::GlobalMaxPool(), image)), Floats{7});
+  EXPECT_EQ(Values(Through(nn::GlobalAvgPool(), image)), Floats{3.5});
+  EXPECT_EQ(Through(nn::Upsample({3, 2}), image).shape(), (Shape{1, 1, 6, 8}));
+
+  EXPECT_THROW_WITH(Through(nn::MaxPool2d(2), sequence), InvalidArgument,
+                    "must be [batch, channels, height, width]");
+  EXPECT_THROW_WITH(nn::AvgPool1d(0), InvalidArgument, "the kernel is 0");
+  EXPECT_THROW_WITH(nn::Upsample(-2), InvalidArgument, "the factor is -2");
+}
+
+TEST_F(PoolingTest, FlattenFollowsTheIndicesAndNotTheMemory) {
+  const NDArray flat = Through(nn::Flatten(), Permute(Counting({1, 1, 3, 2}), {0, 3, 1, 2}));
+  EXPECT_EQ(flat.shape(), (Shape{1, 6}));
+  EXPECT_EQ(Values(flat), (Floats{0, 2, 4, 1, 3, 5}));
+  EXPECT_EQ(Through(nn::Flatten(), Zeros(cpu_, {0, 2, 3})).shape(), (Shape{0, 6}));
+  EXPECT_THROW_WITH(Through(nn::Flatten(), Zeros(cpu_, {})), InvalidArgument, "scalar");
+}
+
+TEST_F(PoolingTest, TheFirstOfEqualMaximaGetsTheGradient) {
+  EXPECT_EQ(MaxPoolGradient(FromVector<float>(cpu_, {0, 1, 1, 1}, {1, 1, 2, 2}), 2),
+            (Floats{0, 1, 0, 0}));
+}
+
+TEST_F(PoolingTest, ChannelsLastAreNeverCopiedAndMaximaSaveAByteEach) {
+  NDArray pixels = RandomNormal(cpu_, {4, 8, 8, 16});
+  pixels.AttachGrad();
+  nn::BatchNorm norm;
+  norm.Initialize(cpu_);
+  const Record record;
+  const NDArray normalized = norm(Permute(pixels, {0, 3, 1, 2}));
+  EXPECT_TRUE(internal::HasChannelsLast(internal::SpecOf(normalized)));
+  cpu_.ResetPeak();
+  const size_t before = cpu_.memory().live_bytes;
+  const NDArray pooled = MaxPool(normalized, 2);
+  EXPECT_TRUE(internal::HasChannelsLast(internal::SpecOf(pooled)));
+  EXPECT_EQ(cpu_.memory().peak_bytes - before, pooled.shape().num_elements() * (sizeof(float) + 1));
+}
+
+}  // namespace
+}  // namespace tally::testing
