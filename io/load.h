@@ -10,7 +10,7 @@ namespace tally::io {
 
 // The arrays in a file, whose format is told by its content. It may be safetensors, .npy, .npz,
 // MXNet .params or IDX. Arrays without a name are keyed "0", "1" and so on. Types that Tally lacks
-// are widened: 16-bit floats to float32, 8- and 16-bit integers to int32, and uint32 to int64.
+// are widened: 16-bit floats to float32, 8- and 16-bit integers to int32, and wider ones to int64.
 //
 // The profiler calls the arrays after their keys, and a lone unnamed one after the file. A text in
 // `name` replaces that for a lone array, and otherwise goes before each key.

@@ -62,6 +62,7 @@ constexpr std::array kStoredTypes = {
     StoredAs<int16_t, int32_t>("I16", "i2"),
     StoredAs<uint16_t, int32_t>("U16", "u2"),
     StoredAs<uint32_t, int64_t>("U32", "u4"),
+    StoredAs<int64_t>("U64", "u8"),
 };
 
 const StoredType* FindStoredTypeBy(std::string_view StoredType::* field, std::string_view text) {
@@ -108,6 +109,11 @@ HostArray ReadStoredValues(InputFile& file, const StoredType& type, const Shape&
   if (order == std::endian::big && type.size > 1) {
     for (size_t i = 0; i < bytes.size(); i += type.size) {
       std::ranges::reverse(std::span(bytes).subspan(i, type.size));
+    }
+  }
+  if (type.name == "U64") {
+    for (size_t top = type.size - 1; top < bytes.size(); top += type.size) {
+      if (bytes[top] >= 0x80) file.Fail("it has a uint64 value that is too large for int64");
     }
   }
   type.convert(bytes);

@@ -121,6 +121,8 @@ TEST_F(FormatsTest, WidensTypesThatTallyLacks) {
   EXPECT_EQ(read("I8", int8_t{-3}), -3);
   EXPECT_EQ(read("U16", uint16_t{65535}), 65535);
   EXPECT_EQ(read("U32", 4'000'000'000U), 4e9);
+  EXPECT_EQ(read("U64", uint64_t{1} << 62), 0x1p62);
+  EXPECT_THROW_WITH(read("U64", uint64_t{1} << 63), IoError, "too large for int64");
   EXPECT_THAT(
       internal::ReadArrayFile(folder_.Write("b", Npy("'|b1'", "(1,)", "\7"))).arrays.at("0").bytes,
       ElementsAre(1));
