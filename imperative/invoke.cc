@@ -109,7 +109,7 @@ Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeO
   });
 
   std::shared_ptr<TapeNode> node;
-  if (IsFloating(results.front().dtype) && IsRecorded(inputs)) {
+  if (IsRecorded(inputs) && std::ranges::any_of(results, IsFloating, &TensorSpec::dtype)) {
     node = StartNode(op.Clone(), inputs, label);
   }
 

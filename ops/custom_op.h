@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "tally/imperative/operator.h"
+#include "tally/ops/custom.h"
+
+namespace tally::internal {
+
+// A user's operator, in the form that Invoke takes.
+class CustomOp final : public Operator {
+ public:
+  CustomOp(std::shared_ptr<const CustomOperator> custom, int input_count, Specs results)
+      : custom_(std::move(custom)), input_count_(input_count), results_(std::move(results)) {}
+
+  std::string_view name() const override { return custom_->name(); }
+  std::shared_ptr<const Operator> Clone() const override {
+    return std::make_shared<CustomOp>(*this);
+  }
+  Specs Infer(InputSpecs /*inputs*/) const override { return results_; }
+  bool UsesStep() const override { return false; }
+  bool ChecksIndices() const override { return false; }
+  void Save(Saver& saver) const override;
+  void Gradient(Backprop& backprop) const override;
+
+  void Launch(const CpuCall& call) const override;
+  void Launch(const CudaCall& call) const override;
+
+ private:
+  void Run(const CudaCall& call) const;
+
+  std::shared_ptr<const CustomOperator> custom_;
+  int input_count_;
+  Specs results_;
+};
+
+}  // namespace tally::internal

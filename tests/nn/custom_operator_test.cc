@@ -1,0 +1,153 @@
+#include <algorithm>
+#include <stdexcept>
+
+#include "tests/support/runtime_test.h"
+
+namespace tally::testing {
+namespace {
+
+using ::testing::Contains;
+using ::testing::ElementsAre;
+
+// From a and b to a * b and a + b.
+struct ProductAndSum : CustomOperator {
+  ProductAndSum() : CustomOperator(std::string("product_and_sum")) {}
+
+  std::vector<ArrayType> Infer(const std::vector<ArrayType>& inputs) const override {
+    if (inputs.at(0).shape != inputs.at(1).shape) throw InvalidArgument("the shapes differ");
+    return inputs;
+  }
+  void Run(const KernelArrays& arrays) const override {
+    const auto a = arrays.input<float>(0);
+    const auto b = arrays.input<float>(1);
+    if (std::ranges::count(a, 13.0F) > 0) throw std::domain_error("unlucky");
+    std::ranges::transform(a, b, arrays.output<float>(0).begin(), std::multiplies());
+    std::ranges::transform(a, b, arrays.output<float>(1).begin(), std::plus());
+  }
+  std::vector<NDArray> Gradient(const GradientArrays& arrays) const override {
+    const auto& given = arrays.output_gradients;
+    return {given[0] * arrays.inputs[1] + given[1], given[0] * arrays.inputs[0] + given[1]};
+  }
+};
+
+// Copies its first input, and claims whatever gradients it is told to.
+struct Claims : CustomOperator {
+  explicit Claims(std::vector<NDArray> (*rule)(const GradientArrays&))
+      : CustomOperator("claims", {.saves_inputs = false, .saves_outputs = true}), rule(rule) {}
+
+  void Run(const KernelArrays& arrays) const override {
+    const auto x = arrays.input<float>(0);
+    std::ranges::copy(x, arrays.output<float>(0).begin());
+  }
+  std::vector<NDArray> Gradient(const GradientArrays& arrays) const override {
+    return rule == nullptr ? CustomOperator::Gradient(arrays) : rule(arrays);
+  }
+
+  std::vector<NDArray> (*rule)(const GradientArrays&);
+};
+
+// The position and the value of the first element.
+struct First : CustomOperator {
+  First() : CustomOperator("first") {}
+
+  std::vector<ArrayType> Infer(const std::vector<ArrayType>& /*inputs*/) const override {
+    return {{DType::kInt64, {}}, {DType::kFloat32, {1}}};
+  }
+  void Run(const KernelArrays& arrays) const override {
+    arrays.output<int64_t>(0)[0] = 0;
+    arrays.output<float>(1)[0] = arrays.input<float>(0)[0];
+  }
+  std::vector<NDArray> Gradient(const GradientArrays& arrays) const override {
+    EXPECT_FALSE(arrays.output_gradients[0].defined());
+    return {arrays.output_gradients[1]};
+  }
+};
+
+using CustomOperatorTest = RuntimeTest;
+
+TEST_F(CustomOperatorTest, DifferentiatesWithAnOutputUnused) {
+  const NDArray a = Leaf({1, 2});
+  const NDArray b = Leaf({3, 5});
+  const Record record;
+  const std::vector<NDArray> results = ApplyOperator(ProductAndSum(), {a, b});
+  EXPECT_THAT(Values(results[1]), ElementsAre(4, 7));
+  Sum(results[0]).Backward();
+  EXPECT_THAT(Values(a.grad()), ElementsAre(3, 5));
+  EXPECT_THAT(Values(b.grad()), ElementsAre(1, 2));
+}
+
+TEST_F(CustomOperatorTest, DifferentiatesAnOutputThatFollowsAnInteger) {
+  const NDArray x = Leaf({5});
+  const Record record;
+  (ApplyOperator(First(), {x})[1] * 2 + x).Backward();
+  EXPECT_THAT(Values(x.grad()), ElementsAre(3));
+}
+
+TEST_F(CustomOperatorTest, GetsItsInputsInRowMajorOrder) {
+  const NDArray x = Counting({2, 2});
+  EXPECT_THAT(Values(ApplyOperator(ProductAndSum(), {Transpose(x), x})[1]),
+              ElementsAre(0, 3, 3, 6));
+}
+
+TEST_F(CustomOperatorTest, NamesItsMemoryAfterItselfOrItsNode) {
+  const ProfilerScope scope("mine");
+  const NDArray x = Vector({1});
+  const auto unnamed = ApplyOperator(ProductAndSum(), {x, x});
+  const auto named = ApplyOperator(ProductAndSum(), {x, x}, "both");
+  EXPECT_THAT(Owners(Live()), Contains("mine:product_and_sum/activation").Times(2));
+  EXPECT_THAT(Owners(Live()), Contains("mine:both/activation").Times(2));
+}
+
+TEST_F(CustomOperatorTest, IsCapturedAndPlannedExactly) {
+  const auto run = [](bool dry) {
+    Runtime runtime({.dry_run = dry});
+    const nn::Parameter w(runtime.cpu(), "w", {100}, nn::Constant(2));
+    const auto step = Capture([&](const NDArray& x) {
+      const Record record;
+      Sum(ApplyOperator(ProductAndSum(), {w.value(), x})[0]).Backward();
+    });
+    for (const double value : {3, 4}) step(Full(runtime.cpu(), {100}, value));
+    if (!dry) {
+      EXPECT_EQ(Values(w.grad()), Floats(100, 4));
+    }
+    return runtime.profiler().AtPeak(runtime.cpu());
+  };
+  EXPECT_EQ(run(true), run(false));
+}
+
+TEST_F(CustomOperatorTest, SaysWhatIsWrongWithACall) {
+  EXPECT_THROW_WITH(ApplyOperator(ProductAndSum(), {Vector({1}), Vector({1, 2})}, "mix"),
+                    InvalidArgument, "mix (product_and_sum): the shapes differ");
+  EXPECT_THROW_WITH(ApplyOperator(ProductAndSum(), {}), InvalidArgument, "needs an input");
+  Runtime dry({.dry_run = true});
+  EXPECT_THROW_WITH(ApplyOperator(Claims(nullptr), {Ones(dry.gpu(), {1})}), InvalidArgument,
+                    "does not run on a GPU");
+}
+
+TEST_F(CustomOperatorTest, AFailedKernelFailsItsOutputs) {
+  const NDArray unlucky = ApplyOperator(ProductAndSum(), {Vector({13}), Vector({1})})[0];
+  EXPECT_THROW_WITH(Values(unlucky), std::domain_error, "unlucky");
+  const NDArray whole = ApplyOperator(Claims(nullptr), {Full(cpu_, {1}, 1, DType::kInt32)})[0];
+  EXPECT_THROW_WITH(Values(whole), InvalidArgument, "input 0 for float32, but it is int32");
+}
+
+TEST_F(CustomOperatorTest, ChecksWhatGradientReturns) {
+  using Arrays = std::vector<NDArray>;
+  const NDArray x = Leaf({2, 3});
+  const auto backward = [&](Arrays (*rule)(const GradientArrays&)) {
+    const Record record;
+    ApplyOperator(Claims(rule), {x})[0].Backward();
+  };
+  backward([](const GradientArrays& arrays) { return arrays.outputs; });
+  EXPECT_THAT(Values(x.grad()), ElementsAre(2, 3));
+  backward([](const GradientArrays&) { return Arrays(1); });
+  EXPECT_THAT(Values(x.grad()), ElementsAre(0, 0));
+  EXPECT_THROW_WITH(backward(nullptr), InvalidArgument, "claims has no gradient");
+  EXPECT_THROW_WITH(backward([](const GradientArrays& arrays) { return arrays.inputs; }),
+                    InvalidArgument, "returns 0 arrays for 1 inputs");
+  EXPECT_THROW_WITH(backward([](const GradientArrays& a) { return Arrays{Sum(a.outputs[0])}; }),
+                    InvalidArgument, "the gradient of input 0 is float32 []");
+}
+
+}  // namespace
+}  // namespace tally::testing
