@@ -29,6 +29,8 @@ if(TALLY_BUILD_TESTS)
     "out of memory.*step 12 +batch +4096 +loss 0\\." back_off)
   tally_add_example_test(FindLeaks.NamesBothHolders
     "recorded graph of validation.* loss at find_leaks.cc:[0-9]+, held by a handle" find_leaks)
+  tally_add_example_test(CustomOperator.LearnsTheOddNumbers
+    "^1.00 3.00 5.00 7.00 9.00 \n" custom_operator)
   tally_add_example_test(Temporaries.TakeTwoArraysOrOne
     "eager: 2 at the peak.*captured: 1 at the peak" temporaries)
 endif()

@@ -2,14 +2,13 @@
 
 #include <tally/tally.h>
 
-#include <filesystem>
 #include <string>
 
 #include "absl/strings/str_format.h"
+#include "examples/fashion_mnist_data.h"
 #include "examples/progress.h"
 #include "examples/run_example.h"
 
-ABSL_FLAG(std::string, data, "/usr/share/datasets/fashion-mnist", "The folder of the IDX files");
 ABSL_FLAG(int, epochs, 5, "Passes over the training images");
 ABSL_FLAG(std::string, report, "", "Where to write a profile of the first steps, as HTML");
 ABSL_FLAG(int, threads, 0, "Threads to compute on; 0 is one for each core");
@@ -24,19 +23,11 @@ NDArray Pixels(const NDArray& images) {
 }
 
 void Train() {
-  const std::filesystem::path data = absl::GetFlag(FLAGS_data);
-  const int epochs = absl::GetFlag(FLAGS_epochs);
-  if (epochs < 1) throw InvalidArgument("--epochs must be at least 1");
+  const int epochs = Positive(FLAGS_epochs);
   Runtime runtime({.threads = absl::GetFlag(FLAGS_threads)});
   const Device device = ChosenDevice(runtime);
-  const auto load = [&](const char* file) {
-    const ProfilerScope scope("data");
-    return io::Load(device, data / file).at("0");
-  };
-  const NDArray images = load("train-images-idx3-ubyte.gz");
-  const NDArray labels = load("train-labels-idx1-ubyte.gz");
-  const NDArray test_images = load("t10k-images-idx3-ubyte.gz");
-  const NDArray test_labels = load("t10k-labels-idx1-ubyte.gz");
+  const auto [images, labels] = LoadFashionMnist(device, "train");
+  const auto [test_images, test_labels] = LoadFashionMnist(device, "t10k");
 
   nn::Sequential net("mlp");
   net.Add(nn::Dense(256, {.activation = nn::Act::kRelu}));

@@ -3,12 +3,14 @@
 
 #include <tally/tally.h>
 
+#include <concepts>
 #include <filesystem>
 #include <iostream>
 #include <string>
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
+#include "absl/flags/reflection.h"
 #include "absl/flags/usage.h"
 #include "examples/choose_device.h"
 
@@ -18,6 +20,16 @@ ABSL_FLAG(std::string, device, "cpu", kDeviceHelp);
 
 inline tally::Device ChosenDevice(tally::Runtime& runtime) {
   return ChooseDevice(runtime, absl::GetFlag(FLAGS_device));
+}
+
+// The value of a flag that must be above zero.
+template <typename Number>
+Number Positive(const absl::Flag<Number>& flag) {
+  const Number value = absl::GetFlag(flag);
+  if (value > 0) return value;
+  throw tally::InvalidArgument(
+      "--" + std::string(absl::GetFlagReflectionHandle(flag).Name()) +
+      (std::integral<Number> ? " must be at least 1" : " must be positive"));
 }
 
 // Reads the flags and calls `example`. Returns the exit status, after printing any Error.

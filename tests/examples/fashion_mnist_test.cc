@@ -29,9 +29,11 @@ class FashionMnistTest : public ::testing::Test {
   }
 
   // Both output streams of the example, which must exit with `status`.
-  std::string Output(const std::string& flags, int status) {
-    return testing::OutputOfCommand("'" TALLY_EXAMPLES_DIR "/fashion_mnist' --threads=2 --data='" +
-                                        data_.path().string() + "' " + flags,
+  std::string Output(const std::string& flags, int status,
+                     const std::string& program = "fashion_mnist") {
+    return testing::OutputOfCommand("'" TALLY_EXAMPLES_DIR "/" + program +
+                                        "' --threads=2 --data='" + data_.path().string() + "' " +
+                                        flags,
                                     status);
   }
 
@@ -44,6 +46,16 @@ TEST_F(FashionMnistTest, LearnsAndPrintsTheTable) {
   EXPECT_THAT(Output("--epochs=2", 0),
               AllOf(HasSubstr("\nepoch 2/2"), HasSubstr("test accuracy 1.0000"),
                     HasSubstr("dense2"), Not(HasSubstr("\r"))));
+}
+
+TEST_F(FashionMnistTest, TheCnnLearnsAndSavesItsWeights) {
+  WriteSet("train", 100);
+  WriteSet("t10k", 25);
+  const std::filesystem::path weights = data_.path() / "cnn.safetensors";
+  EXPECT_THAT(Output("--epochs=3 --batch=8 --save=" + weights.string(), 0, "cnn"),
+              AllOf(HasSubstr("206970 parameters"), HasSubstr("\nepoch 3/3"),
+                    HasSubstr("test accuracy 1.0000"), HasSubstr("act. grad")));
+  EXPECT_TRUE(std::filesystem::exists(weights));
 }
 
 TEST_F(FashionMnistTest, NamesAMissingFolderInOneLine) {
