@@ -5,13 +5,14 @@
 #include <utility>
 #include <vector>
 
+#include "benchmarks/tally_bench/nets.h"
+
 namespace tally::bench {
 namespace {
 
 constexpr int kChainLength = 1000;
 constexpr size_t kBatchCount = 8;
-constexpr nn::DenseOptions kRelu = {.activation = nn::Act::kRelu};
-constexpr nn::DenseOptions kTanh = {.activation = nn::Act::kTanh};
+constexpr nn::SgdOptions kMomentum = {.learning_rate = 0.01, .momentum = 0.9};
 
 struct Batch {
   NDArray input;
@@ -29,6 +30,15 @@ Problem Classification(const Device& device, const Shape& input, int64_t classes
   while (problem.batches.size() < kBatchCount) {
     problem.batches.push_back(
         {RandomNormal(device, input), RandomInt(device, {input[0]}, 0, classes)});
+  }
+  return problem;
+}
+
+Problem NextToken(const Device& device, const Shape& input, int64_t vocabulary) {
+  Problem problem{.loss = CrossEntropy};
+  while (problem.batches.size() < kBatchCount) {
+    problem.batches.push_back({RandomInt(device, input, 0, vocabulary),
+                               RandomInt(device, {input.num_elements()}, 0, vocabulary)});
   }
   return problem;
 }
@@ -75,41 +85,45 @@ Step TinyOp(const Device& device, Execution /*always_eager*/) {
   };
 }
 
-Step GluonMlp(const Device& device, Execution execution) {
-  nn::Sequential net;
-  net.Add(nn::Dense(128, kTanh));
-  net.Add(nn::Dropout(0.5));
-  net.Add(nn::Dense(64, kTanh));
-  net.Add(nn::Dense(32, kRelu));
-  return Training<nn::Sgd>(device, execution, std::move(net), Regression(device, {16, 10}, 32),
-                           nn::SgdOptions{.learning_rate = 0.01});
-}
-
-Step MnistMlp(const Device& device, Execution execution) {
-  nn::Sequential net;
-  net.Add(nn::Dense(256, kRelu));
-  net.Add(nn::Dense(128, kRelu));
-  net.Add(nn::Dense(10));
-  return Training<nn::Adam>(device, execution, std::move(net),
-                            Classification(device, {128, 784}, 10),
-                            nn::AdamOptions{.learning_rate = 1e-3});
-}
-
-Step WideMlp(const Device& device, Execution execution) {
-  nn::Sequential net;
-  net.Add(nn::Dense(1024, kRelu));
-  net.Add(nn::Dense(1024, kRelu));
-  net.Add(nn::Dense(10));
-  return Training<nn::Sgd>(device, execution, std::move(net),
-                           Classification(device, {256, 1024}, 10),
-                           nn::SgdOptions{.learning_rate = 0.01, .momentum = 0.9});
-}
-
 constexpr std::array kWorkloads = {
     Workload{"tiny_op", TinyOp, kChainLength},
-    Workload{"gluon_mlp", GluonMlp},
-    Workload{"mnist_mlp", MnistMlp},
-    Workload{"wide_mlp", WideMlp},
+    Workload{"gluon_mlp",
+             [](const Device& device, Execution execution) {
+               return Training<nn::Sgd>(device, execution, GluonMlp(),
+                                        Regression(device, {16, 10}, 32),
+                                        nn::SgdOptions{.learning_rate = 0.01});
+             }},
+    Workload{"mnist_mlp",
+             [](const Device& device, Execution execution) {
+               return Training<nn::Adam>(device, execution, MnistMlp(),
+                                         Classification(device, {128, 784}, 10), nn::AdamOptions());
+             }},
+    Workload{"wide_mlp",
+             [](const Device& device, Execution execution) {
+               return Training<nn::Sgd>(device, execution, WideMlp(),
+                                        Classification(device, {256, 1024}, 10), kMomentum);
+             }},
+    Workload{"lenet",
+             [](const Device& device, Execution execution) {
+               return Training<nn::Adam>(device, execution, LeNet(),
+                                         Classification(device, {64, 1, 28, 28}, 10),
+                                         nn::AdamOptions());
+             }},
+    Workload{"resnet8",
+             [](const Device& device, Execution execution) {
+               return Training<nn::Sgd>(device, execution, ResNet8(),
+                                        Classification(device, {64, 3, 32, 32}, 10), kMomentum);
+             }},
+    Workload{"lstm",
+             [](const Device& device, Execution execution) {
+               return Training<nn::Adam>(device, execution, LstmNet(),
+                                         NextToken(device, {35, 32}, 256), nn::AdamOptions());
+             }},
+    Workload{"transformer",
+             [](const Device& device, Execution execution) {
+               return Training<nn::AdamW>(device, execution, TransformerNet(),
+                                          NextToken(device, {16, 64}, 256), nn::AdamWOptions());
+             }},
 };
 
 }  // namespace
