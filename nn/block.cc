@@ -63,6 +63,7 @@ void Block::Adopt(std::string name, std::unique_ptr<Block> child) {
   }
   Claim(self, name);
   added.is_child = true;
+  if (self.frozen) BlockTree::SetFrozen(added, true);
   if (self.graphs) self.graphs->Clear();
   self.children.push_back({std::move(name), std::move(key), std::move(child)});
 }

@@ -52,8 +52,8 @@ class Block {
 
   // A table of the blocks below this one, with their parameters. Given inputs, it first calls the
   // block on them, outside training, and shows each block's results too.
-  std::string Summary(const std::vector<NDArray>& inputs = {});
-  std::string Summary(const NDArray& x) { return Summary(std::vector{x}); }
+  std::string Summary(const NDArray& x = {});
+  std::string Summary(std::initializer_list<NDArray> inputs);
 
   // Takes the parameters and state of a block of the same structure. A mismatch changes nothing.
   void CopyFrom(const Block& other);

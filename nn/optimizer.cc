@@ -40,6 +40,10 @@ std::vector<int64_t> EntriesToUpdate(const OptimizerState& state) {
   if (runtime != nullptr && BackwardThrewSince(*runtime, last_reached)) {
     Reject(state.method.name, ": the last Backward threw, so the gradients are incomplete");
   }
+  if (std::ranges::all_of(state.entries, &nn::Parameter::frozen,
+                          &OptimizerState::Entry::parameter)) {
+    Reject(state.method.name, ": all of its parameters are frozen");
+  }
   if (fresh.empty()) {
     Reject(state.method.name, ": no Backward has reached any of its parameters since the last ",
            "Step; record the loss, and call Backward on it first");
@@ -136,8 +140,9 @@ void Optimizer::Step(std::source_location where) {
 
 void Optimizer::ZeroGrad() {
   for (const OptimizerState::Entry& entry : internal::StateOf(*this).entries) {
-    const auto slot = internal::SlotIfAny(entry);
-    if (slot == nullptr) continue;
+    const auto& leaf = internal::StateOf(entry.parameter).leaf.node;  // Also if it is frozen.
+    if (leaf == nullptr) continue;
+    const auto& slot = leaf->slot;
     Invoke(internal::FillOp(internal::SpecOf(slot->gradient), 0), {}, {},
            {.targets = {&slot->gradient, 1}});
     if (slot->status == internal::Status::kIncomplete) SetStatus(slot, internal::Status::kUsed);

@@ -1,9 +1,11 @@
 // Block::Summary.
 
+#include <algorithm>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_join.h"
 #include "tally/base/message.h"
 #include "tally/imperative/record.h"
@@ -48,11 +50,11 @@ class SummaryTable {
   // Adds its values to `count` and to the totals.
   std::string Describe(const ParameterState& parameter, int64_t& count) {
     if (!seen_.insert(&parameter).second) return "(shared)";
-    if (!parameter.has_value && !parameter.initializer) {
+    const Shape shape = parameter.has_value ? parameter.value.shape() : parameter.known_sizes;
+    if (std::ranges::count(shape.dims(), -1) > 0) {
       incomplete_ = true;
       return "(unknown size)";
     }
-    const Shape shape = parameter.has_value ? parameter.value.shape() : parameter.known_sizes;
     count += shape.num_elements();
     (parameter.frozen ? frozen_ : trained_) += shape.num_elements();
     return ToString(shape) + (parameter.frozen ? " (frozen)" : "");
@@ -66,17 +68,26 @@ class SummaryTable {
   bool incomplete_ = false;
 };
 
+std::string Summarize(const BlockState& block, absl::FunctionRef<void()> call) {
+  ResultShapes results;
+  const PauseRecording pause;
+  call();
+  SummaryTable table(results);
+  table.Add(block, block.kind, 0);
+  return table.Text();
+}
+
 }  // namespace
 }  // namespace internal
 
-std::string nn::Block::Summary(const std::vector<NDArray>& inputs) {
-  internal::ResultShapes results;
-  const PauseRecording pause;
-  if (inputs.size() == 1) (*this)(inputs.front(), {});
-  if (inputs.size() > 1) (*this)(inputs, {});
-  internal::SummaryTable table(results);
-  table.Add(state(), state().kind, 0);
-  return table.Text();
+std::string nn::Block::Summary(const NDArray& x) {
+  return internal::Summarize(state(), [&] {
+    if (x.defined()) (*this)(x, {});
+  });
+}
+
+std::string nn::Block::Summary(std::initializer_list<NDArray> inputs) {
+  return internal::Summarize(state(), [&] { (*this)(inputs, {}); });
 }
 
 }  // namespace tally

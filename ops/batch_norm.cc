@@ -110,9 +110,15 @@ NDArray ApplyBatchNorm(const NDArray& x, const NDArray& weight, const NDArray& b
     return true;
   });
   const BatchNormOp op(options.epsilon, of_batch);
-  if (!of_batch) return std::move(Invoke(op, std::move(inputs), name).front());
-
   const internal::LabelGuard guard(internal::LabelFor(BatchNormOp::kName, name));
+  if (!of_batch) {
+    if (internal::IsRecorded(inputs)) {  // A call in training may move them before Backward.
+      for (const int i : {BatchNormOp::kMean, BatchNormOp::kVariance})
+        inputs[i] = inputs[i].Clone();
+    }
+    return std::move(Invoke(op, std::move(inputs), name).front());
+  }
+
   const std::array running = {inputs[BatchNormOp::kMean], inputs[BatchNormOp::kVariance]};
   const internal::Arrays batch = Invoke(internal::BatchStatisticsOp(), {x.Detach()}, {});
   NDArray result = Apply(op, {}, x, weight, bias, batch[0], batch[1]);

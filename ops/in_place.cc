@@ -30,6 +30,10 @@ void RequireRecordable(const NDArray& target, std::string_view op, const Name& n
       Reject(target.name(), " has a gradient attached, so it cannot be changed in place while ",
              "recording; use PauseRecording");
     }
+    if (StateOf(target).buffer->label().role == Role::kParameter) {
+      Reject(target.name(), " is a parameter, so it cannot be changed in place while recording, ",
+             "even if it is frozen; use PauseRecording");
+    }
     if (StateOf(target).HasOtherWindows()) {
       Reject(target.name(), " is a view or has views, so it cannot be changed in place while ",
              "recording; compute a new array instead");
