@@ -1,15 +1,9 @@
 #include "tally/backend/convolution_workspace.h"
 
 #include "tally/backend/cpu/convolve.h"
+#include "tally/base/round.h"
 
 namespace tally::internal {
-namespace {
-
-size_t GpuAligned(size_t bytes) {
-  return (bytes + kGpuAlignment - 1) / kGpuAlignment * kGpuAlignment;
-}
-
-}  // namespace
 
 TensorSpec CudnnLayout(const TensorSpec& operand) {
   return operand.dtype == DType::kFloat32 ? WithChannelsLast(operand.dtype, operand.shape)
@@ -17,7 +11,7 @@ TensorSpec CudnnLayout(const TensorSpec& operand) {
 }
 
 size_t CudnnCopyBytes(const TensorSpec& operand) {
-  return operand.SameLayout(CudnnLayout(operand)) ? 0 : GpuAligned(operand.bytes());
+  return operand.SameLayout(CudnnLayout(operand)) ? 0 : AlignUp(operand.bytes(), kGpuAlignment);
 }
 
 // Only a card can say what cuDNN would like, so it gets an allowance, and the quickest algorithm
@@ -25,8 +19,8 @@ size_t CudnnCopyBytes(const TensorSpec& operand) {
 size_t CudnnScratchBytes(const Convolution& conv) {
   constexpr size_t kTables = size_t{4} << 20;
   constexpr size_t kWeightCopies = 8;
-  return GpuAligned(kTables + conv.x.bytes() + conv.y.bytes() +
-                    kWeightCopies * conv.weight.bytes());
+  return AlignUp(kTables + conv.x.bytes() + conv.y.bytes() + kWeightCopies * conv.weight.bytes(),
+                 kGpuAlignment);
 }
 
 size_t ConvolutionWorkspaceBytes(const Convolution& conv, const Target& target) {

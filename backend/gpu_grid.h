@@ -6,6 +6,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "tally/base/round.h"
+
 namespace tally::internal {
 
 inline constexpr int kWarpThreads = 32;
@@ -14,8 +16,6 @@ inline constexpr int kMaxBlocks = 2048;    // Kernels loop over what is left.
 
 // A thread takes this many elements at a time: a quad.
 inline constexpr int kQuadSize = 4;
-
-constexpr int64_t DivideUp(int64_t size, int64_t divisor) { return (size + divisor - 1) / divisor; }
 
 constexpr int64_t QuadsIn(int64_t size) { return DivideUp(size, kQuadSize); }
 

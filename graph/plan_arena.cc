@@ -6,8 +6,8 @@
 #include <bit>
 #include <numeric>
 
+#include "tally/base/round.h"
 #include "tally/graph/plan.h"
-#include "tally/storage/rounding.h"
 
 namespace tally::internal {
 namespace {

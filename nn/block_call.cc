@@ -45,4 +45,9 @@ bool BlockCall::Delegate() {
   return innermost == nullptr || std::exchange(innermost->delegated_, true);
 }
 
+void RequireParameterType(const NDArray& x) {
+  if (x.dtype() == DType::kFloat32) return;
+  Reject("the input is ", x.dtype(), ", but the weight is float32; Cast it first");
+}
+
 }  // namespace tally::internal

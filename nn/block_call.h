@@ -52,4 +52,7 @@ class BlockCall {
   BlockCall* outer_;
 };
 
+// For a layer that is about to fix its parameters' shapes.
+void RequireParameterType(const NDArray& x);
+
 }  // namespace tally::internal

@@ -7,22 +7,23 @@
 #include "tally/ops/convolution_op.h"
 #include "tally/ops/shape_rules.h"
 
-namespace tally::nn {
+namespace tally::internal {
 namespace {
 
-ConvolutionOptions SlidingOf(const Conv2dOptions& options) {
+ConvolutionOptions SlidingOf(const nn::Conv2dOptions& options) {
   return {options.stride, options.padding, options.dilation, options.groups};
 }
 
-Shape CheckedFilterShape(int axes, int64_t channels, Size2d kernel, const Conv2dOptions& options) {
-  internal::Attributed(Name(), internal::ConvolutionOp::kName, [&] {
-    internal::RequireValid(SlidingOf(options));
-    if (channels < 1) internal::Reject("channels is ", channels, ", but must be at least 1");
+Shape CheckedFilterShape(int axes, int64_t channels, Size2d kernel,
+                         const nn::Conv2dOptions& options) {
+  Attributed(Name(), ConvolutionOp::kName, [&] {
+    RequireValid(SlidingOf(options));
+    if (channels < 1) Reject("channels is ", channels, ", but must be at least 1");
     if (channels % options.groups != 0) {
-      internal::Reject(channels, " channels do not divide into ", options.groups, " groups");
+      Reject(channels, " channels do not divide into ", options.groups, " groups");
     }
     for (const int64_t size : {kernel.height, kernel.width}) {
-      if (size < 1) internal::Reject("a kernel's size is ", size, ", but must be at least 1");
+      if (size < 1) Reject("a kernel's size is ", size, ", but must be at least 1");
     }
   });
   if (axes == 1) return {channels, -1, kernel.width};
@@ -31,7 +32,7 @@ Shape CheckedFilterShape(int axes, int64_t channels, Size2d kernel, const Conv2d
 
 }  // namespace
 
-Conv::Conv(int axes, int64_t channels, Size2d kernel, const Conv2dOptions& options)
+ConvLayer::ConvLayer(int axes, int64_t channels, Size2d kernel, const nn::Conv2dOptions& options)
     : Block(axes == 1 ? "conv1d" : "conv2d"),
       options_(options),
       open_shape_(CheckedFilterShape(axes, channels, kernel, options)),
@@ -39,15 +40,11 @@ Conv::Conv(int axes, int64_t channels, Size2d kernel, const Conv2dOptions& optio
   if (options.bias) bias_ = AddParameter("bias", {channels});
 }
 
-void Conv::Materialize(const NDArray& x) const {
-  using internal::Reject;
-  using internal::TensorSpec;
+void ConvLayer::Materialize(const NDArray& x) const {
   if (weight_.has_value() && (!bias_ || bias_->has_value())) return;
   // An input that the operator would refuse must not fix the channels.
-  const Shape shape = internal::Attributed(Name(), internal::ConvolutionOp::kName, [&] {
-    if (x.dtype() != DType::kFloat32) {
-      Reject("the input is ", x.dtype(), ", but the weight is float32; Cast it first");
-    }
+  const Shape shape = Attributed(Name(), ConvolutionOp::kName, [&] {
+    RequireParameterType(x);
     if (x.shape().rank() != open_shape_.rank()) {
       Reject("the input is ", x.shape(), ", but must be [batch, channels, ",
              open_shape_.rank() == 3 ? "length]" : "height, width]");
@@ -58,32 +55,36 @@ void Conv::Materialize(const NDArray& x) const {
       Reject("the input has ", inputs, " channels, which do not divide into ", options_.groups,
              " groups");
     }
-    const Shape fixed = internal::ReplaceAxis(open_shape_, 1, {inputs / options_.groups});
-    internal::ConvolutionOp(SlidingOf(options_), /*has_bias=*/false)
-        .Infer(internal::Specs{internal::SpecOf(x), TensorSpec::RowMajor(x.dtype(), fixed)});
+    const Shape fixed = ReplaceAxis(open_shape_, 1, {inputs / options_.groups});
+    ConvolutionOp(SlidingOf(options_), /*has_bias=*/false)
+        .Infer(Specs{SpecOf(x), TensorSpec::RowMajor(x.dtype(), fixed)});
     return fixed;
   });
   const int64_t fan_in = shape.num_elements() / shape[0];
   const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
-  const Initializer usual = Uniform(-bound, bound);
+  const nn::Initializer usual = nn::Uniform(-bound, bound);
   weight_.Materialize(shape, options_.weight_initializer.value_or(usual));
   if (bias_) bias_->Materialize({shape[0]}, options_.bias_initializer.value_or(usual));
 }
 
-NDArray Conv::Forward(const NDArray& x) {
+NDArray ConvLayer::Forward(const NDArray& x) {
   Materialize(x);
-  const Name site = internal::BlockCall::OutputName();
+  const Name site = BlockCall::OutputName();
   const ConvolutionOptions sliding = SlidingOf(options_);
   return bias_ ? Convolve(x, weight_.value(), bias_->value(), sliding, site)
                : Convolve(x, weight_.value(), sliding, site);
 }
 
+}  // namespace tally::internal
+
+namespace tally::nn {
+
 Conv1d::Conv1d(int64_t channels, int64_t kernel, const Conv1dOptions& options)
-    : Conv(1, channels, kernel,
-           {options.stride, options.padding, options.bias, options.dilation, options.groups,
-            options.weight_initializer, options.bias_initializer}) {}
+    : ConvLayer(1, channels, kernel,
+                {options.stride, options.padding, options.bias, options.dilation, options.groups,
+                 options.weight_initializer, options.bias_initializer}) {}
 
 Conv2d::Conv2d(int64_t channels, Size2d kernel, const Conv2dOptions& options)
-    : Conv(2, channels, kernel, options) {}
+    : ConvLayer(2, channels, kernel, options) {}
 
 }  // namespace tally::nn

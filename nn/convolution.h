@@ -23,32 +23,42 @@ struct ConvOptions {
 using Conv1dOptions = ConvOptions<int64_t>;
 using Conv2dOptions = ConvOptions<Size2d>;
 
+}  // namespace tally::nn
+
+namespace tally::internal {
+
 // What Conv1d and Conv2d share. The first call, or a loaded file, fixes the input's channels.
-class Conv : public Block {
+class ConvLayer : public nn::Block {
  public:
-  const Parameter& weight() const { return weight_; }  // [channels, inputs / groups, kernel...].
+  const nn::Parameter& weight() const {
+    return weight_;
+  }  // [channels, inputs / groups, kernel...].
 
  protected:
-  Conv(int axes, int64_t channels, Size2d kernel, const Conv2dOptions& options);
+  ConvLayer(int axes, int64_t channels, Size2d kernel, const nn::Conv2dOptions& options);
 
  private:
   NDArray Forward(const NDArray& x) override;
   void Materialize(const NDArray& x) const;
 
-  Conv2dOptions options_;
+  nn::Conv2dOptions options_;
   Shape open_shape_;  // The weight's, with -1 for the inputs.
-  Parameter weight_;
-  std::optional<Parameter> bias_;
+  nn::Parameter weight_;
+  std::optional<nn::Parameter> bias_;
 };
 
+}  // namespace tally::internal
+
+namespace tally::nn {
+
 // Convolves [batch, inputs, length] into `channels` channels.
-class Conv1d : public Conv {
+class Conv1d : public internal::ConvLayer {
  public:
   Conv1d(int64_t channels, int64_t kernel, const Conv1dOptions& options = {});
 };
 
 // Convolves [batch, inputs, height, width] into `channels` channels.
-class Conv2d : public Conv {
+class Conv2d : public internal::ConvLayer {
  public:
   Conv2d(int64_t channels, Size2d kernel, const Conv2dOptions& options = {});
 };

@@ -59,9 +59,7 @@ void Dense::Materialize(const NDArray& x) const {
   if (weight_.has_value() && (!bias_ || bias_->has_value())) return;
   // An input that the operator would refuse must not fix the width.
   internal::Attributed(Name(), "dense", [&] {
-    if (x.dtype() != DType::kFloat32) {
-      Reject("the input is ", x.dtype(), ", but the weight is float32; Cast it first");
-    }
+    internal::RequireParameterType(x);
     if (x.shape().rank() == 0 || x.shape()[-1] == 0) {
       Reject("the input has shape ", x.shape(), ", and so no features");
     }

@@ -24,9 +24,7 @@ Shape UnknownSizes(int axes) {
 
 // An input that the operator would refuse must not fix the parameters' shapes.
 void RequireNormalizable(const NDArray& x, int least_rank) {
-  if (x.dtype() != DType::kFloat32) {
-    Reject("the input is ", x.dtype(), ", but the weight is float32; Cast it first");
-  }
+  internal::RequireParameterType(x);
   if (x.shape().rank() < least_rank) {
     Reject("the input is ", x.shape(), ", but its rank must be at least ", least_rank);
   }

@@ -5,24 +5,20 @@
 #include "tally/ops/pool_window.h"
 #include "tally/ops/views.h"
 
-namespace tally::nn {
+namespace tally::internal {
 
-using internal::Attributed;
-using internal::BlockCall;
-using internal::Reject;
-
-WindowPool::WindowPool(const char* kind, Function function, int rank, Size2d kernel,
-                       const PoolOptions& options)
+PoolLayer::PoolLayer(const char* kind, Function function, int rank, Size2d kernel,
+                     const PoolOptions& options)
     : Block(kind),
       kind_(kind),
       function_(function),
       rank_(rank),
       kernel_(kernel),
       options_(options) {
-  Attributed(Name(), kind, [&] { internal::PoolWindow{kernel, options}.Check(); });
+  Attributed(Name(), kind, [&] { PoolWindow{kernel, options}.Check(); });
 }
 
-NDArray WindowPool::Forward(const NDArray& x) {
+NDArray PoolLayer::Forward(const NDArray& x) {
   Attributed(Name(), kind_, [&] {
     if (x.shape().rank() == rank_) return;
     Reject("the input is ", x.shape(), ", but must be [batch, channels, ",
@@ -30,6 +26,14 @@ NDArray WindowPool::Forward(const NDArray& x) {
   });
   return function_(x, kernel_, options_, BlockCall::OutputName());
 }
+
+}  // namespace tally::internal
+
+namespace tally::nn {
+
+using internal::Attributed;
+using internal::BlockCall;
+using internal::Reject;
 
 NDArray GlobalMaxPool::Forward(const NDArray& x) {
   return GlobalMaximumPool(x, BlockCall::OutputName());

@@ -10,13 +10,17 @@ namespace tally::nn {
 
 using tally::PoolOptions;
 
+}  // namespace tally::nn
+
+namespace tally::internal {
+
 // What the next four share. They differ in the function that they call, and in the inputs that they
 // take: [batch, channels, length] for 1d, and [batch, channels, height, width] for 2d.
-class WindowPool : public Block {
+class PoolLayer : public nn::Block {
  protected:
   using Function = decltype(&MaxPool);
-  WindowPool(const char* kind, Function function, int rank, Size2d kernel,
-             const PoolOptions& options);
+  PoolLayer(const char* kind, Function function, int rank, Size2d kernel,
+            const PoolOptions& options);
 
  private:
   NDArray Forward(const NDArray& x) override;
@@ -28,28 +32,32 @@ class WindowPool : public Block {
   PoolOptions options_;
 };
 
-class MaxPool1d : public WindowPool {
+}  // namespace tally::internal
+
+namespace tally::nn {
+
+class MaxPool1d : public internal::PoolLayer {
  public:
   explicit MaxPool1d(int64_t kernel, const PoolOptions& options = {})
-      : WindowPool("maxpool", MaxPool, 3, kernel, options) {}
+      : PoolLayer("maxpool", MaxPool, 3, kernel, options) {}
 };
 
-class MaxPool2d : public WindowPool {
+class MaxPool2d : public internal::PoolLayer {
  public:
   explicit MaxPool2d(Size2d kernel, const PoolOptions& options = {})
-      : WindowPool("maxpool", MaxPool, 4, kernel, options) {}
+      : PoolLayer("maxpool", MaxPool, 4, kernel, options) {}
 };
 
-class AvgPool1d : public WindowPool {
+class AvgPool1d : public internal::PoolLayer {
  public:
   explicit AvgPool1d(int64_t kernel, const PoolOptions& options = {})
-      : WindowPool("avgpool", AveragePool, 3, kernel, options) {}
+      : PoolLayer("avgpool", AveragePool, 3, kernel, options) {}
 };
 
-class AvgPool2d : public WindowPool {
+class AvgPool2d : public internal::PoolLayer {
  public:
   explicit AvgPool2d(Size2d kernel, const PoolOptions& options = {})
-      : WindowPool("avgpool", AveragePool, 4, kernel, options) {}
+      : PoolLayer("avgpool", AveragePool, 4, kernel, options) {}
 };
 
 // These two leave each channel's sizes at one; follow them with Flatten.

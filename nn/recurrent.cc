@@ -13,35 +13,28 @@
 #include "tally/ops/recurrent.h"
 #include "tally/ops/views.h"
 
-namespace tally::nn {
-
-using internal::AtLeastOne;
-using internal::BlockCall;
-using internal::Cell;
-using internal::CellName;
-using internal::Message;
-using internal::Reject;
+namespace tally::internal {
 
 namespace {
 
-Initializer RecurrentInitializer(int64_t hidden) {
+nn::Initializer RecurrentInitializer(int64_t hidden) {
   const double bound = 1 / std::sqrt(static_cast<double>(hidden));
-  return Uniform(-bound, bound);
+  return nn::Uniform(-bound, bound);
 }
 
 size_t StateArrays(Cell cell) { return cell == Cell::kLstm ? 2 : 1; }
 
 }  // namespace
 
-Recurrent::Recurrent(Cell cell, int64_t hidden, RecurrentOptions options)
+RecurrentLayer::RecurrentLayer(Cell cell, int64_t hidden, nn::RecurrentOptions options)
     : Block(std::string(CellName(cell))), cell_(cell), hidden_(hidden), options_(options) {
-  internal::Attributed(Name(), CellName(cell), [&] {
+  Attributed(Name(), CellName(cell), [&] {
     AtLeastOne(hidden, "hidden");
     AtLeastOne(options.layers, "layers");
-    internal::DropoutOp(options.dropout).Infer(internal::Specs(1));
+    DropoutOp(options.dropout).Infer(Specs(1));
   });
   const int64_t width = GateCount(cell) * hidden;
-  const Initializer usual = RecurrentInitializer(hidden);
+  const nn::Initializer usual = RecurrentInitializer(hidden);
   for (int layer = 0; layer < options.layers; ++layer) {
     for (int direction = 0; direction < directions(); ++direction) {
       const std::string suffix = Message("_l", layer, direction == 0 ? "" : "_reverse");
@@ -55,13 +48,11 @@ Recurrent::Recurrent(Cell cell, int64_t hidden, RecurrentOptions options)
   }
 }
 
-void Recurrent::Check(const NDArray& x, std::span<const NDArray> first_state) const {
+void RecurrentLayer::Check(const NDArray& x, std::span<const NDArray> first_state) const {
   if (x.shape().rank() != 3 || x.shape()[2] == 0) {
     Reject("the input is ", x.shape(), ", but must be [steps, batch, features]");
   }
-  if (x.dtype() != DType::kFloat32) {
-    Reject("the input is ", x.dtype(), ", but the weights are float32; Cast it first");
-  }
+  RequireParameterType(x);
   const Shape shape = {std::ssize(weights_), x.shape()[1], hidden_};
   for (const NDArray& state : first_state) {
     if (state.dtype() == DType::kFloat32 && state.shape() == shape) continue;
@@ -70,10 +61,10 @@ void Recurrent::Check(const NDArray& x, std::span<const NDArray> first_state) co
   }
 }
 
-NDArray Recurrent::RunLayers(NDArray x, std::span<const NDArray> first_state,
-                             std::vector<std::vector<NDArray>>& last_states) const {
+NDArray RecurrentLayer::RunLayers(NDArray x, std::span<const NDArray> first_state,
+                                  std::vector<std::vector<NDArray>>& last_states) const {
   const Name site = BlockCall::OutputName();
-  internal::Attributed(site, CellName(cell_), [&] { Check(x, first_state); });
+  Attributed(site, CellName(cell_), [&] { Check(x, first_state); });
   last_states.resize(StateArrays(cell_));
   const Shape state_shape = {x.shape()[1], hidden_};
   int64_t index = 0;
@@ -101,14 +92,14 @@ NDArray Recurrent::RunLayers(NDArray x, std::span<const NDArray> first_state,
   return x;
 }
 
-NDArray Recurrent::Forward(const NDArray& x) {
+NDArray RecurrentLayer::Forward(const NDArray& x) {
   std::vector<std::vector<NDArray>> last_states;
   return RunLayers(x, {}, last_states);
 }
 
-std::vector<NDArray> Recurrent::ForwardMany(std::span<const NDArray> inputs) {
+std::vector<NDArray> RecurrentLayer::ForwardMany(std::span<const NDArray> inputs) {
   const Name site = BlockCall::OutputName();
-  internal::Attributed(site, CellName(cell_), [&] {
+  Attributed(site, CellName(cell_), [&] {
     if (inputs.size() == 1 || inputs.size() == 1 + StateArrays(cell_)) return;
     Reject("it takes ", cell_ == Cell::kLstm ? "{x} or {x, hidden, cell}" : "{x} or {x, hidden}",
            ", but was given ", inputs.size(), " arrays");
@@ -119,8 +110,14 @@ std::vector<NDArray> Recurrent::ForwardMany(std::span<const NDArray> inputs) {
   return outputs;
 }
 
-Lstm::Lstm(int64_t hidden, RecurrentOptions options) : Recurrent(Cell::kLstm, hidden, options) {}
+}  // namespace tally::internal
 
-Gru::Gru(int64_t hidden, RecurrentOptions options) : Recurrent(Cell::kGru, hidden, options) {}
+namespace tally::nn {
+
+Lstm::Lstm(int64_t hidden, RecurrentOptions options)
+    : RecurrentLayer(internal::Cell::kLstm, hidden, options) {}
+
+Gru::Gru(int64_t hidden, RecurrentOptions options)
+    : RecurrentLayer(internal::Cell::kGru, hidden, options) {}
 
 }  // namespace tally::nn

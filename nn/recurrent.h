@@ -8,10 +8,6 @@
 
 namespace tally {
 
-namespace internal {
-enum class Cell;
-}  // namespace internal
-
 namespace nn {
 
 struct RecurrentOptions {
@@ -20,18 +16,24 @@ struct RecurrentOptions {
   double dropout = 0;          // Between layers, while training.
 };
 
+}  // namespace nn
+
+namespace internal {
+
+enum class Cell;
+
 // What Lstm and Gru share. With one array, it takes [steps, batch, features] to [steps, batch,
 // directions * hidden], from a zero state. With a span, the input may be followed by a first state,
 // and the result is followed by the last. Each array of a state is [layers * directions, batch,
 // hidden]. The first call fixes the number of features.
-class Recurrent : public Block {
+class RecurrentLayer : public nn::Block {
  protected:
-  Recurrent(internal::Cell cell, int64_t hidden, RecurrentOptions options);
+  RecurrentLayer(Cell cell, int64_t hidden, nn::RecurrentOptions options);
 
  private:
   // Of one layer, in one direction.
   struct Weights {
-    Parameter input, hidden, input_bias, hidden_bias;
+    nn::Parameter input, hidden, input_bias, hidden_bias;
   };
 
   NDArray Forward(const NDArray& x) override;
@@ -43,20 +45,24 @@ class Recurrent : public Block {
   void Check(const NDArray& x, std::span<const NDArray> first_state) const;
   int directions() const { return options_.bidirectional ? 2 : 1; }
 
-  internal::Cell cell_;
+  Cell cell_;
   int64_t hidden_;
-  RecurrentOptions options_;
+  nn::RecurrentOptions options_;
   std::vector<Weights> weights_;
 };
 
+}  // namespace internal
+
+namespace nn {
+
 // Long short-term memory. Its state is two arrays: the hidden state and the cell state.
-class Lstm : public Recurrent {
+class Lstm : public internal::RecurrentLayer {
  public:
   explicit Lstm(int64_t hidden, RecurrentOptions options = {});
 };
 
 // Gated recurrent units. Their state is one array.
-class Gru : public Recurrent {
+class Gru : public internal::RecurrentLayer {
  public:
   explicit Gru(int64_t hidden, RecurrentOptions options = {});
 };

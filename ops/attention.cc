@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tally/backend/gpu_grid.h"
+#include "tally/base/round.h"
 #include "tally/imperative/backprop.h"
 #include "tally/imperative/record.h"
 #include "tally/ndarray/random_source.h"
@@ -56,7 +57,7 @@ size_t PairWorkspace(const AttentionSettings& settings, InputSpecs inputs, const
                      int matrices) {
   const int64_t pairs = PairCount(settings, inputs);
   if (!target.is_gpu || pairs == 0) return 0;
-  return (target.blas_workspace_bytes + kGpuAlignment - 1) / kGpuAlignment * kGpuAlignment +
+  return AlignUp(target.blas_workspace_bytes, kGpuAlignment) +
          matrices * pairs * SizeOf(inputs[0].dtype);
 }
 

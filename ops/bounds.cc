@@ -1,5 +1,6 @@
 #include "tally/ops/bounds.h"
 
+#include <cmath>
 #include <utility>
 
 #include "tally/imperative/backprop.h"
@@ -85,6 +86,10 @@ NDArray Minimum(const NDArray& x, double number, const Name& name) {
 
 NDArray Clip(const NDArray& x, double low, double high, const Name& name) {
   const internal::ClipOp op;
+  if (x.defined() && !internal::IsFloating(x.dtype())) {  // No integer stands for these bounds.
+    if (high == INFINITY && std::isfinite(low)) return Maximum(x, low, name);
+    if (low == -INFINITY && std::isfinite(high)) return Minimum(x, high, name);
+  }
   internal::Attributed(name, op.name(), [&] {
     if (!(low <= high)) internal::Reject("[", low, ", ", high, "] is no range");
     op.Infer({&internal::SpecOf(x), 1});

@@ -41,7 +41,8 @@ void CheckCrossEntropy(const TensorSpec& logits, const TensorSpec& labels) {
     Reject("the logits are ", logits.shape, ", but must be [batch, classes] or have more axes");
   }
   if (const Shape expected = ReplaceAxis(logits.shape, 1, {}); labels.shape != expected) {
-    Reject("the labels are ", labels.shape, ", but logits ", logits.shape, " expect ", expected);
+    Reject("the labels are ", labels.shape, ", but logits ", logits.shape, " expect ", expected,
+           logits.shape.rank() > 2 ? "; the classes are axis 1, or Reshape to [-1, classes]" : "");
   }
   if (logits.size() == 0) Reject("the logits are ", logits.shape, ", which is empty");
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tally/backend/cpu/gemm.h"
+#include "tally/base/round.h"
 #include "tally/imperative/backprop.h"
 #include "tally/imperative/basic_ops.h"
 #include "tally/ops/matmul.h"
@@ -78,8 +79,7 @@ size_t RecurrentOp::WorkspaceBytes(InputSpecs inputs, const Target& target) cons
   if (inputs[kProjections].size() == 0) return 0;
   const size_t products = sizes.batch * sizes.width * SizeOf(sizes.dtype);
   if (!target.is_gpu) return sizes.PackedBytes(/*transposed=*/true) + products;
-  return (target.blas_workspace_bytes + kGpuAlignment - 1) / kGpuAlignment * kGpuAlignment +
-         products;
+  return AlignUp(target.blas_workspace_bytes, kGpuAlignment) + products;
 }
 
 int64_t RecurrentOp::Cost(InputSpecs inputs, InputSpecs outputs) const {

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "tally/base/message.h"
+#include "tally/base/round.h"
 #include "tally/profiler/table.h"
 #include "tally/storage/lane.h"
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "tally/base/round.h"
+
 namespace tally::internal {
 
 size_t ChunkSize(size_t bytes, PoolRounding rounding, size_t alignment) {

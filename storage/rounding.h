@@ -17,8 +17,5 @@ namespace internal {
 // Never 0: an empty array needs a chunk too, for the sake of the chunk's variable.
 size_t ChunkSize(size_t bytes, PoolRounding rounding, size_t alignment);
 
-// `step` is a power of two.
-constexpr size_t AlignUp(size_t bytes, size_t step) { return (bytes + step - 1) & ~(step - 1); }
-
 }  // namespace internal
 }  // namespace tally

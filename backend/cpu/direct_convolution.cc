@@ -54,7 +54,7 @@ class ForwardPass {
     const bool in_place = OutputIsInPanels(conv_);
     patches_.FillTables();
     FillMultiples(result_rows_, bands_.rows() * width, in_place ? conv_.y.shape[1] : outputs);
-    const int64_t grain = CountPieces(kTaskElements, kPanelColumns * conv_.patch_size());
+    const int64_t grain = DivideUp(kTaskElements, kPanelColumns * conv_.patch_size());
     parallel.ForRanges(conv_.groups * columns_, grain * kPanelColumns,
                        [this](int64_t begin, int64_t end) { PackWeights(begin, end); });
     parallel.For(bands_.slices(), [&](int64_t slice) {
@@ -125,7 +125,7 @@ class WeightGradientPass {
       bands_.ForEachIn(slice, [&](const Band& band) { AddBand(slice, band); });
     });
     AddSlices(sums_[0], sums_[1] - sums_[0], bands_.slices(), size, parallel);
-    parallel.ForRanges(conv_.y.shape[1], CountPieces(kTaskElements, conv_.patch_size()),
+    parallel.ForRanges(conv_.y.shape[1], DivideUp(kTaskElements, conv_.patch_size()),
                        [this](int64_t begin, int64_t end) {
                          for (int64_t output = begin; output < end; ++output) Unpack(output);
                        });
@@ -183,7 +183,7 @@ class InputGradientPass {
         run_taps_(conv.columns.dilation == 1 ? conv.columns.kernel : 1),
         row_runs_(conv.columns.kernel / run_taps_),
         run_size_(WholePanels(run_taps_ * conv.group_inputs()) * conv.group_outputs()),
-        table_rows_(std::min(CountPieces(bands_.rows(), conv.rows.stride), conv.rows.output)),
+        table_rows_(std::min(DivideUp(bands_.rows(), conv.rows.stride), conv.rows.output)),
         weights_(workspace.Take<float>(conv.groups * conv.rows.kernel * row_runs_ * run_size_)),
         pixels_(workspace.Take<int64_t>(table_rows_ * conv.columns.output)),
         corners_(workspace.Take<int64_t>(table_rows_ * conv.columns.output)),
@@ -193,7 +193,7 @@ class InputGradientPass {
   void Run(const Parallel& parallel) const {
     FillTables();
     parallel.ForRanges(conv_.groups * conv_.rows.kernel * row_runs_,
-                       CountPieces(kTaskElements, run_size_), [this](int64_t begin, int64_t end) {
+                       DivideUp(kTaskElements, run_size_), [this](int64_t begin, int64_t end) {
                          for (int64_t run = begin; run < end; ++run) PackRun(run);
                        });
     const int64_t inputs = conv_.group_inputs();
@@ -212,7 +212,7 @@ class InputGradientPass {
   // A load that partly overlaps a recent store stalls, so neighbours in a row are kept apart.
   void FillTables() const {
     const int64_t step = conv_.columns.stride * conv_.group_inputs();
-    const int64_t apart = CountPieces(kPanelColumns, step);
+    const int64_t apart = DivideUp(kPanelColumns, step);
     int64_t i = 0;
     for (int64_t row = 0; row < table_rows_; ++row) {
       for (int64_t first = 0; first < apart; ++first) {
@@ -245,7 +245,7 @@ class InputGradientPass {
     const ConvolutionAxis& rows = conv_.rows;
     const auto first_reaching = [&](int64_t row) {
       const int64_t distance = std::max<int64_t>(row - rows.Position(0, i), 0);
-      return std::min(CountPieces(distance, rows.stride), rows.output);
+      return std::min(DivideUp(distance, rows.stride), rows.output);
     };
     const int64_t begin = first_reaching(band.first_row);
     const int64_t end = first_reaching(band.first_row + band.rows);

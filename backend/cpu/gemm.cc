@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "tally/backend/cpu/gemm_kernel.h"
+#include "tally/base/round.h"
 
 namespace tally::internal {
 namespace {
@@ -17,8 +18,6 @@ constexpr int64_t kReadCost = 8;
 // Parts are whole multiples of these, so that only the last has ragged tiles.
 constexpr int64_t kRowGrain = 6;
 constexpr int64_t kColumnGrain = 16;
-
-int64_t DivideUp(int64_t size, int64_t divisor) { return (size + divisor - 1) / divisor; }
 
 struct PartSize {
   int64_t rows, columns;

@@ -19,10 +19,10 @@ Bands::Bands(const Convolution& conv, int64_t height, int64_t most_slices)
     : height_(height), groups_(conv.groups) {
   const int64_t pixels =
       std::max(kBandFloats / (conv.group_inputs() + conv.group_outputs()), kLeastBandPixels);
-  const int64_t wanted = std::max(CountPieces(conv.rows.output * conv.columns.output, pixels),
-                                  CountPieces(most_slices, conv.batch() * groups_));
-  rows_ = CountPieces(height, wanted);
-  per_image_ = CountPieces(height, rows_);
+  const int64_t wanted = std::max(DivideUp(conv.rows.output * conv.columns.output, pixels),
+                                  DivideUp(most_slices, conv.batch() * groups_));
+  rows_ = DivideUp(height, wanted);
+  per_image_ = DivideUp(height, rows_);
   count_ = conv.batch() * per_image_ * groups_;
   slices_ = std::min(count_, most_slices);
 }
@@ -41,7 +41,7 @@ int64_t WorthwhileSlices(const Convolution& conv) {
 
 int64_t WorthwhileWeightSlices(const Convolution& conv) {
   const int64_t pixels = conv.y.size() / conv.y.shape[1];
-  const auto slices = static_cast<uint64_t>(CountPieces(pixels, kLeastWeightSlicePixels));
+  const auto slices = static_cast<uint64_t>(DivideUp(pixels, kLeastWeightSlicePixels));
   return std::min(static_cast<int64_t>(std::bit_floor(slices)), WorthwhileSlices(conv));
 }
 

@@ -9,13 +9,12 @@
 #include "tally/backend/cpu/gathered_product.h"
 #include "tally/backend/cpu/parallel.h"
 #include "tally/backend/kernel.h"
+#include "tally/base/round.h"
 
 namespace tally::internal {
 
-inline int64_t CountPieces(int64_t size, int64_t piece) { return (size + piece - 1) / piece; }
-
 inline int64_t WholePanels(int64_t columns) {
-  return CountPieces(columns, kPanelColumns) * kPanelColumns;
+  return DivideUp(columns, kPanelColumns) * kPanelColumns;
 }
 
 // Cuts a workspace into aligned arrays. Without a workspace, it only adds up their sizes.
@@ -26,7 +25,7 @@ class WorkspaceCutter {
   template <typename T>
   T* Take(int64_t count) {
     T* array = workspace_ != nullptr ? reinterpret_cast<T*>(workspace_ + bytes_) : nullptr;
-    bytes_ += (count * sizeof(T) + kCpuAlignment - 1) / kCpuAlignment * kCpuAlignment;
+    bytes_ += AlignUp(count * sizeof(T), kCpuAlignment);
     return array;
   }
 

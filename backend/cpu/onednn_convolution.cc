@@ -51,12 +51,11 @@ class OneOpenMpThread {
 struct DnnSlices {
   DnnSlices(const Convolution& conv, WorkspaceCutter& workspace) {
     const bool sums = conv.pass == Convolution::Pass::kWeightGradient;
-    images =
-        CountPieces(conv.batch(), sums ? WorthwhileWeightSlices(conv) : WorthwhileSlices(conv));
-    count = CountPieces(conv.batch(), images);
+    images = DivideUp(conv.batch(), sums ? WorthwhileWeightSlices(conv) : WorthwhileSlices(conv));
+    count = DivideUp(conv.batch(), images);
 
     // oneDNN pads channels to whole vectors and, where it reads the weight, to blocks of them.
-    const auto padded = [](int64_t size) { return CountPieces(size, 16) * 16; };
+    const auto padded = [](int64_t size) { return DivideUp(size, 16) * 16; };
     const int64_t spare = sums ? 0 : 48;
     const int64_t filters =
         conv.IsDepthwise()

@@ -17,6 +17,7 @@
 #include "hwy/highway.h"
 #include "tally/backend/cpu/philox-inl.h"
 #include "tally/ops/cpu/decay-inl.h"
+#include "tally/ops/cpu/lanes-inl.h"
 #include "tally/ops/cpu/row-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -25,16 +26,6 @@ namespace {
 
 constexpr int64_t kTileKeys = 128;
 constexpr int64_t kTileSize = kTileKeys * kQueryBlock;
-
-// Floats go a vector at a time, and doubles one by one.
-template <typename T>
-using Lanes = std::conditional_t<std::is_same_v<T, float>, FloatVec, double>;
-template <typename T>
-constexpr int64_t kLaneCount = std::is_same_v<T, float> ? kFloatLanes : 1;
-
-using HWY_NAMESPACE::Load, HWY_NAMESPACE::Store;
-double Load(const double* from) { return *from; }
-void Store(double value, double* to) { *to = value; }
 
 // Some queries of one head, and the tile of keys that they have got to.
 template <typename T>
@@ -82,7 +73,7 @@ struct Tile {
   // Sets `pairs` to the dot product of each row at the keys with each at the queries. Lanes without
   // a query get zeros.
   void Dots(const HeadMatrices& at_keys, const HeadMatrices& at_queries, T* pairs) const {
-    if (queries % kLaneCount<T> != 0) std::fill_n(pairs, keys * kQueryBlock, T{0});
+    if (queries % kLanesOf<T> != 0) std::fill_n(pairs, keys * kQueryBlock, T{0});
     Gemm(GemmProblem<T>{.m = keys,
                         .n = queries,
                         .k = at_keys.width,
@@ -127,8 +118,8 @@ struct Tile {
   }
 
   // The scaled scores of the queries from `lane` on, or minus infinity where they are masked.
-  Lanes<T> Score(int64_t key, int64_t lane, const Lanes<T>& scale) const {
-    using V = Lanes<T>;
+  LanesOf<T> Score(int64_t key, int64_t lane, const LanesOf<T>& scale) const {
+    using V = LanesOf<T>;
     return Select(Load(positions + lane) < V(first_seers[key]), V(-INFINITY),
                   Load(weights + key * kQueryBlock + lane) * scale);
   }
@@ -150,11 +141,11 @@ struct RunningSoftmax {
 
   // Turns the tile's dot products into weights, which have yet to be divided by `total`.
   HWY_FLATTEN void Include(Tile<T>& tile) {
-    using V = Lanes<T>;
+    using V = LanesOf<T>;
     const V scale(tile.problem.scale);
     const int64_t keys = tile.keys;
     const bool drops = tile.problem.drops;
-    for (int64_t lane = 0; lane < tile.queries; lane += kLaneCount<T>) {
+    for (int64_t lane = 0; lane < tile.queries; lane += kLanesOf<T>) {
       const V before = Load(largest + lane);
       V after = before;
       for (int64_t key = 0; key < keys; ++key) {
@@ -179,8 +170,8 @@ struct RunningSoftmax {
   // Leaves the reciprocals in `correction`, and in `largest` what Exp(score - it) is the weight
   // for.
   HWY_FLATTEN void Finish(int64_t queries) {
-    using V = Lanes<T>;
-    for (int64_t lane = 0; lane < queries; lane += kLaneCount<T>) {
+    using V = LanesOf<T>;
+    for (int64_t lane = 0; lane < queries; lane += kLanesOf<T>) {
       const V sum = Load(total + lane);
       Store(Select(sum == V(0), V(0), V(1) / sum), correction + lane);
       Store(Select(sum == V(0), V(INFINITY), Load(largest + lane) + Log(sum)), largest + lane);
@@ -212,11 +203,11 @@ void AttendBlock(Tile<T>& tile, const HeadMatrices& result, T* log_totals) {
 template <typename T>
 HWY_FLATTEN void DifferentiateSoftmax(Tile<T>& tile, const T* log_totals, const T* means,
                                       T* slopes) {
-  using V = Lanes<T>;
+  using V = LanesOf<T>;
   const V scale(tile.problem.scale);
   const int64_t keys = tile.keys;
   const bool drops = tile.problem.drops;
-  for (int64_t lane = 0; lane < tile.queries; lane += kLaneCount<T>) {
+  for (int64_t lane = 0; lane < tile.queries; lane += kLanesOf<T>) {
     const V shift = Load(log_totals + lane);
     const V mean = Load(means + lane);
     for (int64_t key = 0; key < keys; ++key) {

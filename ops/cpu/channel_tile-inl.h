@@ -1,5 +1,4 @@
-// Passes over a ChannelTile. Their formulas load their own operands, so one pass can read any
-// number of arrays that lie alike: a residual to add, say, or an activation to mask by.
+// Passes over a ChannelTile. Their formulas load their own operands, which lie alike.
 
 // Highway includes this once for each target.
 #if defined(TALLY_CHANNEL_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)

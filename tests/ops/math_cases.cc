@@ -90,6 +90,9 @@ void AddBounds(Table& table) {
   const auto clipped = [](double v) { return std::clamp(v, 1.0, 2.0); };
   AddFunction(table, "clip", kMatrix, [](A x) { return Clip(x[0], 1, 2); }, clipped, kNumbers);
   AddFunction(
+      table, "clip on one side", kMatrix,
+      [](A x) { return Clip(Clip(x[0], 1, INFINITY), -INFINITY, 2); }, clipped, kNumbers);
+  AddFunction(
       table, "maximum and minimum with numbers", kMatrix,
       [](A x) { return Minimum(Maximum(x[0], 1), 2); }, clipped, kNumbers);
 
