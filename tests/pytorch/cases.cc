@@ -57,7 +57,7 @@ class TorchCaseList {
     using nn::Act;
     Add("dense", "adam", nn::Dense(5), {Normal({2, 3, 7})});
     Add("dense_without_bias", "adamw", nn::Dense(5, {.bias = false}), {Normal({3, 7})});
-    Add("mlp", "sgd", Chain(nn::Dense(9), nn::Activation(Act::kTanh), nn::Dense(4)),
+    Add("clipped_mlp", "clipped_sgd", Chain(nn::Dense(9), nn::Activation(Act::kTanh), nn::Dense(4)),
         {Normal({6, 7})});
     Add("relu", "sgd", nn::Activation(Act::kRelu), {Normal({5, 7})});
     Add("tanh", "adam", nn::Activation(Act::kTanh), {Normal({5, 7})});
@@ -130,7 +130,7 @@ class TorchCaseList {
     Add("self_attention", "sgd", nn::MultiHeadAttention(12, 3), {tokens()});
     Add("masked_attention", "sgd", nn::MultiHeadAttention(12, 3, {.causal = true}),
         {tokens(), padding});
-    Add("cross_attention", "sgd", nn::MultiHeadAttention(12, 2),
+    Add("cross_attention", "clipped_sgd", nn::MultiHeadAttention(12, 2),
         {Normal({2, 3, 12}), tokens(), tokens(), padding});
     Add("transformer", "sgd", nn::TransformerLayer(12, 3, {.feedforward = 20, .dropout = 0}),
         {tokens()});

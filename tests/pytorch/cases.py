@@ -31,7 +31,7 @@ def all_cases() -> dict[str, Case]:
     return {
         "dense": Case(nn.Linear(7, 5)),
         "dense_without_bias": Case(nn.Linear(7, 5, bias=False)),
-        "mlp": Case(nn.Sequential(nn.Linear(7, 9), nn.Tanh(), nn.Linear(9, 4))),
+        "clipped_mlp": Case(nn.Sequential(nn.Linear(7, 9), nn.Tanh(), nn.Linear(9, 4))),
         "relu": Case(nn.ReLU()),
         "tanh": Case(nn.Tanh()),
         "sigmoid": Case(nn.Sigmoid()),

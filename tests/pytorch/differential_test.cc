@@ -105,6 +105,7 @@ class PyTorchTest : public RuntimeTest {
     const auto optimizer = OptimizerCalled(test.optimizer, trained);
     for (int step = 0; step < kTorchSteps; ++step) {
       backward(/*training=*/true);
+      if (test.optimizer == "clipped_sgd") nn::ClipGradNorm(trained, 2);
       optimizer->Step();
     }
     block.Save(File(test, ".trained"));  // With its state.

@@ -84,6 +84,8 @@ def write_reference(stem: Path, case: Case, optimizer_name: str) -> None:
 
     for _ in range(STEPS):
         backward()
+        if optimizer_name == "clipped_sgd":
+            torch.nn.utils.clip_grad_norm_(trained.values(), 2.0)
         optimizer.step()
     for key, value in (module.state_dict() | trained).items():
         if value.is_floating_point():
