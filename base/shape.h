@@ -32,7 +32,13 @@ class Shape {
   // The index in [0, rank) that `axis` stands for.
   int ResolveAxis(int axis) const;
 
-  bool operator==(const Shape&) const = default;
+  bool operator==(const Shape& other) const {
+    if (rank_ != other.rank_) return false;
+    for (int axis = 0; axis < rank_; ++axis) {
+      if (dims_[axis] != other.dims_[axis]) return false;
+    }
+    return true;
+  }
 
  private:
   int rank_ = 0;

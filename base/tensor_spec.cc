@@ -23,18 +23,6 @@ size_t TensorSpec::ExtentBytes() const {
   return static_cast<size_t>(last + 1) * SizeOf(dtype);
 }
 
-bool TensorSpec::IsRowMajor() const {
-  if (size() == 0) return true;
-  int64_t stride = 1;
-  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    if (shape[axis] != 1 && strides[axis] != stride) return false;
-    stride *= shape[axis];
-  }
-  return true;
-}
-
-bool TensorSpec::IsDense() const { return IsRowMajor() || SameLayout(Compacted()); }
-
 TensorSpec TensorSpec::Compacted() const {
   if (IsRowMajor()) return RowMajor(dtype, shape);
   const auto axes = AxesInMemoryOrder(*this);

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "tally/base/dtype.h"
 #include "tally/base/shape.h"
@@ -26,10 +27,17 @@ struct TensorSpec {
   // Bytes from the first element to just past the last: more than bytes() where there are gaps.
   size_t ExtentBytes() const;
 
-  bool IsRowMajor() const;
+  bool IsRowMajor() const {
+    const std::span<const int64_t> sizes = shape.dims();
+    int64_t stride = 1;
+    for (size_t axis = sizes.size(); axis-- > 0; stride *= sizes[axis]) {
+      if (sizes[axis] != 1 && strides[axis] != stride) return size() == 0;
+    }
+    return true;
+  }
 
   // Whether the elements fill their extent exactly once, in some order of the axes.
-  bool IsDense() const;
+  bool IsDense() const { return IsRowMajor() || SameLayout(Compacted()); }
 
   // A dense array of this shape whose axes lie in memory in the order that these do.
   TensorSpec Compacted() const;

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "tally/base/recycled.h"
 #include "tally/graph/graph.h"
 #include "tally/imperative/backprop.h"
 #include "tally/imperative/basic_ops.h"
@@ -107,7 +108,7 @@ class GraphRule final : public GradientRule {
 
 void PutOnTape(const std::shared_ptr<const Graph>& graph, std::span<const NDArray> arguments,
                const Ports& ports, std::span<const NDArray> outputs) {
-  auto node = std::make_shared<TapeNode>();
+  auto node = MakeRecycled<TapeNode>();
   node->label = graph->node_label;
   node->time = NextTapeTime(StateOf(*graph->device).runtime);
   node->rule = std::make_shared<GraphRule>(graph);
@@ -167,8 +168,8 @@ void MarkAsArguments(std::span<const NDArray> arguments) {
 
 NDArray OutputIn(const NDArray& memory, const Graph::Output& output) {
   const ArrayState& base = StateOf(memory);
-  auto state = std::make_shared<ArrayState>(
-      *base.device, base.buffer, base.offset + output.view.offset, output.view.spec, output.name);
+  auto state = MakeRecycled<ArrayState>(*base.device, base.buffer, base.offset + output.view.offset,
+                                        output.view.spec, output.name);
   state->OpenWindow();
   return NDArray(std::move(state));
 }

@@ -56,13 +56,13 @@ void Dispatch(const Call& call) {
   absl::InlinedVector<Access, 8> accesses;
   for (const NDArray& array : call.inputs) {
     const ArrayState& input = StateOf(array);
-    operands.views.push_back(input.View());
-    accesses.push_back({&input.buffer->variable(), Use::kRead});
+    operands.views.emplace_back(input.spec, input.data());
+    accesses.emplace_back(&input.buffer->variable(), Use::kRead);
   }
   for (const NDArray& array : call.outputs) {
     const ArrayState& output = StateOf(array);
-    operands.views.push_back(output.View());
-    accesses.push_back({&output.buffer->variable(), UseOfOutput(output, call.guarded)});
+    operands.views.emplace_back(output.spec, output.data());
+    accesses.emplace_back(&output.buffer->variable(), UseOfOutput(output, call.guarded));
   }
   if (call.workspace) {
     operands.workspace = {call.workspace->data(), call.workspace->bytes()};

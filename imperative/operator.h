@@ -12,6 +12,7 @@
 #include "absl/container/inlined_vector.h"
 #include "tally/backend/kernel.h"
 #include "tally/base/message.h"
+#include "tally/base/recycled.h"
 #include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
@@ -87,7 +88,7 @@ class Op : public Operator {
     static_assert(sizeof(Derived) == sizeof(Op) ||
                       !std::is_same_v<decltype(&Derived::Settings), decltype(&Operator::Settings)>,
                   "an operator with fields must override Settings");
-    return std::make_shared<Derived>(self());
+    return MakeRecycled<Derived>(self());
   }
   void Launch(const CpuCall& call) const final { self().Run(call); }
   void Launch([[maybe_unused]] const CudaCall& call) const final {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tally/base/recycled.h"
 #include "tally/imperative/basic_ops.h"
 #include "tally/imperative/labelling.h"
 #include "tally/imperative/record.h"
@@ -61,7 +62,7 @@ void RequireTracedHistory(const ArrayState& array) {
 
 std::shared_ptr<TapeNode> StartNode(std::shared_ptr<const GradientRule> rule,
                                     std::span<const NDArray> inputs, const Label& label) {
-  auto node = std::make_shared<TapeNode>();
+  auto node = MakeRecycled<TapeNode>();
   node->label = label;
   node->time = NextTapeTime(StateOf(inputs.front()).device->runtime);
   node->rule = std::move(rule);
@@ -122,7 +123,7 @@ void MakeLeaf(const NDArray& array, Label label) {
 
 void MakeLeaf(const NDArray& array, const Label& label, NDArray gradient) {
   ArrayState& state = StateOf(array);
-  auto leaf = std::make_shared<TapeNode>();
+  auto leaf = MakeRecycled<TapeNode>();
   leaf->label = label;
   leaf->outputs.push_back({state.spec.dtype, state.spec.shape});
   leaf->slot = std::make_shared<GradientSlot>();

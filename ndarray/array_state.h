@@ -60,11 +60,22 @@ struct ArrayState {
   bool HasOtherWindows() const { return buffer->windows() > static_cast<int>(is_window); }
 
   bool InGluonReference() const { return device->runtime.options.gluon_rules; }
-  TensorView View() const { return {spec, buffer->data() + offset}; }
+  std::byte* data() const { return buffer->data() + offset; }
+  TensorView View() const { return {spec, data()}; }
   bool CoversBuffer() const { return spec.bytes() == buffer->bytes() && spec.IsDense(); }
 };
 
-// Throws InvalidArgument for a handle without an array.
+struct Handles {
+  static const std::shared_ptr<ArrayState>& Of(const NDArray& array) { return array.state_; }
+};
+
+[[noreturn]] void RejectUndefined();
+
+// These throw InvalidArgument for a handle without an array.
+inline const std::shared_ptr<ArrayState>& SharedStateOf(const NDArray& array) {
+  if (!array.defined()) RejectUndefined();
+  return Handles::Of(array);
+}
 inline ArrayState& StateOf(const NDArray& array) { return *SharedStateOf(array); }
 inline const TensorSpec& SpecOf(const NDArray& array) { return StateOf(array).spec; }
 

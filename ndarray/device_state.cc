@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tally/base/recycled.h"
 #include "tally/ndarray/runtime_state.h"
 #include "tally/ndarray/tracer.h"
 
@@ -30,7 +31,7 @@ std::shared_ptr<Buffer> DeviceState::NewBuffer(size_t bytes, const Label& label,
   std::shared_ptr<Pool> owner(runtime.shared_from_this(), &pool);
   if (Tracer* tracer = CurrentTracer())
     return tracer->NewPlaceholder(std::move(owner), bytes, label);
-  return std::make_shared<Buffer>(std::move(owner), bytes, label, parts);
+  return MakeRecycled<Buffer>(std::move(owner), bytes, label, parts);
 }
 
 bool DeviceState::PrefersCaller(int64_t cost, bool checks_indices) const {

@@ -1,19 +1,19 @@
 #include "tally/ndarray/ndarray.h"
 
 #include "tally/base/message.h"
+#include "tally/base/recycled.h"
 #include "tally/ndarray/array_state.h"
 
 namespace tally {
 namespace internal {
 
-const std::shared_ptr<ArrayState>& SharedStateOf(const NDArray& array) {
-  if (!array.state_) Reject("the NDArray holds no array: it was never assigned, or was moved from");
-  return array.state_;
+void RejectUndefined() {
+  Reject("the NDArray holds no array: it was never assigned, or was moved from");
 }
 
 NDArray NewArray(DeviceState& device, const TensorSpec& spec, const Label& label) {
-  auto state = std::make_shared<ArrayState>(device, device.NewBuffer(spec.bytes(), label), 0, spec,
-                                            label.name);
+  auto state =
+      MakeRecycled<ArrayState>(device, device.NewBuffer(spec.bytes(), label), 0, spec, label.name);
   state->OpenWindow();
   return NDArray(std::move(state));
 }
@@ -22,8 +22,8 @@ NDArray Alias(const NDArray& base, const TensorSpec& spec, int64_t offset) {
   const ArrayState& state = StateOf(base);
   // An empty view may start past the end of its buffer.
   const size_t skipped = spec.size() == 0 ? 0 : static_cast<size_t>(offset) * SizeOf(spec.dtype);
-  return NDArray(std::make_shared<ArrayState>(*state.device, state.buffer, state.offset + skipped,
-                                              spec, state.name));
+  return NDArray(MakeRecycled<ArrayState>(*state.device, state.buffer, state.offset + skipped, spec,
+                                          state.name));
 }
 
 }  // namespace internal

@@ -20,7 +20,7 @@ class Operand;
 namespace internal {
 
 struct ArrayState;
-const std::shared_ptr<ArrayState>& SharedStateOf(const NDArray& array);
+struct Handles;
 
 // A number, with the line that it was written on.
 struct Number {
@@ -96,7 +96,7 @@ class NDArray {
   NDArray Detach() const;
 
  private:
-  friend const std::shared_ptr<internal::ArrayState>& internal::SharedStateOf(const NDArray& array);
+  friend struct internal::Handles;
 
   std::shared_ptr<internal::ArrayState> state_;
 };

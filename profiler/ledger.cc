@@ -55,7 +55,7 @@ std::vector<LedgerRow> Itemize(std::vector<LedgerRow> rows) {
 Ledger::Row Ledger::Open(const Label& label, size_t requested_bytes, size_t actual_bytes,
                          bool reused) {
   const auto row =
-      live_.insert(live_.end(), {label, requested_bytes, actual_bytes, reused, allocations_ + 1});
+      live_.emplace(live_.end(), label, requested_bytes, actual_bytes, reused, allocations_ + 1);
   ++allocations_;
   live_bytes_ += actual_bytes;
   if (live_bytes_ > peak_bytes_) ResetPeak();

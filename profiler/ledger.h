@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tally/base/label.h"
+#include "tally/base/recycled.h"
 #include "tally/profiler/allocation.h"
 
 namespace tally::internal {
@@ -53,7 +54,8 @@ struct LedgerWatch {
 // been closed since, which are kept until the next peak.
 class Ledger {
  public:
-  using Row = std::list<LedgerRow>::iterator;
+  using Rows = std::list<LedgerRow, Recycled<LedgerRow>>;
+  using Row = Rows::iterator;
 
   Row Open(const Label& label, size_t requested_bytes, size_t actual_bytes, bool reused);
   void Close(Row row) noexcept;
@@ -67,7 +69,7 @@ class Ledger {
   size_t peak_bytes() const { return peak_bytes_; }
   uint64_t allocations() const { return allocations_; }
 
-  const std::list<LedgerRow>& rows() const { return live_; }
+  const Rows& rows() const { return live_; }
 
   // Itemized.
   std::vector<Allocation> Live(uint64_t after_serial = 0) const;
@@ -78,8 +80,8 @@ class Ledger {
     return row.serial <= peak_serial_ && row.renamed_after_peak != peaks_;
   }
 
-  std::list<LedgerRow> live_;
-  std::list<LedgerRow> closed_since_peak_;
+  Rows live_;
+  Rows closed_since_peak_;
   std::vector<LedgerWatch*> watches_;
   size_t live_bytes_ = 0;
   size_t peak_bytes_ = 0;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <oneapi/tbb/spin_mutex.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -93,7 +95,7 @@ class Pool {
 
   // Held, before `mutex_`, while the pool deals with its source, which may wait for kernels.
   std::mutex source_mutex_;
-  mutable std::mutex mutex_;
+  mutable tbb::spin_mutex mutex_;  // Taken twice by every operator, so see SchedulerMutex.
   absl::node_hash_map<std::pair<int64_t, size_t>, FreeList> free_lists_;  // By lane and size.
   std::list<Chunk> leased_;
   Ledger ledger_;
