@@ -48,6 +48,7 @@ void MultiplyRowsPlainly(const GemmProblem<double>& p, int64_t begin, int64_t en
       result = p.accumulate ? result + sum : sum;
     }
   }
+  if (p.finish != nullptr && begin < end && p.n > 0) (*p.finish)(begin, end - begin, 0, p.n);
 }
 
 // For a depth of zero.
@@ -60,33 +61,35 @@ void WriteEmptySums(const GemmProblem<float>& p) {
       std::fill_n(row, p.n, 0.0F);
     }
   }
+  if (p.finish != nullptr) (*p.finish)(0, p.m, 0, p.n);
 }
 
 // Vectors run along the rows of c, so a single column is better computed as a single row.
-GemmProblem<float> Oriented(const GemmProblem<float>& p) {
-  if (p.n > 1 || p.c_row_stride != 1 || p.bias != nullptr || p.packed_b != nullptr) return p;
-  return {.m = 1,
-          .n = p.m,
-          .k = p.k,
-          .a = {p.b.data, p.b.column_stride, p.b.row_stride},
-          .b = {p.a.data, p.a.column_stride, p.a.row_stride},
-          .c = p.c,
-          .c_row_stride = p.m,
-          .accumulate = p.accumulate};
+template <typename Multiply>
+void MultiplyOriented(const GemmProblem<float>& p, const Multiply& multiply) {
+  if (p.m == 0 || p.n == 0) return;
+  if (p.k == 0) return WriteEmptySums(p);
+  if (p.n > 1 || p.c_row_stride != 1 || p.bias != nullptr || p.packed_b != nullptr) {
+    return multiply(p);
+  }
+  const auto finish_rows = [&](int64_t, int64_t, int64_t first, int64_t count) {
+    (*p.finish)(first, count, 0, 1);
+  };
+  const GemmFinish finish = finish_rows;
+  multiply({.m = 1,
+            .n = p.m,
+            .k = p.k,
+            .a = {p.b.data, p.b.column_stride, p.b.row_stride},
+            .b = {p.a.data, p.a.column_stride, p.a.row_stride},
+            .c = p.c,
+            .c_row_stride = p.m,
+            .accumulate = p.accumulate,
+            .finish = p.finish != nullptr ? &finish : nullptr});
 }
 
-}  // namespace
-
-void Gemm(const GemmProblem<float>& problem, const Parallel& parallel) {
-  if (problem.m == 0 || problem.n == 0) return;
-  if (problem.k == 0) return WriteEmptySums(problem);
-
-  const GemmProblem<float> p = Oriented(problem);
+void MultiplyInParts(const GemmProblem<float>& p, const Parallel& parallel) {
   const int64_t worthwhile = PartSize{p.m, p.n}.CostPerDepth() * p.k / kMinPartCost;
-  if (worthwhile < 2 || parallel.threads() == 1) {
-    const FlushDenormals flush;
-    return MultiplyPart(p, {0, p.m, 0, p.n});
-  }
+  if (worthwhile < 2 || parallel.threads() == 1) return MultiplyPart(p, {0, p.m, 0, p.n});
   const PartSize size =
       ChoosePartSize(p.m, p.n, p.packed_b != nullptr ? kPackedColumns : kColumnGrain,
                      std::min<int64_t>(worthwhile, parallel.threads()));
@@ -99,6 +102,13 @@ void Gemm(const GemmProblem<float>& problem, const Parallel& parallel) {
   });
 }
 
+}  // namespace
+
+void Gemm(const GemmProblem<float>& problem, const Parallel& parallel) {
+  const FlushDenormals flush;
+  MultiplyOriented(problem, [&](const GemmProblem<float>& p) { MultiplyInParts(p, parallel); });
+}
+
 void Gemm(const GemmProblem<double>& problem, const Parallel& parallel) {
   if (problem.m == 0 || problem.n == 0) return;
   parallel.ForRanges(problem.m, DivideUp(kMinPartCost, problem.n * (problem.k + 1)),
@@ -106,10 +116,7 @@ void Gemm(const GemmProblem<double>& problem, const Parallel& parallel) {
 }
 
 void Gemm(const GemmProblem<float>& problem) {
-  if (problem.m == 0 || problem.n == 0) return;
-  if (problem.k == 0) return WriteEmptySums(problem);
-  const GemmProblem<float> p = Oriented(problem);
-  MultiplyPart(p, {0, p.m, 0, p.n});
+  MultiplyOriented(problem, [](const GemmProblem<float>& p) { MultiplyPart(p, {0, p.m, 0, p.n}); });
 }
 
 void Gemm(const GemmProblem<double>& problem) { MultiplyRowsPlainly(problem, 0, problem.m); }

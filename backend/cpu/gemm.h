@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "tally/backend/cpu/parallel.h"
 
 namespace tally::internal {
@@ -12,6 +13,9 @@ struct MatrixView {
   const T* data;
   int64_t row_stride, column_stride;
 };
+
+using GemmFinish =
+    absl::FunctionRef<void(int64_t first_row, int64_t rows, int64_t first_column, int64_t columns)>;
 
 // `a` is m by k, `b` is k by n, and `c`, which overlaps no operand, is m by n.
 template <typename T>
@@ -25,6 +29,11 @@ struct GemmProblem {
 
   // From PackFactor, to be read in place of `b`. No bit of a row of `c` then depends on `m`.
   const float* packed_b = nullptr;
+
+  // Called once for each of a set of rectangles that cover `c`, on the thread that computed it, as
+  // soon as it is final and while it is in cache. It may change the rectangle. The set depends on
+  // the number of threads.
+  const GemmFinish* finish = nullptr;
 };
 
 // Sets c = a b + bias, without allocating. No bit of the result depends on the number of threads.

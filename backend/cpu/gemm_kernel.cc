@@ -116,6 +116,7 @@ void MultiplyByTiles(const Problem& p, const GemmPart& part) {
           strip.addend = adds_c ? strip.c : bias;
           MultiplyStrip(StripRows(rows - r), strip);
         }
+        if (p.finish != nullptr && l + strip.depth == p.k) (*p.finish)(i, rows, j, strip.columns);
       }
     }
   }
@@ -145,6 +146,7 @@ void MultiplyByDots(const Problem& p, const GemmPart& part) {
   for (; j + 8 <= end; j += 8) MultiplyColumnsByDots<8>(p, part, j);
   for (; j + 2 <= end; j += 2) MultiplyColumnsByDots<2>(p, part, j);
   if (j < end) MultiplyColumnsByDots<1>(p, part, j);
+  if (p.finish != nullptr) (*p.finish)(part.first_row, part.rows, part.first_column, part.columns);
 }
 
 }  // namespace

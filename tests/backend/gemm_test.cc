@@ -124,7 +124,7 @@ T PlainElement(const GemmProblem<T>& p, int64_t i, int64_t j) {
 
 class GemmTest : public testing::EachSimdTarget {
  protected:
-  // Whether there is a bias or accumulation, and a gap between the rows of c, is left to chance.
+  // A bias or accumulation, a gap between the rows of c and a finishing step are left to chance.
   template <typename T = float>
   ::testing::AssertionResult IsExact(Size size, Layout a_layout, Layout b_layout) {
     constexpr T kUntouched = 0.5;
@@ -144,13 +144,21 @@ class GemmTest : public testing::EachSimdTarget {
         problem.packed_b = packed.values().data();
       }
     }
+    const auto halve = [&](int64_t row, int64_t rows, int64_t column, int64_t columns) {
+      for (int64_t i = row; i < row + rows; ++i) {
+        for (int64_t j = column; j < column + columns; ++j) problem.c[i * stride + j] /= 2;
+      }
+    };
+    const GemmFinish finish = halve;
+    if (random_() % 2 == 0) problem.finish = &finish;
     Gemm(problem, Parallel(*executor_));
 
+    const T divisor = problem.finish != nullptr ? 2 : 1;
     for (int64_t index = 0; index < std::ssize(c.values()); ++index) {
       const int64_t i = index / stride;
       const int64_t j = index % stride;
       const T kept = problem.accumulate ? kUntouched : 0;
-      const T expected = j < n ? kept + PlainElement(problem, i, j) : kUntouched;
+      const T expected = j < n ? (kept + PlainElement(problem, i, j)) / divisor : kUntouched;
       if (problem.c[index] == expected) continue;
       return ::testing::AssertionFailure()
              << "m, n, k = " << m << ", " << n << ", " << k << " with layouts "
