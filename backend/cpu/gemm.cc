@@ -15,23 +15,35 @@ constexpr int64_t kMinPartCost = int64_t{1} << 19;
 // Reading an element of an operand takes about as long as this many multiply-adds.
 constexpr int64_t kReadCost = 8;
 
-// Parts are whole multiples of these, so that only the last has ragged tiles.
-constexpr int64_t kRowGrain = 6;
+// So much is lost on each row of c that two threads write, because each prefetches the other's end.
+constexpr int64_t kSharedRowCost = 64;
+
+// Parts are whole multiples of these, so that only the last has slow tiles.
+constexpr int64_t kRowGrain = 4;
 constexpr int64_t kColumnGrain = 16;
+
+// A thread's share is cut into pieces, so that others can help if it is slow or late. Cuts this far
+// apart repeat no work, since the kernel takes no more columns at a time.
+constexpr int64_t kPieceColumns = 256;
+constexpr int64_t kMinPieceCost = 8 * kMinPartCost;
 
 struct PartSize {
   int64_t rows, columns;
 
-  int64_t CostPerDepth() const { return rows * columns + kReadCost * (rows + columns); }
+  // A column of b is also copied.
+  int64_t CostPerDepth() const { return rows * columns + kReadCost * (rows + 2 * columns); }
 };
 
-// The quickest way to cover an m by n result with a grid of at most `parts` rectangles.
-PartSize ChoosePartSize(int64_t m, int64_t n, int64_t column_grain, int64_t parts) {
+// The quickest way to cover an m by n result with a grid of at most `shares` rectangles.
+PartSize ChooseShareSize(int64_t m, int64_t n, int64_t column_grain, int64_t shares) {
+  const auto cost = [n](const PartSize& size) {
+    return size.CostPerDepth() + (size.columns < n ? kSharedRowCost * size.rows : 0);
+  };
   PartSize best{m, n};
-  for (int64_t down = 1; down <= parts; ++down) {
+  for (int64_t down = 1; down <= shares; ++down) {
     const PartSize size{std::min(m, DivideUp(m, down * kRowGrain) * kRowGrain),
-                        std::min(n, DivideUp(n, parts / down * column_grain) * column_grain)};
-    if (size.CostPerDepth() < best.CostPerDepth()) best = size;
+                        std::min(n, DivideUp(n, shares / down * column_grain) * column_grain)};
+    if (cost(size) < cost(best)) best = size;
   }
   return best;
 }
@@ -90,15 +102,22 @@ void MultiplyOriented(const GemmProblem<float>& p, const Multiply& multiply) {
 void MultiplyInParts(const GemmProblem<float>& p, const Parallel& parallel) {
   const int64_t worthwhile = PartSize{p.m, p.n}.CostPerDepth() * p.k / kMinPartCost;
   if (worthwhile < 2 || parallel.threads() == 1) return MultiplyPart(p, {0, p.m, 0, p.n});
-  const PartSize size =
-      ChoosePartSize(p.m, p.n, p.packed_b != nullptr ? kPackedColumns : kColumnGrain,
-                     std::min<int64_t>(worthwhile, parallel.threads()));
-  const int64_t across = DivideUp(p.n, size.columns);
-  parallel.For(DivideUp(p.m, size.rows) * across, [&](int64_t index) {
-    const int64_t row = index / across * size.rows;
-    const int64_t column = index % across * size.columns;
-    MultiplyPart(
-        p, {row, std::min(size.rows, p.m - row), column, std::min(size.columns, p.n - column)});
+
+  const int64_t grain = p.packed_b != nullptr ? kPackedColumns : kColumnGrain;
+  const PartSize share =
+      ChooseShareSize(p.m, p.n, grain, std::min<int64_t>(worthwhile, parallel.threads()));
+  const int64_t across = DivideUp(p.n, share.columns);
+  const int64_t pieces = std::min(DivideUp(share.columns, kPieceColumns),
+                                  DivideUp(share.CostPerDepth() * p.k, kMinPieceCost));
+
+  // Neighbouring indices tend to go to the same thread.
+  const int64_t cuts = across * pieces;
+  const int64_t grains = DivideUp(p.n, grain);
+  parallel.For(DivideUp(p.m, share.rows) * cuts, [&](int64_t index) {
+    const int64_t row = index / cuts * share.rows;
+    const int64_t begin = index % cuts * grains / cuts * grain;
+    const int64_t end = std::min(p.n, (index % cuts + 1) * grains / cuts * grain);
+    if (begin < end) MultiplyPart(p, {row, std::min(share.rows, p.m - row), begin, end - begin});
   });
 }
 

@@ -13,6 +13,8 @@
 
 #include "hwy/highway.h"
 #include "tally/backend/cpu/gemm.h"
+#include "tally/backend/cpu/gemm_lookahead.h"
+#include "tally/backend/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE::gemm {
@@ -35,28 +37,25 @@ inline View From(const View& view, int64_t row, int64_t column) {
           view.column_stride};
 }
 
-// These two touch only the first `count` floats. Other targets' masks access the whole vector.
+// Touches only the first `count` floats. Other targets' masks access the whole vector.
+HWY_INLINE Vector LoadFirst(const float* from, int64_t count) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-HWY_INLINE Vector LoadFirst(const float* from, int64_t count) {
   return hn::MaskedLoad(hn::FirstN(Floats(), count), Floats(), from);
-}
-
-HWY_INLINE void StoreFirst(Vector vector, int64_t count, float* to) {
-  hn::BlendedStore(vector, hn::FirstN(Floats(), count), Floats(), to);
-}
 #else
-HWY_INLINE Vector LoadFirst(const float* from, int64_t count) {
   HWY_ALIGN float lanes[kLanes];
   for (int64_t i = 0; i < kLanes; ++i) lanes[i] = i < count ? from[i] : 0;
   return hn::Load(Floats(), lanes);
+#endif
 }
 
+// The same for a store. AVX2's masked one is slower than several short ones on AMD's processors.
 HWY_INLINE void StoreFirst(Vector vector, int64_t count, float* to) {
-  HWY_ALIGN float lanes[kLanes];
-  hn::Store(vector, Floats(), lanes);
-  std::copy_n(lanes, count, to);
-}
+#if HWY_TARGET == HWY_AVX3
+  hn::BlendedStore(vector, hn::FirstN(Floats(), count), Floats(), to);
+#else
+  Store(vector, to, count);
 #endif
+}
 
 // b as a row of panels, each kTileColumns wide with contiguous rows.
 struct Panels {
@@ -73,6 +72,8 @@ struct Strip {
   int64_t addend_row_stride;
   float* c;
   int64_t c_row_stride;
+  bool prefetches;
+  Lookahead next_a, next_b;  // Each tile advances them.
 };
 
 // The tile at `column`. If it is ragged, its last vector ends where the strip does.
@@ -148,17 +149,32 @@ HWY_NOINLINE void MultiplyEdge(const Strip& HWY_RESTRICT strip, int64_t column) 
   MultiplyTile<kRows, kVectors, true>(strip, column);
 }
 
+// Asks for the tile's place in c and for a little of the next blocks, to arrive while it is summed.
 template <int64_t kRows>
-HWY_NOINLINE void MultiplyRows(const Strip& HWY_RESTRICT strip) {
+HWY_INLINE void Prefetch(Strip& strip, int64_t column) {
+  for (int64_t r = 0; r < kRows; ++r) {
+    for (int64_t j = 0; j < kTileColumns; j += kLineFloats) {
+      __builtin_prefetch(strip.c + r * strip.c_row_stride + column + j);
+    }
+  }
+  for (int64_t v = 0; v < kTileVectors; v += 2) {
+    strip.next_a.Step();
+    strip.next_b.Step();
+  }
+}
+
+template <int64_t kRows>
+HWY_NOINLINE void MultiplyRows(Strip& HWY_RESTRICT strip) {
   int64_t column = 0;
   for (; column + kTileColumns <= strip.columns; column += kTileColumns) {
+    if (strip.prefetches) Prefetch<kRows>(strip, column);
     MultiplyTile<kRows, kTileVectors, false>(strip, column);
   }
   if (column < strip.columns) MultiplyEdge<kRows>(strip, column);
 }
 
 template <int64_t kRows = kTileRows>
-HWY_INLINE void MultiplyStrip(int64_t rows, const Strip& strip) {
+HWY_INLINE void MultiplyStrip(int64_t rows, Strip& strip) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return MultiplyStrip<kRows - 1>(rows, strip);
   }

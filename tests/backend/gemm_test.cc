@@ -150,7 +150,7 @@ class GemmTest : public testing::EachSimdTarget {
       }
     };
     const GemmFinish finish = halve;
-    if (random_() % 2 == 0) problem.finish = &finish;
+    if (always_finishes_ || random_() % 2 == 0) problem.finish = &finish;
     Gemm(problem, Parallel(*executor_));
 
     const T divisor = problem.finish != nullptr ? 2 : 1;
@@ -169,6 +169,7 @@ class GemmTest : public testing::EachSimdTarget {
   }
 
   bool packs_ = false;
+  bool always_finishes_ = false;
   std::mt19937 random_{1};
   std::unique_ptr<Executor> executor_ = MakeSerialExecutor();
 };
@@ -196,6 +197,7 @@ TEST_P(GemmTest, IsExactForEveryRaggedTile) {
 TEST_P(GemmTest, IsExactForEveryRaggedDotProduct) {
   for (int64_t k = 64; k <= 80; ++k) {
     ASSERT_TRUE(IsExact({2, 11, k}, Layout::kRows, Layout::kColumns));
+    ASSERT_TRUE(IsExact({11, 2, k}, Layout::kRows, Layout::kColumns));
   }
 }
 
@@ -214,6 +216,25 @@ TEST_P(GemmTest, IsExactWithAPackedFactorThatThreadsShare) {
     ASSERT_TRUE(IsExact(size, Layout::kRows, Layout::kColumns));
     ASSERT_TRUE(IsExact(size, Layout::kRows, Layout::kRows));
   }
+}
+
+TEST_P(GemmTest, IsExactWhenSharesAreCutIntoPieces) {
+  executor_ = MakeThreadExecutor(2);
+  for (const bool packs : {false, true}) {
+    packs_ = packs;
+    ASSERT_TRUE(IsExact({9, 1100, 330}, Layout::kRows, Layout::kColumns));
+    ASSERT_TRUE(IsExact({110, 290, 230}, Layout::kColumns, Layout::kRows));
+  }
+}
+
+TEST_P(GemmTest, FinishesEachElementOnceOnEveryPath) {
+  executor_ = MakeThreadExecutor(3);
+  always_finishes_ = true;
+  for (const Size size : {Size{55, 203, 261}, Size{2, 300, 70}, Size{900, 1, 300}, Size{5, 3, 0}}) {
+    ASSERT_TRUE(IsExact(size, Layout::kRows, Layout::kColumns));
+    ASSERT_TRUE(IsExact(size, Layout::kColumns, Layout::kRows));
+  }
+  ASSERT_TRUE(IsExact<double>({200, 60, 70}, Layout::kRows, Layout::kRows));
 }
 
 TEST_P(GemmTest, TakesAnyStridesInBothPrecisions) {
