@@ -1,11 +1,11 @@
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/info.h>
-#include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
 #include <oneapi/tbb/task_group.h>
 
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -13,7 +13,6 @@
 
 #include "absl/base/config.h"
 #include "absl/cleanup/cleanup.h"
-#include "absl/container/fixed_array.h"
 #include "tally/engine/executor.h"
 #include "tally/engine/fork.h"
 #include "tally/engine/threaded_executor.h"
@@ -45,32 +44,6 @@ class GroupWaker final : public Waker {
   tbb::task_handle handle_;
 };
 
-// Each thread starts on a share of its own, the same from loop to loop, where its cache is warm.
-// Then it helps with the other shares, so a worker that wakes late delays nobody.
-void LoopInShares(int64_t count, int share_count, absl::FunctionRef<void(int64_t)> body) {
-  struct alignas(64) Share {
-    std::atomic<int64_t> next;
-    int64_t end;
-  };
-  absl::FixedArray<Share, 16> shares(share_count);
-  for (int i = 0; i < share_count; ++i) {
-    shares[i].next.store(count * i / share_count, std::memory_order_relaxed);
-    shares[i].end = count * (i + 1) / share_count;
-  }
-  const auto work_from = [&](int own) {
-    for (int i = 0; i < share_count; ++i) {
-      Share& share = shares[(own + i) % share_count];
-      while (share.next.load(std::memory_order_relaxed) < share.end) {
-        const int64_t index = share.next.fetch_add(1, std::memory_order_relaxed);
-        if (index < share.end) body(index);
-      }
-    }
-  };
-  // Isolated, or this thread could start an unrelated job while it waits for the last index.
-  tbb::this_task_arena::isolate(
-      [&] { tbb::parallel_for(0, share_count, work_from, tbb::static_partitioner()); });
-}
-
 class TbbExecutor final : public ThreadedExecutor {
  public:
   explicit TbbExecutor(int thread_count)
@@ -88,13 +61,7 @@ class TbbExecutor final : public ThreadedExecutor {
 
   void Submit(Job& job) override {
     if (job.blocks()) return blocking_.Submit([&job] { job.Execute(); });
-    ++jobs_in_arena_;
-    absl::Cleanup uncount = [this] { --jobs_in_arena_; };
-    arena_.enqueue([this, &job] {
-      AsMember([&] { job.Execute(); });
-      --jobs_in_arena_;
-    });
-    std::move(uncount).Cancel();
+    Compute(job);
   }
 
   void Wait(absl::FunctionRef<void(Waker&)> arm) override {
@@ -108,13 +75,17 @@ class TbbExecutor final : public ThreadedExecutor {
     if (!helped) Sleep(arm);
   }
 
-  void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body) override {
-    const auto shares = static_cast<int>(std::min<int64_t>(count, threads()));
-    if (shares > 1 && TryInArena([&] { LoopInShares(count, shares, body); })) return;
-    for (int64_t index = 0; index < count; ++index) body(index);
+ private:
+  void Enqueue(std::function<void()> work) override {
+    ++jobs_in_arena_;
+    absl::Cleanup uncount = [this] { --jobs_in_arena_; };
+    arena_.enqueue([this, work = std::move(work)] {
+      AsMember(work);
+      --jobs_in_arena_;
+    });
+    std::move(uncount).Cancel();
   }
 
- private:
   void AsMember(absl::FunctionRef<void()> work) {
     const absl::Cleanup leave = [outer = std::exchange(member_of_, this)] { member_of_ = outer; };
     work();

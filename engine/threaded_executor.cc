@@ -4,8 +4,12 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <thread>
+#include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "tally/base/message.h"
+#include "tally/engine/cores.h"
 
 namespace tally::internal {
 namespace {
@@ -20,6 +24,7 @@ int ResolveThreads(int threads) {
     Reject("threads is ", threads, ", but must be from 1 to ", kMaxThreads,
            ", or 0 for one per core");
   }
+  if (threads != 1) UndoOpenMpBinding();
   // Unlike std::thread::hardware_concurrency, this respects the process's affinity mask.
   return threads > 0 ? threads : tbb::info::default_concurrency();
 }
@@ -46,6 +51,32 @@ class Sleeper final : public Waker {
 }  // namespace
 
 ThreadedExecutor::ThreadedExecutor(int threads) : threads_(ResolveThreads(threads)) {}
+
+template <typename Work>
+void ThreadedExecutor::Start(Work work) {
+  Enqueue([work, thread = std::this_thread::get_id(), core = CurrentCore()] {
+    if (thread != std::this_thread::get_id()) AvoidCore(core);
+    work();
+  });
+}
+
+void ThreadedExecutor::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body) {
+  team_.Lead(count, body, [this] {
+    Start([this] {
+      team_.Help([this] { return waiting_jobs_.load(std::memory_order_relaxed) > 0; });
+    });
+  });
+}
+
+void ThreadedExecutor::Compute(Job& job) {
+  ++waiting_jobs_;
+  absl::Cleanup uncount = [this] { --waiting_jobs_; };
+  Start([this, &job] {
+    --waiting_jobs_;
+    job.Execute();
+  });
+  std::move(uncount).Cancel();
+}
 
 bool ThreadedExecutor::PrefersCaller(int64_t cost) const {
   return threads_ == 1 || cost < kMinCostForWorker;

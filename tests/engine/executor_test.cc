@@ -1,4 +1,5 @@
 #include <oneapi/tbb/global_control.h>
+#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -6,10 +7,12 @@
 #include <new>
 #include <optional>
 #include <stdexcept>
+#include <thread>
 #include <vector>
 
 #include "absl/base/config.h"
 #include "tally/base/error.h"
+#include "tally/engine/cores.h"
 #include "tests/engine/fixture.h"
 
 namespace tally::internal {
@@ -69,6 +72,27 @@ TEST(ExecutorPolicyTest, ASmallExecutorLeavesTheProcessWideLimitAlone) {
   EXPECT_EQ(global_control::active_value(global_control::max_allowed_parallelism), limit);
   Rendezvous all(6);
   large->ParallelFor(6, [&](int64_t) { all.ArriveAndWait(); });
+}
+
+TEST(ExecutorPolicyTest, EveryLoopGetsItsHelpersWhetherTheyLingerOrHaveLeft) {
+  for (const auto& executor : {MakeParallelExecutor(3), MakeThreadExecutor(3)}) {
+    for (int pause = 0; pause < 1000; pause += 20) {
+      Rendezvous all(3);
+      executor->ParallelFor(3, [&](int64_t) { all.ArriveAndWait(); });
+      std::this_thread::sleep_for(std::chrono::microseconds(pause));
+    }
+  }
+}
+
+TEST(ExecutorPolicyTest, AThreadThatAvoidsACoreIsNotPinned) {
+  std::jthread([] {
+    cpu_set_t before;
+    cpu_set_t after;
+    ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
+    AvoidCore(CurrentCore());
+    ASSERT_EQ(sched_getaffinity(0, sizeof after, &after), 0);
+    EXPECT_TRUE(CPU_EQUAL(&before, &after));
+  }).join();
 }
 
 TEST(ExecutorPolicyTest, TheShuffledOrderFollowsTheSeed) {
