@@ -17,8 +17,15 @@ if(TALLY_BUILD_TESTS)
       PASS_REGULAR_EXPRESSION "^{\"framework\":\"tally\",\"workload\":\"${workload}\",.*}\n$")
   endforeach()
   add_test(NAME Bench.TakesEagerAnywhere COMMAND tally_bench gluon_mlp --eager 2 0.01)
-  set_tests_properties(Bench.TakesEagerAnywhere PROPERTIES LABELS benchmarks TIMEOUT 300)
+  add_test(NAME Bench.TakesOtherSizes COMMAND tally_bench transformer 2 0.01 --batch=1 --odd_widths)
+  add_test(NAME Compare.FindsTheBestAndTheMisses
+    COMMAND python3 "${PROJECT_SOURCE_DIR}/tests/scripts/race_test.py")
+  set_tests_properties(Bench.TakesEagerAnywhere Bench.TakesOtherSizes
+    Compare.FindsTheBestAndTheMisses PROPERTIES LABELS benchmarks TIMEOUT 300)
 endif()
+
+add_executable(fma_peak fma_peak/main.cc)
+target_link_libraries(fma_peak PRIVATE tally_internal)
 
 add_executable(history_cost history_cost/main.cc)
 target_link_libraries(history_cost PRIVATE tally_workloads ${libraries})

@@ -33,7 +33,7 @@ class Trainer {
  public:
   Trainer(std::string_view name, Execution execution)
       : step_(std::ranges::find(Workloads(), name, &Workload::name)
-                  ->prepare(runtime_.cpu(), execution)) {}
+                  ->prepare(runtime_.cpu(), execution, {})) {}
 
   Profiler& profiler() { return runtime_.profiler(); }
 

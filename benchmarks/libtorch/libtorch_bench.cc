@@ -12,6 +12,8 @@
 //   BENCH_FUSED_OPTIMIZER  ATen's fused update kernels, as Python's
 //                          `fused=True`, instead of torch::optim    (default 1)
 //
+// BENCH_BATCH and BENCH_ODD_WIDTHS are tally_bench's --batch and --odd_widths.
+//
 // Run it with OMP_PROC_BIND=true: some virtual machines otherwise leave both
 // threads on one core. MKL's matrix products are slow on AMD processors; for a
 // stronger baseline, LD_PRELOAD an OpenMP build of OpenBLAS.
@@ -51,6 +53,13 @@ struct Settings {
   bool keep_heap = Flag("BENCH_KEEP_HEAP", true);
   bool channels_last = Flag("BENCH_CHANNELS_LAST", true);
   bool fused_optimizer = Flag("BENCH_FUSED_OPTIMIZER", true);
+  bool odd_widths = Flag("BENCH_ODD_WIDTHS", false);
+
+  int Width(int usual) const { return odd_widths ? usual - 1 : usual; }
+  static int Rows(int usual) {
+    const char* batch = std::getenv("BENCH_BATCH");
+    return batch != nullptr && std::atoi(batch) > 0 ? std::atoi(batch) : usual;
+  }
 };
 
 // ---------------------------------------------------------------- optimizers
@@ -255,59 +264,70 @@ Workload TinyOp(const Settings&) {
 }
 
 Workload GluonMlp(const Settings& settings) {
-  nn::Sequential net(nn::Linear(10, 128), nn::Tanh(), nn::Dropout(0.5), nn::Linear(128, 64),
-                     nn::Tanh(), nn::Linear(64, 32), Relu());
+  const int first = settings.Width(128), second = settings.Width(64), rows = Settings::Rows(16);
+  nn::Sequential net(nn::Linear(10, first), nn::Tanh(), nn::Dropout(0.5), nn::Linear(first, second),
+                     nn::Tanh(), nn::Linear(second, 32), Relu());
   return Train(net, {UpdateRule::kSgd, 0.01}, settings,
-               [] { return Batch{torch::randn({16, 10}), torch::rand({16, 32})}; });
+               [=] { return Batch{torch::randn({rows, 10}), torch::rand({rows, 32})}; });
 }
 
 Workload MnistMlp(const Settings& settings) {
-  nn::Sequential net(nn::Linear(784, 256), Relu(), nn::Linear(256, 128), Relu(),
-                     nn::Linear(128, 10));
+  const int first = settings.Width(256), second = settings.Width(128), rows = Settings::Rows(128);
+  nn::Sequential net(nn::Linear(784, first), Relu(), nn::Linear(first, second), Relu(),
+                     nn::Linear(second, 10));
   return Train(net, {UpdateRule::kAdam, 1e-3}, settings,
-               [] { return Batch{torch::randn({128, 784}), Labels(10, {128})}; });
+               [=] { return Batch{torch::randn({rows, 784}), Labels(10, {rows})}; });
 }
 
 Workload WideMlp(const Settings& settings) {
-  nn::Sequential net(nn::Linear(1024, 1024), Relu(), nn::Linear(1024, 1024), Relu(),
-                     nn::Linear(1024, 10));
+  const int width = settings.Width(1024), rows = Settings::Rows(256);
+  nn::Sequential net(nn::Linear(1024, width), Relu(), nn::Linear(width, width), Relu(),
+                     nn::Linear(width, 10));
   return Train(net, {UpdateRule::kSgd, 0.01, 0.9}, settings,
-               [] { return Batch{torch::randn({256, 1024}), Labels(10, {256})}; });
+               [=] { return Batch{torch::randn({rows, 1024}), Labels(10, {rows})}; });
 }
 
 Workload LeNet(const Settings& settings) {
-  nn::Sequential net(Conv(1, 6, 5, 1, 2, true), Relu(), nn::MaxPool2d(2),
-                     Conv(6, 16, 5, 1, 0, true), Relu(), nn::MaxPool2d(2), nn::Flatten(),
-                     nn::Linear(400, 120), Relu(), nn::Linear(120, 84), Relu(), nn::Linear(84, 10));
+  const int first = settings.Width(6), second = settings.Width(16), third = settings.Width(120),
+            fourth = settings.Width(84), rows = Settings::Rows(64);
+  nn::Sequential net(Conv(1, first, 5, 1, 2, true), Relu(), nn::MaxPool2d(2),
+                     Conv(first, second, 5, 1, 0, true), Relu(), nn::MaxPool2d(2), nn::Flatten(),
+                     nn::Linear(25 * second, third), Relu(), nn::Linear(third, fourth), Relu(),
+                     nn::Linear(fourth, 10));
   return Train(net, {UpdateRule::kAdam, 1e-3}, settings,
-               [] { return Batch{torch::randn({64, 1, 28, 28}), Labels(10, {64})}; });
+               [=] { return Batch{torch::randn({rows, 1, 28, 28}), Labels(10, {rows})}; });
 }
 
 Workload ResNet8(const Settings& settings) {
-  nn::Sequential net(Conv(3, 16, 3, 1, 1, false), nn::BatchNorm2d(16), Relu(),
-                     std::make_shared<ResidualBlock>(16, 16, 1),
-                     std::make_shared<ResidualBlock>(16, 32, 2),
-                     std::make_shared<ResidualBlock>(32, 64, 2), nn::AdaptiveAvgPool2d(1),
-                     nn::Flatten(), nn::Linear(64, 10));
+  const int first = settings.Width(16), second = settings.Width(32), third = settings.Width(64),
+            rows = Settings::Rows(64);
+  nn::Sequential net(Conv(3, first, 3, 1, 1, false), nn::BatchNorm2d(first), Relu(),
+                     std::make_shared<ResidualBlock>(first, first, 1),
+                     std::make_shared<ResidualBlock>(first, second, 2),
+                     std::make_shared<ResidualBlock>(second, third, 2), nn::AdaptiveAvgPool2d(1),
+                     nn::Flatten(), nn::Linear(third, 10));
   return Train(net, {UpdateRule::kSgd, 0.01, 0.9}, settings,
-               [] { return Batch{torch::randn({64, 3, 32, 32}), Labels(10, {64})}; });
+               [=] { return Batch{torch::randn({rows, 3, 32, 32}), Labels(10, {rows})}; });
 }
 
 Workload Lstm(const Settings& settings) {
+  const int rows = Settings::Rows(32);
   nn::Sequential net;
-  net->push_back(std::make_shared<LstmModel>(256, 128, 256));
+  net->push_back(std::make_shared<LstmModel>(256, settings.Width(128), settings.Width(256)));
   return Train(net, {UpdateRule::kAdam, 1e-3}, settings,
-               [] { return Batch{Labels(256, {35, 32}), Labels(256, {35 * 32})}; });
+               [=] { return Batch{Labels(256, {35, rows}), Labels(256, {35 * rows})}; });
 }
 
 Workload Transformer(const Settings& settings) {
-  nn::Sequential net(
-      std::make_shared<PositionalEmbedding>(256, 64, 128),
-      std::make_shared<DecoderLayer>(128, 4, 512), std::make_shared<DecoderLayer>(128, 4, 512),
-      Norm(128), nn::Flatten(nn::FlattenOptions().start_dim(0).end_dim(1)), nn::Linear(128, 256));
+  const int dim = 4 * settings.Width(32), mlp_dim = settings.Width(512), rows = Settings::Rows(16);
+  nn::Sequential net(std::make_shared<PositionalEmbedding>(256, 64, dim),
+                     std::make_shared<DecoderLayer>(dim, 4, mlp_dim),
+                     std::make_shared<DecoderLayer>(dim, 4, mlp_dim), Norm(dim),
+                     nn::Flatten(nn::FlattenOptions().start_dim(0).end_dim(1)),
+                     nn::Linear(dim, 256));
   const UpdateRule rule{.kind = UpdateRule::kAdamW, .lr = 1e-3, .weight_decay = 0.01};
   return Train(net, rule, settings,
-               [] { return Batch{Labels(256, {16, 64}), Labels(256, {16 * 64})}; });
+               [=] { return Batch{Labels(256, {rows, 64}), Labels(256, {rows * 64})}; });
 }
 
 const std::map<std::string, Workload (*)(const Settings&)> kWorkloads = {

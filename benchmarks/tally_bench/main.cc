@@ -1,4 +1,4 @@
-// tally_bench WORKLOAD THREADS [SECONDS] [--eager] [--device DEVICE]
+// tally_bench WORKLOAD THREADS [SECONDS] [FLAGS]
 //
 // Times a workload's steps, each until the device is idle, and prints the JSON line that
 // libtorch_bench prints.
@@ -23,9 +23,13 @@
 #include "examples/choose_device.h"
 
 constexpr char kEagerHelp[] = "Do not capture the step; tiny_op is never captured";
+constexpr char kBatchHelp[] = "A batch size other than the workload's own";
+constexpr char kOddHelp[] = "Make each hidden layer one narrower";
 
 ABSL_FLAG(std::string, device, "cpu", kDeviceHelp);
 ABSL_FLAG(bool, eager, false, kEagerHelp);
+ABSL_FLAG(uint32_t, batch, 0, kBatchHelp);
+ABSL_FLAG(bool, odd_widths, false, kOddHelp);
 
 namespace tally::bench {
 namespace {
@@ -58,10 +62,10 @@ std::string Usage() {
   std::string names;
   for (const Workload& workload : Workloads()) names += " " + std::string(workload.name);
   return absl::StrCat(
-      "usage: tally_bench WORKLOAD THREADS [SECONDS] [--eager] [--device DEVICE]\n  WORKLOAD ",
-      names, "\n  THREADS   1 to ", kMostThreads, "\n  SECONDS   above 0, at most ", kMostSeconds,
-      "; by default ", Arguments().seconds, "\n  --eager   ", kEagerHelp, "\n  --device  ",
-      kDeviceHelp, "\n");
+      "usage: tally_bench WORKLOAD THREADS [SECONDS] [FLAGS]", "\n  WORKLOAD     ", names,
+      "\n  THREADS       1 to ", kMostThreads, "\n  SECONDS       above 0, at most ", kMostSeconds,
+      "; by default ", Arguments().seconds, "\n  --eager       ", kEagerHelp, "\n  --device      ",
+      kDeviceHelp, "\n  --batch       ", kBatchHelp, "\n  --odd_widths  ", kOddHelp, "\n");
 }
 
 void Report(const Arguments& arguments, const Timing& timing, double loss) {
@@ -80,7 +84,9 @@ void Report(const Arguments& arguments, const Timing& timing, double loss) {
 void Run(const Arguments& arguments) {
   Runtime runtime({.threads = arguments.threads, .seed = 1});
   const Device device = ChooseDevice(runtime, absl::GetFlag(FLAGS_device));
-  const Step step = arguments.workload.prepare(device, arguments.execution);
+  const Step step = arguments.workload.prepare(
+      device, arguments.execution,
+      {.batch = absl::GetFlag(FLAGS_batch), .odd_widths = absl::GetFlag(FLAGS_odd_widths)});
   NDArray loss;
   const Timing timing = Time(
       [&] {

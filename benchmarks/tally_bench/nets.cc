@@ -53,75 +53,76 @@ class JoinLeadingAxes : public nn::Block {
 
 }  // namespace
 
-nn::Sequential GluonMlp() {
+nn::Sequential GluonMlp(Sizes sizes) {
   nn::Sequential net;
-  net.Add(nn::Dense(128, kTanh));
+  net.Add(nn::Dense(sizes.Width(128), kTanh));
   net.Add(nn::Dropout(0.5));
-  net.Add(nn::Dense(64, kTanh));
+  net.Add(nn::Dense(sizes.Width(64), kTanh));
   net.Add(nn::Dense(32, kRelu));
   return net;
 }
 
-nn::Sequential MnistMlp() {
+nn::Sequential MnistMlp(Sizes sizes) {
   nn::Sequential net;
-  net.Add(nn::Dense(256, kRelu));
-  net.Add(nn::Dense(128, kRelu));
+  net.Add(nn::Dense(sizes.Width(256), kRelu));
+  net.Add(nn::Dense(sizes.Width(128), kRelu));
   net.Add(nn::Dense(10));
   return net;
 }
 
-nn::Sequential WideMlp() {
+nn::Sequential WideMlp(Sizes sizes) {
   nn::Sequential net;
-  net.Add(nn::Dense(1024, kRelu));
-  net.Add(nn::Dense(1024, kRelu));
+  net.Add(nn::Dense(sizes.Width(1024), kRelu));
+  net.Add(nn::Dense(sizes.Width(1024), kRelu));
   net.Add(nn::Dense(10));
   return net;
 }
 
-nn::Sequential LeNet() {
+nn::Sequential LeNet(Sizes sizes) {
   nn::Sequential net;
-  net.Add(nn::Conv2d(6, 5, {.padding = 2}));
+  net.Add(nn::Conv2d(sizes.Width(6), 5, {.padding = 2}));
   net.Add(nn::Activation(nn::Act::kRelu));
   net.Add(nn::MaxPool2d(2));
-  net.Add(nn::Conv2d(16, 5));
+  net.Add(nn::Conv2d(sizes.Width(16), 5));
   net.Add(nn::Activation(nn::Act::kRelu));
   net.Add(nn::MaxPool2d(2));
   net.Add(nn::Flatten());
-  net.Add(nn::Dense(120, kRelu));
-  net.Add(nn::Dense(84, kRelu));
+  net.Add(nn::Dense(sizes.Width(120), kRelu));
+  net.Add(nn::Dense(sizes.Width(84), kRelu));
   net.Add(nn::Dense(10));
   return net;
 }
 
-nn::Sequential ResNet8() {
+nn::Sequential ResNet8(Sizes sizes) {
   nn::Sequential net;
-  AddNormalizedConvolution(net, 16, 3, 1);
+  AddNormalizedConvolution(net, sizes.Width(16), 3, 1);
   net.Add(nn::Activation(nn::Act::kRelu));
-  net.Add(Residual(16, 1));
-  net.Add(Residual(32, 2));
-  net.Add(Residual(64, 2));
+  net.Add(Residual(sizes.Width(16), 1));
+  net.Add(Residual(sizes.Width(32), 2));
+  net.Add(Residual(sizes.Width(64), 2));
   net.Add(nn::GlobalAvgPool());
   net.Add(nn::Flatten());
   net.Add(nn::Dense(10));
   return net;
 }
 
-nn::Sequential LstmNet() {
+nn::Sequential LstmNet(Sizes sizes) {
   nn::Sequential net;
-  net.Add(nn::Embedding(kVocabulary, 128));
-  net.Add(nn::Lstm(256));
+  net.Add(nn::Embedding(kVocabulary, sizes.Width(128)));
+  net.Add(nn::Lstm(sizes.Width(256)));
   net.Add(JoinLeadingAxes());
   net.Add(nn::Dense(kVocabulary));
   return net;
 }
 
-nn::Sequential TransformerNet() {
+nn::Sequential TransformerNet(Sizes sizes) {
+  const int64_t width = 4 * sizes.Width(32);
   nn::Sequential net;
-  net.Add(nn::Embedding(kVocabulary, 128));
-  net.Add(AddPositions({64, 128}));
+  net.Add(nn::Embedding(kVocabulary, width));
+  net.Add(AddPositions({64, width}));
   for (int i = 0; i < 2; ++i) {
-    net.Add(nn::TransformerLayer(128, 4,
-                                 {.feedforward = 512,
+    net.Add(nn::TransformerLayer(width, 4,
+                                 {.feedforward = sizes.Width(512),
                                   .dropout = 0,
                                   .activation = nn::Act::kGelu,
                                   .norm_first = true,

@@ -5,8 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "benchmarks/tally_bench/nets.h"
-
 namespace tally::bench {
 namespace {
 
@@ -75,7 +73,7 @@ Step Training(const Device& device, Execution execution, nn::Sequential layers, 
 }
 
 // The overhead of a call: each addition needs the one before, and makes a new array.
-Step TinyOp(const Device& device, Execution /*always_eager*/) {
+Step TinyOp(const Device& device, Execution /*always_eager*/, Sizes /*fixed*/) {
   const NDArray first = RandomNormal(device, {16});
   const NDArray increment = RandomNormal(device, {16});
   return [first, increment] {
@@ -88,41 +86,46 @@ Step TinyOp(const Device& device, Execution /*always_eager*/) {
 constexpr std::array kWorkloads = {
     Workload{"tiny_op", TinyOp, kChainLength},
     Workload{"gluon_mlp",
-             [](const Device& device, Execution execution) {
-               return Training<nn::Sgd>(device, execution, GluonMlp(),
-                                        Regression(device, {16, 10}, 32),
+             [](const Device& device, Execution execution, Sizes sizes) {
+               return Training<nn::Sgd>(device, execution, GluonMlp(sizes),
+                                        Regression(device, {sizes.Batch(16), 10}, 32),
                                         nn::SgdOptions{.learning_rate = 0.01});
              }},
     Workload{"mnist_mlp",
-             [](const Device& device, Execution execution) {
-               return Training<nn::Adam>(device, execution, MnistMlp(),
-                                         Classification(device, {128, 784}, 10), nn::AdamOptions());
+             [](const Device& device, Execution execution, Sizes sizes) {
+               return Training<nn::Adam>(device, execution, MnistMlp(sizes),
+                                         Classification(device, {sizes.Batch(128), 784}, 10),
+                                         nn::AdamOptions());
              }},
     Workload{"wide_mlp",
-             [](const Device& device, Execution execution) {
-               return Training<nn::Sgd>(device, execution, WideMlp(),
-                                        Classification(device, {256, 1024}, 10), kMomentum);
+             [](const Device& device, Execution execution, Sizes sizes) {
+               return Training<nn::Sgd>(device, execution, WideMlp(sizes),
+                                        Classification(device, {sizes.Batch(256), 1024}, 10),
+                                        kMomentum);
              }},
     Workload{"lenet",
-             [](const Device& device, Execution execution) {
-               return Training<nn::Adam>(device, execution, LeNet(),
-                                         Classification(device, {64, 1, 28, 28}, 10),
+             [](const Device& device, Execution execution, Sizes sizes) {
+               return Training<nn::Adam>(device, execution, LeNet(sizes),
+                                         Classification(device, {sizes.Batch(64), 1, 28, 28}, 10),
                                          nn::AdamOptions());
              }},
     Workload{"resnet8",
-             [](const Device& device, Execution execution) {
-               return Training<nn::Sgd>(device, execution, ResNet8(),
-                                        Classification(device, {64, 3, 32, 32}, 10), kMomentum);
+             [](const Device& device, Execution execution, Sizes sizes) {
+               return Training<nn::Sgd>(device, execution, ResNet8(sizes),
+                                        Classification(device, {sizes.Batch(64), 3, 32, 32}, 10),
+                                        kMomentum);
              }},
     Workload{"lstm",
-             [](const Device& device, Execution execution) {
-               return Training<nn::Adam>(device, execution, LstmNet(),
-                                         NextToken(device, {35, 32}, 256), nn::AdamOptions());
+             [](const Device& device, Execution execution, Sizes sizes) {
+               return Training<nn::Adam>(device, execution, LstmNet(sizes),
+                                         NextToken(device, {35, sizes.Batch(32)}, 256),
+                                         nn::AdamOptions());
              }},
     Workload{"transformer",
-             [](const Device& device, Execution execution) {
-               return Training<nn::AdamW>(device, execution, TransformerNet(),
-                                          NextToken(device, {16, 64}, 256), nn::AdamWOptions());
+             [](const Device& device, Execution execution, Sizes sizes) {
+               return Training<nn::AdamW>(device, execution, TransformerNet(sizes),
+                                          NextToken(device, {sizes.Batch(16), 64}, 256),
+                                          nn::AdamWOptions());
              }},
 };
 

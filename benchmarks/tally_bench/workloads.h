@@ -6,6 +6,8 @@
 #include <span>
 #include <string_view>
 
+#include "benchmarks/tally_bench/nets.h"
+
 namespace tally::bench {
 
 // Starts one step's work, and returns its loss without waiting.
@@ -16,7 +18,7 @@ enum class Execution { kCaptured, kEager };
 // Each has the name, net, data and optimizer of one in benchmarks/libtorch.
 struct Workload {
   std::string_view name;
-  Step (*prepare)(const Device&, Execution);
+  Step (*prepare)(const Device&, Execution, Sizes);
   int ops_per_step = 0;  // Where the time of one operator is the figure of interest.
 };
 
