@@ -11,9 +11,13 @@ endforeach()
 add_library(tally_internal INTERFACE)
 target_include_directories(tally_internal INTERFACE "${include_dir}")
 target_link_libraries(tally_internal INTERFACE ${TALLY_DEPENDENCIES} nlohmann_json::nlohmann_json)
-# Every Highway target compiles the kernels once more. AVX-512, AVX2 and the baseline remain.
-target_compile_definitions(tally_internal INTERFACE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+# Every Highway target compiles the kernels once more. AVX-512, AVX2 and the baseline remain. Under
+# a sanitizer, where each takes far longer, AVX-512 goes too.
+set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
+if(TALLY_SANITIZE)
+  string(APPEND unused_targets "|HWY_AVX3")
+endif()
+target_compile_definitions(tally_internal INTERFACE "HWY_DISABLED_TARGETS=(${unused_targets})")
 
 add_library(tally)
 add_library(tally::tally ALIAS tally)

@@ -1,6 +1,7 @@
 #include "tally/ops/batch_norm.h"
 
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "tally/imperative/backprop.h"
@@ -27,7 +28,7 @@ void CheckBatchNormTraining(const BatchNormOp& op, const Arrays& inputs) {
 
 void CheckBatchNormOptions(const BatchNormOptions& options) {
   if (!(options.epsilon >= 0)) Reject("epsilon is ", options.epsilon, ", but must be at least 0");
-  if (!(options.momentum >= 0 && options.momentum <= 1)) {
+  if (std::isnan(options.momentum) || options.momentum < 0 || options.momentum > 1) {
     Reject("momentum is ", options.momentum, ", but must be from 0 to 1");
   }
 }

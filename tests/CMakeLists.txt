@@ -7,9 +7,8 @@ add_compile_options(-O0)
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
 
 # Helpers that all suites share, included as "tests/support/x.h".
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 file(CONFIGURE OUTPUT empty.cc CONTENT "")
-add_library(tally_test_support OBJECT ${support_sources} "${CMAKE_CURRENT_BINARY_DIR}/empty.cc")
+add_library(tally_test_support OBJECT "${CMAKE_CURRENT_BINARY_DIR}/empty.cc")
 target_include_directories(tally_test_support PUBLIC "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(tally_test_support PUBLIC "TALLY_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
 target_link_libraries(tally_test_support PUBLIC tally_internal GTest::gmock)
@@ -43,6 +42,9 @@ endif()
 if(TALLY_SANITIZE)
   list(REMOVE_ITEM suites pytorch)
 endif()
+if(TALLY_SANITIZE STREQUAL "thread")
+  list(REMOVE_ITEM suites base io onnx)  # They give threads no work of their own.
+endif()
 foreach(suite IN LISTS suites)
   file(GLOB sources CONFIGURE_DEPENDS ${suite}/*.cc)
   list(REMOVE_ITEM sources ${table_sources})
@@ -52,6 +54,8 @@ foreach(suite IN LISTS suites)
   tally_discover_tests(${suite}_test ${suite})
 endforeach()
 target_link_libraries(ops_test PRIVATE tally_op_table)
+add_test(NAME Cores.SurviveOmpProcBind COMMAND nn_test --gtest_filter=Cores.*)
+set_tests_properties(Cores.SurviveOmpProcBind PROPERTIES LABELS nn ENVIRONMENT OMP_PROC_BIND=true)
 
 # gpu/ is compiled once and linked twice: for a card, and with the simulator.
 if(TALLY_WITH_CUDA)
@@ -72,7 +76,7 @@ if(TALLY_WITH_CUDA)
   tally_discover_tests(gpu_sim_test cuda-sim TEST_PREFIX lazy.)
   add_test(NAME random.GpuTests COMMAND gpu_sim_test --gtest_brief=1)
   set_tests_properties(random.GpuTests PROPERTIES
-    LABELS cuda-sim TIMEOUT 600 ENVIRONMENT TALLY_SIM_SEED=1)
+    LABELS cuda-sim TIMEOUT 600 COST 100 ENVIRONMENT TALLY_SIM_SEED=1)
 endif()
 
 # Adds the test `name`, which runs the CMake script `script` with the given -D arguments and a

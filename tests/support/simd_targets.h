@@ -16,8 +16,8 @@ namespace tally::testing {
 class EachSimdTarget : public ::testing::TestWithParam<int64_t> {
  protected:
   void SetUp() override {
-    if ((hwy::SupportedTargets() & GetParam()) == 0) {
-      GTEST_SKIP() << "this processor lacks " << hwy::TargetName(GetParam());
+    if ((hwy::SupportedTargets() & HWY_TARGETS & GetParam()) == 0) {
+      GTEST_SKIP() << "this processor or build lacks " << hwy::TargetName(GetParam());
     }
     hwy::SetSupportedTargetsForTest(GetParam());
   }
