@@ -128,10 +128,8 @@ class TiledProduct {
     return {b.data, b.row_stride, kTileColumns};
   }
 
-  // Lines that alias would evict each other before they are packed.
   Lookahead LookAtB(const Block& block) const {
-    const int64_t stride = std::max(p_.b.row_stride, p_.b.column_stride);
-    if (block.columns == 0 || !blocking_.packs_b || Aliases(stride)) return {};
+    if (block.columns == 0 || !blocking_.packs_b) return {};
     return {From(p_.b, block.first_row, block.first_column), block.depth, block.columns};
   }
 
