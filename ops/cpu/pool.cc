@@ -106,11 +106,12 @@ void RunMaxPoolGradient(const CpuCall& call, const Pooling& pooling) {
   const NotedTaps taps(call.inputs[1]);
   VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
     const T* gradient = call.inputs[0].As<T>();
-    const auto share = [=](int64_t tap, int64_t /*divisor*/, int64_t output, int64_t count)
-                           HWY_ATTR {
-                             return Select(taps.Read<T>(output, count) == Whole<T>(tap),
-                                           Load(gradient + output, count), LanesOf<T>(0));
-                           };
+    const auto share = [=](int64_t /*divisor*/, int64_t output, int64_t count) HWY_ATTR {
+      const LanesOf<T> noted = taps.Read<T>(output, count);
+      const LanesOf<T> whole = Load(gradient + output, count);
+      return [=](int64_t tap)
+                 HWY_ATTR { return Select(noted == Whole<T>(tap), whole, LanesOf<T>(0)); };
+    };
     SpreadWindows(call.parallel, pooling, call.outputs[0].As<T>(), share);
   });
 }
@@ -133,8 +134,10 @@ void RunAveragePool(const CpuCall& call, const Pooling& pooling) {
 void RunAveragePoolGradient(const CpuCall& call, const Pooling& pooling) {
   VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
     const T* gradient = call.inputs[0].As<T>();
-    const auto share = [=](int64_t /*tap*/, int64_t divisor, int64_t output, int64_t count)
-                           HWY_ATTR { return Load(gradient + output, count) / Whole<T>(divisor); };
+    const auto share = [=](int64_t divisor, int64_t output, int64_t count) HWY_ATTR {
+      const LanesOf<T> part = Load(gradient + output, count) / Whole<T>(divisor);
+      return [=](int64_t /*tap*/) HWY_ATTR { return part; };
+    };
     SpreadWindows(call.parallel, pooling, call.outputs[0].As<T>(), share);
   });
 }

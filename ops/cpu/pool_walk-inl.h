@@ -149,6 +149,7 @@ template <typename T, typename Share>
 HWY_FLATTEN void SpreadOverTiles(Pooling pooling, int64_t begin, int64_t end, T* result,
                                  Share share) {
   const int64_t channels = pooling.channels;
+  const int64_t last_vector = (channels - 1) / kLanesOf<T> * kLanesOf<T>;
   for (int64_t row = begin; row < end; ++row) {
     const int64_t position = row % pooling.rows.input;
     const int64_t y = position / pooling.rows.kernel;
@@ -156,12 +157,19 @@ HWY_FLATTEN void SpreadOverTiles(Pooling pooling, int64_t begin, int64_t end, T*
     int64_t covered = 0;
     const auto spread_run = [&](const WindowRun& run, int64_t width) HWY_ATTR {
       const auto spread_window = [&](int64_t input, int64_t output, int64_t room) HWY_ATTR {
-        for (int64_t i = 0; i < width; ++i) {
-          ForEachVectorOfPixel<T>(channels, room, [&](int64_t c, int64_t count) HWY_ATTR {
-            Store(share(first_tap + i, run.divisor, output + c, count),
-                  result + input + i * channels + c, count);
-          });
+        const auto spread_vector = [&](int64_t c, int64_t count) HWY_ATTR {
+          const auto share_of = share(run.divisor, output + c, count);
+          for (int64_t i = 0; i < width; ++i) {
+            Store(share_of(first_tap + i), result + input + i * channels + c, count);
+          }
+        };
+        // The last vector goes first, as it runs on into the other pixels of the window.
+        if (HWY_LIKELY(last_vector + kLanesOf<T> <= room)) {
+          spread_vector(last_vector, kLanesOf<T>);
+        } else if constexpr (kLanesOf<T> > 1) {
+          spread_vector(last_vector, channels - last_vector);
         }
+        for (int64_t c = 0; c < last_vector; c += kLanesOf<T>) spread_vector(c, kLanesOf<T>);
       };
       ForEachWindow(pooling, run, pooling.InputAt(0, row, run.column), (width - 1) * channels,
                     pooling.InputAt(0, end, 0), pooling.output_size(), spread_window);
@@ -192,7 +200,7 @@ HWY_FLATTEN void SpreadOverRows(Pooling pooling, int64_t begin, int64_t end, T* 
   const auto add_tap = [&](const WindowRun& run, int64_t first, int64_t tap) HWY_ATTR {
     const auto add_window = [&](int64_t input, int64_t output, int64_t room) HWY_ATTR {
       ForEachVectorOfPixel<T>(pooling.channels, room, [&](int64_t c, int64_t count) HWY_ATTR {
-        LanesOf<T> terms = share(tap, run.divisor, output + c, count);
+        LanesOf<T> terms = share(run.divisor, output + c, count)(tap);
         if (c + tail == pooling.channels) terms = FirstLanes(terms, tail);
         Store(Load(result + input + c, count) + terms, result + input + c, count);
       });
@@ -217,7 +225,7 @@ HWY_FLATTEN void SpreadOverRows(Pooling pooling, int64_t begin, int64_t end, T* 
 }
 
 // Sets each element of `result`, which has the input's shape, to the sum over the taps on it of
-// share(tap, its window's divisor, the offset of that window's result, count).
+// share(its window's divisor, the offset of that window's result, count)(tap).
 template <typename T, typename Share>
 void SpreadWindows(const Parallel& parallel, const Pooling& pooling, T* result,
                    const Share& share) {
