@@ -6,6 +6,7 @@
 #include "hwy/targets.h"
 #include "tally/backend/cpu/direct_convolution.h"
 #include "tally/backend/cpu/onednn_convolution.h"
+#include "tally/backend/cpu/winograd_convolution.h"
 
 namespace tally::internal {
 namespace {
@@ -76,26 +77,59 @@ bool SuitsOneDnn(const Convolution& conv) {
          (conv.batch() >= 4 || HasFewPixels(conv));
 }
 
-// Of the convolutions that suit it. Without AVX-512, the direct kernels win two of the passes.
+// Of the convolutions that suit it. Without AVX-512, the direct kernels win two of the passes. And
+// only they share out a weight's gradient over few pixels.
 bool OneDnnIsQuicker(const Convolution& conv) {
   static const bool kHasAvx512 = (hwy::SupportedTargets() & HWY_AVX3) != 0;
-  return kHasAvx512 || conv.pass == Convolution::Pass::kInputGradient || conv.IsDepthwise() ||
-         HasFewPixels(conv);
+  if (conv.IsDepthwise() || conv.pass == Convolution::Pass::kInputGradient) return true;
+  if (HasFewPixels(conv)) return conv.pass == Convolution::Pass::kForward;
+  return kHasAvx512;
+}
+
+// Spreading a few output channels over x is mostly loads and stores. With a stride of 1, the
+// input's gradient is also a forward pass over y, by a view of the weight that is turned around.
+Convolution ForDirectKernels(const Convolution& conv) {
+  const auto can_turn = [](const ConvolutionAxis& axis) {
+    return axis.stride == 1 && axis.padding < axis.Reach(1);
+  };
+  if (conv.pass != Convolution::Pass::kInputGradient || conv.groups > 1 || !can_turn(conv.rows) ||
+      !can_turn(conv.columns) ||
+      conv.group_outputs() >= std::min<int64_t>(conv.group_inputs(), 16)) {
+    return conv;
+  }
+  const auto turn = [](const ConvolutionAxis& axis) {
+    return ConvolutionAxis{
+        axis.output, axis.input, axis.kernel, 1, axis.Reach(1) - 1 - axis.padding, axis.dilation};
+  };
+  const Shape& shape = conv.weight.shape;
+  const Strides& strides = conv.weight.strides;
+  TensorView weight{{conv.weight.dtype,
+                     {shape[1], shape[0], shape[2], shape[3]},
+                     {strides[1], strides[0], -strides[2], -strides[3]}}};
+  if (conv.weight.data != nullptr) {
+    weight.data =
+        conv.weight.As<float>() + (shape[2] - 1) * strides[2] + (shape[3] - 1) * strides[3];
+  }
+  return {Convolution::Pass::kForward, conv.y, weight, conv.x, nullptr, turn(conv.rows),
+          turn(conv.columns),          1};
 }
 
 }  // namespace
 
 size_t CpuWorkspaceBytes(const Convolution& conv) {
   if (conv.x.dtype == DType::kFloat64) return 0;
-  return std::max(DirectWorkspaceBytes(conv), SuitsOneDnn(conv) ? OneDnnWorkspaceBytes(conv) : 0);
+  if (SuitsWinograd(conv)) return WinogradWorkspaceBytes(conv);
+  return std::max(DirectWorkspaceBytes(ForDirectKernels(conv)),
+                  SuitsOneDnn(conv) ? OneDnnWorkspaceBytes(conv) : 0);
 }
 
 void ConvolveOnCpu(const Convolution& conv, std::span<std::byte> workspace,
                    const Parallel& parallel) {
   if (conv.batch() == 0) return ClearResult(conv);
   if (conv.x.dtype == DType::kFloat64) return ConvolveDoubles(conv, parallel);
+  if (SuitsWinograd(conv)) return ConvolveByWinograd(conv, workspace, parallel);
   if (SuitsOneDnn(conv) && OneDnnIsQuicker(conv) && TryOneDnn(conv, workspace, parallel)) return;
-  ConvolveDirectly(conv, workspace, parallel);
+  ConvolveDirectly(ForDirectKernels(conv), workspace, parallel);
 }
 
 }  // namespace tally::internal

@@ -25,10 +25,9 @@ HWY_INLINE const float* ColumnOfB(const GatheredProduct& p, int64_t column) {
 }
 
 // Adds to `sums`, which stay in registers, the products of some rows of a with columns of b.
-template <int64_t kRows, int64_t kVectors>
-HWY_INLINE void SumTile(const GatheredProduct& p, const int64_t* rows, const float* b,
-                        Vector (&sums)[kRows][kVectors]) {
-  const Floats d;
+template <typename Tag, int64_t kRows, int64_t kVectors>
+HWY_INLINE void SumTile(Tag d, const GatheredProduct& p, const int64_t* rows, const float* b,
+                        hn::Vec<Tag> (&sums)[kRows][kVectors]) {
   const float* a[kRows];
   HWY_UNROLL(9)
   for (int64_t r = 0; r < kRows; ++r) {
@@ -40,12 +39,12 @@ HWY_INLINE void SumTile(const GatheredProduct& p, const int64_t* rows, const flo
   const int64_t* offset = p.depth.data();
   const int64_t* const end = offset + p.depth.size();
   do {
-    Vector factors[kVectors];
+    hn::Vec<Tag> factors[kVectors];
     HWY_UNROLL(2)
     for (int64_t v = 0; v < kVectors; ++v) factors[v] = hn::LoadU(d, b + v * next_vector);
     HWY_UNROLL(9)
     for (int64_t r = 0; r < kRows; ++r) {
-      const Vector value = hn::Set(d, a[r][*offset]);
+      const auto value = hn::Set(d, a[r][*offset]);
       HWY_UNROLL(2)
       for (int64_t v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(value, factors[v], sums[r][v]);
     }
@@ -54,10 +53,10 @@ HWY_INLINE void SumTile(const GatheredProduct& p, const int64_t* rows, const flo
 }
 
 // All the rows of `kVectors` vectors of columns. A tile that overhangs the last row repeats it.
-template <int64_t kRows, int64_t kVectors, bool kAdds>
+template <int64_t kRows, int64_t kVectors, bool kAdds, typename Tag = Floats>
 HWY_NOINLINE void MultiplyColumns(const GatheredProduct& product, int64_t column,
                                   const float* bias) {
-  const Floats d;
+  const Tag d;
   const GatheredProduct p = product;  // No store can change this one.
   const float* b = ColumnOfB(p, column);
   const auto last_lanes =
@@ -70,7 +69,7 @@ HWY_NOINLINE void MultiplyColumns(const GatheredProduct& product, int64_t column
       for (int64_t r = 0; r < kRows; ++r) last_rows[r] = rows[std::min(r, left - 1)];
       rows = last_rows;
     }
-    Vector sums[kRows][kVectors];
+    hn::Vec<Tag> sums[kRows][kVectors];
     HWY_UNROLL(9)
     for (int64_t r = 0; r < kRows; ++r) {
       HWY_UNROLL(2)
@@ -78,14 +77,14 @@ HWY_NOINLINE void MultiplyColumns(const GatheredProduct& product, int64_t column
         sums[r][v] = kAdds ? hn::Zero(d) : hn::LoadU(d, bias + column + v * kLanes);
       }
     }
-    SumTile(p, rows, b, sums);
+    SumTile(d, p, rows, b, sums);
     HWY_UNROLL(9)
     for (int64_t r = 0; r < kRows; ++r) {
       if (r == left) return;
       float* c = p.c + column + c_rows[r];
       HWY_UNROLL(2)
       for (int64_t v = 0; v < kVectors; ++v) {
-        Vector sum = sums[r][v];
+        auto sum = sums[r][v];
         if constexpr (kAdds) {
           if (v == kVectors - 1) sum = hn::IfThenElseZero(last_lanes, sum);
           sum = hn::Add(sum, hn::LoadU(d, c + v * kLanes));
@@ -96,12 +95,37 @@ HWY_NOINLINE void MultiplyColumns(const GatheredProduct& product, int64_t column
   }
 }
 
+// Tiles of four rows finish what tiles of six would overhang by more.
+template <bool kAdds>
+void MultiplyTwoVectors(const GatheredProduct& p, int64_t column, const float* bias) {
+  constexpr size_t kLastRows[] = {0, 7, 8, 3, 4, 0};
+  const size_t last = std::min(kLastRows[p.rows.size() % 6], p.rows.size());
+  if (last == 0) return MultiplyColumns<6, 2, kAdds>(p, column, bias);
+  GatheredProduct part = p;
+  part.rows = p.rows.first(p.rows.size() - last);
+  MultiplyColumns<6, 2, kAdds>(part, column, bias);
+  part.c_rows += part.rows.size();
+  part.rows = p.rows.last(last);
+  MultiplyColumns<4, 2, kAdds>(part, column, bias);
+}
+
+// Some processors take twice as long over the widest vectors, so few columns get half of one.
+template <bool kAdds>
+void MultiplyLastVector(const GatheredProduct& p, int64_t column, const float* bias) {
+  if constexpr (kLanes == kPanelColumns) {
+    if (p.columns - column <= kLanes / 2) {
+      return MultiplyColumns<9, 1, kAdds, hn::Half<Floats>>(p, column, bias);
+    }
+  }
+  MultiplyColumns<9, 1, kAdds>(p, column, bias);
+}
+
 // The last columns go first, so that what they spill into the next row is overwritten.
 template <bool kAdds>
 void MultiplyAllColumns(const GatheredProduct& p, const float* bias) {
   int64_t vectors = (p.columns + kLanes - 1) / kLanes;
-  if (vectors % 2 == 1) MultiplyColumns<9, 1, kAdds>(p, --vectors * kLanes, bias);
-  for (; vectors > 0; vectors -= 2) MultiplyColumns<6, 2, kAdds>(p, (vectors - 2) * kLanes, bias);
+  if (vectors % 2 == 1) MultiplyLastVector<kAdds>(p, --vectors * kLanes, bias);
+  for (; vectors > 0; vectors -= 2) MultiplyTwoVectors<kAdds>(p, (vectors - 2) * kLanes, bias);
 }
 
 }  // namespace

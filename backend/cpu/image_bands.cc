@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 namespace tally::internal {
 namespace {
@@ -15,23 +16,51 @@ constexpr int64_t kLeastWeightSlicePixels = 512;
 
 }  // namespace
 
-Bands::Bands(const Convolution& conv, int64_t height, int64_t most_slices)
-    : height_(height), groups_(conv.groups) {
+void ForEachPanel(int64_t columns, int64_t rows, const Parallel& parallel,
+                  absl::FunctionRef<void(int64_t, int64_t)> visit) {
+  const int64_t grain = WholePanels(DivideUp(kTaskElements / 2, rows));
+  parallel.ForRanges(columns, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += kPanelColumns) {
+      visit(first, std::min(kPanelColumns, end - first));
+    }
+  });
+}
+
+Bands::Bands(const Convolution& conv, int64_t most_slices) : groups_(conv.groups) {
+  const bool of_x = conv.pass == Convolution::Pass::kInputGradient;
+  height_ = of_x ? conv.rows.input : conv.rows.output;
+  width_ = of_x ? conv.columns.input : conv.columns.output;
   const int64_t pixels =
       std::max(kBandFloats / (conv.group_inputs() + conv.group_outputs()), kLeastBandPixels);
   const int64_t wanted = std::max(DivideUp(conv.rows.output * conv.columns.output, pixels),
                                   DivideUp(most_slices, conv.batch() * groups_));
-  rows_ = DivideUp(height, wanted);
-  per_image_ = DivideUp(height, rows_);
-  count_ = conv.batch() * per_image_ * groups_;
+  rows_ = DivideUp(height_, wanted);
+  down_ = DivideUp(height_, rows_);
+
+  // Where a row of x is cut, both sides compute the patches that lie across the cut.
+  const int64_t least_columns = std::max(kLeastBandPixels, of_x ? 8 * conv.columns.Reach(1) : 0);
+  columns_ =
+      DivideUp(width_, std::max<int64_t>(std::min(wanted / height_, width_ / least_columns), 1));
+  across_ = DivideUp(width_, columns_);
+  count_ = conv.batch() * down_ * across_ * groups_;
   slices_ = std::min(count_, most_slices);
 }
 
+Band Bands::At(int64_t index) const {
+  const int64_t place = index / groups_;
+  const int64_t row = place / across_ % down_ * rows_;
+  const int64_t column = place % across_ * columns_;
+  return {.image = place / across_ / down_,
+          .group = index % groups_,
+          .first_row = row,
+          .first_column = column,
+          .rows = std::min(rows_, height_ - row),
+          .columns = std::min(columns_, width_ - column)};
+}
+
 void Bands::ForEachIn(int64_t slice, absl::FunctionRef<void(const Band&)> visit) const {
-  for (int64_t i = count_ * slice / slices_; i < count_ * (slice + 1) / slices_; ++i) {
-    const int64_t first_row = i / groups_ % per_image_ * rows_;
-    visit({i / groups_ / per_image_, i % groups_, first_row, std::min(rows_, height_ - first_row)});
-  }
+  const int64_t end = FirstIn(slice + 1);
+  for (int64_t i = FirstIn(slice); i < end; ++i) visit(At(i));
 }
 
 int64_t WorthwhileSlices(const Convolution& conv) {
@@ -58,12 +87,13 @@ void AddSlices(float* first, int64_t stride, int64_t slices, int64_t size,
 Pixels Pixels::Of(const TensorView& images, const Band& band, int64_t channels) {
   const Strides& strides = images.strides;
   return {images.As<float>() + band.image * strides[0] + band.group * channels * strides[1] +
-              band.first_row * strides[2],
+              band.first_row * strides[2] + band.first_column * strides[3],
           strides[2], strides[3], strides[1]};
 }
 
 void CopyPixels(const Pixels& from, const Pixels& to, int64_t rows, int64_t width,
                 int64_t channels) {
+  constexpr int64_t kRun = 4;
   const bool channels_adjoin =
       channels == 1 || (from.channel_stride == 1 && to.channel_stride == 1);
   const bool pixels_adjoin = from.column_stride == channels && to.column_stride == channels;
@@ -72,6 +102,15 @@ void CopyPixels(const Pixels& from, const Pixels& to, int64_t rows, int64_t widt
     float* target = to.From(row, 0).data;
     if (channels_adjoin && pixels_adjoin) {
       std::copy_n(source, width * channels, target);
+      continue;
+    }
+    if (channels_adjoin && channels % kRun == 0) {  // Moves of a fixed size need no call.
+      for (int64_t column = 0; column < width; ++column) {
+        for (int64_t channel = 0; channel < channels; channel += kRun) {
+          std::memcpy(target + column * to.column_stride + channel,
+                      source + column * from.column_stride + channel, kRun * sizeof(float));
+        }
+      }
       continue;
     }
     for (int64_t channel = 0; channel < channels; ++channel) {

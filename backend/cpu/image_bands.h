@@ -1,6 +1,7 @@
 // How a convolution on the CPU divides a batch, and moves its parts to and from the workspace.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -15,6 +16,24 @@ namespace tally::internal {
 
 inline int64_t WholePanels(int64_t columns) {
   return DivideUp(columns, kPanelColumns) * kPanelColumns;
+}
+
+// Fills a panel with `count` values that are `stride` apart, then zeros.
+inline void GatherPanel(const float* from, int64_t stride, int64_t count, float* panel) {
+  std::fill_n(panel, kPanelColumns, 0.0F);
+  for (int64_t i = 0; i < count; ++i) panel[i] = from[i * stride];
+}
+
+inline void ScatterPanel(const float* panel, int64_t count, float* to, int64_t stride) {
+  for (int64_t i = 0; i < count; ++i) to[i * stride] = panel[i];
+}
+
+// Calls visit(first column, count) for each panel of a matrix, in parallel.
+void ForEachPanel(int64_t columns, int64_t rows, const Parallel& parallel,
+                  absl::FunctionRef<void(int64_t, int64_t)> visit);
+
+inline void FillMultiples(int64_t* table, int64_t count, int64_t step) {
+  for (int64_t i = 0; i < count; ++i) table[i] = i * step;
 }
 
 // Cuts a workspace into aligned arrays. Without a workspace, it only adds up their sizes.
@@ -50,24 +69,34 @@ class SliceArrays {
   float* data_;
 };
 
-// Some rows of one group of channels of one image.
+// Some whole rows, or a part of one row, of one group of channels of one image.
 struct Band {
-  int64_t image, group, first_row, rows;
+  int64_t pixels() const { return rows * columns; }
+
+  int64_t image, group, first_row, first_column, rows, columns;
 };
 
 // Bands are small enough to stay in the cache. A slice is a run of bands: one task, with its own
 // part of the workspace. Both follow from shapes alone.
 class Bands {
  public:
-  // Of images `height` rows high, in at most `most_slices`.
-  Bands(const Convolution& conv, int64_t height, int64_t most_slices);
+  // Of x for the input's gradient, and else of y, in at most `most_slices`.
+  Bands(const Convolution& conv, int64_t most_slices);
 
-  int64_t rows() const { return rows_; }  // The last band of an image may have fewer.
+  // Bands at the edges of an image may have fewer.
+  int64_t rows() const { return rows_; }
+  int64_t columns() const { return columns_; }
+  int64_t pixels() const { return rows_ * columns_; }
+
   int64_t slices() const { return slices_; }
   void ForEachIn(int64_t slice, absl::FunctionRef<void(const Band&)> visit) const;
+  Band LastIn(int64_t slice) const { return At(FirstIn(slice + 1) - 1); }
 
  private:
-  int64_t height_, groups_, rows_, per_image_, count_, slices_;
+  int64_t FirstIn(int64_t slice) const { return count_ * slice / slices_; }
+  Band At(int64_t index) const;
+
+  int64_t height_, width_, groups_, rows_, columns_, down_, across_, count_, slices_;
 };
 
 // How many tasks the work repays, up to a limit that keeps the workspace small.
@@ -82,7 +111,7 @@ void AddSlices(float* first, int64_t stride, int64_t slices, int64_t size,
 
 // A window on a grid of pixels. Strides count floats.
 struct Pixels {
-  // Starts at the band's first row and its group's first channel.
+  // Starts at the band's first pixel and its group's first channel.
   static Pixels Of(const TensorView& images, const Band& band, int64_t channels);
   static Pixels Dense(float* data, int64_t width, int64_t channels) {
     return {data, width * channels, channels, 1};

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <random>
 
@@ -105,6 +106,13 @@ std::vector<ConvolutionTrial> DividedTrials() {
   return {{1, 5, 7, {61, 47}, {4, 3}, {.padding = 2}},
           {1, 16, 20, {67, 55}, 3, {.stride = 2, .padding = 1, .dilation = {2, 1}}},
           {7, 16, 16, 10, 3, {.padding = 1}},
+          {7, 16, 16, 10, {3, 2}, {.padding = 1}},
+          {1, 13, 83, {25, 26}, 3, {.padding = 1}},
+          {1, 35, 21, 12, 5, {}},
+          {2, 19, 3, {21, 30}, {3, 4}, {.padding = {1, 5}, .dilation = {1, 2}}},
+          {1, 5, 3, {1, 9001}, {1, 9}, {.padding = {0, 11}}},
+          {1, 30, 7, {2, 1201}, {2, 3}, {.stride = {1, 5}, .padding = 1, .groups = 2}},
+          {1, 40, 17, {1, 1501}, {1, 2}, {.padding = {0, 3}, .dilation = 90}},
           {11, 1, 1, 23, 3, {.padding = 1, .groups = 24}}};
 }
 
@@ -112,6 +120,15 @@ using ConvolutionOnTarget = EachSimdTarget;
 
 TEST_P(ConvolutionOnTarget, Float32MatchesFloat64ForRandomShapes) {
   for (unsigned seed = 0; seed < 80; ++seed) ExpectFloat32Agrees(DrawTrial(seed));
+}
+
+TEST_P(ConvolutionOnTarget, WinogradMatchesFloat64AtEveryKindOfEdge) {
+  for (const ConvolutionTrial& trial :
+       {ConvolutionTrial{2, 16, 32, {6, 8}, 3, {.padding = 1}},
+        ConvolutionTrial{3, 13, 19, {7, 9}, 3, {}},
+        ConvolutionTrial{1, 25, 12, {4, 5}, 3, {.padding = {3, 2}}}}) {
+    ExpectFloat32Agrees(trial);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Simd, ConvolutionOnTarget, SimdTargets(), SimdTargetName);
@@ -138,6 +155,36 @@ TEST(Convolution, AnInfiniteGradientReachesOnlyItsOwnPatch) {
   Convolve(x, Ones(runtime.cpu(), {1, 1, 2}))
       .Backward(FromVector<float>(runtime.cpu(), {INFINITY, 1, 1, 1}, {1, 1, 4}));
   EXPECT_EQ(Values(x.grad()), (Floats{INFINITY, INFINITY, 2, 2, 1}));
+}
+
+TEST(Convolution, WinogradKeepsANanToThePixelsThatItReaches) {
+  Runtime runtime;
+  Floats pixels(size_t{8} * 8 * 16, 1);
+  pixels[size_t{3 * 8 + 4} * 16] = NAN;
+  const NDArray x = Permute(FromVector<float>(runtime.cpu(), pixels, {1, 8, 8, 16}), {0, 3, 1, 2});
+  const Floats y = Values(Convolve(x, Ones(runtime.cpu(), {16, 16, 3, 3}), {.padding = 1}));
+  EXPECT_EQ(std::ranges::count_if(y, [](float value) { return std::isnan(value); }), 9 * 16);
+}
+
+TEST(Convolution, WorkspaceStaysSmallForLongRowsAndWideDilation) {
+  const auto expect_small = [](const Shape& shape, const Shape& weight_shape,
+                               const ConvolutionOptions& options) {
+    using internal::TensorSpec;
+    const TensorSpec x = internal::WithChannelsLast(DType::kFloat32, shape);
+    const TensorSpec weight = TensorSpec::RowMajor(DType::kFloat32, weight_shape);
+    const auto bytes = [](const internal::Operator& op, const TensorSpec& a, const TensorSpec& b) {
+      return op.WorkspaceBytes(std::array{a, b}, {});
+    };
+    const internal::ConvolutionOp forward(options, false);
+    const TensorSpec y = forward.Infer(std::array{x, weight})[0];
+    constexpr size_t kMost = size_t{4} << 20;
+    EXPECT_LT(bytes(forward, x, weight), kMost);
+    EXPECT_LT(bytes(internal::ConvolutionInputGradientOp(options, shape), y, weight), kMost);
+    EXPECT_LT(bytes(internal::ConvolutionWeightGradientOp(options, weight_shape, false), x, y),
+              kMost);
+  };
+  expect_small({16, 32, 100000}, {8, 32, 3}, {.padding = 1});
+  expect_small({16, 32, 256, 256}, {8, 32, 3, 3}, {.padding = 64, .dilation = 64});
 }
 
 // Were it to decline them all, the other tests would pass on the direct kernels.
