@@ -1,64 +1,64 @@
-// Memory for the small objects that every operator call makes and drops.
+// Memory for the small objects and lists that every operator call makes and drops.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <new>
 #include <utility>
+#include <vector>
 
 #include "absl/base/config.h"
+#include "absl/container/inlined_vector.h"
 
 namespace tally::internal {
 
-// The blocks of one size that this thread has freed, for its next requests.
-template <size_t kBytes>
+// The blocks that this thread has freed, by size, for its next requests.
 class SpareBlocks {
  public:
-  static void* Take() {
-    if (first_ == nullptr) return ::operator new(kBytes);
-    ++room_;
-    return std::exchange(first_, first_->next);
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+  static constexpr size_t kBytesPerShelf = 0;  // Reuse would hide a use after free.
+#else
+  static constexpr size_t kBytesPerShelf = size_t{64} << 10;
+#endif
+
+  static void* Take(size_t bytes) {
+    if (bytes >= kShelves * kStep) return ::operator new(bytes);
+    Shelf& shelf = shelves_[bytes / kStep];
+    if (shelf.first == nullptr) return ::operator new(BlockBytes(bytes / kStep));
+    ++shelf.room;
+    return std::exchange(shelf.first, shelf.first->next);
   }
 
-  static void Give(void* block) noexcept {
-    if (room_ == 0 && !Open()) return ::operator delete(block);
-    --room_;
-    first_ = new (block) Link{first_};
+  static void Give(void* block, size_t bytes) noexcept {
+    if (bytes >= kShelves * kStep) return ::operator delete(block);
+    Shelf& shelf = shelves_[bytes / kStep];
+    if (shelf.room == 0) return Discard(block);
+    --shelf.room;
+    shelf.first = new (block) Link{shelf.first};
   }
 
  private:
-#ifdef ABSL_HAVE_ADDRESS_SANITIZER
-  static constexpr int kCapacity = 0;  // Reuse would hide a use after free.
-#else
-  static constexpr int kCapacity = 256;
-#endif
+  static constexpr size_t kStep = 64;
+  static constexpr size_t kShelves = 64;
 
   struct Link {
     Link* next;
   };
-
-  // An array may be dropped after its thread's destructors have run, and must find no room then.
-  struct Closer {
-    ~Closer() {
-      while (first_ != nullptr) ::operator delete(Take());
-      room_ = 0;
-    }
+  struct Shelf {
+    Link* first;
+    size_t room;
   };
+  class Opening;
 
-  // Makes room, once in a thread's life.
-  static bool Open() {
-    if (std::exchange(opened_, true)) return false;
-    thread_local const Closer kCloser;
-    room_ = kCapacity;
-    return room_ > 0;
-  }
+  static constexpr size_t BlockBytes(size_t shelf) { return (shelf + 1) * kStep; }
 
-  static inline thread_local constinit Link* first_ = nullptr;
-  static inline thread_local constinit int room_ = 0;
-  static inline thread_local constinit bool opened_ = false;
+  // Frees a block that found no room. A thread's first call opens its shelves.
+  static void Discard(void* block) noexcept;
+
+  static inline thread_local constinit std::array<Shelf, kShelves> shelves_{};
 };
 
-// An allocator of single objects, as std::list and std::allocate_shared ask for.
 template <typename T>
 struct Recycled {
   using value_type = T;
@@ -67,10 +67,17 @@ struct Recycled {
   template <typename Other>
   Recycled(Recycled<Other> /*other*/) {}
 
-  T* allocate(size_t /*one*/) { return static_cast<T*>(SpareBlocks<sizeof(T)>::Take()); }
-  void deallocate(T* object, size_t /*one*/) { SpareBlocks<sizeof(T)>::Give(object); }
+  T* allocate(size_t count) { return static_cast<T*>(SpareBlocks::Take(count * sizeof(T))); }
+  void deallocate(T* objects, size_t count) { SpareBlocks::Give(objects, count * sizeof(T)); }
   bool operator==(const Recycled&) const = default;
 };
+
+template <typename T>
+using RecycledVector = std::vector<T, Recycled<T>>;
+
+// Holds `kInline` elements in itself.
+template <typename T, size_t kInline>
+using SmallVector = absl::InlinedVector<T, kInline, Recycled<T>>;
 
 template <typename T, typename... Arguments>
 std::shared_ptr<T> MakeRecycled(Arguments&&... arguments) {

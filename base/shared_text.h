@@ -17,9 +17,10 @@ class SharedText {
   SharedText(const SharedText&) = default;
   SharedText(SharedText&& other) noexcept
       : owner_(std::move(other.owner_)), view_(std::exchange(other.view_, {})) {}
-  SharedText& operator=(SharedText other) noexcept {
-    owner_.swap(other.owner_);
-    view_ = other.view_;
+  SharedText& operator=(const SharedText&) = default;
+  SharedText& operator=(SharedText&& other) noexcept {
+    owner_ = std::move(other.owner_);
+    view_ = std::exchange(other.view_, {});
     return *this;
   }
   ~SharedText() = default;

@@ -4,7 +4,7 @@
 #include <exception>
 #include <span>
 
-#include "absl/container/inlined_vector.h"
+#include "tally/base/recycled.h"
 #include "tally/engine/variable.h"
 
 namespace tally::internal {
@@ -52,7 +52,7 @@ class Request {
     if (--ungranted_ == 0) OnGranted(ready);
   }
 
-  absl::InlinedVector<Claim, 6> claims_;
+  SmallVector<Claim, 6> claims_;
   size_t ungranted_ = 0;
   Request* next_ready_ = nullptr;
 };
@@ -61,7 +61,7 @@ class Request {
 template <typename Accesses>
 std::exception_ptr FailureOfInputs(const Accesses& held) {
   for (const Access& access : held) {
-    if (Reads(access.use) && access.variable->failure()) return access.variable->failure();
+    if (access.variable->failure() && Reads(access.use)) return access.variable->failure();
   }
   return nullptr;
 }

@@ -178,15 +178,16 @@ bool Scheduler::TryRun(absl::FunctionRef<void()> work, std::span<const Access> a
   for (const auto& [variable, use] : accesses) variable->Acquire(use);
   lock.unlock();
 
-  const std::exception_ptr input_failure = FailureOfInputs(accesses);
-  const std::exception_ptr own_failure = input_failure ? nullptr : FailureOf(work);
+  std::exception_ptr failure = FailureOfInputs(accesses);
+  const bool runs = !failure;
+  if (runs) failure = FailureOf(work);
 
   lock.lock();
-  if (own_failure && !unreported_failure_) unreported_failure_ = own_failure;
-  RecordOutcome(accesses, input_failure ? input_failure : own_failure);
+  if (failure && runs && !unreported_failure_) unreported_failure_ = failure;
+  RecordOutcome(accesses, failure);
   ReadyList ready = Release(accesses);
   lock.unlock();
-  Submit(ready);
+  if (!ready.empty()) Submit(ready);
   return true;
 }
 

@@ -65,7 +65,8 @@ class Variable {
 
   // Takes note of how a holder ended; null is success.
   void Record(Use use, const std::exception_ptr& outcome) {
-    if (Writes(use) && (!outcome || use != Use::kGuardedUpdate)) failure_ = outcome;
+    if (!Writes(use) || failure_ == outcome) return;
+    if (!outcome || use != Use::kGuardedUpdate) failure_ = outcome;
   }
 
  private:

@@ -60,6 +60,7 @@ struct Graph {
   uint64_t frozen_set = 0;       // Its runtime's, at the trace.
   int port_count = 0;
   std::vector<Value> values;
+  std::vector<SharedText> argument_names;  // As MXNet has them.
   std::vector<External> externals;
   std::vector<ArgumentGradient> argument_gradients;
   std::vector<Memory> results;  // What the outputs lie in, unless they are arguments or external.

@@ -14,8 +14,10 @@ namespace {
 // A few evictions are a change of phase. This many mean that graphs are not being reused.
 constexpr uint64_t kEvictionsBeforeWarning = 16;
 
-std::string KeyOf(std::span<const NDArray> arguments, std::string_view bucket) {
+std::string GraphKey(std::span<const NDArray> arguments, std::string_view bucket) {
+  constexpr size_t kUsualBytes = 256;
   std::string key;
+  key.reserve(kUsualBytes);
   const auto add = [&](auto... numbers) {
     (key.append(reinterpret_cast<const char*>(&numbers), sizeof numbers), ...);
   };
@@ -62,7 +64,7 @@ GraphCache::GraphCache(CaptureOptions options, std::source_location where)
 std::vector<NDArray> GraphCache::Call(TracedFunction function, std::span<const NDArray> arguments,
                                       std::string_view bucket) {
   if (CurrentTracer() != nullptr) return CallDirectly(function, arguments);
-  const std::string key = KeyOf(arguments, bucket);
+  const std::string key = GraphKey(arguments, bucket);
   std::shared_ptr<const Graph> graph = Find(key);
   if (!graph) {
     graph = TraceGraph(function, arguments, tracing_);

@@ -1,7 +1,7 @@
 #include "tally/graph/program.h"
 
 #include <algorithm>
-#include <map>
+#include <optional>
 #include <utility>
 
 #include "tally/imperative/labelling.h"
@@ -33,9 +33,9 @@ class Program::Replay final : public Task, public KernelSequence {
       bases_[use.port] = array.buffer->data() + array.offset;
     }
     if (step_table != nullptr) bases_.back() = step_table->data();
-    steps_.reserve(program_->step_count_);
-    for (const TracedCall& call : program_->calls_) {
-      if (call.op->UsesStep()) steps_.push_back(call.op->NextStep(device.runtime.random));
+    steps_.reserve(program_->stepping_.size());
+    for (const TracedCall* call : program_->stepping_) {
+      steps_.push_back(call->op->NextStep(device.runtime.random));
     }
   }
 
@@ -50,9 +50,10 @@ class Program::Replay final : public Task, public KernelSequence {
 
   void Visit(size_t index, Visitor visit) const override {
     const TracedCall& call = program_->calls_[index];
-    absl::InlinedVector<TensorView, 8> views;
-    for (const ValueView& input : call.inputs) views.push_back({input.spec, Address(input)});
-    for (const ValueView& output : call.outputs) views.push_back({output.spec, Address(output)});
+    SmallVector<TensorView, 8> views;
+    views.reserve(call.inputs.size() + call.outputs.size());
+    for (const ValueView& input : call.inputs) views.emplace_back(input.spec, Address(input));
+    for (const ValueView& output : call.outputs) views.emplace_back(output.spec, Address(output));
     KernelArgs args{.inputs = std::span(views).first(call.inputs.size()),
                     .outputs = std::span(views).last(call.outputs.size()),
                     .label = &call.label};
@@ -69,19 +70,22 @@ class Program::Replay final : public Task, public KernelSequence {
 
   std::shared_ptr<const Program> program_;
   Backend& backend_;
-  std::vector<std::byte*> bases_;  // By port, and last the step table.
-  std::vector<StepValues> steps_;
+  RecycledVector<std::byte*> bases_;  // By port, and last the step table.
+  RecycledVector<StepValues> steps_;
 };
 
 Program::Program(std::vector<TracedCall> calls, std::span<const Value> values,
                  std::vector<Location> locations, std::span<const int> scratch)
     : calls_(std::move(calls)), locations_(std::move(locations)) {
-  std::map<int, Use> uses;
-  for (const int port : scratch) uses[port] = Use::kOverwrite;
-  const auto note = [&](const ValueView& view, Use use) {
-    const auto [entry, added] = uses.try_emplace(locations_[view.value].port, use);
-    if (!added) entry->second = Combine(entry->second, use);
+  std::vector<std::optional<Use>> uses;  // By port.
+  const auto note_port = [&](size_t port, Use use) {
+    if (port >= uses.size()) uses.resize(port + 1);
+    uses[port] = uses[port] ? Combine(*uses[port], use) : use;
   };
+  const auto note = [&](const ValueView& view, Use use) {
+    note_port(locations_[view.value].port, use);
+  };
+  for (const int port : scratch) note_port(port, Use::kOverwrite);
   for (const TracedCall& call : calls_) {
     for (const ValueView& input : call.inputs) note(input, Use::kRead);
     for (const ValueView& output : call.outputs) {
@@ -89,32 +93,34 @@ Program::Program(std::vector<TracedCall> calls, std::span<const Value> values,
     }
     largest_cost_ = std::max(largest_cost_, call.cost);
     checks_indices_ |= call.op->ChecksIndices();
-    step_of_call_.push_back(step_count_);
-    if (call.op->UsesStep()) ++step_count_;
+    step_of_call_.push_back(stepping_.size());
+    if (call.op->UsesStep()) stepping_.push_back(&call);
   }
-  for (const auto& [port, use] : uses) uses_.push_back({port, use});
+  for (int port = 0; port < std::ssize(uses); ++port) {
+    if (const std::optional<Use> use = uses[port]) uses_.push_back({port, *use});
+  }
 }
 
 void Program::Run(DeviceState& device, std::span<const NDArray> ports) const {
-  absl::InlinedVector<Access, 32> accesses;
+  SmallVector<Access, 32> accesses;
   for (auto [port, use] : uses_) {
     const ArrayState& array = StateOf(ports[port]);
     if (use == Use::kOverwrite && !array.CoversBuffer()) use = Use::kUpdate;
-    accesses.push_back({&array.buffer->variable(), use});
+    accesses.emplace_back(&array.buffer->variable(), use);
   }
   std::shared_ptr<Buffer> step_table;
-  if (device.target.is_gpu && step_count_ > 0) {
-    Label label = std::ranges::find_if(calls_, &Operator::UsesStep, &TracedCall::op)->label;
+  if (device.target.is_gpu && !stepping_.empty()) {
+    Label label = stepping_.front()->label;
     label.name = SharedText::Static("step_values");
     label.role = Role::kWorkspace;
-    step_table = device.NewBuffer(step_count_ * sizeof(StepValues), label);
+    step_table = device.NewBuffer(stepping_.size() * sizeof(StepValues), label);
     accesses.push_back({&step_table->variable(), Use::kOverwrite});
   }
-  auto replay = std::make_unique<Replay>(shared_from_this(), device, ports, step_table.get());
+  Replay replay(shared_from_this(), device, ports, step_table.get());
   Scheduler& scheduler = device.runtime.scheduler;
   if (!device.PrefersCaller(largest_cost_, checks_indices_) ||
-      !scheduler.TryRun([&] { replay->Run(); }, accesses)) {
-    scheduler.Push(std::move(replay), accesses);
+      !scheduler.TryRun([&] { replay.Run(); }, accesses)) {
+    scheduler.Push(std::make_unique<Replay>(std::move(replay)), accesses);
   }
   for (const auto& [port, use] : uses_) {
     if (use != Use::kRead) StateOf(ports[port]).buffer->BumpVersion();

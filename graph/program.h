@@ -40,8 +40,8 @@ class Program : public std::enable_shared_from_this<Program> {
   std::vector<TracedCall> calls_;
   std::vector<Location> locations_;
   std::vector<PortUse> uses_;
-  std::vector<size_t> step_of_call_;  // Its place among the calls that use their step.
-  size_t step_count_ = 0;
+  std::vector<const TracedCall*> stepping_;  // The calls that use their step.
+  std::vector<size_t> step_of_call_;         // Its place among those.
   int64_t largest_cost_ = 0;
   bool checks_indices_ = false;
   mutable std::shared_ptr<void> backend_state_;

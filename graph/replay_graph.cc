@@ -1,10 +1,9 @@
 // Runs a Graph: binds its ports, pushes its program, and puts it on the tape as one node.
 
 #include <algorithm>
-#include <string>
 #include <utility>
 
-#include "tally/base/recycled.h"
+#include "tally/base/recycled_hash.h"
 #include "tally/graph/graph.h"
 #include "tally/imperative/backprop.h"
 #include "tally/imperative/basic_ops.h"
@@ -12,7 +11,7 @@
 namespace tally::internal {
 namespace {
 
-using Ports = std::vector<NDArray>;
+using Ports = RecycledVector<NDArray>;
 
 NDArray Allocate(DeviceState& device, const Slot& slot, size_t bytes) {
   return BytesOf(device, device.NewBuffer(bytes, slot.label, slot.parts), slot.label.name);
@@ -57,7 +56,7 @@ class GraphRule final : public GradientRule {
     const Graph& graph = *graph_;
     DeviceState& device = StateOf(*graph.device);
     Ports ports(graph.port_count);
-    const std::vector<int> heads = BindHeadGradients(device, backprop, ports);
+    const RecycledVector<int> heads = BindHeadGradients(device, backprop, ports);
     std::erase_if(backprop.saved(), [&](const SavedArray& saved) {
       return std::ranges::any_of(graph.forward.slots, [&](const Graph::Memory& memory) {
         return memory.port == saved.index && !memory.slot.kept;
@@ -66,7 +65,7 @@ class GraphRule final : public GradientRule {
     for (const SavedArray& saved : backprop.saved()) ports[saved.index] = saved.array;
     BindSlots(device, graph.backward, &graph.arenas->backward_bytes, ports);
 
-    std::vector<int> unclaimed;
+    RecycledVector<int> unclaimed;
     for (int i = 0; i < std::ssize(graph.gradients); ++i) {
       const Graph::Gradient& gradient = graph.gradients[i];
       const bool reached = std::ranges::any_of(heads, [&](int head) { return Connects(head, i); });
@@ -81,8 +80,9 @@ class GraphRule final : public GradientRule {
 
  private:
   // Returns the recorded outputs that have a gradient. The others get zeros.
-  std::vector<int> BindHeadGradients(DeviceState& device, Backprop& backprop, Ports& ports) const {
-    std::vector<int> heads;
+  RecycledVector<int> BindHeadGradients(DeviceState& device, Backprop& backprop,
+                                        Ports& ports) const {
+    RecycledVector<int> heads;
     int recorded = 0;
     for (const Graph::Output& output : graph_->outputs) {
       if (!output.head_port) continue;
@@ -111,12 +111,12 @@ void PutOnTape(const std::shared_ptr<const Graph>& graph, std::span<const NDArra
   auto node = MakeRecycled<TapeNode>();
   node->label = graph->node_label;
   node->time = NextTapeTime(StateOf(*graph->device).runtime);
-  node->rule = std::make_shared<GraphRule>(graph);
+  node->rule = MakeRecycled<GraphRule>(graph);
   for (const Graph::Gradient& gradient : graph->gradients) {
     node->inputs.push_back(gradient.argument < 0 ? gradient.leaf
                                                  : StateOf(arguments[gradient.argument]).link);
   }
-  std::vector<bool> saved(ports.size());
+  RecycledVector<bool> saved(ports.size());
   for (const Graph::Memory& memory : graph->forward.slots) saved[memory.port] = true;
   for (const Program::PortUse& use : graph->backward.program->uses()) saved[use.port] = true;
   for (int port = 0; port < std::ssize(ports); ++port) {
@@ -133,7 +133,7 @@ void PutOnTape(const std::shared_ptr<const Graph>& graph, std::span<const NDArra
 }
 
 bool WritesToAnAlias(const Program& program, const Ports& ports) {
-  absl::flat_hash_map<const Buffer*, Use> seen(program.uses().size());
+  RecycledMap<const Buffer*, Use> seen(program.uses().size());
   return std::ranges::any_of(program.uses(), [&](const Program::PortUse& use) {
     if (!ports[use.port].defined()) return false;
     const auto [other, added] = seen.try_emplace(StateOf(ports[use.port]).buffer.get(), use.use);
@@ -153,14 +153,12 @@ void RepeatSlotChanges(const Graph& graph, std::span<const NDArray> arguments) {
   }
 }
 
-// MXNet books a graph's arguments as "data", or as "data0", "data1" and so on.
-void MarkAsArguments(std::span<const NDArray> arguments) {
+void MarkAsArguments(const Graph& graph, std::span<const NDArray> arguments) {
   for (size_t i = 0; i < arguments.size(); ++i) {
     Buffer& buffer = *StateOf(arguments[i]).buffer;
     Label label = buffer.label();
     if (std::exchange(label.role, Role::kParameter) == Role::kParameter) continue;
-    label.name =
-        arguments.size() == 1 ? SharedText::Static("data") : SharedText("data" + std::to_string(i));
+    label.name = graph.argument_names[i];
     label.suffix = {};
     buffer.SetGluonLabel(label);
   }
@@ -197,7 +195,7 @@ std::optional<std::vector<NDArray>> ReplayGraph(const std::shared_ptr<const Grap
 
   graph->forward.program->Run(device, ports);
   RepeatSlotChanges(*graph, arguments);
-  MarkAsArguments(arguments);
+  MarkAsArguments(*graph, arguments);
   std::vector<NDArray> outputs;
   outputs.reserve(graph->outputs.size());
   for (const Graph::Output& output : graph->outputs) {

@@ -9,7 +9,7 @@ namespace tally::internal {
 
 NDArray BytesOf(DeviceState& device, std::shared_ptr<Buffer> buffer, SharedText name) {
   const auto spec = TensorSpec::RowMajor(DType::kUInt8, {static_cast<int64_t>(buffer->bytes())});
-  return NDArray(std::make_shared<ArrayState>(device, std::move(buffer), 0, spec, std::move(name)));
+  return NDArray(MakeRecycled<ArrayState>(device, std::move(buffer), 0, spec, std::move(name)));
 }
 
 Trace::~Trace() {
@@ -41,8 +41,8 @@ bool Trace::Made(const Placeholder& placeholder) const {
 }
 
 NDArray Trace::NewArgument(DeviceState& device, const TensorSpec& spec, const Label& label) {
-  auto state = std::make_shared<ArrayState>(device, device.NewBuffer(spec.ExtentBytes(), label), 0,
-                                            spec, label.name);
+  auto state = MakeRecycled<ArrayState>(device, device.NewBuffer(spec.ExtentBytes(), label), 0,
+                                        spec, label.name);
   state->OpenWindow();
   return NDArray(std::move(state));
 }
@@ -72,6 +72,7 @@ ValueView Trace::ViewOf(const NDArray& array) {
 void Trace::Record(const Call& call) {
   TracedCall traced{
       .op = call.op.Clone(), .label = call.label, .guarded = call.guarded, .cost = call.cost};
+  traced.inputs.reserve(call.inputs.size());
   for (const NDArray& input : call.inputs) traced.inputs.push_back(ViewOf(input));
   for (const NDArray& output : call.outputs) {
     traced.outputs.push_back(ViewOf(output));

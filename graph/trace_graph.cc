@@ -1,6 +1,8 @@
 // From a function to a Graph: trace the forward pass, differentiate it, plan both.
 
 #include <algorithm>
+#include <functional>
+#include <string>
 #include <utility>
 
 #include "tally/graph/fuse.h"
@@ -13,17 +15,68 @@
 namespace tally::internal {
 namespace {
 
-// For each leaf, which of the heads depend on it.
-using LeafReach = absl::flat_hash_map<const TapeNode*, std::vector<bool>>;
-
-LeafReach ReachOf(std::span<const TapeLink> heads) {
-  LeafReach reach;
-  for (size_t head = 0; head < heads.size(); ++head) {
-    for (const auto& node : DifferentiableNodes(heads.subspan(head, 1))) {
-      if (node->slot) reach.try_emplace(node.get(), heads.size()).first->second[head] = true;
+// Which heads depend on each leaf. It takes one sweep, since a recurrence has a head for each step.
+class LeafReach {
+ public:
+  LeafReach(std::span<const TapeLink> heads, const Nodes& nodes) : head_count_(heads.size()) {
+    for (size_t head = 0; head < head_count_; ++head) {
+      SetOf(heads[head])[head / kWordBits] |= uint64_t{1} << head % kWordBits;
+    }
+    for (const auto& node : nodes) {
+      if (node->slot) continue;
+      for (int output = 0; output < std::ssize(node->outputs); ++output) PassOn(*node, output);
     }
   }
-  return reach;
+
+  std::vector<bool> Of(const TapeNode& leaf) const {
+    const HeadSet& set = sets_.at({&leaf, 0});
+    std::vector<bool> reached(head_count_);
+    for (size_t head = 0; head < head_count_; ++head) {
+      reached[head] = (set[head / kWordBits] >> head % kWordBits & 1) != 0;
+    }
+    return reached;
+  }
+
+ private:
+  using HeadSet = SmallVector<uint64_t, 1>;  // A bit for each.
+  static constexpr size_t kWordBits = 64;
+
+  HeadSet& SetOf(const TapeLink& link) {
+    return sets_.try_emplace(KeyOf(link), head_count_ / kWordBits + 1).first->second;
+  }
+
+  void PassOn(const TapeNode& node, int output) {
+    const auto entry = sets_.extract({&node, output});
+    if (!entry) return;
+    for (int input = 0; input < std::ssize(node.inputs); ++input) {
+      if (!node.inputs[input].node || !node.rule->Connects(output, input)) continue;
+      HeadSet& set = SetOf(node.inputs[input]);
+      std::ranges::transform(set, entry.mapped(), set.begin(), std::bit_or());
+    }
+  }
+
+  size_t head_count_;
+  absl::flat_hash_map<LinkKey, HeadSet> sets_;
+};
+
+// Whether Backward could start from all of `outputs` that are recorded.
+bool AllDifferentiable(std::span<const NDArray> outputs) {
+  std::vector<TapeLink> heads;
+  for (const NDArray& output : outputs) heads.push_back(StateOf(output).link);
+  try {
+    DifferentiableNodes(heads);
+    return true;
+  } catch (const InvalidArgument&) {
+    return false;
+  }
+}
+
+// MXNet calls a graph's arguments "data", or "data0", "data1" and so on.
+std::vector<SharedText> ArgumentNames(size_t count) {
+  if (count == 1) return {SharedText::Static("data")};
+  std::vector<SharedText> names;
+  while (names.size() < count) names.emplace_back("data" + std::to_string(names.size()));
+  return names;
 }
 
 class GraphBuilder {
@@ -76,6 +129,7 @@ class GraphBuilder {
   }
 
   std::vector<NDArray> AddArguments(std::span<const NDArray> arguments) {
+    graph_.argument_names = ArgumentNames(arguments.size());
     std::vector<NDArray> stand_ins;
     for (const NDArray& argument : arguments) PortOf(stand_ins.emplace_back(StandInFor(argument)));
     for (int i = 0; i < std::ssize(arguments); ++i) {
@@ -103,13 +157,13 @@ class GraphBuilder {
   }
 
   // A function that calls Backward itself has used up the history of what it returns.
-  bool KeepsHistory(const ArrayState& output) const {
+  bool KeepsHistory(const ArrayState& output, bool all_differentiable) const {
     if (!output.link.node) return false;
     if (output.link.node->slot) return CurrentMode().recording;
     if (!output.link.node->traced && !CurrentMode().recording) return false;
     RequireTracedHistory(output);
     try {
-      DifferentiableNodes({&output.link, 1});
+      if (!all_differentiable) DifferentiableNodes({&output.link, 1});
       RequireCurrentHistory(output);
     } catch (const InvalidArgument&) {
       if (graph_.slot_changes.empty()) throw;
@@ -120,11 +174,12 @@ class GraphBuilder {
 
   // Returns whether there is a backward pass.
   bool TraceBackward(std::span<const NDArray> outputs) {
+    const bool all_differentiable = AllDifferentiable(outputs);
     std::vector<TapeLink> heads;
     GradientSums sums(GradientSums::Leaves::kLeaveToTake);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const ArrayState& output = StateOf(outputs[i]);
-      if (!KeepsHistory(output)) continue;
+      if (!KeepsHistory(output, all_differentiable)) continue;
       if (heads.empty()) graph_.node_label = output.link.node->label;
       const Label label = HeadGradientLabel(*output.link.node);
       const NDArray gradient = trace_.NewArgument(*output.device, output.spec.Compacted(), label);
@@ -134,10 +189,10 @@ class GraphBuilder {
     }
     const PauseRecording pause;
     const Nodes nodes = DifferentiableNodes(heads);
-    const LeafReach reach = ReachOf(heads);
+    const LeafReach reach(heads, nodes);
     Propagate(nodes, sums, /*retain_graph=*/false);
     for (const auto& node : nodes) {
-      if (node->slot) AddGradient(node, sums.Take(*node).front(), reach.at(node.get()));
+      if (node->slot) AddGradient(node, sums.Take(*node).front(), reach.Of(*node));
     }
     if (graph_.gradients.empty()) {
       for (Graph::Output& output : graph_.outputs) output.head_port.reset();

@@ -18,8 +18,7 @@ void GradientSums::Add(const TapeLink& link, NDArray gradient) {
     }
     return;
   }
-  NDArray& sum =
-      pending_.try_emplace(link.node.get(), link.node->outputs.size()).first->second[link.output];
+  NDArray& sum = Pending(link);
   sum =
       sum.defined() ? Apply(AddOp(), {}, std::move(sum), std::move(gradient)) : std::move(gradient);
 }
@@ -27,12 +26,35 @@ void GradientSums::Add(const TapeLink& link, NDArray gradient) {
 const NDArray* GradientSums::Claim(const TapeLink& link, const TensorSpec& layout) {
   const GradientSlot* slot = link.node->slot.get();
   if (slot == nullptr || leaves_ != Leaves::kOverwrite ||
-      !layout.SameLayout(SpecOf(slot->gradient)) || !written_.insert(link.node.get()).second) {
+      !layout.SameLayout(SpecOf(slot->gradient)) || !written_.insert(KeyOf(link)).second) {
     return nullptr;
   }
   // MXNet leaves an array's gradient under the name of the node that made it.
   if (!slot->of_parameter) StateOf(slot->gradient).buffer->SetGluonLabel(LabelFor("backward", {}));
   return &slot->gradient;
+}
+
+NDArray GradientSums::Open(const TapeLink& link, DeviceState& device) {
+  const GradientSlot* slot = link.node->slot.get();
+  if (slot != nullptr && leaves_ != Leaves::kLeaveToTake) {
+    const TensorSpec& spec = SpecOf(slot->gradient);
+    if (const NDArray* stale = Claim(link, spec))
+      Invoke(FillOp(spec, 0), {}, {}, {.targets = {stale, 1}});
+    return slot->gradient;
+  }
+  NDArray& sum = Pending(link);
+  if (written_.insert(KeyOf(link)).second) {
+    // A gradient that came through Add may be shared, or broadcast.
+    const auto& [dtype, shape] = link.node->outputs[link.output];
+    sum = sum.defined() ? Apply(CopyOp(dtype), {}, sum)
+                        : Filled(device, TensorSpec::RowMajor(dtype, shape), 0, {});
+  }
+  return sum;
+}
+
+NDArray& GradientSums::Pending(const TapeLink& link) {
+  return pending_.try_emplace(link.node.get(), link.node->outputs.size())
+      .first->second[link.output];
 }
 
 Arrays GradientSums::Take(const TapeNode& node) {
@@ -42,10 +64,10 @@ Arrays GradientSums::Take(const TapeNode& node) {
 
 void Backprop::Set(int input, NDArray gradient) {
   const TapeNode::Output& source = Source(input);
-  if (gradient.dtype() != source.dtype || gradient.shape() != source.shape) {
+  const TensorSpec& spec = SpecOf(gradient);
+  if (spec.dtype != source.dtype || spec.shape != source.shape) {
     Reject(node_.label.Describe(node_.rule->name()), ": the gradient of input ", input, " is ",
-           gradient.dtype(), " ", gradient.shape(), ", but the input is ", source.dtype, " ",
-           source.shape);
+           spec.dtype, " ", spec.shape, ", but the input is ", source.dtype, " ", source.shape);
   }
   sums_.Add(node_.inputs[input], std::move(gradient));
 }

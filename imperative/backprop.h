@@ -1,11 +1,16 @@
 #pragma once
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
+#include <utility>
+
+#include "tally/base/recycled_hash.h"
 #include "tally/imperative/invoke.h"
 #include "tally/imperative/tape.h"
 
 namespace tally::internal {
+
+// Identifies a link in a hash table, without holding its node.
+using LinkKey = std::pair<const TapeNode*, int>;
+inline LinkKey KeyOf(const TapeLink& link) { return {link.node.get(), link.output}; }
 
 // Adds up the gradients that arrive at each node during one backward pass.
 class GradientSums {
@@ -21,13 +26,18 @@ class GradientSums {
   // calling Add. Null if there is none with this layout.
   const NDArray* Claim(const TapeLink& link, const TensorSpec& layout);
 
+  // The sum so far for `link`, for the caller to add to in place, at once.
+  NDArray Open(const TapeLink& link, DeviceState& device);
+
   // One for each output; not defined where none arrived.
   Arrays Take(const TapeNode& node);
 
  private:
+  NDArray& Pending(const TapeLink& link);
+
   Leaves leaves_;
-  absl::flat_hash_map<const TapeNode*, Arrays> pending_;
-  absl::flat_hash_set<const TapeNode*> written_;  // Leaves.
+  RecycledMap<const TapeNode*, Arrays> pending_;
+  RecycledSet<LinkKey> written_;  // Leaves that have been claimed, and sums that have been opened.
 };
 
 // What a rule's Gradient works with. The operators that it calls are not recorded, and are labelled
@@ -56,11 +66,16 @@ class Backprop {
   // Set, with the result of `op`. It saves a copy where that can go straight to a leaf.
   void Compute(int input, const Operator& op, Arrays operands);
 
+  // In place of Set, for a gradient that is zero but for a small part: see GradientSums::Open.
+  NDArray OpenSum(int input, DeviceState& device) {
+    return sums_.Open(node_.inputs[input], device);
+  }
+
   // For a rule that runs kernels itself: see GradientSums::Claim.
   const NDArray* Claim(int input, const TensorSpec& layout) {
     return sums_.Claim(node_.inputs[input], layout);
   }
-  std::vector<SavedArray>& saved() { return node_.saved; }
+  SavedArrays& saved() { return node_.saved; }
 
  private:
   const TapeNode::Output& Source(int input) const;

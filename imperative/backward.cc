@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <functional>
 #include <utility>
-#include <vector>
 
 #include "tally/imperative/basic_ops.h"
 #include "tally/imperative/record.h"
@@ -13,6 +12,8 @@ namespace internal {
 namespace {
 
 using Status = GradientSlot::Status;
+
+constexpr size_t kUsualNodes = 60;  // Room for a small net, whose time would show each regrowth.
 
 struct Pass {
   std::weak_ptr<RuntimeState> runtime;
@@ -109,13 +110,15 @@ void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOpt
 }  // namespace
 
 Nodes DifferentiableNodes(std::span<const TapeLink> heads) {
-  std::vector<const TapeLink*> links;
-  absl::flat_hash_set<std::pair<const TapeNode*, int>> seen;
+  RecycledVector<const TapeLink*> links;
+  links.reserve(kUsualNodes);
+  RecycledSet<LinkKey> seen(kUsualNodes);
   const auto visit = [&](const TapeLink& link) {
-    if (link.node && seen.emplace(link.node.get(), link.output).second) links.push_back(&link);
+    if (link.node && seen.insert(KeyOf(link)).second) links.push_back(&link);
   };
   std::ranges::for_each(heads, visit);
   Nodes nodes;
+  nodes.reserve(kUsualNodes);
   for (size_t next = 0; next < links.size();) {
     const auto& [node, output] = *links[next++];
     nodes.push_back(node);

@@ -3,13 +3,12 @@
 
 #include <memory>
 #include <span>
-#include <vector>
 
 #include "tally/imperative/backprop.h"
 
 namespace tally::internal {
 
-using Nodes = std::vector<std::shared_ptr<TapeNode>>;
+using Nodes = RecycledVector<std::shared_ptr<TapeNode>>;
 
 // All that `heads` depend on, each node before its inputs. Throws InvalidArgument if one has been
 // released, or if what it saved has changed.

@@ -9,7 +9,7 @@ namespace {
 
 // A kernel's arguments, by value.
 struct Operands {
-  absl::InlinedVector<TensorView, 4> views;  // The inputs, then the outputs.
+  SmallVector<TensorView, 4> views;  // The inputs, then the outputs.
   size_t input_count = 0;
   std::span<std::byte> workspace;
   StepValues step;
@@ -53,7 +53,7 @@ Use UseOfOutput(const ArrayState& output, bool guarded) {
 void Dispatch(const Call& call) {
   Operands operands;
   operands.input_count = call.inputs.size();
-  absl::InlinedVector<Access, 8> accesses;
+  SmallVector<Access, 8> accesses;
   for (const NDArray& array : call.inputs) {
     const ArrayState& input = StateOf(array);
     operands.views.emplace_back(input.spec, input.data());

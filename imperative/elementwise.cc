@@ -14,8 +14,10 @@ Specs InferElementwise(InputSpecs inputs, Types types) {
   for (const TensorSpec& spec : inputs.subspan(1)) {
     if (spec.shape != first.shape) Reject("shapes ", first.shape, " and ", spec.shape, " differ");
   }
-  const auto dense = std::ranges::find_if(inputs, &TensorSpec::IsDense);
-  return {dense == inputs.end() ? first.Compacted() : *dense};
+  const auto dense =
+      std::ranges::find_if(inputs, [](const TensorSpec& spec) { return spec.IsDense(); });
+  if (dense == inputs.end()) return {first.Compacted()};
+  return Specs(dense, dense + 1);
 }
 
 }  // namespace tally::internal

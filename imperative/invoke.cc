@@ -11,18 +11,20 @@
 namespace tally::internal {
 namespace {
 
+[[noreturn]] void RejectDevices(const DeviceState& device, const DeviceState& other) {
+  if (&other.runtime != &device.runtime) Reject("the arrays belong to different Runtimes");
+  Reject("the arrays are on ", device.name, " and ", other.name, "; move one with To");
+}
+
 DeviceState& CommonDevice(std::span<const NDArray> inputs, const InvokeOptions& options) {
   DeviceState* device = options.device;
-  for (const std::span<const NDArray> arrays : {inputs, options.targets}) {
-    for (const NDArray& array : arrays) {
-      RequireInReach(StateOf(array));
-      DeviceState* other = StateOf(array).device;
-      if (device == nullptr) device = other;
-      if (other == device) continue;
-      if (&other->runtime != &device->runtime) Reject("the arrays belong to different Runtimes");
-      Reject("the arrays are on ", device->name, " and ", other->name, "; move one with To");
-    }
-  }
+  const auto check = [&](const ArrayState& array) {
+    RequireInReach(array);
+    if (device == nullptr) device = array.device;
+    if (array.device != device) RejectDevices(*device, *array.device);
+  };
+  for (const NDArray& input : inputs) check(StateOf(input));
+  for (const NDArray& target : options.targets) check(StateOf(target));
   return *device;
 }
 
@@ -36,23 +38,33 @@ void CheckTargets(InputSpecs results, std::span<const NDArray> targets) {
   }
 }
 
-// Whether writing `target` could change a part of `input` that the kernel has yet to read.
-bool Clobbers(const ArrayState& target, const ArrayState& input, bool may_overwrite) {
-  if (target.buffer != input.buffer) return false;
-  if (may_overwrite && target.offset == input.offset && target.spec.SameLayout(input.spec)) {
-    return false;
+// A call's targets, sorted by buffer: an optimizer has thousands of them, and as many inputs.
+class Targets {
+ public:
+  explicit Targets(std::span<const NDArray> arrays) {
+    if (arrays.empty()) return;
+    sorted_.reserve(arrays.size());
+    for (const NDArray& array : arrays) sorted_.push_back(&StateOf(array));
+    std::ranges::sort(sorted_, {}, BufferOf);
   }
-  return target.offset < input.offset + input.spec.ExtentBytes() &&
-         input.offset < target.offset + target.spec.ExtentBytes();
-}
 
-bool NeedsCopy(const Operator& op, int index, const ArrayState& input,
-               std::span<const NDArray> targets) {
-  return !op.AcceptsLayout(index, input.spec) ||
-         std::ranges::any_of(targets, [&](const NDArray& target) {
-           return Clobbers(StateOf(target), input, op.MayOverwrite(index));
-         });
-}
+  // Whether writing them could change a part of input `index` that the kernel has yet to read.
+  bool Clobber(const Operator& op, int index, const ArrayState& input) const {
+    if (sorted_.empty()) return false;
+    const auto neighbours = std::ranges::equal_range(sorted_, BufferOf(&input), {}, BufferOf);
+    return std::ranges::any_of(neighbours, [&](const ArrayState* target) {
+      const bool in_step = target->offset == input.offset && target->spec.SameLayout(input.spec);
+      if (in_step && op.MayOverwrite(index)) return false;
+      return target->offset < input.offset + input.spec.ExtentBytes() &&
+             input.offset < target->offset + target->spec.ExtentBytes();
+    });
+  }
+
+ private:
+  static const Buffer* BufferOf(const ArrayState* array) { return array->buffer.get(); }
+
+  RecycledVector<const ArrayState*> sorted_;
+};
 
 Label AsWorkspace(Label label) {
   label.role = Role::kWorkspace;
@@ -66,7 +78,8 @@ NDArray RowMajorCopy(const NDArray& input, const Label& label) {
 }
 
 // An input that no handle, view or tape node can reach after this call, and that fits `result`.
-const NDArray* FindSpentInput(const Operator& op, const Arrays& inputs, const TensorSpec& result) {
+const NDArray* FindSpentInput(const Operator& op, std::span<const NDArray> inputs,
+                              const TensorSpec& result) {
   if (CurrentTracer() != nullptr) return nullptr;  // A graph's plan decides that.
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto& state = SharedStateOf(inputs[i]);
@@ -79,7 +92,7 @@ const NDArray* FindSpentInput(const Operator& op, const Arrays& inputs, const Te
   return nullptr;
 }
 
-Arrays MakeOutputs(const Operator& op, const Arrays& inputs, InputSpecs results,
+Arrays MakeOutputs(const Operator& op, std::span<const NDArray> inputs, InputSpecs results,
                    DeviceState& device, const Label& label) {
   Arrays outputs;
   if (const NDArray* spent = FindSpentInput(op, inputs, results.front())) {
@@ -97,10 +110,11 @@ Arrays MakeOutputs(const Operator& op, const Arrays& inputs, InputSpecs results,
 }  // namespace
 
 Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeOptions& options) {
-  const Label label = LabelFor(op.name(), name, options.role);
+  const std::string_view kind = op.name();
+  const Label label = LabelFor(kind, name, options.role);
   DeviceState* device = nullptr;
   Specs specs;
-  Specs results = Attributed(label, op.name(), [&] {
+  Specs results = Attributed(label, kind, [&] {
     device = &CommonDevice(inputs, options);
     for (const NDArray& input : inputs) specs.push_back(SpecOf(input));
     Specs inferred = op.Infer(specs);
@@ -113,12 +127,17 @@ Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeO
     node = StartNode(op.Clone(), inputs, label);
   }
 
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!NeedsCopy(op, static_cast<int>(i), StateOf(inputs[i]), options.targets)) continue;
+  const Targets targets(options.targets);
+  bool copied = false;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    const ArrayState& input = StateOf(inputs[i]);
+    if (op.AcceptsLayout(i, input.spec) && !targets.Clobber(op, i, input)) continue;
     inputs[i] = RowMajorCopy(inputs[i], label);
     specs[i] = SpecOf(inputs[i]);
-    results = op.Infer(specs);  // A result may follow its operand's layout.
+    copied = true;
   }
+  if (copied) results = op.Infer(specs);  // A result may follow its operand's layout.
+
   Arrays outputs = options.targets.empty() ? MakeOutputs(op, inputs, results, *device, label)
                                            : Arrays(options.targets.begin(), options.targets.end());
   std::shared_ptr<Buffer> workspace;

@@ -3,14 +3,14 @@
 #include <span>
 #include <utility>
 
-#include "absl/container/inlined_vector.h"
+#include "tally/base/recycled.h"
 #include "tally/imperative/labelling.h"
 #include "tally/imperative/operator.h"
 #include "tally/ndarray/array_state.h"
 
 namespace tally::internal {
 
-using Arrays = absl::InlinedVector<NDArray, 3>;
+using Arrays = SmallVector<NDArray, 3>;
 
 // Unlike a braced list, this moves the handles that it can, so that temporaries stay unshared.
 template <typename... Handles>

@@ -9,7 +9,6 @@
 #include <string_view>
 #include <type_traits>
 
-#include "absl/container/inlined_vector.h"
 #include "tally/backend/kernel.h"
 #include "tally/base/message.h"
 #include "tally/base/recycled.h"
@@ -22,7 +21,7 @@ class RandomSource;
 class Saver;
 
 using InputSpecs = std::span<const TensorSpec>;
-using Specs = absl::InlinedVector<TensorSpec, 3>;
+using Specs = SmallVector<TensorSpec, 3>;
 
 // Which formula an elementwise operator applies, and with which number.
 struct FormulaId {

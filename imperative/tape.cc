@@ -20,9 +20,12 @@ void Keep(SavedArray& saved, const NDArray& array) {
 
 }  // namespace
 
+// Defined here, so that making one does not first fill it with zeros.
+TapeNode::TapeNode() = default;
+
 TapeNode::~TapeNode() {
   census_entry.Leave(*this);
-  absl::InlinedVector<std::shared_ptr<TapeNode>, 4> orphans;
+  SmallVector<std::shared_ptr<TapeNode>, 4> orphans;
   const auto adopt_inputs = [&](TapeNode& node) {
     for (TapeLink& input : node.inputs) {
       if (input.node) orphans.push_back(std::move(input.node));

@@ -3,9 +3,8 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <vector>
 
-#include "absl/container/inlined_vector.h"
+#include "tally/base/recycled.h"
 #include "tally/imperative/operator.h"
 #include "tally/ndarray/array_state.h"
 
@@ -35,6 +34,8 @@ struct SavedArray {
   uint64_t version = 0;
 };
 
+using SavedArrays = RecycledVector<SavedArray>;
+
 // A recorded call, or a leaf. Arrays hold the nodes that made them, and nodes hold their inputs'.
 struct TapeNode {
   struct Output {
@@ -42,7 +43,7 @@ struct TapeNode {
     Shape shape;
   };
 
-  TapeNode() = default;
+  TapeNode();
   ~TapeNode();  // Not recursive, however long the chain.
   TapeNode(const TapeNode&) = delete;
   TapeNode& operator=(const TapeNode&) = delete;
@@ -50,9 +51,9 @@ struct TapeNode {
   Label label;
   uint64_t time = 0;                         // Later than that of every input.
   std::shared_ptr<const GradientRule> rule;  // Null in a leaf, and once Backward has spent it.
-  absl::InlinedVector<TapeLink, 2> inputs;   // Empty links where no gradient is wanted.
-  absl::InlinedVector<Output, 1> outputs;
-  std::vector<SavedArray> saved;
+  SmallVector<TapeLink, 3> inputs;           // Empty links where no gradient is wanted.
+  SmallVector<Output, 1> outputs;
+  SavedArrays saved;
   bool traced = false;
   CensusEntry<TapeNode, &Census::nodes> census_entry;
   std::shared_ptr<GradientSlot> slot;  // Only in a leaf.

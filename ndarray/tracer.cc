@@ -5,13 +5,6 @@
 #include "tally/base/message.h"
 
 namespace tally::internal {
-namespace {
-
-thread_local Tracer* current_tracer = nullptr;
-
-}  // namespace
-
-Tracer* CurrentTracer() { return current_tracer; }
 
 TracerGuard::TracerGuard(Tracer* tracer) : previous_(std::exchange(current_tracer, tracer)) {}
 
@@ -22,12 +15,9 @@ void RejectWhileTracing(std::string_view call) {
   Reject(call, " inside a captured function would take effect only once; call it outside");
 }
 
-void RequireInReach(const ArrayState& array) {
-  const Placeholder* placeholder = array.buffer->placeholder();
-  if (placeholder == nullptr || (current_tracer != nullptr && current_tracer->Made(*placeholder))) {
-    return;
-  }
-  Reject(placeholder->label.Path(), " was made while tracing, at ", placeholder->label.Source(),
+void RequireInReach(const Placeholder& placeholder) {
+  if (current_tracer != nullptr && current_tracer->Made(placeholder)) return;
+  Reject(placeholder.label.Path(), " was made while tracing, at ", placeholder.label.Source(),
          ", and has no values; return it from the captured function, or CopyFrom it into an ",
          "array that was made outside");
 }

@@ -24,7 +24,9 @@ class Tracer {
   ~Tracer() = default;
 };
 
-Tracer* CurrentTracer();
+inline thread_local constinit Tracer* current_tracer = nullptr;  // Set by TracerGuard alone.
+
+inline Tracer* CurrentTracer() { return current_tracer; }
 
 // Replaces this thread's tracer while it lives. With null, it suspends tracing.
 class TracerGuard {
@@ -42,6 +44,10 @@ class TracerGuard {
 void RejectWhileTracing(std::string_view call);
 
 // Throws for a placeholder that has escaped from its trace.
-void RequireInReach(const ArrayState& array);
+void RequireInReach(const Placeholder& placeholder);
+
+inline void RequireInReach(const ArrayState& array) {
+  if (const Placeholder* placeholder = array.buffer->placeholder()) RequireInReach(*placeholder);
+}
 
 }  // namespace tally::internal

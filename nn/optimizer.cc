@@ -27,6 +27,7 @@ std::shared_ptr<GradientSlot> SlotIfAny(const OptimizerState::Entry& entry) {
 
 std::vector<int64_t> EntriesToUpdate(const OptimizerState& state) {
   std::vector<int64_t> fresh;
+  fresh.reserve(state.entries.size());
   const RuntimeState* runtime = nullptr;
   uint64_t last_reached = 0;
   for (size_t i = 0; i < state.entries.size(); ++i) {
@@ -121,7 +122,7 @@ void Optimizer::Step(std::source_location where) {
   const PauseRecording pause;
 
   internal::Arrays gradients;
-  std::vector<NDArray> targets;
+  internal::Arrays targets;
   for (const int64_t index : indices) {
     OptimizerState::Entry& entry = state.entries[index];
     state.EnsureState(entry, where);

@@ -1,5 +1,6 @@
 #include "tally/ops/arithmetic.h"
 
+#include <array>
 #include <utility>
 
 #include "tally/imperative/backprop.h"
@@ -11,7 +12,9 @@ namespace internal {
 namespace {
 
 NDArray Combine(const Operator& op, NDArray a, NDArray b, const Name& name) {
-  return ApplyBroadcast(op, Pack(std::move(a), std::move(b)), name);
+  std::array operands = {std::move(a), std::move(b)};
+  BroadcastTogether(op, operands, name);
+  return Apply(op, name, std::move(operands[0]), std::move(operands[1]));
 }
 
 NDArray Combine(const Operator& op, Operand& a, Operand& b) {

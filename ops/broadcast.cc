@@ -50,12 +50,16 @@ NDArray BroadcastTo(NDArray x, const Shape& shape, const Name& name) {
     if (from.shape[-back] == 1) continue;
     spec.strides[shape.rank() - back] = from.strides[from.shape.rank() - back];
   }
-  NDArray view = MakeView(std::make_shared<BroadcastRule>(), x, spec, 0, name);
+  NDArray view = MakeView(MakeRecycled<BroadcastRule>(), x, spec, 0, name);
   StateOf(view).name = StateOf(x).name;  // The user knows it as `x`, should a message mention it.
   return view;
 }
 
-NDArray ApplyBroadcast(const Operator& op, Arrays operands, const Name& name) {
+void BroadcastTogether(const Operator& op, std::span<NDArray> operands, const Name& name) {
+  const auto fits = [&](const NDArray& operand) {
+    return operand.defined() && SpecOf(operand).shape == SpecOf(operands.front()).shape;
+  };
+  if (operands.front().defined() && std::ranges::all_of(operands.subspan(1), fits)) return;
   const Shape shape = Attributed(name, op.name(), [&] {
     Shape common = operands.front().shape();
     for (const NDArray& operand : operands) {
@@ -64,6 +68,10 @@ NDArray ApplyBroadcast(const Operator& op, Arrays operands, const Name& name) {
     return common;
   });
   for (NDArray& operand : operands) operand = BroadcastTo(std::move(operand), shape, name);
+}
+
+NDArray ApplyBroadcast(const Operator& op, Arrays operands, const Name& name) {
+  BroadcastTogether(op, operands, name);
   return std::move(Invoke(op, std::move(operands), name).front());
 }
 

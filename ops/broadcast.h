@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "tally/imperative/invoke.h"
@@ -12,6 +13,9 @@ Shape BroadcastShapes(const Shape& a, const Shape& b);
 // `x` itself if it has this shape, else a view that repeats it, and that must not be written to.
 // Operators broadcast through this, so their kernels and gradients see only equal shapes.
 NDArray BroadcastTo(NDArray x, const Shape& shape, const Name& name);
+
+// Broadcasts the operands of `op` to one shape.
+void BroadcastTogether(const Operator& op, std::span<NDArray> operands, const Name& name);
 
 // Applies `op` to `operands`, broadcast to one shape.
 NDArray ApplyBroadcast(const Operator& op, Arrays operands, const Name& name);

@@ -1,7 +1,7 @@
 #include "tally/ops/views.h"
 
 #include <algorithm>
-#include <numeric>
+#include <array>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -12,6 +12,8 @@ namespace tally {
 namespace internal {
 namespace {
 
+using ViewSizes = SmallVector<int64_t, Shape::kMaxRank>;
+
 struct ReshapeRule final : GradientRule {
   static constexpr std::string_view kName = "reshape";
 
@@ -21,19 +23,27 @@ struct ReshapeRule final : GradientRule {
   }
 };
 
+// An order of all possible axes, in which those past an array's rank keep their places.
+using Permutation = std::array<int, Shape::kMaxRank>;
+
+constexpr Permutation kSameOrder = {0, 1, 2, 3, 4, 5, 6, 7};
+static_assert(kSameOrder.back() == Shape::kMaxRank - 1);
+
+NDArray PermutedView(const NDArray& x, const Permutation& order, const Name& name);
+
 struct PermuteRule final : GradientRule {
   static constexpr std::string_view kName = "transpose";
 
-  explicit PermuteRule(std::vector<int> axes) : axes(std::move(axes)) {}
+  explicit PermuteRule(const Permutation& order) : order(order) {}
 
   std::string_view name() const override { return kName; }
   void Gradient(Backprop& backprop) const override {
-    std::vector<int> inverse(axes.size());
-    for (size_t i = 0; i < axes.size(); ++i) inverse[axes[i]] = static_cast<int>(i);
-    backprop.Set(0, Permute(std::exchange(backprop.OutputGradient(), {}), inverse));
+    Permutation inverse{};
+    for (const int axis : kSameOrder) inverse[order[axis]] = axis;
+    backprop.Set(0, PermutedView(std::exchange(backprop.OutputGradient(), {}), inverse, {}));
   }
 
-  std::vector<int> axes;
+  Permutation order;
 };
 
 struct SliceRule final : GradientRule {
@@ -44,10 +54,9 @@ struct SliceRule final : GradientRule {
   std::string_view name() const override { return kName; }
   void Gradient(Backprop& backprop) const override {
     const NDArray& part = backprop.OutputGradient();
-    NDArray whole = Filled(*StateOf(part).device,
-                           TensorSpec::RowMajor(part.dtype(), backprop.InputShape(0)), 0, {});
-    Slice(whole, axis, begin, end).CopyFrom(part);
-    backprop.Set(0, std::move(whole));
+    // In place, so that the slices of a sequence cost no more than the sequence.
+    const NDArray sum = Slice(backprop.OpenSum(0, *StateOf(part).device), axis, begin, end);
+    Invoke(AddOp(), Pack(sum, part), {}, {.targets = {&sum, 1}});
   }
 
   int axis;
@@ -56,7 +65,7 @@ struct SliceRule final : GradientRule {
 };
 
 Shape ResolveSizes(const Shape& from, const Shape& to) {
-  std::vector<int64_t> sizes(to.dims().begin(), to.dims().end());
+  ViewSizes sizes(to.dims().begin(), to.dims().end());
   const auto unknowns = std::ranges::count(sizes, -1);
   if (unknowns > 1) Reject("shape ", to, " has more than one size of -1");
   if (unknowns == 1) {
@@ -71,27 +80,23 @@ Shape ResolveSizes(const Shape& from, const Shape& to) {
   return resolved;
 }
 
-TensorSpec Permuted(const TensorSpec& spec, std::span<const int> axes) {
-  TensorSpec result{.dtype = spec.dtype};
-  std::vector<int64_t> sizes;
-  for (const int axis : axes) {
-    result.strides[sizes.size()] = spec.strides[axis];
-    sizes.push_back(spec.shape[axis]);
+NDArray PermutedView(const NDArray& x, const Permutation& order, const Name& name) {
+  const TensorSpec& from = SpecOf(x);
+  ViewSizes sizes;
+  Strides strides{};
+  for (int axis = 0; axis < from.shape.rank(); ++axis) {
+    sizes.push_back(from.shape[order[axis]]);
+    strides[axis] = from.strides[order[axis]];
   }
-  result.shape = Shape(sizes);
-  return result;
-}
-
-std::vector<int> AllAxes(const Shape& shape) {
-  std::vector<int> axes(shape.rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
+  return MakeView(MakeRecycled<PermuteRule>(order), x, {from.dtype, Shape(sizes), strides}, 0,
+                  name);
 }
 
 }  // namespace
 }  // namespace internal
 
 using internal::Attributed;
+using internal::MakeRecycled;
 using internal::MakeView;
 using internal::Reject;
 using internal::TensorSpec;
@@ -107,29 +112,32 @@ NDArray Reshape(const NDArray& x, const Shape& shape, const Name& name) {
     const internal::LabelGuard guard(internal::LabelFor(ReshapeRule::kName, name));
     base = Apply(CopyOp(x.dtype(), CopyOp::Order::kRowMajor), name, x);
   }
-  return MakeView(std::make_shared<ReshapeRule>(), base, spec, 0, name);
+  return MakeView(MakeRecycled<ReshapeRule>(), base, spec, 0, name);
 }
 
 NDArray Transpose(const NDArray& x, const Name& name) { return Transpose(x, -2, -1, name); }
 
 NDArray Transpose(const NDArray& x, int axis, int other_axis, const Name& name) {
-  std::vector<int> axes = internal::AllAxes(x.shape());
+  const Shape& shape = x.shape();
+  internal::Permutation order = internal::kSameOrder;
   Attributed(name, internal::PermuteRule::kName, [&] {
-    std::swap(axes[x.shape().ResolveAxis(axis)], axes[x.shape().ResolveAxis(other_axis)]);
+    std::swap(order[shape.ResolveAxis(axis)], order[shape.ResolveAxis(other_axis)]);
   });
-  return Permute(x, axes, name);
+  return internal::PermutedView(x, order, name);
 }
 
 NDArray Permute(const NDArray& x, const std::vector<int>& axes, const Name& name) {
-  std::vector<int> resolved = axes;
+  internal::Permutation order = internal::kSameOrder;
   Attributed(name, internal::PermuteRule::kName, [&] {
-    for (int& axis : resolved) axis = x.shape().ResolveAxis(axis);
-    if (!std::ranges::is_permutation(resolved, internal::AllAxes(x.shape()))) {
-      Reject("axes [", absl::StrJoin(axes, ", "), "] must list each axis of ", x.shape(), " once");
+    const Shape& shape = x.shape();
+    for (int i = 0; i < std::min<int64_t>(std::ssize(axes), shape.rank()); ++i)
+      order[i] = shape.ResolveAxis(axes[i]);
+    if (std::ssize(axes) != shape.rank() ||
+        !std::ranges::is_permutation(order, internal::kSameOrder)) {
+      Reject("axes [", absl::StrJoin(axes, ", "), "] must list each axis of ", shape, " once");
     }
   });
-  const TensorSpec spec = internal::Permuted(internal::SpecOf(x), resolved);
-  return MakeView(std::make_shared<internal::PermuteRule>(std::move(resolved)), x, spec, 0, name);
+  return internal::PermutedView(x, order, name);
 }
 
 NDArray Slice(const NDArray& x, int axis, int64_t begin, int64_t end, const Name& name) {
@@ -140,10 +148,10 @@ NDArray Slice(const NDArray& x, int axis, int64_t begin, int64_t end, const Name
     if (first < 0 || first > last || last > size) {
       Reject("[", begin, ", ", end, ") is no range of axis ", axis, " of shape ", x.shape());
     }
-    return std::make_shared<internal::SliceRule>(x.shape().ResolveAxis(axis), first, last);
+    return MakeRecycled<internal::SliceRule>(x.shape().ResolveAxis(axis), first, last);
   });
   TensorSpec spec = internal::SpecOf(x);
-  std::vector<int64_t> sizes(spec.shape.dims().begin(), spec.shape.dims().end());
+  internal::ViewSizes sizes(spec.shape.dims().begin(), spec.shape.dims().end());
   sizes[rule->axis] = rule->end - rule->begin;
   spec.shape = Shape(sizes);
   return MakeView(rule, x, spec, rule->begin * spec.strides[rule->axis], name);

@@ -52,24 +52,27 @@ std::vector<LedgerRow> Itemize(std::vector<LedgerRow> rows) {
   return items;
 }
 
-Ledger::Row Ledger::Open(const Label& label, size_t requested_bytes, size_t actual_bytes,
-                         bool reused) {
-  const auto row =
-      live_.emplace(live_.end(), label, requested_bytes, actual_bytes, reused, allocations_ + 1);
-  ++allocations_;
-  live_bytes_ += actual_bytes;
+Ledger::Row Ledger::Add(size_t actual_bytes) {
+  return closed_.insert(closed_.end(), {.actual_bytes = actual_bytes});
+}
+
+void Ledger::Open(Row row, const Label& label, size_t requested_bytes, bool reused) noexcept {
+  live_.splice(live_.end(), closed_, row);
+  row->label = label;
+  row->requested_bytes = requested_bytes;
+  row->reused = reused;
+  row->serial = ++allocations_;
+  row->renamed_after_peak = 0;
+  row->gluon_label = nullptr;
+  live_bytes_ += row->actual_bytes;
   if (live_bytes_ > peak_bytes_) ResetPeak();
   for (LedgerWatch* watch : watches_) watch->peak_bytes = std::max(watch->peak_bytes, live_bytes_);
-  return row;
 }
 
 void Ledger::Close(Row row) noexcept {
   live_bytes_ -= row->actual_bytes;
-  if (IsInPeak(*row)) {
-    closed_since_peak_.splice(closed_since_peak_.end(), live_, row);
-  } else {
-    live_.erase(row);
-  }
+  if (IsInPeak(*row)) closed_since_peak_.push_back(*row);
+  closed_.splice(closed_.end(), live_, row);
 }
 
 void Ledger::Relabel(Row row, const Label& label) {

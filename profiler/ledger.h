@@ -57,8 +57,13 @@ class Ledger {
   using Rows = std::list<LedgerRow, Recycled<LedgerRow>>;
   using Row = Rows::iterator;
 
-  Row Open(const Label& label, size_t requested_bytes, size_t actual_bytes, bool reused);
+  // A row stands for one piece of memory, and is opened for each of its tenants. While it is closed
+  // it counts for nothing, and describes the last of them.
+  Row Add(size_t actual_bytes);
+  void Open(Row row, const Label& label, size_t requested_bytes, bool reused) noexcept;
   void Close(Row row) noexcept;
+  void Remove(Row closed) noexcept { closed_.erase(closed); }
+
   void Relabel(Row row, const Label& label);  // The peak keeps the label that it saw.
   void ResetPeak() noexcept;
 
@@ -70,6 +75,7 @@ class Ledger {
   uint64_t allocations() const { return allocations_; }
 
   const Rows& rows() const { return live_; }
+  const Rows& closed_rows() const { return closed_; }
 
   // Itemized.
   std::vector<Allocation> Live(uint64_t after_serial = 0) const;
@@ -81,7 +87,8 @@ class Ledger {
   }
 
   Rows live_;
-  Rows closed_since_peak_;
+  Rows closed_;
+  Rows closed_since_peak_;  // Copies.
   std::vector<LedgerWatch*> watches_;
   size_t live_bytes_ = 0;
   size_t peak_bytes_ = 0;

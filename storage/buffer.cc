@@ -11,7 +11,7 @@ Label Buffer::label() const {
 
 void Buffer::SetGluonLabel(const Label& label) {
   if (placeholder_) return;
-  auto shared = std::make_shared<const Label>(label);
+  auto shared = MakeRecycled<Label>(label);
   pool_->VisitRow(lease_, [&](LedgerRow& row) { row.gluon_label = std::move(shared); });
 }
 

@@ -37,21 +37,22 @@ Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) 
   const bool apart = policy_.separate_workspaces && label.role == Role::kWorkspace;
   std::unique_lock lock(mutex_);
   FreeList& free_list = free_lists_[{apart ? kWorkspaceLane : CurrentLane(), size}];
-  Lease lease;
   // The pool is over its budget only if that was set below what was live.
-  if (!free_list.empty() && reserved_bytes_ <= budget_) {
-    lease = LeaseLast(free_list, bytes, label, /*reused=*/true);
-  } else {
+  const bool reused = !free_list.empty() && reserved_bytes_ <= budget_;
+  if (!reused) {
     lock.unlock();
-    lease = Grow(free_list, size, bytes, label);
-    lock.lock();
+    Grow(free_list, size, bytes, label, lock);
   }
-  lease.row->parts = parts;
-  Report(*lease.row, +1);
-  return lease;
+  const auto chunk = std::prev(free_list.end());
+  leased_.splice(leased_.end(), free_list, chunk);
+  ledger_.Open(chunk->row, label, bytes, reused);
+  chunk->row->parts = parts;
+  Report(*chunk->row, +1);
+  return {chunk};
 }
 
-Lease Pool::Grow(FreeList& free_list, size_t size, size_t requested, const Label& label) {
+void Pool::Grow(FreeList& free_list, size_t size, size_t requested, const Label& label,
+                std::unique_lock<tbb::spin_mutex>& lock) {
   const std::scoped_lock source_lock(source_mutex_);
   const MemoryStats now = stats();
   size_t limit = budget_;
@@ -72,28 +73,20 @@ Lease Pool::Grow(FreeList& free_list, size_t size, size_t requested, const Label
   }
   if (chunk.data == nullptr) RefuseRequest(requested, label, /*over_budget=*/false);
 
-  const std::scoped_lock lock(mutex_);
+  lock.lock();
+  chunk.row = ledger_.Add(size);
   ++system_allocations_;
   reserved_bytes_ += size;
   ReportReserved(static_cast<int64_t>(size));
   peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes_);
   free_list.splice(free_list.end(), fresh);
-  return LeaseLast(free_list, requested, label, /*reused=*/false);
-}
-
-Lease Pool::LeaseLast(FreeList& from, size_t requested, const Label& label, bool reused) {
-  const auto chunk = std::prev(from.end());
-  const auto row = ledger_.Open(label, requested, chunk->size, reused);
-  leased_.splice(leased_.end(), from, chunk);
-  return {chunk, row};
 }
 
 void Pool::Release(const Lease& lease) noexcept {
   {
     const std::scoped_lock lock(mutex_);
-    lease.chunk->last_tenant = *lease.row;
-    Report(*lease.row, -1);
-    ledger_.Close(lease.row);
+    Report(*lease.chunk->row, -1);
+    ledger_.Close(lease.chunk->row);
     lease.chunk->released_at = ++releases_;
     FreeList& free_list = *lease.chunk->free_list;
     free_list.splice(free_list.end(), leased_, lease.chunk);
@@ -103,15 +96,15 @@ void Pool::Release(const Lease& lease) noexcept {
 
 void Pool::VisitRow(const Lease& lease, absl::FunctionRef<void(LedgerRow&)> visit) {
   const std::scoped_lock lock(mutex_);
-  visit(*lease.row);
+  visit(*lease.chunk->row);
 }
 
 void Pool::Relabel(const Lease& lease, const Label& label) {
   const std::scoped_lock lock(mutex_);
-  const bool changes_role = lease.row->label.role != label.role;
-  if (changes_role) Report(*lease.row, -1);
-  ledger_.Relabel(lease.row, label);
-  if (changes_role) Report(*lease.row, +1);
+  const bool changes_role = lease.chunk->row->label.role != label.role;
+  if (changes_role) Report(*lease.chunk->row, -1);
+  ledger_.Relabel(lease.chunk->row, label);
+  if (changes_role) Report(*lease.chunk->row, +1);
 }
 
 void Pool::VisitLedger(absl::FunctionRef<void(Ledger&)> visit) {
@@ -126,8 +119,7 @@ void Pool::ReportTo(History* history) {
   for (const LedgerRow& row : ledger_.rows()) Report(row, +1, /*from_before=*/true);
 }
 
-void Pool::Report(const LedgerRow& row, int64_t sign, bool from_before) const {
-  if (history_ == nullptr) return;
+void Pool::ReportByRole(const LedgerRow& row, int64_t sign, bool from_before) const {
   const std::array<size_t, kRoleCount> bytes = BytesByRole(row);
   for (int role = 0; role < kRoleCount; ++role) {
     if (bytes[role] > 0)
@@ -162,6 +154,7 @@ Pool::FreeList Pool::TakeOldestDownTo(size_t reserved_bytes) {
     if (oldest == nullptr) break;
     reserved_bytes_ -= oldest->front().size;
     ReportReserved(-static_cast<int64_t>(oldest->front().size));
+    ledger_.Remove(oldest->front().row);
     victims.splice(victims.end(), *oldest, oldest->begin());
   }
   return victims;
@@ -223,9 +216,7 @@ std::vector<Allocation> Pool::AtPeak() const {
 std::vector<LedgerRow> Pool::Chunks() const {
   const std::scoped_lock lock(mutex_);
   std::vector<LedgerRow> rows(ledger_.rows().begin(), ledger_.rows().end());
-  for (const auto& [key, free_list] : free_lists_) {
-    for (const Chunk& chunk : free_list) rows.push_back(chunk.last_tenant);
-  }
+  rows.insert(rows.end(), ledger_.closed_rows().begin(), ledger_.closed_rows().end());
   return Itemize(std::move(rows));
 }
 

@@ -28,12 +28,11 @@ struct Chunk {
   Variable variable;
   std::list<Chunk>* free_list = nullptr;  // Where it returns to.
   uint64_t released_at = 0;
-  LedgerRow last_tenant;  // While it is cached.
+  Ledger::Row row;
 };
 
 struct Lease {
   std::list<Chunk>::iterator chunk;
-  Ledger::Row row;
 };
 
 struct PoolPolicy {
@@ -79,9 +78,13 @@ class Pool {
  private:
   using FreeList = std::list<Chunk>;  // Oldest first.
 
-  Lease Grow(FreeList& free_list, size_t size, size_t requested, const Label& label);
-  Lease LeaseLast(FreeList& from, size_t requested, const Label& label, bool reused);
-  void Report(const LedgerRow& row, int64_t sign, bool from_before = false) const;
+  // Adds a chunk to `free_list`. It takes `lock` for that, and returns with it held.
+  void Grow(FreeList& free_list, size_t size, size_t requested, const Label& label,
+            std::unique_lock<tbb::spin_mutex>& lock);
+  void Report(const LedgerRow& row, int64_t sign, bool from_before = false) const {
+    if (history_ != nullptr) ReportByRole(row, sign, from_before);
+  }
+  void ReportByRole(const LedgerRow& row, int64_t sign, bool from_before) const;
   void ReportReserved(int64_t change, bool from_before = false) const;
   void TrimTo(size_t reserved_bytes);
   FreeList TakeOldestDownTo(size_t reserved_bytes);

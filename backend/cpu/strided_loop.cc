@@ -112,8 +112,8 @@ void CoverRange(const CpuCall& call, const LoopNest& nest, int64_t begin, int64_
 bool IsOneStretch(const CpuCall& call) {
   const TensorView& output = call.outputs[0];
   return output.size() <= kElementwiseGrain && output.IsRowMajor() &&
-         std::ranges::all_of(
-             call.inputs, [&](const TensorView& input) { return input.strides == output.strides; });
+         std::ranges::all_of(call.inputs,
+                             [](const TensorView& input) { return input.IsRowMajor(); });
 }
 
 }  // namespace

@@ -31,6 +31,52 @@ TEST_F(BackwardTest, AccumulatedGradientsEqualTheSumOfSeparateOnesForAnyFanIn) {
   }
 }
 
+TEST_F(BackwardTest, SlicesAddToASharedGradientWithoutChangingIt) {
+  const NDArray x = Leaf({1, 2, 3});
+  const NDArray head = Vector({1, 10, 100});
+  const auto forward = [](const NDArray& input) {
+    const NDArray y = input * 2;
+    const NDArray parts = Slice(y, 0, 0, 1) + Slice(y, 0, 0, 1) + Slice(input, 0, 2, 3);
+    return y + parts;
+  };
+  const Record record;
+  forward(x).Backward(head);
+  EXPECT_EQ(Values(x.grad()), (Floats{446, 20, 311}));
+  Capture(forward)(x).Backward(head);
+  EXPECT_EQ(Values(x.grad()), (Floats{446, 20, 311}));
+  forward(x).Backward(head, {.accumulate = true});
+  EXPECT_EQ(Values(x.grad()), (Floats{892, 40, 622}));
+  EXPECT_EQ(Values(head), (Floats{1, 10, 100}));
+}
+
+TEST_F(BackwardTest, SlicesOfASequenceShareOneGradient) {
+  constexpr int kSteps = 100;
+  NDArray x = Ones(cpu_, {kSteps, 256});
+  x.AttachGrad();
+  const Record record;
+  NDArray total = Zeros(cpu_, {1, 256});
+  for (int t = 0; t < kSteps; ++t) total = total + Slice(x, 0, t, t + 1);
+  cpu_.ResetPeak();
+  const size_t before = cpu_.memory().live_bytes;
+  total.Backward();
+  EXPECT_LT(cpu_.memory().peak_bytes - before, before / 10);
+  EXPECT_THAT(Values(x.grad()), ::testing::Each(1));
+}
+
+TEST_F(BackwardTest, EachOfManyCapturedOutputsReachesOnlyItsOwnLeaves) {
+  std::vector<NDArray> leaves;
+  while (leaves.size() < 70) leaves.push_back(Leaf({1}));
+  const auto running_sums = Capture([&] {
+    std::vector sums = {leaves[0] * 1};
+    while (sums.size() < leaves.size()) sums.push_back(sums.back() + leaves[sums.size()]);
+    return sums;
+  });
+  const Record record;
+  (running_sums()[69] * 5).Backward();
+  running_sums()[65].Backward();
+  for (int i = 0; i < 70; ++i) EXPECT_EQ(leaves[i].grad().Item<float>(), i <= 65 ? 1 : 5) << i;
+}
+
 TEST_F(BackwardTest, TakesAHeadGradientAndLeavesItUnchanged) {
   const NDArray x = Leaf({1, 2});
   const NDArray head = Vector({1, 10});
