@@ -18,11 +18,12 @@ class Ranges {
   void Add(size_t begin, size_t end) {
     const auto first = std::ranges::lower_bound(ranges_, begin, {}, &Range::end);
     const auto last = std::ranges::upper_bound(ranges_, end, {}, &Range::begin);
-    if (first != last) {
-      begin = std::min(begin, first->begin);
-      end = std::max(end, std::prev(last)->end);
+    if (first == last) {
+      ranges_.insert(first, {begin, end});
+      return;
     }
-    ranges_.insert(ranges_.erase(first, last), {begin, end});
+    *first = {std::min(begin, first->begin), std::max(end, std::prev(last)->end)};
+    ranges_.erase(std::next(first), last);
   }
 
   // The lowest offset from `offset` on at which `bytes` are free.
@@ -47,19 +48,19 @@ class Occupancy {
   explicit Occupancy(size_t times) : leaves_(std::bit_ceil(times)), spans_(2 * leaves_) {}
 
   size_t Take(size_t first, size_t last, size_t bytes) {
-    std::vector<size_t> inside;
-    std::vector<size_t> around;
-    Split(1, 0, leaves_ - 1, first, last, inside, around);
+    inside_.clear();
+    around_.clear();
+    Split(1, 0, leaves_ - 1, first, last);
     size_t offset = 0;
     for (size_t tried = SIZE_MAX; std::exchange(tried, offset) != offset;) {
-      for (const size_t span : inside) offset = spans_[span].at_some_time.NextGap(offset, bytes);
-      for (const size_t span : around) offset = spans_[span].throughout.NextGap(offset, bytes);
+      for (const size_t span : inside_) offset = spans_[span].at_some_time.NextGap(offset, bytes);
+      for (const size_t span : around_) offset = spans_[span].throughout.NextGap(offset, bytes);
     }
-    for (const size_t span : inside) {
+    for (const size_t span : inside_) {
       spans_[span].throughout.Add(offset, offset + bytes);
       spans_[span].at_some_time.Add(offset, offset + bytes);
     }
-    for (const size_t span : around) spans_[span].at_some_time.Add(offset, offset + bytes);
+    for (const size_t span : around_) spans_[span].at_some_time.Add(offset, offset + bytes);
     return offset;
   }
 
@@ -70,18 +71,19 @@ class Occupancy {
   };
 
   // Finds the largest spans inside [first, last], and those above them.
-  static void Split(size_t span, size_t low, size_t high, size_t first, size_t last,
-                    std::vector<size_t>& inside, std::vector<size_t>& around) {
+  void Split(size_t span, size_t low, size_t high, size_t first, size_t last) {
     if (high < first || last < low) return;
-    if (first <= low && high <= last) return inside.push_back(span);
-    around.push_back(span);
+    if (first <= low && high <= last) return inside_.push_back(span);
+    around_.push_back(span);
     const size_t middle = std::midpoint(low, high);
-    Split(2 * span, low, middle, first, last, inside, around);
-    Split(2 * span + 1, middle + 1, high, first, last, inside, around);
+    Split(2 * span, low, middle, first, last);
+    Split(2 * span + 1, middle + 1, high, first, last);
   }
 
   size_t leaves_;
   std::vector<Span> spans_;
+  std::vector<size_t> inside_;  // What the last Split found.
+  std::vector<size_t> around_;
 };
 
 size_t Footprint(const Tenancy& tenancy, const PlanRequest& request) {
