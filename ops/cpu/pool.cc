@@ -77,6 +77,55 @@ LanesOf<T> Whole(int64_t number) {
   return LanesOf<T>(static_cast<T>(number));
 }
 
+// Where windows overlap, adding each gradient to its own maximum beats visiting every tap with
+// vectors. distance(i) is how far result i's maximum lies from its window's corner.
+template <typename T, typename Distance>
+HWY_NOINLINE void ScatterToMaxima(Pooling pooling, int64_t begin, int64_t end, const T* gradient,
+                                  T* result, Distance distance) {
+  const PoolAxis& rows = pooling.rows;
+  const int64_t first = pooling.InputAt(0, begin, 0);
+  const auto size = static_cast<uint64_t>(pooling.InputAt(0, end - begin, 0));
+  result += first;
+  std::fill_n(result, size, 0);
+  for (int64_t image = begin / rows.input; image * rows.input < end; ++image) {
+    const int64_t top = std::max<int64_t>(begin - image * rows.input, 0);
+    const int64_t last_y = rows.WindowsOver(end - 1 - image * rows.input).end - 1;
+    for (int64_t y = rows.WindowsOver(top).begin; y <= last_y; ++y) {
+      int64_t i = pooling.OutputAt(image, y, 0);
+      for (int64_t x = 0; x < pooling.columns.output; ++x) {
+        const int64_t corner =
+            pooling.InputAt(image, rows.Position(y, 0), pooling.columns.Position(x, 0)) - first;
+        for (int64_t channel = 0; channel < pooling.channels; ++channel, ++i) {
+          const auto at = static_cast<uint64_t>(corner + channel + distance(i));
+          if (HWY_LIKELY(at < size)) result[at] += gradient[i];  // Else it is another task's.
+        }
+      }
+    }
+  }
+}
+
+template <typename T>
+void ScatterMaxPoolGradient(const CpuCall& call, const Pooling& pooling) {
+  const auto scatter = [&](auto distance) {
+    ForInputRows(call.parallel, pooling, [&](int64_t begin, int64_t end) {
+      ScatterToMaxima(pooling, begin, end, call.inputs[0].As<T>(), call.outputs[0].As<T>(),
+                      distance);
+    });
+  };
+  const auto distance_of = [&](int64_t tap) {
+    return pooling.InputAt(0, tap / pooling.columns.kernel * pooling.rows.dilation,
+                           tap % pooling.columns.kernel * pooling.columns.dilation);
+  };
+  const TensorView& taps = call.inputs[1];
+  if (taps.dtype == DType::kInt32) {
+    return scatter([&, words = taps.As<int32_t>()](int64_t i) { return distance_of(words[i]); });
+  }
+  int64_t distances[UINT8_MAX + 1];
+  for (int64_t tap = 0; tap < pooling.Tap(pooling.rows.kernel, 0); ++tap)
+    distances[tap] = distance_of(tap);
+  scatter([&, bytes = taps.As<uint8_t>()](int64_t i) { return distances[bytes[i]]; });
+}
+
 }  // namespace
 
 void RunMaxPool(const CpuCall& call, const Pooling& pooling) {
@@ -105,6 +154,9 @@ void RunMaxPool(const CpuCall& call, const Pooling& pooling) {
 void RunMaxPoolGradient(const CpuCall& call, const Pooling& pooling) {
   const NotedTaps taps(call.inputs[1]);
   VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
+    if (!pooling.rows.IsTiled() || !pooling.columns.IsTiled()) {
+      return ScatterMaxPoolGradient<T>(call, pooling);
+    }
     const T* gradient = call.inputs[0].As<T>();
     const auto share = [=](int64_t /*divisor*/, int64_t output, int64_t count) HWY_ATTR {
       const LanesOf<T> noted = taps.Read<T>(output, count);
@@ -112,7 +164,9 @@ void RunMaxPoolGradient(const CpuCall& call, const Pooling& pooling) {
       return [=](int64_t tap)
                  HWY_ATTR { return Select(noted == Whole<T>(tap), whole, LanesOf<T>(0)); };
     };
-    SpreadWindows(call.parallel, pooling, call.outputs[0].As<T>(), share);
+    ForInputRows(call.parallel, pooling, [&](int64_t begin, int64_t end) {
+      SpreadOverTiles(pooling, begin, end, call.outputs[0].As<T>(), share);
+    });
   });
 }
 

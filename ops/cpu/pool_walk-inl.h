@@ -224,14 +224,20 @@ HWY_FLATTEN void SpreadOverRows(Pooling pooling, int64_t begin, int64_t end, T* 
   }
 }
 
+// Calls body(begin, end) for ranges of the input's rows, in parallel.
+template <typename Body>
+void ForInputRows(const Parallel& parallel, const Pooling& pooling, const Body& body) {
+  if (pooling.input_size() == 0) return;
+  const int64_t grain = std::max<int64_t>(kTaskElements / pooling.InputAt(0, 1, 0), 1);
+  parallel.ForRanges(pooling.batch * pooling.rows.input, grain, body);
+}
+
 // Sets each element of `result`, which has the input's shape, to the sum over the taps on it of
 // share(its window's divisor, the offset of that window's result, count)(tap).
 template <typename T, typename Share>
 void SpreadWindows(const Parallel& parallel, const Pooling& pooling, T* result,
                    const Share& share) {
-  if (pooling.input_size() == 0) return;
-  const int64_t grain = std::max<int64_t>(kTaskElements / pooling.InputAt(0, 1, 0), 1);
-  parallel.ForRanges(pooling.batch * pooling.rows.input, grain, [&](int64_t begin, int64_t end) {
+  ForInputRows(parallel, pooling, [&](int64_t begin, int64_t end) {
     if (pooling.rows.IsTiled() && pooling.columns.IsTiled()) {
       SpreadOverTiles(pooling, begin, end, result, share);
     } else {

@@ -68,10 +68,11 @@ void AddMaxPool(Table& table) {
              .call = halve,
              .reference = ImagePool(kMax, {2, 3}, 2),
              .large = 241});
-  table.Add({"max pool with overlaps and padding",
-             {WithoutTies({kN, 19, 3, 2})},
-             [](A x) { return MaxPool(x[0], 3, kOverlapping); },
-             ImagePool(kMax, {2, 4}, 3, kOverlapping)});
+  table.Add({.name = "max pool with overlaps and padding",
+             .inputs = {WithoutTies({kN, 19, 3, 2})},
+             .call = [](A x) { return MaxPool(x[0], 3, kOverlapping); },
+             .reference = ImagePool(kMax, {2, 4}, 3, kOverlapping),
+             .large = 301});
   table.Add({"max pool with dilation, rounding up",
              {WithoutTies({kN, 1, 6, 7})},
              [](A x) { return MaxPool(x[0], 2, kDilated); },
@@ -98,6 +99,10 @@ void AddMaxPool(Table& table) {
              {rising},
              [](A x) { return GlobalMaximumPool(x[0]); },
              SequencePool(kMax, 1, 257)});
+  table.Add({"overlapping max pool of more taps than a byte counts",
+             {rising},
+             [](A x) { return MaxPool(x[0], 257, {.stride = 1, .padding = 1}); },
+             SequencePool(kMax, 3, 257, {.stride = 1, .padding = {0, 1}})});
 
   table.Refuse({"(max_pool): the input is [5, 19], but must be [batch, channels, length] or",
                 {kMatrix},
