@@ -9,7 +9,7 @@ namespace tally {
 namespace internal {
 namespace {
 
-void Chain(Backprop& backprop, const Operator& gradient_op, const NDArray& saved) {
+void ChainRule(Backprop& backprop, const Operator& gradient_op, const NDArray& saved) {
   backprop.Compute(0, gradient_op, Pack(std::move(backprop.OutputGradient()), saved));
 }
 
@@ -23,7 +23,7 @@ void SaveOutputOfSquashing(Saver& saver) {
 void ReluFormula::Save(Saver& saver) { saver.Output(); }
 
 void ReluFormula::Gradient(Backprop& backprop) {
-  Chain(backprop, ReluGradientOp(), backprop.Output());
+  ChainRule(backprop, ReluGradientOp(), backprop.Output());
 }
 
 // Unless the slope is negative, the output has the input's sign, and can take its memory.
@@ -33,32 +33,32 @@ void LeakyReluFormula::Save(Saver& saver) const {
 }
 
 void LeakyReluFormula::Gradient(Backprop& backprop) const {
-  Chain(backprop, LeakyReluGradientOp({number}),
-        number >= 0 ? backprop.Output() : backprop.Input(0));
+  ChainRule(backprop, LeakyReluGradientOp({number}),
+            number >= 0 ? backprop.Output() : backprop.Input(0));
 }
 
 void TanhFormula::Save(Saver& saver) { SaveOutputOfSquashing(saver); }
 
 void TanhFormula::Gradient(Backprop& backprop) {
-  Chain(backprop, TanhGradientOp(), backprop.Output());
+  ChainRule(backprop, TanhGradientOp(), backprop.Output());
 }
 
 void SigmoidFormula::Save(Saver& saver) { SaveOutputOfSquashing(saver); }
 
 void SigmoidFormula::Gradient(Backprop& backprop) {
-  Chain(backprop, SigmoidGradientOp(), backprop.Output());
+  ChainRule(backprop, SigmoidGradientOp(), backprop.Output());
 }
 
 void GeluFormula::Save(Saver& saver) { saver.Input(0); }
 
 void GeluFormula::Gradient(Backprop& backprop) {
-  Chain(backprop, GeluGradientOp(), backprop.Input(0));
+  ChainRule(backprop, GeluGradientOp(), backprop.Input(0));
 }
 
 void GeluTanhFormula::Save(Saver& saver) { saver.Input(0); }
 
 void GeluTanhFormula::Gradient(Backprop& backprop) {
-  Chain(backprop, GeluTanhGradientOp(), backprop.Input(0));
+  ChainRule(backprop, GeluTanhGradientOp(), backprop.Input(0));
 }
 
 }  // namespace internal

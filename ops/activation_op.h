@@ -146,7 +146,9 @@ struct GeluGradientFormula {
   template <typename V>
   TALLY_FORMULA V operator()(V gradient, V input) const {
     const V x = Min(Max(input, V(-kNormalReach)), V(kNormalReach));
-    const V density = V(std::numbers::inv_sqrtpi / std::numbers::sqrt2) * Exp(V(-0.5) * x * x);
+    // Written as in NormalCdf and Erfc, so that the compiler computes one exponential for both.
+    const V z = x * V(-1 / std::numbers::sqrt2);
+    const V density = V(std::numbers::inv_sqrtpi / std::numbers::sqrt2) * Exp(-(z * z));
     return gradient * (NormalCdf(x) + x * density);
   }
 };

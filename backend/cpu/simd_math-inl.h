@@ -1,4 +1,4 @@
-// The transcendental functions of FloatVec. Highway's hold only within a range; these also agree
+// The transcendental functions of FloatVec. Unlike Highway's, they also agree
 // with <cmath> at NaN, at the infinities and outside their domains.
 
 // Highway includes this once for each target.
@@ -11,6 +11,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <numbers>
 
 #include "hwy/contrib/math/math-inl.h"
 #include "tally/backend/cpu/simd-inl.h"
@@ -20,20 +21,59 @@ namespace tally::internal::HWY_NAMESPACE {
 
 using internal::Erfc, internal::Exp, internal::Log, internal::Log1p, internal::Pow, internal::Tanh;
 
-// Takes NaN to a bound too: Highway's functions convert their argument to an integer.
-inline FloatVec ForceInto(FloatVec x, double low, double high) {
-  return Min(FloatVec(high), Max(FloatVec(low), x));
+inline FloatVec MulAdd(FloatVec a, FloatVec b, FloatVec c) {
+  return hn::MulAdd(a.raw, b.raw, c.raw);
 }
 
-inline FloatVec KeepNan(FloatVec x, FloatVec result) { return Select(IsNan(x), x, result); }
+// exp(x) = power * (1 + excess), where the power is one of two, or zero.
+struct SplitExponential {
+  FloatVec power, excess;
+};
+
+// For x up to 89. What would be denormal is zero, and NaN stays NaN.
+inline SplitExponential SplitExp(FloatVec x) {
+  constexpr double kLn2High = 0.693359375;  // Few bits, so that its multiples are exact.
+  const FloatVec bounded = Max(x, FloatVec(-88));
+  // Adding this rounds to a whole number, and leaves that in the low bits as a float's exponent.
+  const FloatVec rounder(0x1.8p23 + 127);
+  const FloatVec shifted = MulAdd(bounded, FloatVec(std::numbers::log2e), rounder);
+  const FloatVec whole = shifted - rounder;
+  const FloatVec r = MulAdd(whole, FloatVec(kLn2High - std::numbers::ln2),
+                            MulAdd(whole, FloatVec(-kLn2High), bounded));
+  // A fit of (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2.
+  const FloatVec square = r * r;
+  const FloatVec high = MulAdd(square, FloatVec(0.00139412231),
+                               MulAdd(r, FloatVec(0.00836683357), FloatVec(0.0416663515)));
+  const FloatVec fit =
+      MulAdd(square, high, MulAdd(r, FloatVec(0.166665406), FloatVec(0.500000005)));
+  const auto bits = hn::BitCast(hn::RebindToUnsigned<FloatTag>(), shifted.raw);
+  return {hn::BitCast(FloatTag(), hn::ShiftLeft<23>(bits)), MulAdd(square, fit, r)};
+}
+
+// Exp for x up to about 0, which saves the checks for overflow.
+inline FloatVec Decay(FloatVec x) {
+  const SplitExponential split = SplitExp(x);
+  return MulAdd(split.power, split.excess, split.power);
+}
+
+inline double Decay(double x) { return std::exp(x); }
 
 inline FloatVec Exp(FloatVec x) {
-  return KeepNan(x, hn::Exp(FloatTag(), ForceInto(x, -105, 89).raw));  // 0 and infinity.
+  const SplitExponential split = SplitExp(x);
+  const FloatVec usual = MulAdd(split.power, split.excess, split.power);
+  // The power overflows a little before the result does.
+  const FloatVec half = MulAdd(FloatVec(0x1p127), split.excess, FloatVec(0x1p127));
+  const FloatVec infinity(INFINITY);
+  return Select(x > FloatVec(89), infinity, Select(split.power == infinity, half + half, usual));
 }
 
 inline FloatVec Tanh(FloatVec x) {
-  return KeepNan(x, hn::Tanh(FloatTag(), ForceInto(x, -10, 10).raw));
+  const SplitExponential split = SplitExp(Abs(x) * FloatVec(-2));
+  const FloatVec less_one = MulAdd(split.power, split.excess, split.power - FloatVec(1));
+  return hn::CopySign((less_one / (less_one + FloatVec(2))).raw, x.raw);
 }
+
+inline FloatVec KeepNan(FloatVec x, FloatVec result) { return Select(IsNan(x), x, result); }
 
 inline FloatVec Log(FloatVec x) {
   const FloatVec zero(0);
@@ -86,17 +126,18 @@ inline FloatVec Pow(FloatVec base, FloatVec exponent) {
   return Select(base == one, one, Select(exponent == FloatVec(0), one, power));
 }
 
-// The Chebyshev fit of Numerical Recipes (6.2), whose error is relative, so it holds in the tail.
+// erfc(|x|) is exp(-x^2) times a smooth function of t. The fit of that has a relative error of
+// 1e-7, so it holds in the tail. Its even and odd terms do not wait for each other.
 inline FloatVec Erfc(FloatVec x) {
-  const FloatVec z = Abs(x);
-  const FloatVec t = FloatVec(2) / (FloatVec(2) + z);
-  const auto step = [&t](FloatVec sum, double coefficient) HWY_ATTR -> FloatVec {
-    return hn::MulAdd(sum.raw, t.raw, FloatVec(coefficient).raw);
-  };
-  FloatVec fit = step(step(step(FloatVec(0.17087277), -0.82215223), 1.48851587), -1.13520398);
-  fit = step(step(step(fit, 0.27886807), -0.18628806), 0.09678418);
-  fit = step(step(step(fit, 0.37409196), 1.00002368), -1.26551223);
-  const FloatVec tail = t * Exp(fit - z * z);
+  const FloatVec t = FloatVec(2) / (FloatVec(2) + Abs(x));
+  const FloatVec square = t * t;
+  const auto step = [&square](FloatVec sum, double coefficient)
+                        HWY_ATTR { return MulAdd(sum, square, FloatVec(coefficient)); };
+  FloatVec even = step(step(FloatVec(-0.0601011775), -0.496773988), -0.0333693437);
+  even = step(step(even, 0.242481306), 0.282082379);
+  const FloatVec odd =
+      step(step(step(FloatVec(0.289414436), 0.288462222), 0.205350474), 0.282453656);
+  const FloatVec tail = MulAdd(odd, t, even) * (t * Decay(-(x * x)));
   return Select(x < FloatVec(0), FloatVec(2) - tail, tail);
 }
 

@@ -16,7 +16,6 @@
 #include "hwy/foreach_target.h"  // Must precede highway.h.
 #include "hwy/highway.h"
 #include "tally/backend/cpu/philox-inl.h"
-#include "tally/ops/cpu/decay-inl.h"
 #include "tally/ops/cpu/lanes-inl.h"
 #include "tally/ops/cpu/row-inl.h"
 

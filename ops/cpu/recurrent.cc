@@ -13,7 +13,7 @@
 #define HWY_TARGET_INCLUDE "tally/ops/cpu/recurrent.cc"
 #include "hwy/foreach_target.h"  // Must precede highway.h.
 #include "hwy/highway.h"
-#include "tally/ops/cpu/decay-inl.h"
+#include "tally/backend/cpu/simd_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {
@@ -24,8 +24,11 @@ struct FloatLanes {
 
   FloatVec Load(const float* from) const { return HWY_NAMESPACE::Load(from, count); }
   void Store(FloatVec value, float* to) const { HWY_NAMESPACE::Store(value, to, count); }
-  static FloatVec Sigmoid(FloatVec x) { return SigmoidByDecay(x); }
-  static FloatVec Tanh(FloatVec x) { return TanhByDecay(x); }
+  static FloatVec Sigmoid(FloatVec x) {
+    const FloatVec decay = Decay(-Abs(x));
+    return Select(x < FloatVec(0), decay, FloatVec(1)) / (FloatVec(1) + decay);
+  }
+  static FloatVec Tanh(FloatVec x) { return HWY_NAMESPACE::Tanh(x); }
 
   int64_t count;
 };

@@ -77,7 +77,7 @@ HWY_FLATTEN T MaxOfRow(int64_t size, const T* row) {
 template <typename T>
 HWY_FLATTEN void SoftmaxOfRow(int64_t size, const T* x, double total, T* result) {
   const T largest = MaxOfRow(size, x);
-  const auto exponential = [largest]<typename V>(V v) HWY_ATTR { return Exp(v - V(largest)); };
+  const auto exponential = [largest]<typename V>(V v) HWY_ATTR { return Decay(v - V(largest)); };
   MapRow(size, exponential, result, x);
   const double scale = total / SumOverRow(size, [](auto v) HWY_ATTR { return v; }, result);
   MapRow(size, [scale]<typename V>(V v) HWY_ATTR { return v * V(scale); }, result, result);

@@ -32,7 +32,7 @@ struct ShortRows {
     for (int64_t j = 0; j < length; ++j) most = Max(most, Load(exponentials[j]));
     FloatVec sum(0);
     for (int64_t j = 0; j < length; ++j) {
-      const FloatVec exponential = Exp(Load(exponentials[j]) - most);
+      const FloatVec exponential = Decay(Load(exponentials[j]) - most);
       Store(exponential, exponentials[j]);
       sum = sum + exponential;
     }
@@ -63,7 +63,7 @@ HWY_FLATTEN void ForEachLogSum(int64_t rows, int64_t length, const T* x, const B
   }
   for (int64_t row = 0; row < rows; ++row) {
     const T largest = MaxOfRow(length, x + row * length);
-    const auto exponential = [largest]<typename V>(V v) HWY_ATTR { return Exp(v - V(largest)); };
+    const auto exponential = [largest]<typename V>(V v) HWY_ATTR { return Decay(v - V(largest)); };
     body(row, largest, std::log(SumOverRow(length, exponential, x + row * length)));
   }
 }
