@@ -1,3 +1,5 @@
+// Fusion is a table of rules. Each rewrites the calls of a pass without changing a bit of its
+// results, and knows neither shapes nor backends.
 #pragma once
 
 #include <span>
@@ -7,9 +9,38 @@
 
 namespace tally::internal {
 
-// Joins elementwise calls that follow each other in one scope, where nothing else needs the values
-// between them, and the user has not named those. The joined call has the label of the last.
-std::vector<TracedCall> FuseElementwise(std::vector<TracedCall> calls,
-                                        std::span<const Lifetime> lifetimes);
+// Applies every rule, in order.
+std::vector<TracedCall> Fuse(std::vector<TracedCall> calls, std::span<const Lifetime> lifetimes);
+
+// What rules ask about the values of the calls that they are given.
+class ValueUses {
+ public:
+  ValueUses(std::span<const TracedCall> calls, std::span<const Lifetime> lifetimes);
+
+  size_t size() const { return lifetimes_.size(); }
+
+  // Whether the result of `maker` need not be stored: `readers` alone use it, and the user has not
+  // named it.
+  bool CanVanish(const TracedCall& maker, std::span<const TracedCall> readers) const;
+
+ private:
+  std::span<const Lifetime> lifetimes_;
+  std::vector<int> mentions_;  // By value.
+};
+
+// Whether it applies a formula to float32 arrays.
+bool IsFusable(const TracedCall& call);
+
+// One call of a ChainOp for `links`, which are fusable. It has the label of the last.
+TracedCall JoinIntoChain(std::span<const TracedCall> links);
+
+// The rules.
+
+// Joins fusable calls that follow each other, where the values between them can vanish.
+std::vector<TracedCall> JoinChains(std::vector<TracedCall> calls, const ValueUses& uses);
+
+// Moves a chain, or one fusable call, into the Producer that makes the last of its inputs, past any
+// calls in between. The joined call has the producer's label.
+std::vector<TracedCall> FinishInProducers(std::vector<TracedCall> calls, const ValueUses& uses);
 
 }  // namespace tally::internal

@@ -1,31 +1,24 @@
+// The operators that fusion makes. They exist only in graphs.
 #pragma once
 
 #include <memory>
 #include <string>
-#include <vector>
+#include <utility>
 
-#include "tally/imperative/operator.h"
+#include "tally/graph/epilogue.h"
 
 namespace tally::internal {
 
-// Elementwise float32 operators of one shape in one pass. What they hand each other stays in the
-// cache or in registers, and has the same bits as if it had been stored.
-class FusedOp final : public Operator {
+// A chain as one pass over operands of one shape, in any layouts.
+class ChainOp final : public Operator {
  public:
-  static constexpr int kMaxInputs = 3;
-  static constexpr int kMaxStages = 8;
+  explicit ChainOp(Chain chain) : chain_(std::move(chain)) {}
 
-  struct Stage {
-    std::shared_ptr<const Operator> op;
-    // Numbers below kMaxInputs are inputs, and the rest the results of earlier stages.
-    std::vector<int> operands;
-  };
+  const Chain& chain() const { return chain_; }
 
-  explicit FusedOp(std::vector<Stage> stages);
-
-  std::string_view name() const override { return name_; }  // "multiply+add".
+  std::string_view name() const override { return chain_.name(); }
   std::shared_ptr<const Operator> Clone() const override {
-    return std::make_shared<FusedOp>(*this);
+    return std::make_shared<ChainOp>(*this);
   }
   Specs Infer(InputSpecs inputs) const override;
   bool MayOverwrite(int /*input*/) const override { return true; }
@@ -36,9 +29,55 @@ class FusedOp final : public Operator {
   void Launch(const CudaCall& call) const override;
 
  private:
-  void Run(const CudaCall& call) const;  // In ops/cuda, where the formulas are known.
+  Chain chain_;
+};
 
-  std::vector<Stage> stages_;
+// A Producer with a chain as its epilogue. The inputs are the producer's, then the chain's others.
+// The outputs are the chain's, then the producer's if that is needed elsewhere.
+class FinishedOp final : public Operator {
+ public:
+  struct Parts {
+    std::shared_ptr<const Operator> producer;
+    size_t producer_inputs = 0;
+    TensorSpec product;  // The producer's output.
+    Chain chain;
+    size_t product_input = 0;  // Which of the chain's inputs that is.
+    Specs outputs;
+  };
+
+  explicit FinishedOp(Parts parts);
+
+  std::string_view name() const override { return name_; }  // "dense+relu".
+  std::shared_ptr<const Operator> Clone() const override {
+    return std::make_shared<FinishedOp>(*this);
+  }
+  Specs Infer(InputSpecs /*inputs*/) const override { return parts_.outputs; }
+  bool MayOverwrite(int input) const override;
+  bool UsesStep() const override { return parts_.producer->UsesStep(); }
+  bool ChecksIndices() const override { return false; }
+
+  void Launch(const CpuCall& call) const override;
+  void Launch(const CudaCall& call) const override;
+
+ private:
+  template <typename Call>
+  void Produce(Call call) const {
+    Epilogue epilogue{.chain = &parts_.chain, .result = call.outputs.front().template As<float>()};
+    const TensorView product{parts_.product, call.outputs.back().data};
+    const auto others = call.inputs.subspan(parts_.producer_inputs);
+    for (size_t i = 0, next = 0; i <= others.size(); ++i) {
+      const TensorView& input = i == parts_.product_input ? product : others[next++];
+      epilogue.inputs[i] = input.As<float>();
+    }
+    call.inputs = call.inputs.first(parts_.producer_inputs);
+    call.outputs = {&product, 1};
+    producer_->Produce(call, epilogue);
+  }
+
+  void Run(const CudaCall& call) const;  // In ops/cuda, where the call's type is known.
+
+  Parts parts_;
+  const Producer* producer_;
   std::string name_;
 };
 

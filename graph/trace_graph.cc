@@ -252,7 +252,7 @@ class GraphBuilder {
     }
     const DeviceState& device = *trace_.device();
     if (options_.fuse && !device.runtime.options.gluon_rules)
-      calls = FuseElementwise(std::move(calls), lifetimes);
+      calls = Fuse(std::move(calls), lifetimes);
     const Plan plan = MakePlan({.calls = calls,
                                 .values = graph_.values,
                                 .lifetimes = lifetimes,

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "tally/backend/formula.h"
-#include "tally/imperative/operator.h"
+#include "tally/graph/epilogue.h"
 #include "tally/ops/batch_norm.h"
 #include "tally/ops/channel_plan.h"
 
@@ -72,7 +72,7 @@ struct RunningStatisticsOp final : Op<RunningStatisticsOp> {
   Rule rule;
 };
 
-struct BatchNormOp final : Op<BatchNormOp> {
+struct BatchNormOp final : ProducerOp<BatchNormOp> {
   static constexpr std::string_view kName = "batch_norm";
   enum Input { kX, kWeight, kBias, kMean, kVariance };
 
@@ -88,8 +88,8 @@ struct BatchNormOp final : Op<BatchNormOp> {
   std::string Settings() const override {
     return Message("epsilon ", Exactly(epsilon), of_batch ? ", of the batch" : "");
   }
-  void Run(const CpuCall& call) const;
-  void Run(const CudaCall& call) const;
+  void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
+  void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
 
   double epsilon;
   bool of_batch;  // Whether the statistics are those of x, whose gradient then accounts for them.

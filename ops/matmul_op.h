@@ -1,11 +1,11 @@
 #pragma once
 
-#include "tally/imperative/operator.h"
+#include "tally/graph/epilogue.h"
 
 namespace tally::internal {
 
 // [..., m, k] by [..., k, n], with equal leading axes.
-struct MatMulOp final : Op<MatMulOp> {
+struct MatMulOp final : ProducerOp<MatMulOp> {
   static constexpr std::string_view kName = "matmul";
 
   Specs Infer(InputSpecs inputs) const override;
@@ -14,12 +14,13 @@ struct MatMulOp final : Op<MatMulOp> {
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  void Run(const CpuCall& call) const;
-  void Run(const CudaCall& call) const;
+  std::string Settings() const override { return {}; }
+  void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
+  void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
 };
 
 // Takes [rows, in], a weight [out, in] and, optionally, a bias [out].
-struct DenseOp final : Op<DenseOp> {
+struct DenseOp final : ProducerOp<DenseOp> {
   static constexpr std::string_view kName = "dense";
   static constexpr int kBias = 2;
 
@@ -34,8 +35,8 @@ struct DenseOp final : Op<DenseOp> {
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   std::string Settings() const override { return has_bias ? "" : "no bias"; }
-  void Run(const CpuCall& call) const;
-  void Run(const CudaCall& call) const;
+  void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
+  void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
 
   bool has_bias;
 };

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include "tally/backend/cpu/cpu_call.h"
@@ -46,18 +47,26 @@ HWY_FLATTEN void SumMomentsOfTile(const T* x, const ChannelPlan& plan, const Cha
 
 template <typename T>
 HWY_FLATTEN void NormalizeTile(const CpuCall& call, const ChannelPlan& plan,
-                               const ChannelTile& tile, double epsilon) {
+                               const ChannelTile& tile, double epsilon, const Epilogue& epilogue) {
   using enum BatchNormOp::Input;
   const T* x = call.inputs[kX].As<T>();
   const Columns<T> mean(plan, tile, ValuesOf<T>(call.inputs[kMean]));
   const Columns<T> bias(plan, tile, ValuesOf<T>(call.inputs[kBias]));
   const Columns<T> scale(plan, tile,
                          ScalesOf<T>(call.inputs[kWeight], call.inputs[kVariance], epsilon));
-  MapTile(tile, call.outputs[0].As<T>(),
-          [&](int64_t offset, int64_t count, int64_t column) HWY_ATTR {
-            return MultiplyAdd(Load(x + offset, count) - mean.From(column), scale.From(column),
-                               bias.From(column));
-          });
+  const auto normalized = [&](int64_t offset, int64_t count, int64_t column) HWY_ATTR {
+    return MultiplyAdd(Load(x + offset, count) - mean.From(column), scale.From(column),
+                       bias.From(column));
+  };
+  // In bands that the epilogue finds in the first cache.
+  const int64_t band_rows = 2 * ChannelPlan::kMaxTileWidth / tile.width;
+  for (int64_t row = 0; row < tile.rows; row += band_rows) {
+    ChannelTile band = tile;
+    band.offset += row * tile.row_stride;
+    band.rows = std::min(band_rows, tile.rows - row);
+    MapTile(band, call.outputs[0].As<T>(), normalized);
+    epilogue.Finish(band.offset, band.width, band.rows, band.row_stride);
+  }
 }
 
 template <typename T>
@@ -119,11 +128,12 @@ void RunBatchStatistics(const CpuCall& call) {
   });
 }
 
-void RunBatchNorm(const CpuCall& call, double epsilon) {
+void RunBatchNorm(const CpuCall& call, double epsilon, const Epilogue& epilogue) {
   const ChannelPlan plan(ChannelSplit::Of(call.inputs[0]));
   VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
-    call.parallel.For(plan.tiles,
-                      [&](int64_t i) { NormalizeTile<T>(call, plan, plan.Tile(i), epsilon); });
+    call.parallel.For(plan.tiles, [&](int64_t i) {
+      NormalizeTile<T>(call, plan, plan.Tile(i), epsilon, epilogue);
+    });
   });
 }
 
@@ -174,8 +184,8 @@ void RunningStatisticsOp::Run(const CpuCall& call) const {
   });
 }
 
-void BatchNormOp::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunBatchNorm)(call, epsilon);
+void BatchNormOp::Run(const CpuCall& call, const Epilogue& epilogue) const {
+  HWY_DYNAMIC_DISPATCH(RunBatchNorm)(call, epsilon, epilogue);
 }
 
 void BatchNormSumsOp::Run(const CpuCall& call) const {

@@ -22,9 +22,22 @@ MatrixView<T> MatrixAt(const TensorView& view, int64_t index) {
   return {data, view.strides[rank - 2], view.strides[rank - 1]};
 }
 
+// `first` is the offset of the product in the output.
+template <typename T>
+void MultiplyAndFinish(GemmProblem<T> problem, const Parallel& parallel, const Epilogue& epilogue,
+                       int64_t first = 0) {
+  const auto apply = [&, n = problem.n](int64_t row, int64_t rows, int64_t column,
+                                        int64_t columns) {
+    epilogue.Finish(first + row * n + column, columns, rows, n);
+  };
+  const GemmFinish finish = apply;
+  if (!epilogue.empty()) problem.finish = &finish;
+  Gemm(problem, parallel);
+}
+
 }  // namespace
 
-void MatMulOp::Run(const CpuCall& call) const {
+void MatMulOp::Run(const CpuCall& call, const Epilogue& epilogue) const {
   const TensorView& a = call.inputs[0];
   const TensorView& b = call.inputs[1];
   const TensorView& c = call.outputs[0];
@@ -36,33 +49,33 @@ void MatMulOp::Run(const CpuCall& call) const {
   VisitFloating(c.dtype, [&]<typename T>() {
     call.parallel.ForRanges(c.size() / (m * n), grain, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        Gemm(GemmProblem<T>{.m = m,
-                            .n = n,
-                            .k = k,
-                            .a = MatrixAt<T>(a, i),
-                            .b = MatrixAt<T>(b, i),
-                            .c = c.As<T>() + i * m * n,
-                            .c_row_stride = n},
-             call.parallel);
+        MultiplyAndFinish(GemmProblem<T>{.m = m,
+                                         .n = n,
+                                         .k = k,
+                                         .a = MatrixAt<T>(a, i),
+                                         .b = MatrixAt<T>(b, i),
+                                         .c = c.As<T>() + i * m * n,
+                                         .c_row_stride = n},
+                          call.parallel, epilogue, i * m * n);
       }
     });
   });
 }
 
-void DenseOp::Run(const CpuCall& call) const {
+void DenseOp::Run(const CpuCall& call, const Epilogue& epilogue) const {
   const TensorView& x = call.inputs[0];
   const TensorView& weight = call.inputs[1];
   const TensorView& y = call.outputs[0];
   VisitFloating(y.dtype, [&]<typename T>() {
-    Gemm(GemmProblem<T>{.m = y.shape[0],
-                        .n = y.shape[1],
-                        .k = x.shape[1],
-                        .a = {x.As<T>(), x.strides[0], x.strides[1]},
-                        .b = {weight.As<T>(), weight.strides[1], weight.strides[0]},
-                        .c = y.As<T>(),
-                        .c_row_stride = y.shape[1],
-                        .bias = has_bias ? call.inputs[kBias].As<T>() : nullptr},
-         call.parallel);
+    MultiplyAndFinish(GemmProblem<T>{.m = y.shape[0],
+                                     .n = y.shape[1],
+                                     .k = x.shape[1],
+                                     .a = {x.As<T>(), x.strides[0], x.strides[1]},
+                                     .b = {weight.As<T>(), weight.strides[1], weight.strides[0]},
+                                     .c = y.As<T>(),
+                                     .c_row_stride = y.shape[1],
+                                     .bias = has_bias ? call.inputs[kBias].As<T>() : nullptr},
+                      call.parallel, epilogue);
   });
 }
 

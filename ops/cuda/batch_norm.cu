@@ -1,5 +1,6 @@
 #include "tally/backend/cuda/quad.cuh"
 #include "tally/ops/batch_norm_op.h"
+#include "tally/ops/cuda/chain.cuh"
 #include "tally/ops/cuda/channel_sums.cuh"
 
 namespace tally::internal {
@@ -58,15 +59,15 @@ __device__ Quad<T> QuadByChannel(const ChannelSplit& split, int64_t first, Funct
   return quad;
 }
 
-template <typename T>
+template <typename T, typename Store>
 __global__ void BatchNormKernel(ChannelSplit split, double epsilon, const T* x, const T* weight,
-                                const T* bias, const T* mean, const T* variance, T* result) {
+                                const T* bias, const T* mean, const T* variance, Store store) {
   ForEachQuadInGrid(split.size(), [&](int64_t first, int64_t left) {
     const Quad<T> values = LoadQuad(x + first, left);
     const auto normalized = [&](int i, int64_t c) {
       return (values[i] - mean[c]) * (weight[c] * InverseDeviation(variance[c], epsilon)) + bias[c];
     };
-    StoreQuad(QuadByChannel<T>(split, first, normalized), result + first, left);
+    store(QuadByChannel<T>(split, first, normalized), first, left);
   });
 }
 
@@ -121,14 +122,16 @@ void RunningStatisticsOp::Run(const CudaCall& call) const {
   });
 }
 
-void BatchNormOp::Run(const CudaCall& call) const {
+void BatchNormOp::Run(const CudaCall& call, const Epilogue& epilogue) const {
   const ChannelSplit split = ChannelSplit::Of(call.inputs[kX]);
   if (split.size() == 0) return;
   VisitFloating(call.inputs[kX].dtype, [&]<typename T>() {
     const auto input = [&](Input which) { return call.inputs[which].As<const T>(); };
-    LaunchKernel(call, BatchNormKernel<T>, BlocksFor(QuadsIn(split.size())), kBlockThreads, split,
-                 epsilon, input(kX), input(kWeight), input(kBias), input(kMean), input(kVariance),
-                 call.outputs[0].As<T>());
+    WithStore(call.outputs[0].As<T>(), epilogue, [&]<typename Store>(const Store& store) {
+      LaunchKernel(call, BatchNormKernel<T, Store>, BlocksFor(QuadsIn(split.size())), kBlockThreads,
+                   split, epsilon, input(kX), input(kWeight), input(kBias), input(kMean),
+                   input(kVariance), store);
+    });
   });
 }
 

@@ -1,6 +1,7 @@
 #include <thread>
 
 #include "tests/gpu/fixture.h"
+#include "tests/support/fusion_cases.h"
 #include "tests/support/scratch_folder.h"
 
 namespace tally::testing {
@@ -104,6 +105,10 @@ TEST_F(GpuBackend, FusedChainsHaveTheEagerBitsInOneBuffer) {
   const NDArray result = Capture(blend)(x, y, z);
   EXPECT_EQ(Values(result), expected);
   EXPECT_EQ(scope.peak_bytes(), ActualBytes(scope.Escaped()));
+}
+
+TEST_F(GpuBackend, ProducersTakeTheSameChainsAsOnTheCpu) {
+  ExpectFusionKeepsBits(runtime_, gpu_, 19);
 }
 
 TEST_F(GpuBackend, ABadLabelHasTheCpusMessageAndChangesNothing) {

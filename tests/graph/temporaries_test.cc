@@ -46,7 +46,7 @@ TEST_F(TemporariesTest, AFusedUpdateInPlaceReadsBeforeItWrites) {
   EXPECT_EQ(Values(x), (Floats{0, 21, 12, 33}));
 }
 
-TEST_F(TemporariesTest, FusingKeepsScopesAndUsersNames) {
+TEST_F(TemporariesTest, FusingCrossesScopesButKeepsUsersNames) {
   const auto function = Capture([](const NDArray& x) {
     const NDArray named = Tanh(x * 2, "squashed");
     const NDArray shifted = named + 1;
@@ -60,8 +60,7 @@ TEST_F(TemporariesTest, FusingKeepsScopesAndUsersNames) {
     nodes.push_back(time.scope + ":" + time.name + " " + time.op);
   }
   EXPECT_THAT(nodes, ::testing::UnorderedElementsAre(":x fill", ":squashed multiply_scalar+tanh",
-                                                     ":add_scalar add_scalar",
-                                                     "head:relu subtract_scalar+relu"));
+                                                     "head:relu add_scalar+subtract_scalar+relu"));
 }
 
 TEST_F(TemporariesTest, ScopesNestAndKeepTheirOwnPeaks) {
