@@ -22,6 +22,8 @@ using Words = hn::Vec<WordTag>;
 
 #if HWY_TARGET == HWY_SCALAR
 
+inline constexpr int64_t kBlocksAtOnce = 1;
+
 inline void StoreBlocks(RandomKey key, uint64_t first_block, uint32_t* to) {
   std::ranges::copy(Philox(key, first_block).words, to);
 }
@@ -44,15 +46,14 @@ HWY_INLINE WideProduct MultiplyWide(Words x, uint32_t multiplier) {
 }
 
 // `first_block` is a multiple of the number of lanes, so the lanes share their counters' high word.
-inline void StoreBlocks(RandomKey key, uint64_t first_block, uint32_t* to) {
-  const WordTag d;
-  Words x0 = hn::Add(hn::Set(d, LowWord(first_block)), hn::Iota(d, 0));
-  Words x1 = hn::Set(d, HighWord(first_block));
-  Words x2 = hn::Set(d, LowWord(key.stream));
-  Words x3 = hn::Set(d, HighWord(key.stream));
-  for (uint32_t round = 0; round < kPhiloxRounds; ++round) {
-    const Words key0 = hn::Set(d, LowWord(key.seed) + round * kPhiloxKeyStep0);
-    const Words key1 = hn::Set(d, HighWord(key.seed) + round * kPhiloxKeyStep1);
+struct BlockLanes {
+  HWY_INLINE BlockLanes(RandomKey key, uint64_t first_block)
+      : x0(hn::Add(hn::Set(WordTag(), LowWord(first_block)), hn::Iota(WordTag(), 0))),
+        x1(hn::Set(WordTag(), HighWord(first_block))),
+        x2(hn::Set(WordTag(), LowWord(key.stream))),
+        x3(hn::Set(WordTag(), HighWord(key.stream))) {}
+
+  HWY_INLINE void Round(Words key0, Words key1) {
     const WideProduct first = MultiplyWide(x0, kPhiloxMultiplier0);
     const WideProduct second = MultiplyWide(x2, kPhiloxMultiplier1);
     x0 = hn::Xor(second.high, hn::Xor(x1, key0));
@@ -60,7 +61,25 @@ inline void StoreBlocks(RandomKey key, uint64_t first_block, uint32_t* to) {
     x2 = hn::Xor(first.high, hn::Xor(x3, key1));
     x3 = first.low;
   }
-  hn::StoreInterleaved4(x0, x1, x2, x3, d, to);
+
+  Words x0, x1, x2, x3;
+};
+
+// Each round waits for the one before, so two vectors of blocks take turns.
+inline constexpr int64_t kBlocksAtOnce = 2 * kFloatLanes;
+
+inline void StoreBlocks(RandomKey key, uint64_t first_block, uint32_t* to) {
+  const WordTag d;
+  BlockLanes a(key, first_block);
+  BlockLanes b(key, first_block + kFloatLanes);
+  for (uint32_t round = 0; round < kPhiloxRounds; ++round) {
+    const Words key0 = hn::Set(d, LowWord(key.seed) + round * kPhiloxKeyStep0);
+    const Words key1 = hn::Set(d, HighWord(key.seed) + round * kPhiloxKeyStep1);
+    a.Round(key0, key1);
+    b.Round(key0, key1);
+  }
+  hn::StoreInterleaved4(a.x0, a.x1, a.x2, a.x3, d, to);
+  hn::StoreInterleaved4(b.x0, b.x1, b.x2, b.x3, d, to + PhiloxBlock::kWords * kFloatLanes);
 }
 
 #endif
@@ -73,7 +92,7 @@ HWY_INLINE void ForEachRandomTile(RandomKey key, int64_t begin, int64_t end, con
   HWY_ALIGN uint32_t words[kTileSize];
   for (int64_t first = begin; first < end; first += kTileSize) {
     const int64_t count = std::min(kTileSize, end - first);
-    for (int64_t i = 0; i < count; i += PhiloxBlock::kWords * kFloatLanes) {
+    for (int64_t i = 0; i < count; i += PhiloxBlock::kWords * kBlocksAtOnce) {
       StoreBlocks(key, (first + i) / PhiloxBlock::kWords, words + i);
     }
     body(first, count, words);
