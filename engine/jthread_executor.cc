@@ -14,6 +14,8 @@ class JthreadExecutor final : public ThreadedExecutor {
   explicit JthreadExecutor(int thread_count)
       : ThreadedExecutor(thread_count), computing_(threads()), blocking_(threads()) {}
 
+  ~JthreadExecutor() override { DismissHelpers(); }
+
   void Submit(Job& job) override {
     if (job.blocks()) return blocking_.Submit([&job] { job.Execute(); });
     Compute(job);

@@ -17,6 +17,9 @@ namespace {
 // Longer than the serial stretches of a training step.
 constexpr std::chrono::microseconds kLinger{500};
 
+// Then a helper goes back, as other Runtimes and the program's own oneTBB tasks share the workers.
+constexpr std::chrono::milliseconds kLongestStay{10};
+
 // Yields now and then, so that a machine with more threads than cores still gets on.
 template <typename Done>
 void SpinUntil(const Done& done) {
@@ -107,10 +110,11 @@ void LoopTeam::Lead(int64_t count, absl::FunctionRef<void(int64_t)> body,
 
 void LoopTeam::Help(absl::FunctionRef<bool()> needed_elsewhere) noexcept {
   using Clock = std::chrono::steady_clock;
+  const Clock::time_point last = Clock::now() + kLongestStay;
   for (bool may_leave = false;;) {
     const uint64_t seen = opened_.load(std::memory_order_relaxed);
     if (!JoinOrLeave(may_leave)) return;
-    const Clock::time_point limit = Clock::now() + kLinger;
+    const Clock::time_point limit = std::min(Clock::now() + kLinger, last);
     SpinUntil([&] {
       may_leave = Waiter::ThisThreadIsDue() || needed_elsewhere() || Clock::now() > limit;
       return may_leave || opened_.load(std::memory_order_relaxed) != seen;

@@ -8,7 +8,6 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <utility>
 
 #include "absl/base/config.h"
@@ -54,9 +53,11 @@ class TbbExecutor final : public ThreadedExecutor {
     arena_.initialize();
   }
 
-  // A job still uses the scheduler for a moment after it has reported its end.
-  ~TbbExecutor() override {
-    while (jobs_in_arena_ > 0) std::this_thread::yield();
+  // A job still uses the scheduler for a moment after it has reported its end. And helpers that
+  // were recruited may find no free worker, so this thread takes them.
+  ~TbbExecutor() noexcept override {
+    DismissHelpers();
+    arena_.execute([this] { enqueued_.wait(); });
   }
 
   void Submit(Job& job) override {
@@ -77,13 +78,7 @@ class TbbExecutor final : public ThreadedExecutor {
 
  private:
   void Enqueue(std::function<void()> work) override {
-    ++jobs_in_arena_;
-    absl::Cleanup uncount = [this] { --jobs_in_arena_; };
-    arena_.enqueue([this, work = std::move(work)] {
-      AsMember(work);
-      --jobs_in_arena_;
-    });
-    std::move(uncount).Cancel();
+    arena_.enqueue(enqueued_.defer([this, work = std::move(work)] { AsMember(work); }));
   }
 
   void AsMember(absl::FunctionRef<void()> work) {
@@ -109,7 +104,8 @@ class TbbExecutor final : public ThreadedExecutor {
 
   tbb::task_arena arena_;
   std::atomic<bool> caller_slot_taken_ = false;
-  std::atomic<int> jobs_in_arena_ = 0;
+  tbb::task_group_context context_{tbb::task_group_context::isolated};  // Nobody can cancel it.
+  tbb::task_group enqueued_{context_};
 
   // Not a second arena: oneTBB counts a blocked worker as available, and wakes none in its place.
   WorkerPool blocking_;

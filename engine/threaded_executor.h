@@ -27,6 +27,9 @@ class ThreadedExecutor : public Executor {
   // Submit, for a job that does not block.
   void Compute(Job& job);
 
+  // From now on, no helper of loops lingers.
+  void DismissHelpers() { ++waiting_jobs_; }
+
   // A Wait that runs no job.
   static void Sleep(absl::FunctionRef<void(Waker&)> arm);
 

@@ -1,4 +1,5 @@
 #include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/parallel_for.h>
 #include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -82,6 +83,18 @@ TEST(ExecutorPolicyTest, EveryLoopGetsItsHelpersWhetherTheyLingerOrHaveLeft) {
       std::this_thread::sleep_for(std::chrono::microseconds(pause));
     }
   }
+}
+
+TEST(ExecutorPolicyTest, AnExecutorEndsThoughEveryWorkerIsTaken) {
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+  GTEST_SKIP() << "ThreadSanitizer cannot see oneTBB's synchronization.";
+#endif
+  const int workers = tbb::this_task_arena::max_concurrency();
+  Rendezvous all(workers);
+  tbb::parallel_for(0, workers, [&](int) {
+    all.ArriveAndWait();
+    ExpectEachIndexOnce(*MakeParallelExecutor(2));
+  });
 }
 
 TEST(ExecutorPolicyTest, AThreadThatAvoidsACoreIsNotPinned) {
