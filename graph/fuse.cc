@@ -26,14 +26,17 @@ ValueUses::ValueUses(std::span<const TracedCall> calls, std::span<const Lifetime
   }
 }
 
-bool ValueUses::CanVanish(const TracedCall& maker, std::span<const TracedCall> readers) const {
+bool ValueUses::IsSpentBy(const TracedCall& maker, std::span<const TracedCall> readers) const {
   const int value = maker.outputs.front().value;
   int64_t reads = 0;
   for (const TracedCall& call : readers) {
     reads += std::ranges::count(call.inputs, value, &ValueView::value);
   }
-  return mentions_[value] == 1 + reads && lifetimes_[value] == Lifetime::kPass &&
-         maker.label.naming != Label::Naming::kByUser;
+  return mentions_[value] == 1 + reads && lifetimes_[value] == Lifetime::kPass;
+}
+
+bool ValueUses::CanVanish(const TracedCall& maker, std::span<const TracedCall> readers) const {
+  return IsSpentBy(maker, readers) && maker.label.naming != Label::Naming::kByUser;
 }
 
 }  // namespace tally::internal

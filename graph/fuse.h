@@ -19,8 +19,10 @@ class ValueUses {
 
   size_t size() const { return lifetimes_.size(); }
 
-  // Whether the result of `maker` need not be stored: `readers` alone use it, and the user has not
-  // named it.
+  // Whether `readers` alone use the result of `maker`.
+  bool IsSpentBy(const TracedCall& maker, std::span<const TracedCall> readers) const;
+
+  // Whether, besides, the user has not named it, so that it need not be stored.
   bool CanVanish(const TracedCall& maker, std::span<const TracedCall> readers) const;
 
  private:

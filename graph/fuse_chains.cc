@@ -63,6 +63,7 @@ TracedCall JoinIntoChain(Links links) {
     chain.Append(call.op->formula().value(), std::move(operands));
     numbered.push_back(call.outputs.front());
     joined.cost += call.cost;
+    if (&call != &links.back()) joined.fused.push_back(call.label);
   }
   joined.op = std::make_shared<ChainOp>(std::move(chain));
   return joined;

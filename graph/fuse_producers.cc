@@ -55,6 +55,8 @@ void AddEpilogue(TracedCall& producer, const TracedCall& chain, const ValueView&
   producer.outputs.insert(producer.outputs.begin(), result);
   parts.outputs.assign(producer.outputs.size(), parts.product);
   producer.cost += chain.cost;
+  producer.fused = chain.fused;
+  producer.fused.push_back(chain.label);
   producer.op = std::make_shared<FinishedOp>(std::move(parts));
 }
 
@@ -71,8 +73,11 @@ std::vector<TracedCall> FinishInProducers(std::vector<TracedCall> calls, const V
         call.inputs, {}, [&](const ValueView& input) { return last[input.value].writer; });
     const int64_t at = last[product.value].writer;
     if (at < 0 || !CanFinish(fused[at], at, call, product, last)) return next;
+    if (fused[at].op->UsesStep() || fused[at].op->ChecksIndices()) return next;
     const bool vanishes = uses.CanVanish(fused[at], {&call, 1});
     if (!vanishes && next - at - 1 > kMostCallsPassed) return next;
+    // Storing it for its name alone would cost more memory than running the chain in place.
+    if (!vanishes && uses.IsSpentBy(fused[at], {&call, 1})) return next;
     AddEpilogue(fused[at], ChainOf(call) != nullptr ? call : JoinIntoChain({&call, 1}), product,
                 vanishes);
     return at;

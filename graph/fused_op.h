@@ -53,7 +53,7 @@ class FinishedOp final : public Operator {
   }
   Specs Infer(InputSpecs /*inputs*/) const override { return parts_.outputs; }
   bool MayOverwrite(int input) const override;
-  bool UsesStep() const override { return parts_.producer->UsesStep(); }
+  bool UsesStep() const override { return false; }  // Nor does any producer that is fused.
   bool ChecksIndices() const override { return false; }
 
   void Launch(const CpuCall& call) const override;

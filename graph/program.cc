@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "tally/imperative/labelling.h"
@@ -27,7 +28,7 @@ class Program::Replay final : public Task, public KernelSequence {
  public:
   Replay(std::shared_ptr<const Program> program, DeviceState& device,
          std::span<const NDArray> ports, const Buffer* step_table)
-      : program_(std::move(program)), backend_(*device.backend), bases_(ports.size() + 1) {
+      : program_(std::move(program)), device_(device), bases_(ports.size() + 1) {
     for (const PortUse& use : program_->uses_) {
       const ArrayState& array = StateOf(ports[use.port]);
       bases_[use.port] = array.buffer->data() + array.offset;
@@ -39,7 +40,10 @@ class Program::Replay final : public Task, public KernelSequence {
     }
   }
 
-  void Run() override { backend_.Replay(*this); }
+  void Run() override {
+    device_.backend->Replay(*this);
+    if (device_.runtime.history.running() && !device_.runtime.options.dry_run) NoteFusedNodes();
+  }
 
   size_t size() const override { return program_->calls_.size(); }
   bool ChecksIndices() const override { return program_->checks_indices_; }
@@ -63,13 +67,24 @@ class Program::Replay final : public Task, public KernelSequence {
   }
 
  private:
+  // Their time is in other nodes' kernels, but a profile still lists them.
+  void NoteFusedNodes() const {
+    const Clock::time_point now = Clock::now();
+    const auto thread = device_.target.is_gpu ? std::thread::id() : std::this_thread::get_id();
+    for (const TracedCall& call : program_->calls_) {
+      for (const Label& label : call.fused) {
+        device_.runtime.history.Add({label, "fused", device_.name, thread, now, now});
+      }
+    }
+  }
+
   std::byte* Address(const ValueView& view) const {
     const Location& location = program_->locations_[view.value];
     return bases_[location.port] + location.offset + view.offset;
   }
 
   std::shared_ptr<const Program> program_;
-  Backend& backend_;
+  DeviceState& device_;
   RecycledVector<std::byte*> bases_;  // By port, and last the step table.
   RecycledVector<StepValues> steps_;
 };

@@ -35,6 +35,7 @@ struct TracedCall {
   std::optional<ValueView> workspace;
   bool guarded = false;
   int64_t cost = 0;
+  std::vector<Label> fused;  // Of the other nodes whose work it does.
 };
 
 // What a traced Backward, Step or ZeroGrad left in a slot.

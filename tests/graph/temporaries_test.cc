@@ -60,7 +60,9 @@ TEST_F(TemporariesTest, FusingCrossesScopesButKeepsUsersNames) {
     nodes.push_back(time.scope + ":" + time.name + " " + time.op);
   }
   EXPECT_THAT(nodes, ::testing::UnorderedElementsAre(":x fill", ":squashed multiply_scalar+tanh",
-                                                     "head:relu add_scalar+subtract_scalar+relu"));
+                                                     "head:relu add_scalar+subtract_scalar+relu",
+                                                     ":multiply_scalar fused", ":add_scalar fused",
+                                                     "head:subtract_scalar fused"));
 }
 
 TEST_F(TemporariesTest, ScopesNestAndKeepTheirOwnPeaks) {
