@@ -26,6 +26,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <functional>
 #include <map>
 #include <memory>
@@ -360,6 +361,16 @@ Timings Run(const Workload& workload, double seconds) {
   return timings;
 }
 
+// Unlike getrusage's figure, this starts afresh with the program, whatever its parent held.
+double PeakResidentMib() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") continue;
+  double kib = 0;
+  status >> kib;
+  return kib / 1024;
+}
+
 rusage ResourceUsage() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
@@ -422,7 +433,7 @@ int main(int argc, char** argv) {
               R"("median_us":%.2f,"min_us":%.2f,"p90_us":%.2f,"peak_rss_mib":%.1f,)"
               R"("page_faults_per_step":%.1f,"loss":%.4g)",
               argv[1], threads, steps, median, timings.micros.front(),
-              timings.micros[steps * 9 / 10], after.ru_maxrss / 1024.0,
+              timings.micros[steps * 9 / 10], PeakResidentMib(),
               static_cast<double>(after.ru_minflt - before.ru_minflt) / steps, timings.last_loss);
   if (workload.ops_per_step > 0) {
     std::printf(R"(,"ns_per_op":%.1f)", 1e3 * median / workload.ops_per_step);

@@ -103,6 +103,9 @@ def race(workload: str, options: argparse.Namespace) -> Result:
     def median_ratio(ours: str, theirs: str) -> float:
         return statistics.median(runs[ours].times_faster_than(runs[theirs]))
 
+    # Its quickest settings keep freed memory, so its memory is also measured without them.
+    words, variables = listed["MKL, 1"]
+    lean_mib = json.loads(run(words, variables | {"BENCH_KEEP_HEAP": "0"}))["peak_rss_mib"]
     shipped = min((name for name in runs if name.startswith("MKL")), key=median_time)
     best = min((name for name in runs if name.startswith(("MKL", "OpenBLAS"))), key=median_time)
     return Result(
@@ -115,7 +118,7 @@ def race(workload: str, options: argparse.Namespace) -> Result:
         thread_gain=median_ratio("tally", "alone"),
         gigaflops=2e-3 * WORKLOADS[workload].multiply_adds / median_time("tally"),
         resident_mib=max(runs["tally"].resident_mib),
-        libtorch_resident_mib=max(runs[best].resident_mib),
+        libtorch_resident_mib=min(lean_mib, *runs[shipped].resident_mib, *runs[best].resident_mib),
     )
 
 

@@ -1,4 +1,4 @@
-"""Each workload's target, and the multiply-adds that one of its steps cannot do without."""
+"""Each workload's target, and the multiply-adds in one of its steps, by the definitions."""
 
 from dataclasses import dataclass
 

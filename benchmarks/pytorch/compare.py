@@ -70,7 +70,6 @@ def time_pytorch(workload: str, mode: str, options: argparse.Namespace) -> Resul
 
 
 def time_tally(workload: str, mode: str, options: argparse.Namespace) -> Result:
-    # A direct child would inherit this process's peak memory as its own.
     command = ["timeout", "60", *options.tally_bench, workload, str(THREADS), str(options.seconds)]
     if mode == "eager":
         command.append("--eager")

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <fstream>
+#include <string>
 #include <vector>
 
 namespace tally::bench {
@@ -26,6 +28,16 @@ std::vector<double> Repeat(const std::function<void()>& step, double seconds) {
   return times;
 }
 
+// Unlike getrusage's figure, this starts afresh with the program, whatever its parent held.
+double PeakResidentMib() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") continue;
+  double kib = 0;
+  status >> kib;
+  return kib / 1024;
+}
+
 rusage ProcessUsage() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
@@ -46,7 +58,7 @@ Timing Time(const std::function<void()>& step, double seconds) {
           .median_us = times[steps / 2],
           .min_us = times.front(),
           .p90_us = times[steps * 9 / 10],
-          .peak_rss_mib = static_cast<double>(usage.ru_maxrss) / 1024,
+          .peak_rss_mib = PeakResidentMib(),
           .page_faults_per_step =
               static_cast<double>(usage.ru_minflt - earlier_faults) / static_cast<double>(steps)};
 }
