@@ -1,6 +1,7 @@
 #include "tally/profiler/ledger.h"
 
 #include <algorithm>
+#include <new>
 #include <string>
 #include <utility>
 
@@ -71,8 +72,12 @@ void Ledger::Open(Row row, const Label& label, size_t requested_bytes, bool reus
 
 void Ledger::Close(Row row) noexcept {
   live_bytes_ -= row->actual_bytes;
-  if (IsInPeak(*row)) closed_since_peak_.push_back(*row);
   closed_.splice(closed_.end(), live_, row);
+  try {
+    if (IsInPeak(*row)) closed_since_peak_.push_back(*row);
+  } catch (const std::bad_alloc&) {
+    // Freeing an array must work without heap, at the price of this row in the peak's report.
+  }
 }
 
 void Ledger::Relabel(Row row, const Label& label) {

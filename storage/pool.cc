@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "absl/cleanup/cleanup.h"
 #include "tally/base/message.h"
 #include "tally/base/round.h"
 #include "tally/profiler/table.h"
@@ -73,8 +74,10 @@ void Pool::Grow(FreeList& free_list, size_t size, size_t requested, const Label&
   }
   if (chunk.data == nullptr) RefuseRequest(requested, label, /*over_budget=*/false);
 
+  absl::Cleanup give_back = [&] { source_.Free(chunk.data, size); };
   lock.lock();
   chunk.row = ledger_.Add(size);
+  std::move(give_back).Cancel();
   ++system_allocations_;
   reserved_bytes_ += size;
   ReportReserved(static_cast<int64_t>(size));
