@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <random>
+#include <span>
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -48,9 +48,8 @@ void ExpectClose(const Tensor& actual, const Tensor& expected, double tolerance)
 
 void ExpectSameBits(const Tensor& actual, const Tensor& expected) {
   ASSERT_EQ(actual.shape, expected.shape);
-  EXPECT_EQ(std::memcmp(actual.values.data(), expected.values.data(),
-                        expected.values.size() * sizeof(double)),
-            0);
+  EXPECT_TRUE(std::ranges::equal(std::as_bytes(std::span(actual.values)),
+                                 std::as_bytes(std::span(expected.values))));
 }
 
 void ExpectRight(const Case& row, const HostValues& values, DType dtype, const Outcome& outcome) {
