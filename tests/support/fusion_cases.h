@@ -71,7 +71,9 @@ inline void ExpectFusionKeepsBits(Runtime& runtime, const Device& device, int64_
     runtime.WaitAll();
     runtime.profiler().Stop();
     std::vector<std::string> timed;
-    for (const OperatorTime& time : runtime.profiler().OperatorTimes()) timed.push_back(time.op);
+    for (const OperatorTime& time : runtime.profiler().OperatorTimes()) {
+      if (time.op != "fused") timed.push_back(time.op);  // Those are nodes without a kernel.
+    }
     EXPECT_THAT(timed, ::testing::UnorderedElementsAreArray(operators));
     EXPECT_EQ(Values(result), expected);
   }
