@@ -5,7 +5,7 @@
 namespace tally::internal {
 
 Patches::Strips::Strips(const ConvolutionAxis& axis, int64_t outputs)
-    : count(1), length(axis.Reach(outputs)), tap_step(axis.dilation) {
+    : length(axis.Reach(outputs)), tap_step(axis.dilation) {
   const int64_t under_a_tap = (outputs - 1) * axis.stride + 1;
   if (under_a_tap >= axis.dilation) return;
   count = axis.kernel;

@@ -30,7 +30,9 @@ class Patches {
     Strips(const ConvolutionAxis& axis, int64_t outputs);
     int64_t size() const { return count * length; }
 
-    int64_t count, length, tap_step;
+    int64_t count = 1;
+    int64_t length;
+    int64_t tap_step;
   };
 
   Pixels Padded(float* data) const {
