@@ -58,6 +58,9 @@ class Kernel {
   virtual bool UsesStep() const = 0;
   virtual bool ChecksIndices() const = 0;
 
+  // Whether a GPU may repeat it from a CUDA graph, without its host side.
+  virtual bool FitsCudaGraph() const { return true; }
+
   // Throws InvalidArgument for the first index that is out of range. A CPU kernel calls this
   // itself. A GPU kernel cannot throw, so its backend does, afterwards.
   virtual void RejectIndex(const KernelArgs& /*args*/, int64_t /*position*/,

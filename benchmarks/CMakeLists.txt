@@ -30,6 +30,11 @@ target_link_libraries(fma_peak PRIVATE tally_internal)
 add_executable(history_cost history_cost/main.cc)
 target_link_libraries(history_cost PRIVATE tally_workloads ${libraries})
 
+if(TARGET tally::distributed)
+  add_executable(two_ranks two_ranks/main.cc)
+  target_link_libraries(two_ranks PRIVATE tally_workloads tally::distributed ${libraries})
+endif()
+
 set(published "${CMAKE_CURRENT_SOURCE_DIR}/gluon_profile/published")
 add_executable(gluon_profile gluon_profile/compare.cc gluon_profile/main.cc)
 target_compile_definitions(gluon_profile PRIVATE "TALLY_PUBLISHED_DIR=\"${published}\"")

@@ -1,5 +1,8 @@
 # Each source file is a program of the same name.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
+if(NOT TARGET tally::distributed)
+  list(FILTER sources EXCLUDE REGEX "/data_parallel.cc$")
+endif()
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM program)
   add_executable(${program} "${source}")
@@ -10,6 +13,9 @@ foreach(source IN LISTS sources)
     add_dependencies(examples_test ${program})
   endif()
 endforeach()
+if(TARGET tally::distributed)
+  target_link_libraries(data_parallel PRIVATE tally::distributed)
+endif()
 
 # The tests run the programs as a user would.
 if(TALLY_BUILD_TESTS)

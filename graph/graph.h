@@ -57,7 +57,7 @@ struct Graph {
   };
 
   std::optional<Device> device;  // Empty if the function touches no array.
-  uint64_t frozen_set = 0;       // Its runtime's, at the trace.
+  uint64_t training_setup = 0;   // Its runtime's, at the trace.
   int port_count = 0;
   std::vector<Value> values;
   std::vector<SharedText> argument_names;  // As MXNet has them.

@@ -41,7 +41,8 @@ std::string GraphKey(std::span<const NDArray> arguments, std::string_view bucket
 
 // A traced Step has chosen its parameters, also by what Backward calls outside it had reached.
 bool IsStale(const Graph& graph) {
-  if (graph.device && graph.frozen_set != StateOf(*graph.device).runtime.frozen_set) return true;
+  if (graph.device && graph.training_setup != StateOf(*graph.device).runtime.training_setup)
+    return true;
   return std::ranges::any_of(graph.slot_changes, [](const SlotChange& change) {
     return !change.reached && change.slot->status != change.before;
   });

@@ -95,7 +95,7 @@ class GraphBuilder {
     if (trace_.device() == nullptr) return std::move(graph_);
 
     graph_.device = trace_.device()->Handle();
-    graph_.frozen_set = trace_.device()->runtime.frozen_set;
+    graph_.training_setup = trace_.device()->runtime.training_setup;
     graph_.values = trace_.values();
     for (int value = 0; value < std::ssize(graph_.values); ++value) {
       const NDArray& external = graph_.values[value].external;

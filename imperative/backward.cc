@@ -100,7 +100,12 @@ void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOpt
   using Leaves = GradientSums::Leaves;
   GradientSums sums(options.accumulate ? Leaves::kAccumulate : Leaves::kOverwrite);
   sums.Add(head.link, FirstGradient(array, head_gradient, nodes));
-  Propagate(nodes, sums, options.retain_graph);
+  const auto propagate = [&](NodeSpan part) { Propagate(part, sums, options.retain_graph); };
+  if (BackwardDriver* driver = head.device->runtime.backward_driver) {
+    driver->Drive(nodes, propagate);
+  } else {
+    propagate(nodes);
+  }
   for (const auto& node : nodes) {
     if (node->slot) SetStatus(node->slot, Status::kFresh);
   }
@@ -134,7 +139,7 @@ Nodes DifferentiableNodes(std::span<const TapeLink> heads) {
 
 Label HeadGradientLabel(const TapeNode& node) { return BackwardLabel(node, "_head_grad"); }
 
-void Propagate(const Nodes& nodes, GradientSums& sums, bool retain_graph) {
+void Propagate(NodeSpan nodes, GradientSums& sums, bool retain_graph) {
   for (const auto& node : nodes) {
     if (node->slot) continue;
     RequireDifferentiable(*node);  // Again: this pass may have overwritten a saved gradient.

@@ -18,6 +18,8 @@
 
 namespace tally::internal {
 
+class BackwardDriver;
+
 // Replacements for a Runtime's own parts, for tests. Each may be empty.
 struct RuntimeParts {
   std::unique_ptr<Executor> executor;
@@ -42,8 +44,9 @@ struct RuntimeState : std::enable_shared_from_this<RuntimeState> {
   Profiler profiler;
   RandomSource random;
   std::atomic<uint64_t> tape_clock = 0;
-  // A hash of which blocks and parameters are frozen. A graph holds for just one such set.
-  std::atomic<uint64_t> frozen_set = 0;
+  // A hash of which blocks and parameters are frozen or replicated. A graph holds for just one.
+  std::atomic<uint64_t> training_setup = 0;
+  std::atomic<BackwardDriver*> backward_driver = nullptr;
   DeviceState cpu;
 
  private:

@@ -75,7 +75,7 @@ void SwitchFrozen(bool& flag, bool to, const std::optional<Device>& device) {
   if (flag == to) return;
   if (device) {
     RejectWhileTracing(to ? "Freeze" : "Unfreeze");
-    StateOf(*device).runtime.frozen_set ^= absl::Hash<const bool*>()(&flag);
+    StateOf(*device).runtime.training_setup ^= absl::Hash<const bool*>()(&flag);
   }
   flag = to;
 }

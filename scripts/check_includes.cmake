@@ -39,7 +39,7 @@ foreach(folder IN LISTS TALLY_FOLDERS)
 endforeach()
 
 set(cuda_header "^(cuda|cublas|cudnn|curand|cub/|thrust/|nvml|nvtx|nvToolsExt)|\\.cuh$")
-foreach(folder IN LISTS TALLY_FOLDERS ITEMS tests examples benchmarks)
+foreach(folder IN LISTS TALLY_FOLDERS ITEMS distributed tests examples benchmarks)
   list_sources(${folder} files)
   list(FILTER files EXCLUDE REGEX "/cuda/|^tests/(cuda_sim|gpu)/")
   foreach(file IN LISTS files)

@@ -35,7 +35,7 @@ tally_compile_as_tests(tally_op_table)
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */*_test.cc)
 list(TRANSFORM suites REPLACE "/.*" "")
 list(REMOVE_DUPLICATES suites)
-list(REMOVE_ITEM suites cuda_sim gpu support)
+list(REMOVE_ITEM suites cuda_sim distributed gpu support)
 if(NOT TALLY_BUILD_EXAMPLES)
   list(REMOVE_ITEM suites examples)
 endif()
@@ -77,6 +77,10 @@ if(TALLY_WITH_CUDA)
   add_test(NAME random.GpuTests COMMAND gpu_sim_test --gtest_brief=1)
   set_tests_properties(random.GpuTests PROPERTIES
     LABELS cuda-sim TIMEOUT 600 COST 100 ENVIRONMENT TALLY_SIM_SEED=1)
+endif()
+
+if(TARGET tally::distributed)
+  add_subdirectory(distributed)
 endif()
 
 # Adds the test `name`, which runs the CMake script `script` with the given -D arguments and a

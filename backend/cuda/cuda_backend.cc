@@ -147,10 +147,12 @@ void CudaBackend::SendSteps(const KernelSequence& kernels) {
 void CudaBackend::Replay(const KernelSequence& kernels) {
   const IndexFault found = Enqueue(kernels.ChecksIndices(), [&](IndexFault* fault) {
     const bool timed = settings_.history.running();
+    bool fits_graph = true;
     const auto start_each = [&] {
       const StepValues* step = kernels.step_table();
       for (size_t i = 0; i < kernels.size(); ++i) {
         kernels.Visit(i, [&](const Kernel& kernel, const KernelArgs& args) {
+          fits_graph &= kernel.FitsCudaGraph();
           Start(kernel, args, kernel.UsesStep() ? step++ : nullptr, fault,
                 static_cast<int64_t>(i) + 1, timed);
         });
@@ -165,7 +167,7 @@ void CudaBackend::Replay(const KernelSequence& kernels) {
           ->Launch(kernels.addresses(), compute_, start_each);
     }
     start_each();
-    if (!execs) execs = std::make_shared<GraphExecs>();
+    if (!execs && fits_graph) execs = std::make_shared<GraphExecs>();
   });
   if (found.kernel == 0) return;
   kernels.Visit(found.kernel - 1, [&](const Kernel& kernel, const KernelArgs& args) {

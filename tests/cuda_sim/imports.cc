@@ -31,7 +31,8 @@ extern "C" void* __real_dlsym(void* library, const char* name);
 extern "C" void* __wrap_dlsym(void* library, const char* name) {
   const std::string_view function = name;
   const bool nvml = function.starts_with("nvml");
-  if ((!nvml && !function.starts_with("cu")) || std::ranges::count(kRealFunctions, function) > 0) {
+  const bool nvidias = nvml || function.starts_with("cu") || function.starts_with("nccl");
+  if (!nvidias || std::ranges::count(kRealFunctions, function) > 0) {
     return __real_dlsym(library, name);
   }
   void* address = nullptr;

@@ -1,0 +1,135 @@
+#include "tally/distributed/averager.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "absl/hash/hash.h"
+#include "tally/imperative/basic_ops.h"
+#include "tally/ndarray/tracer.h"
+#include "tally/nn/parameter_state.h"
+#include "tally/ops/arithmetic_op.h"
+#include "tally/ops/broadcast.h"
+
+namespace tally::internal {
+namespace {
+
+void InvokeInPlace(const Operator& op, const Arrays& arrays) {
+  Invoke(op, arrays, {}, {.targets = arrays});
+}
+
+NDArray PlaceOf(const Bucket::Member& member, const NDArray& memory) {
+  return Alias(memory, SpecOf(member.gradient), member.offset);
+}
+
+}  // namespace
+
+Averager::Averager(const std::shared_ptr<Channel>& channel, const Device& device,
+                   size_t bucket_bytes, std::source_location where)
+    : channel_(channel),
+      device_(device),
+      bucket_bytes_(bucket_bytes),
+      where_(where),
+      share_(1.0 / channel->group.size()),
+      turn_(NewBuffer("turn", {}, 0)),
+      share_array_(NewBuffer("share", {}, share_)) {
+  StateOf(device_).runtime.backward_driver = this;
+}
+
+Averager::~Averager() {
+  StateOf(device_).runtime.backward_driver = nullptr;
+  ChangeSetup(setup_);
+}
+
+void Averager::ChangeSetup(uint64_t change) {
+  setup_ ^= change;
+  StateOf(device_).runtime.training_setup ^= change;
+}
+
+void Averager::Add(const nn::Parameter& parameter) {
+  if (std::ranges::count(parameters_, parameter) > 0) return;
+  parameters_.push_back(parameter);
+  // With the clock, so that a later job takes no graph that refers to this one.
+  ChangeSetup(absl::HashOf(&StateOf(parameter), NextTapeTime(StateOf(device_).runtime)));
+}
+
+void Averager::SetShare(double share) {
+  if (share == share_) return;
+  const LabelGuard guard(LabelOf("share"));
+  Invoke(FillOp(SpecOf(share_array_), share), {}, {}, {.targets = {&share_array_, 1}});
+  share_ = share;
+}
+
+void Averager::Settle() const {
+  if (interrupted_) {
+    Reject<Error>("a Backward threw while gradients were being averaged, so the job cannot go on");
+  }
+  Scheduler& scheduler = StateOf(device_).runtime.scheduler;
+  if (const auto failure = scheduler.WaitUntilUnused(StateOf(turn_).buffer->variable())) {
+    std::rethrow_exception(failure);
+  }
+}
+
+void Averager::Drive(NodeSpan nodes, absl::FunctionRef<void(NodeSpan)> propagate) {
+  const std::vector<Bucket> buckets = PlanBuckets(parameters_, nodes, bucket_bytes_);
+  if (buckets.empty()) return propagate(nodes);
+  if (interrupted_) Settle();
+
+  Arrays turn_and_memories = {turn_};
+  for (size_t i = 0; i < buckets.size(); ++i) {
+    turn_and_memories.push_back(MemoryFor(i, buckets[i].size));
+  }
+  size_t done = 0;
+  for (size_t i = 0; i < buckets.size(); ++i) {
+    propagate(nodes.subspan(done, buckets[i].ready_after - done));
+    done = buckets[i].ready_after;
+    interrupted_ = CurrentTracer() == nullptr;  // A trace that throws has sent nothing.
+    Send(buckets[i], turn_and_memories[i + 1]);
+  }
+  propagate(nodes.subspan(done));
+
+  const LabelGuard guard(LabelOf("receive"));
+  InvokeInPlace(FinishSumsOp(channel_), turn_and_memories);
+  for (size_t i = 0; i < buckets.size(); ++i) {
+    for (const Bucket::Member& member : buckets[i].members) {
+      Invoke(CopyOp(DType::kFloat32), {PlaceOf(member, turn_and_memories[i + 1])}, {},
+             {.targets = {&member.gradient, 1}});
+    }
+  }
+  interrupted_ = false;
+}
+
+void Averager::Send(const Bucket& bucket, const NDArray& memory) {
+  const LabelGuard guard(LabelOf("send"));
+  for (const Bucket::Member& member : bucket.members) {
+    const NDArray place = PlaceOf(member, memory);
+    Invoke(MultiplyOp(), {member.gradient, BroadcastTo(share_array_, place.shape(), {})}, {},
+           {.targets = {&place, 1}});
+  }
+  InvokeInPlace(StartSumOp(channel_, bucket.what), {turn_, memory});
+}
+
+NDArray Averager::MemoryFor(size_t bucket, int64_t size) {
+  if (bucket == memories_.size()) {
+    memories_.push_back(NewBuffer(Message("bucket", bucket), {size}, 0));
+  } else if (memories_[bucket].shape()[0] < size) {
+    Settle();
+    memories_[bucket] = NewBuffer(Message("bucket", bucket), {size}, 0);
+  }
+  return Alias(memories_[bucket], TensorSpec::RowMajor(DType::kFloat32, {size}));
+}
+
+Label Averager::LabelOf(std::string name) const {
+  return {.scope = SharedText::Static("data_parallel"),
+          .name = SharedText(std::move(name)),
+          .role = Role::kWorkspace,
+          .where = where_};
+}
+
+NDArray Averager::NewBuffer(std::string name, const Shape& shape, double value) const {
+  const TracerGuard untraced(nullptr);
+  const LabelGuard guard(LabelOf(std::move(name)));
+  return Filled(StateOf(device_), TensorSpec::RowMajor(DType::kFloat32, shape), value, {});
+}
+
+}  // namespace tally::internal

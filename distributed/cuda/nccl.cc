@@ -1,0 +1,81 @@
+// Sums between GPUs, on a stream of their own.
+
+#include <array>
+
+#include "tally/backend/cuda/cuda_call.h"
+#include "tally/backend/cuda/handles.h"
+#include "tally/backend/cuda/library.h"
+#include "tally/backend/cuda/status.h"
+#include "tally/distributed/sum_ops.h"
+
+namespace tally::internal {
+namespace {
+
+// NCCL is no part of the CUDA Toolkit, so what we use of its version 2 is declared here.
+using NcclId = std::array<std::byte, 128>;
+constexpr int kNcclFloat32 = 7;
+constexpr int kNcclSum = 0;
+
+}  // namespace
+
+class Nccl {
+ public:
+  explicit Nccl(Group& group) {
+    NcclId id{};
+    if (group.rank() == 0) Check(library_.Find<int(NcclId*)>("ncclGetUniqueId")(&id));
+    group.Broadcast("connecting its GPU", id).get();
+    const auto connect = library_.Find<int(void**, int, NcclId, int)>("ncclCommInitRank");
+    Check(connect(&ranks_, group.size(), id, group.rank()));
+  }
+
+  void StartSum(const TensorView& bucket, cudaStream_t compute) {
+    Order(compute, stream_.get());
+    Check(all_reduce_(bucket.data, bucket.data, bucket.size(), kNcclFloat32, kNcclSum, ranks_,
+                      stream_.get()));
+  }
+
+  void FinishSums(cudaStream_t compute) { Order(stream_.get(), compute); }
+
+  void Disconnect() {
+    if (Library::MayBeGone()) return;
+    CheckCuda(cudaStreamSynchronize(stream_.get()), "cudaStreamSynchronize");
+    Check(library_.Find<int(void*)>("ncclCommDestroy")(ranks_));
+  }
+
+ private:
+  using AllReduce = int(const void*, void*, size_t, int, int, void*, cudaStream_t);
+
+  void Check(int status) const {
+    if (status == 0) return;
+    Reject<Error>("NCCL says: ", library_.Find<const char*(int)>("ncclGetErrorString")(status),
+                  "; each rank needs a GPU of its own");
+  }
+
+  void Order(cudaStream_t first, cudaStream_t then) {
+    CheckCuda(cudaEventRecord(handover_.get(), first), "cudaEventRecord");
+    CheckCuda(cudaStreamWaitEvent(then, handover_.get(), 0), "cudaStreamWaitEvent");
+  }
+
+  const Library library_{"libnccl.so.2"};
+  AllReduce* const all_reduce_ = library_.Find<AllReduce>("ncclAllReduce");
+  const Stream stream_ = NewStream();
+  const Event handover_ = NewEvent();
+  void* ranks_ = nullptr;
+};
+
+std::shared_ptr<Nccl> ConnectNccl(Group& group, int gpu_index) {
+  UseDevice(gpu_index);
+  return std::make_shared<Nccl>(group);
+}
+
+void DisconnectNccl(Nccl& nccl) { nccl.Disconnect(); }
+
+void StartSumOp::Run(const CudaCall& call) const {
+  const std::shared_ptr<Channel> open = Open();
+  open->group.Meet(what).get();  // NCCL itself would wait for ever for a rank that never comes.
+  open->nccl->StartSum(call.outputs[1], call.stream);
+}
+
+void FinishSumsOp::Run(const CudaCall& call) const { Open()->nccl->FinishSums(call.stream); }
+
+}  // namespace tally::internal

@@ -1,0 +1,76 @@
+// The two operators between which buckets are summed over the ranks, while other kernels run.
+#pragma once
+
+#include <chrono>
+#include <future>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tally/distributed/group.h"
+#include "tally/imperative/operator.h"
+
+namespace tally::internal {
+
+class Nccl;
+
+// What the operators of one job share. The engine runs them one at a time, in the order of the
+// calls, because all have the same first target.
+struct Channel {
+  explicit Channel(std::chrono::duration<double> timeout) : group(timeout) {}
+
+  Group group;
+  std::vector<std::future<void>> under_way;  // On the CPU.
+  std::shared_ptr<Nccl> nccl;                // On a GPU.
+};
+
+// Defined only with CUDA. Both wait for all ranks, so a job that has failed stays connected.
+std::shared_ptr<Nccl> ConnectNccl(Group& group, int gpu_index);
+void DisconnectNccl(Nccl& nccl);
+
+// Works in place: it is given the same arrays as inputs and as targets.
+template <typename Derived>
+struct ChannelOp : Op<Derived> {
+  explicit ChannelOp(std::weak_ptr<Channel> channel) : channel(std::move(channel)) {}
+
+  Specs Infer(InputSpecs inputs) const override { return {inputs.begin(), inputs.end()}; }
+  bool MayOverwrite(int /*input*/) const override { return true; }
+
+  // NCCL demands that all ranks capture together, but each traces when its own batch is new.
+  bool FitsCudaGraph() const override { return false; }
+
+  std::shared_ptr<Channel> Open() const {
+    if (std::shared_ptr<Channel> open = channel.lock()) return open;
+    Reject<Error>("this rank has left the job");
+  }
+
+  std::weak_ptr<Channel> channel;  // A graph may outlive the job.
+};
+
+// Begins to sum its second target. Nothing else may touch that until a FinishSumsOp.
+struct StartSumOp final : ChannelOp<StartSumOp> {
+  static constexpr std::string_view kName = "start_sum";
+
+  StartSumOp(std::weak_ptr<Channel> channel, std::string what)
+      : ChannelOp(std::move(channel)), what(std::move(what)) {}
+
+  std::string Settings() const override { return what; }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  std::string what;
+};
+
+// Waits for all sums that have begun. Their buckets are its further targets.
+struct FinishSumsOp final : ChannelOp<FinishSumsOp> {
+  static constexpr std::string_view kName = "finish_sums";
+
+  using ChannelOp::ChannelOp;
+
+  std::string Settings() const override { return {}; }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+};
+
+}  // namespace tally::internal

@@ -1,0 +1,112 @@
+// Starts real jobs on this machine, and looks at how they end.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <csignal>
+#include <filesystem>
+#include <string>
+
+#include "tests/support/run_program.h"
+#include "tests/support/scratch_folder.h"
+
+namespace tally::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+
+constexpr int kKilled = 128 + SIGKILL;
+
+std::filesystem::path Program(const std::string& name) {
+  return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
+}
+
+std::string OutputOfJob(int ranks, const std::string& program, const std::string& arguments,
+                        int status = 0) {
+  // Open MPI itself leaks.
+  return OutputOfCommand(
+      "ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 timeout 120 " TALLY_MPIRUN
+      " --allow-run-as-root --oversubscribe --bind-to none --mca plm isolated --mca pml ob1"
+      " --mca btl self,vader --mca oob_tcp_if_include lo --mca odls_base_sigkill_timeout 0 -n " +
+          std::to_string(ranks) + " '" + Program(program).string() + "' " + arguments,
+      status);
+}
+
+void ExpectRanksToPass(int ranks, const std::string& program, const std::string& suite) {
+  EXPECT_THAT(OutputOfJob(ranks, program,
+                          "--gtest_color=no --gtest_brief=1 --gtest_filter=" + suite + ".*"),
+              ContainsRegex("PASSED  ] [1-9]"));
+}
+
+class Job : public ::testing::Test {
+ protected:
+  std::string Train(const std::string& mishap, int status) {
+    return OutputOfJob(2, program_, mishap + " '" + folder_.path().string() + "'", status);
+  }
+
+  std::string TakeCheckpoint() {
+    const std::string contents = ContentsOf(folder_.path() / "checkpoint");
+    std::filesystem::remove(folder_.path() / "checkpoint");
+    return contents;
+  }
+
+  std::string program_ = "ranks";
+  const ScratchFolder folder_;
+};
+
+TEST_F(Job, OfTwoRanksPasses) { ExpectRanksToPass(2, program_, "Ranks"); }
+
+TEST_F(Job, OfFourRanksPasses) { ExpectRanksToPass(4, program_, "Ranks"); }
+
+TEST_F(Job, EndsWhenARankIsKilledAndResumesWithTheSameBits) {
+  EXPECT_THAT(Train("none", 0), HasSubstr("starting at epoch 0"));
+  const std::string undisturbed = TakeCheckpoint();
+  EXPECT_THAT(Train("kill", kKilled), ContainsRegex("rank 1 .* signal 9"));
+  EXPECT_THAT(Train("none", 0), HasSubstr("starting at epoch 2"));
+  EXPECT_TRUE(TakeCheckpoint() == undisturbed);
+}
+
+TEST_F(Job, EndsWithTheErrorOfARankAndSavesNothingOfThatPass) {
+  EXPECT_THAT(Train("bad_label", 1), ContainsRegex("caught: .*row 0 has label 5"));
+  EXPECT_THAT(Train("captured_bad_label", 1), AllOf(HasSubstr("starting at epoch 2"),
+                                                    ContainsRegex("caught: .*row 0 has label 5")));
+  EXPECT_THAT(Train("out_of_memory", 1), ContainsRegex("caught: .*out of memory"));
+}
+
+TEST_F(Job, EndsWhenARankStopsEarly) {
+  EXPECT_THAT(Train("return", 1),
+              ContainsRegex("rank 0 is averaging .*, but rank 1 is leaving the job"));
+  EXPECT_THAT(Train("exit", 1), ContainsRegex("rank 1 .*exiting improperly"));
+}
+
+TEST_F(Job, EndsWhenARankStalls) {
+  EXPECT_THAT(Train("stall", 1), ContainsRegex("caught: rank 0 is .* have come within 1 s"));
+}
+
+TEST_F(Job, EndsWhenTheRanksDiffer) {
+  EXPECT_THAT(Train("more_data", 1), HasSubstr("rank 0 is beginning a pass of 3 batches, but rank "
+                                               "1 is beginning a pass of 4 batches"));
+  EXPECT_THAT(Train("freeze", 1), ContainsRegex("rank 0 is averaging .* of net:dense1:bias .*, but "
+                                                "rank 1 is averaging .* of net:dense1:weight"));
+}
+
+class SimulatedJob : public Job {
+ protected:
+  void SetUp() override {
+    program_ = "ranks_sim";
+    if (!std::filesystem::exists(Program(program_))) GTEST_SKIP() << "built without CUDA or NCCL";
+  }
+};
+
+TEST_F(SimulatedJob, OfTwoGpusPasses) { ExpectRanksToPass(2, program_, "RanksOnGpus"); }
+
+TEST_F(SimulatedJob, EndsWithAClearError) {
+  EXPECT_THAT(Train("same_gpu", 1), HasSubstr("each rank needs a GPU of its own"));
+  EXPECT_THAT(Train("return", 1), HasSubstr("but rank 1 is leaving the job"));
+  EXPECT_THAT(Train("bad_label", 1), ContainsRegex("caught: .*row 0 has label 5"));
+}
+
+}  // namespace
+}  // namespace tally::testing
