@@ -46,11 +46,13 @@ void Averager::ChangeSetup(uint64_t change) {
   StateOf(device_).runtime.training_setup ^= change;
 }
 
-void Averager::Add(const nn::Parameter& parameter) {
-  if (std::ranges::count(parameters_, parameter) > 0) return;
-  parameters_.push_back(parameter);
+void Averager::Add(const ParameterState& parameter) {
+  std::erase_if(parameters_, [&](const WeakParameter& known) {
+    return known.expired() || known.lock().get() == &parameter;
+  });
+  parameters_.push_back(parameter.weak_from_this());
   // With the clock, so that a later job takes no graph that refers to this one.
-  ChangeSetup(absl::HashOf(&StateOf(parameter), NextTapeTime(StateOf(device_).runtime)));
+  ChangeSetup(absl::HashOf(&parameter, NextTapeTime(StateOf(device_).runtime)));
 }
 
 void Averager::SetShare(double share) {
@@ -73,7 +75,7 @@ void Averager::Settle() const {
 void Averager::Drive(NodeSpan nodes, absl::FunctionRef<void(NodeSpan)> propagate) {
   const std::vector<Bucket> buckets = PlanBuckets(parameters_, nodes, bucket_bytes_);
   if (buckets.empty()) return propagate(nodes);
-  if (interrupted_) Settle();
+  Settle();
 
   Arrays turn_and_memories = {turn_};
   for (size_t i = 0; i < buckets.size(); ++i) {
@@ -113,7 +115,6 @@ NDArray Averager::MemoryFor(size_t bucket, int64_t size) {
   if (bucket == memories_.size()) {
     memories_.push_back(NewBuffer(Message("bucket", bucket), {size}, 0));
   } else if (memories_[bucket].shape()[0] < size) {
-    Settle();
     memories_[bucket] = NewBuffer(Message("bucket", bucket), {size}, 0);
   }
   return Alias(memories_[bucket], TensorSpec::RowMajor(DType::kFloat32, {size}));

@@ -22,7 +22,7 @@ class Averager final : BackwardDriver {
 
   const Device& device() const { return device_; }
 
-  void Add(const nn::Parameter& parameter);
+  void Add(const ParameterState& parameter);
 
   // How much this rank counts. The shares of all ranks add up to one.
   double share() const { return share_; }
@@ -43,7 +43,7 @@ class Averager final : BackwardDriver {
   const Device device_;
   const size_t bucket_bytes_;
   const std::source_location where_;
-  std::vector<nn::Parameter> parameters_;
+  std::vector<WeakParameter> parameters_;
   uint64_t setup_ = 0;  // Our part of RuntimeState::training_setup.
   bool interrupted_ = false;
   double share_;

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "tally/base/round.h"
-#include "tally/nn/parameter_state.h"
 
 namespace tally::internal {
 namespace {
@@ -38,7 +37,7 @@ std::string Describe(std::span<const ParameterState* const> members, int64_t siz
 
 }  // namespace
 
-std::vector<Bucket> PlanBuckets(std::span<const nn::Parameter> parameters, NodeSpan nodes,
+std::vector<Bucket> PlanBuckets(std::span<const WeakParameter> parameters, NodeSpan nodes,
                                 size_t bucket_bytes) {
   const auto completions = Completions(nodes);
   std::vector<Bucket> buckets;
@@ -49,11 +48,11 @@ std::vector<Bucket> PlanBuckets(std::span<const nn::Parameter> parameters, NodeS
     buckets.push_back(std::exchange(open, {.ready_after = open.ready_after}));
   };
   for (size_t i = parameters.size(); i-- > 0;) {
-    const ParameterState& parameter = StateOf(parameters[i]);
-    const auto completion = completions.find(parameter.leaf.node.get());
+    const auto parameter = parameters[i].lock();
+    const auto completion = completions.find(parameter ? parameter->leaf.node.get() : nullptr);
     if (completion == completions.end()) continue;
-    const NDArray& gradient = parameter.leaf.node->slot->gradient;
-    owners.push_back(&parameter);
+    const NDArray& gradient = parameter->leaf.node->slot->gradient;
+    owners.push_back(parameter.get());
     open.members.push_back({gradient, open.size});
     open.size += static_cast<int64_t>(AlignUp(SpecOf(gradient).size(), kMemberAlignment));
     open.ready_after = std::max(open.ready_after, completion->second);

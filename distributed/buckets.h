@@ -2,14 +2,17 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "tally/imperative/backward.h"
-#include "tally/nn/parameter.h"
+#include "tally/nn/parameter_state.h"
 
 namespace tally::internal {
+
+using WeakParameter = std::weak_ptr<const ParameterState>;
 
 // Gradients that travel together.
 struct Bucket {
@@ -26,7 +29,7 @@ struct Bucket {
 
 // Groups the gradients that a pass over `nodes` reaches. The last parameter comes first, as its
 // gradient usually does. The order of the nodes plays no part, since it may differ between ranks.
-std::vector<Bucket> PlanBuckets(std::span<const nn::Parameter> parameters, NodeSpan nodes,
+std::vector<Bucket> PlanBuckets(std::span<const WeakParameter> parameters, NodeSpan nodes,
                                 size_t bucket_bytes);
 
 }  // namespace tally::internal

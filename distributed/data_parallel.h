@@ -3,8 +3,10 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <iterator>
 #include <memory>
+#include <optional>
 #include <source_location>
 #include <span>
 #include <utility>
@@ -43,60 +45,76 @@ class DataParallel {
   // leaves the average over the ranks in its gradients. All nets must be on one device.
   void Replicate(nn::Block& net, std::source_location where = std::source_location::current());
 
+  // The same for a parameter that belongs to no net.
+  void Replicate(const nn::Parameter& parameter,
+                 std::source_location where = std::source_location::current());
+
   // This rank's rows of each batch, in the order that rank 0 draws. While a batch is in use,
-  // averages count each rank by its rows; otherwise they count all alike.
+  // averages count each rank by its rows; otherwise they count all alike. A rank that is left
+  // without rows gets the whole batch, and counts for nothing.
   template <size_t N>
   internal::Shards<N> Shard(io::Batches<N> batches) {
-    return {*this, std::move(batches)};
+    return {*state_, std::move(batches)};
   }
 
   // Waits for all ranks, and returns the same number on each.
   double Average(double value);
 
  private:
-  template <size_t N>
-  friend class internal::Shards;
-
-  void BeginPass(int64_t batch_count);
-  void KeepOwnRows(std::span<NDArray> batch);
-  void EndBatch(bool is_last);
-
   std::unique_ptr<internal::DataParallelState> state_;
 };
 
 namespace internal {
 
+// The part of a pass over shards that does not depend on the number of arrays.
+class ShardedPass {
+ public:
+  // All ranks draw the same numbers in `draw_order`, and different ones afterwards.
+  ShardedPass(DataParallelState& state, int64_t batch_count,
+              const std::function<void()>& draw_order);
+  ~ShardedPass();
+  ShardedPass(const ShardedPass&) = delete;
+  ShardedPass& operator=(const ShardedPass&) = delete;
+
+  void KeepOwnRows(std::span<NDArray> batch) const;
+  void EndBatch(bool is_last) const;
+
+ private:
+  DataParallelState& state_;
+  double outer_share_;
+};
+
+// For a range-based for loop.
 template <size_t N>
 class Shards {
  public:
-  struct Iterator {
+  class Iterator {
+   public:
+    explicit Iterator(const Shards& shards)
+        : pass_(shards.state_, shards.size(), [&] { batch_ = shards.batches_.begin(); }) {}
+
     std::array<NDArray, N> operator*() const {
-      std::array<NDArray, N> arrays = *batch;
-      parallel->KeepOwnRows(arrays);
+      std::array<NDArray, N> arrays = **batch_;
+      pass_.KeepOwnRows(arrays);
       return arrays;
     }
-    Iterator& operator++() {
-      parallel->EndBatch(++batch == std::default_sentinel);
-      return *this;
-    }
-    bool operator==(std::default_sentinel_t end) const { return batch == end; }
+    void operator++() { pass_.EndBatch(++*batch_ == std::default_sentinel); }
+    bool operator==(std::default_sentinel_t end) const { return *batch_ == end; }
 
-    DataParallel* parallel;
-    typename io::Batches<N>::Iterator batch;
+   private:
+    std::optional<typename io::Batches<N>::Iterator> batch_;
+    ShardedPass pass_;
   };
 
-  Shards(DataParallel& parallel, io::Batches<N> batches)
-      : parallel_(&parallel), batches_(std::move(batches)) {}
+  Shards(DataParallelState& state, io::Batches<N> batches)
+      : state_(state), batches_(std::move(batches)) {}
 
   int64_t size() const { return batches_.size(); }
-  Iterator begin() const {
-    parallel_->BeginPass(size());
-    return {parallel_, batches_.begin()};
-  }
+  Iterator begin() const { return Iterator(*this); }
   std::default_sentinel_t end() const { return {}; }
 
  private:
-  DataParallel* parallel_;
+  DataParallelState& state_;
   io::Batches<N> batches_;
 };
 

@@ -26,6 +26,15 @@ struct Purpose {
 
 std::atomic<bool> in_job = false;  // Stays so after a failure.
 
+bool exiting = false;
+
+// Finalizing waits for all ranks, so one that has failed would hang in it.
+void FinalizeMpiIfDone() {
+  int finalized = 0;
+  MPI_Finalized(&finalized);
+  if (finalized == 0 && exiting && !in_job) MPI_Finalize();
+}
+
 void StartMpi() {
   int level = 0;
   int started = 0;
@@ -34,11 +43,9 @@ void StartMpi() {
     MPI_Query_thread(&level);
   } else {
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
-    // Finalizing waits for all ranks, so one that has failed would hang in it.
     std::atexit([] {
-      int finalized = 0;
-      MPI_Finalized(&finalized);
-      if (finalized == 0 && !in_job) MPI_Finalize();
+      exiting = true;
+      FinalizeMpiIfDone();
     });
   }
   if (level != MPI_THREAD_MULTIPLE) {
@@ -69,6 +76,7 @@ void Group::Leave() {
   Meet("leaving the job").get();
   MPI_Comm_free(&ranks_);
   in_job = false;
+  FinalizeMpiIfDone();  // A global may leave after the exit handler has run.
 }
 
 std::future<void> Group::Meet(std::string what) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <optional>
 
@@ -10,7 +11,7 @@
 
 namespace tally::internal {
 
-struct ParameterState {
+struct ParameterState : std::enable_shared_from_this<ParameterState> {
   bool Fits(const Shape& shape) const;
 
   // Names it, rows included, and creates the values if it has an initializer.

@@ -13,9 +13,8 @@
 namespace tally::internal {
 namespace {
 
-void CopyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
-               const Stream& stream) {
-  CheckCuda(cudaMemcpyAsync(to, from, bytes, kind, stream.get()), "cudaMemcpyAsync");
+void CopyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+  CheckCuda(cudaMemcpyAsync(to, from, bytes, kind, stream), "cudaMemcpyAsync");
 }
 
 // Calls `copy(offset, size)` for pieces that each fit a staging block.
@@ -117,8 +116,9 @@ IndexFault CudaBackend::Enqueue(bool checks, absl::FunctionRef<void(IndexFault*)
       if (!checks) return enqueue(nullptr);
       CheckCuda(cudaMemsetAsync(fault_.get(), 0, sizeof found, compute_.get()), "cudaMemsetAsync");
       enqueue(static_cast<IndexFault*>(fault_.get()));
-      CopyAsync(verdict->data.get(), fault_.get(), sizeof found, cudaMemcpyDeviceToHost, compute_);
-      RecordEvent(verdict->done, compute_);
+      CopyAsync(verdict->data.get(), fault_.get(), sizeof found, cudaMemcpyDeviceToHost,
+                compute_.get());
+      RecordEvent(verdict->done, compute_.get());
     }
     AwaitEvent(verdict->done);
     std::memcpy(&found, verdict->data.get(), sizeof found);
@@ -139,8 +139,8 @@ void CudaBackend::SendSteps(const KernelSequence& kernels) {
     const Staging::Loan block = staging_.Borrow(size);
     std::memcpy(block->data.get(), &steps[offset], size);
     CopyAsync(reinterpret_cast<std::byte*>(kernels.step_table()) + offset, block->data.get(), size,
-              cudaMemcpyHostToDevice, compute_);
-    RecordEvent(block->done, compute_);
+              cudaMemcpyHostToDevice, compute_.get());
+    RecordEvent(block->done, compute_.get());
   });
 }
 
@@ -175,22 +175,17 @@ void CudaBackend::Replay(const KernelSequence& kernels) {
   });
 }
 
-void CudaBackend::Order(const Stream& first, const Stream& then) {
-  RecordEvent(handover_, first);
-  CheckCuda(cudaStreamWaitEvent(then.get(), handover_.get(), 0), "cudaStreamWaitEvent");
-}
-
 void CudaBackend::Upload(void* device, const void* host, size_t bytes) {
   OnDevice([&] {
     InPieces(bytes, [&](size_t offset, size_t size) {
       const Staging::Loan block = staging_.Borrow(size);
       std::memcpy(block->data.get(), static_cast<const std::byte*>(host) + offset, size);
       const std::scoped_lock lock(mutex_);
-      Order(compute_, copy_);  // Kernels may still use what the memory held before.
+      copy_.Follow(compute_.get());  // Kernels may still use what the memory held before.
       CopyAsync(static_cast<std::byte*>(device) + offset, block->data.get(), size,
-                cudaMemcpyHostToDevice, copy_);
-      RecordEvent(block->done, copy_);
-      Order(copy_, compute_);
+                cudaMemcpyHostToDevice, copy_.get());
+      RecordEvent(block->done, copy_.get());
+      copy_.Lead(compute_.get());
     });
   });
 }
@@ -201,10 +196,10 @@ void CudaBackend::Download(void* host, const void* device, size_t bytes) {
       const Staging::Loan block = staging_.Borrow(size);
       {
         const std::scoped_lock lock(mutex_);
-        Order(compute_, copy_);
+        copy_.Follow(compute_.get());
         CopyAsync(block->data.get(), static_cast<const std::byte*>(device) + offset, size,
-                  cudaMemcpyDeviceToHost, copy_);
-        RecordEvent(block->done, copy_);
+                  cudaMemcpyDeviceToHost, copy_.get());
+        RecordEvent(block->done, copy_.get());
       }
       AwaitEvent(block->done);
       std::memcpy(static_cast<std::byte*>(host) + offset, block->data.get(), size);
@@ -217,7 +212,7 @@ void CudaBackend::Synchronize() {
     // By an event, so that other threads can go on launching.
     const Staging::Loan block = staging_.Borrow(0);
     std::unique_lock lock(mutex_);
-    RecordEvent(block->done, compute_);
+    RecordEvent(block->done, compute_.get());
     lock.unlock();
     AwaitEvent(block->done);
     lock.lock();

@@ -10,6 +10,7 @@
 #include "tally/backend/cuda/cudnn_convolution.h"
 #include "tally/backend/cuda/cudnn_dropout.h"
 #include "tally/backend/cuda/kernel_timer.h"
+#include "tally/backend/cuda/side_stream.h"
 #include "tally/backend/cuda/staging.h"
 #include "tally/backend/gpu.h"
 
@@ -47,7 +48,6 @@ class CudaBackend final : public Backend {
   void Start(const Kernel& kernel, const KernelArgs& args, const StepValues* step_in_memory,
              IndexFault* fault, int64_t ordinal, bool timed);
   void SendSteps(const KernelSequence& kernels);
-  void Order(const Stream& first, const Stream& then);
 
   const GpuSettings settings_;
   std::atomic<bool> lost_ = false;
@@ -58,8 +58,7 @@ class CudaBackend final : public Backend {
   // call stay together.
   std::mutex mutex_;
   Stream compute_ = NewStream();
-  Stream copy_ = NewStream();
-  Event handover_ = NewEvent();
+  SideStream copy_;
   DeviceBytes fault_ = NewDeviceBytes(sizeof(IndexFault));
   Staging staging_;
   Blas blas_;

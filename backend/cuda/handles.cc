@@ -28,8 +28,8 @@ PinnedBytes NewPinnedBytes(size_t bytes) {
   return PinnedBytes(data);
 }
 
-void RecordEvent(const Event& event, const Stream& stream) {
-  CheckCuda(cudaEventRecord(event.get(), stream.get()), "cudaEventRecord");
+void RecordEvent(const Event& event, cudaStream_t stream) {
+  CheckCuda(cudaEventRecord(event.get(), stream), "cudaEventRecord");
 }
 
 bool HasHappened(const Event& event) {

@@ -33,7 +33,7 @@ Event NewEvent(unsigned flags = cudaEventDisableTiming);
 DeviceBytes NewDeviceBytes(size_t bytes);
 PinnedBytes NewPinnedBytes(size_t bytes);
 
-void RecordEvent(const Event& event, const Stream& stream);
+void RecordEvent(const Event& event, cudaStream_t stream);
 bool HasHappened(const Event& event);  // True too if it was never recorded.
 void AwaitEvent(const Event& event);
 

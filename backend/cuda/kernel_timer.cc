@@ -21,7 +21,7 @@ Event KernelTimer::Mark() {
   if (spare_.empty()) spare_.push_back(NewEvent(cudaEventDefault));
   Event event = std::move(spare_.back());
   spare_.pop_back();
-  RecordEvent(event, stream_);
+  RecordEvent(event, stream_.get());
   return event;
 }
 

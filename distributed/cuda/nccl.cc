@@ -1,10 +1,11 @@
 // Sums between GPUs, on a stream of their own.
 
 #include <array>
+#include <string_view>
 
 #include "tally/backend/cuda/cuda_call.h"
-#include "tally/backend/cuda/handles.h"
 #include "tally/backend/cuda/library.h"
+#include "tally/backend/cuda/side_stream.h"
 #include "tally/backend/cuda/status.h"
 #include "tally/distributed/sum_ops.h"
 
@@ -15,6 +16,7 @@ namespace {
 using NcclId = std::array<std::byte, 128>;
 constexpr int kNcclFloat32 = 7;
 constexpr int kNcclSum = 0;
+constexpr int kNcclInvalidUsage = 5;
 
 }  // namespace
 
@@ -25,41 +27,36 @@ class Nccl {
     if (group.rank() == 0) Check(library_.Find<int(NcclId*)>("ncclGetUniqueId")(&id));
     group.Broadcast("connecting its GPU", id).get();
     const auto connect = library_.Find<int(void**, int, NcclId, int)>("ncclCommInitRank");
-    Check(connect(&ranks_, group.size(), id, group.rank()));
+    const int status = connect(&ranks_, group.size(), id, group.rank());
+    Check(status, status == kNcclInvalidUsage ? "; each rank needs a GPU of its own" : "");
   }
 
   void StartSum(const TensorView& bucket, cudaStream_t compute) {
-    Order(compute, stream_.get());
+    stream_.Follow(compute);
     Check(all_reduce_(bucket.data, bucket.data, bucket.size(), kNcclFloat32, kNcclSum, ranks_,
                       stream_.get()));
   }
 
-  void FinishSums(cudaStream_t compute) { Order(stream_.get(), compute); }
+  void FinishSums(cudaStream_t compute) { stream_.Lead(compute); }
 
   void Disconnect() {
     if (Library::MayBeGone()) return;
-    CheckCuda(cudaStreamSynchronize(stream_.get()), "cudaStreamSynchronize");
+    stream_.Synchronize();
     Check(library_.Find<int(void*)>("ncclCommDestroy")(ranks_));
   }
 
  private:
   using AllReduce = int(const void*, void*, size_t, int, int, void*, cudaStream_t);
 
-  void Check(int status) const {
+  void Check(int status, std::string_view hint = {}) const {
     if (status == 0) return;
     Reject<Error>("NCCL says: ", library_.Find<const char*(int)>("ncclGetErrorString")(status),
-                  "; each rank needs a GPU of its own");
-  }
-
-  void Order(cudaStream_t first, cudaStream_t then) {
-    CheckCuda(cudaEventRecord(handover_.get(), first), "cudaEventRecord");
-    CheckCuda(cudaStreamWaitEvent(then, handover_.get(), 0), "cudaStreamWaitEvent");
+                  hint);
   }
 
   const Library library_{"libnccl.so.2"};
   AllReduce* const all_reduce_ = library_.Find<AllReduce>("ncclAllReduce");
-  const Stream stream_ = NewStream();
-  const Event handover_ = NewEvent();
+  const SideStream stream_;
   void* ranks_ = nullptr;
 };
 

@@ -73,6 +73,7 @@ TEST_F(Job, EndsWithTheErrorOfARankAndSavesNothingOfThatPass) {
   EXPECT_THAT(Train("captured_bad_label", 1), AllOf(HasSubstr("starting at epoch 2"),
                                                     ContainsRegex("caught: .*row 0 has label 5")));
   EXPECT_THAT(Train("out_of_memory", 1), ContainsRegex("caught: .*out of memory"));
+  EXPECT_THAT(Train("backward_throws", 1), HasSubstr("caught: a Backward threw while gradients"));
 }
 
 TEST_F(Job, EndsWhenARankStopsEarly) {

@@ -1,5 +1,6 @@
 // A training program in which something befalls rank 1. job_test.cc looks at how the job ends.
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -10,6 +11,22 @@
 
 namespace tally::testing {
 namespace {
+
+struct WithoutGradient : CustomOperator {
+  WithoutGradient() : CustomOperator("without_gradient") {}
+  void Run(const KernelArrays& arrays) const override {
+    std::ranges::copy(arrays.input<float>(0), arrays.output<float>(0).begin());
+  }
+};
+
+// At its very end, when the buckets are on their way.
+void ThrowInBackward(TrainingJob& job, const NDArray& x, const NDArray& y) {
+  NDArray leaf = x.Clone();
+  leaf.AttachGrad();
+  const Record record;
+  EXPECT_ANY_THROW(
+      CrossEntropy(job.net(ApplyOperator(WithoutGradient(), {leaf})[0]), y).Backward());
+}
 
 void TrainWithMishap(std::string_view mishap, const std::filesystem::path& folder) {
   DataParallel parallel({.bucket_bytes = 256, .timeout_seconds = mishap == "stall" ? 1.0 : 30.0});
@@ -38,6 +55,7 @@ void TrainWithMishap(std::string_view mishap, const std::filesystem::path& folde
         if (befalls("return")) return;
         if (befalls("stall")) std::this_thread::sleep_for(std::chrono::hours(1));
         if (befalls("bad_label") || befalls("captured_bad_label")) y = y * 0 + 5;
+        if (befalls("backward_throws")) ThrowInBackward(job, x, y);
         if (befalls("freeze")) job.net.Parameters().back().parameter.Freeze();
         if (befalls("out_of_memory")) device.SetMemoryBudget(1);
       }

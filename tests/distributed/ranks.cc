@@ -133,6 +133,36 @@ TEST(Ranks, ShareOutEveryRowOnceWhateverEachHasDrawn) {
   EXPECT_DOUBLE_EQ(parallel.Average(parallel.rank()), (parallel.size() - 1) / 2.0);
 }
 
+TEST(Ranks, DrawNumbersOfTheirOwnInAPassAndCountAlikeAfterABreak) {
+  DataParallel parallel;
+  Runtime runtime;
+  TrainingJob job(runtime, runtime.cpu(), 1);
+  parallel.Replicate(job.net);
+  for (const auto& [x, y] : parallel.Shard(job.batches)) {
+    const Floats noise = Values(RandomNormal(runtime.cpu(), x.shape()));
+    EXPECT_EQ(noise == OnRankZero(noise), parallel.rank() == 0);
+    EXPECT_EQ(parallel.Average(parallel.rank()), 0);
+    break;
+  }
+  EXPECT_DOUBLE_EQ(parallel.Average(parallel.rank()), (parallel.size() - 1) / 2.0);
+}
+
+TEST(Ranks, AverageAParameterOfNoNetAndDoNotKeepIt) {
+  DataParallel parallel;
+  Runtime runtime;
+  const Device cpu = runtime.cpu();
+  {
+    const nn::Parameter scale(cpu, "scale", {}, nn::Constant(parallel.rank() + 3));
+    parallel.Replicate(scale);
+    const Record record;
+    (scale.value() * parallel.rank()).Backward();
+    EXPECT_EQ(scale.value().Item<float>(), 3);
+    EXPECT_EQ(scale.grad().Item<float>(), (parallel.size() - 1) / 2.0);
+  }
+  EXPECT_THAT(Owners(runtime.profiler().Live(cpu)),
+              ::testing::Each(::testing::StartsWith("data_parallel:")));
+}
+
 TEST(Ranks, SendTheLastLayersGradientsBeforeTheFirstsAreComputed) {
   for (const Execution execution : {Execution::kEager, Execution::kCaptured}) {
     DataParallel parallel(kSmallBuckets);

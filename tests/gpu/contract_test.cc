@@ -64,9 +64,9 @@ TEST_F(CudaContract, AStreamWaitsForTheRecordThatCameBeforeTheWait) {
   const internal::Stream producer = internal::NewStream();
   const internal::Event event = internal::NewEvent();
   CopyFloat(data + 1, data, producer.get());
-  internal::RecordEvent(event, producer);
+  internal::RecordEvent(event, producer.get());
   EXPECT_EQ(cudaStreamWaitEvent(stream(), event.get(), 0), cudaSuccess);
-  internal::RecordEvent(event, stream_);
+  internal::RecordEvent(event, stream_.get());
   CopyFloat(data + 2, data + 1, stream());
   EXPECT_EQ(Fetch(data, 3), (Floats{1, 1, 1}));
 }
@@ -86,7 +86,7 @@ TEST_F(CudaContract, OnlyRecordedEventsWithTimingTellTheTime) {
     return cudaEventElapsedTime(&milliseconds, start.get(), to.get());
   };
   EXPECT_EQ(measure(end), cudaErrorInvalidResourceHandle);
-  for (const auto* event : {&start, &end, &untimed}) internal::RecordEvent(*event, stream_);
+  for (const auto* event : {&start, &end, &untimed}) internal::RecordEvent(*event, stream_.get());
   internal::AwaitEvent(untimed);
   EXPECT_EQ(measure(untimed), cudaErrorInvalidResourceHandle);
   EXPECT_EQ(measure(end), cudaSuccess);
@@ -113,7 +113,7 @@ TEST_F(CudaContract, AllocatingOrWaitingSpoilsACapture) {
 
 TEST_F(CudaContract, OtherThreadsMayAllocateAndWaitDuringACapture) {
   const internal::Event earlier = internal::NewEvent();
-  internal::RecordEvent(earlier, stream_);
+  internal::RecordEvent(earlier, stream_.get());
   internal::PinnedBytes pinned;
   Captured([&] {
     const std::jthread other([&] {
