@@ -24,7 +24,7 @@ std::string Label::Path() const { return JoinScope(scope.view(), FullName()); }
 
 std::string Label::Source() const {
   if (where.line() == 0) return {};
-  const std::string_view file = where.file_name();
+  const std::string_view file = where.file();
   return Message(file.substr(file.rfind('/') + 1), ":", where.line());
 }
 

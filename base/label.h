@@ -1,11 +1,11 @@
 #pragma once
 
 #include <iosfwd>
-#include <source_location>
 #include <string>
 #include <string_view>
 
 #include "tally/base/shared_text.h"
+#include "tally/base/source_line.h"
 
 namespace tally {
 
@@ -39,7 +39,7 @@ struct Label {
   std::string_view suffix;  // A literal, such as "_backward".
   Role role = Role::kData;
   Naming naming = Naming::kByOperator;  // Gluon spells each differently.
-  std::source_location where;
+  SourceLine where;
 
   std::string FullName() const;  // With the suffix.
   std::string Path() const;      // "mlp:dense0:weight".
