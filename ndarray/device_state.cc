@@ -15,7 +15,8 @@ DeviceState::DeviceState(RuntimeState& runtime, std::string name, Target target,
       target(target),
       backend(std::move(backend)),
       pool(this->name, *this->backend, runtime.scheduler,
-           {runtime.options.pool_rounding, runtime.options.gluon_rules}) {
+           {runtime.options.pool_rounding, runtime.options.gluon_rules,
+            runtime.options.on_memory_pressure}) {
   pool.SetBudget(runtime.options.memory_budget);
   if (runtime.history.running()) pool.ReportTo(&runtime.history);
 }

@@ -7,6 +7,7 @@
 #include "tally/engine/engine.h"
 #include "tally/ndarray/device.h"
 #include "tally/ndarray/profiler.h"
+#include "tally/storage/pressure.h"
 #include "tally/storage/rounding.h"
 
 namespace tally {
@@ -19,6 +20,7 @@ struct RuntimeOptions {
   int threads = 0;  // Counts the caller, which computes while it waits. 0 uses every core.
   uint64_t seed = 0;
   size_t memory_budget = 0;  // For each device. 0 is no limit.
+  MemoryPressureHandler on_memory_pressure = nullptr;
 
   // Keeps the books as a real run would, but takes no memory and runs no kernel, so values cannot
   // be read. Every GPU index exists.

@@ -15,13 +15,15 @@ namespace {
 
 constexpr int64_t kWorkspaceLane = INT64_MIN;  // No Lane guard can choose it.
 
+thread_local bool in_pressure_handler = false;
+
 }  // namespace
 
 Pool::Pool(std::string device_name, MemorySource& source, Scheduler& scheduler, PoolPolicy policy)
     : device_name_(std::move(device_name)),
       source_(source),
       scheduler_(scheduler),
-      policy_(policy),
+      policy_(std::move(policy)),
       alignment_(source.alignment()) {}
 
 Pool::~Pool() {
@@ -38,11 +40,17 @@ Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) 
   const bool apart = policy_.separate_workspaces && label.role == Role::kWorkspace;
   std::unique_lock lock(mutex_);
   FreeList& free_list = free_lists_[{apart ? kWorkspaceLane : CurrentLane(), size}];
-  // The pool is over its budget only if that was set below what was live.
-  const bool reused = !free_list.empty() && reserved_bytes_ <= budget_;
-  if (!reused) {
+  bool reused = false;
+  for (int attempt = 0;; ++attempt) {
+    // The pool is over its budget only if that was set below what was live.
+    reused = !free_list.empty() && reserved_bytes_ <= budget_;
+    if (reused) break;
     lock.unlock();
-    Grow(free_list, size, bytes, label, lock);
+    const Growth growth = Grow(free_list, size, lock);
+    if (growth == Growth::kDone) break;
+    if (!RelievePressure(bytes, attempt))
+      RefuseRequest(bytes, label, growth == Growth::kOverBudget);
+    lock.lock();
   }
   const auto chunk = std::prev(free_list.end());
   leased_.splice(leased_.end(), free_list, chunk);
@@ -52,8 +60,7 @@ Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) 
   return {chunk};
 }
 
-void Pool::Grow(FreeList& free_list, size_t size, size_t requested, const Label& label,
-                std::unique_lock<tbb::spin_mutex>& lock) {
+Pool::Growth Pool::Grow(FreeList& free_list, size_t size, std::unique_lock<tbb::spin_mutex>& lock) {
   const std::scoped_lock source_lock(source_mutex_);
   const MemoryStats now = stats();
   size_t limit = budget_;
@@ -61,7 +68,7 @@ void Pool::Grow(FreeList& free_list, size_t size, size_t requested, const Label&
     limit = std::min(limit, 2 * std::max(now.peak_bytes, now.live_bytes + size));
   }
   TrimTo(limit - std::min(limit, size));
-  if (reserved_bytes_ + size > budget_) RefuseRequest(requested, label, /*over_budget=*/true);
+  if (reserved_bytes_ + size > budget_) return Growth::kOverBudget;
 
   FreeList fresh(1);
   Chunk& chunk = fresh.back();
@@ -72,7 +79,7 @@ void Pool::Grow(FreeList& free_list, size_t size, size_t requested, const Label&
     TrimTo(0);
     chunk.data = source_.Allocate(size);
   }
-  if (chunk.data == nullptr) RefuseRequest(requested, label, /*over_budget=*/false);
+  if (chunk.data == nullptr) return Growth::kSystemRefused;
 
   absl::Cleanup give_back = [&] { source_.Free(chunk.data, size); };
   lock.lock();
@@ -83,6 +90,14 @@ void Pool::Grow(FreeList& free_list, size_t size, size_t requested, const Label&
   ReportReserved(static_cast<int64_t>(size));
   peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes_);
   free_list.splice(free_list.end(), fresh);
+  return Growth::kDone;
+}
+
+bool Pool::RelievePressure(size_t requested, int attempt) const {
+  // A handler that allocates would otherwise be called without end.
+  if (!policy_.on_pressure || std::exchange(in_pressure_handler, true)) return false;
+  const absl::Cleanup leave = [] { in_pressure_handler = false; };
+  return policy_.on_pressure(requested, attempt);
 }
 
 void Pool::Release(const Lease& lease) noexcept {
@@ -163,7 +178,8 @@ Pool::FreeList Pool::TakeOldestDownTo(size_t reserved_bytes) {
   return victims;
 }
 
-void Pool::RefuseRequest(size_t requested, const Label& label, bool over_budget) const {
+void Pool::RefuseRequest(size_t requested, const Label& label, bool over_budget) {
+  const std::scoped_lock source_lock(source_mutex_);
   const MemoryStats now = stats();
   const std::string owners = LargestOwners(Live(), 5);
   throw OutOfMemory(

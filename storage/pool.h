@@ -16,6 +16,7 @@
 #include "tally/profiler/history.h"
 #include "tally/profiler/ledger.h"
 #include "tally/storage/memory_source.h"
+#include "tally/storage/pressure.h"
 #include "tally/storage/rounding.h"
 
 namespace tally::internal {
@@ -37,7 +38,8 @@ struct Lease {
 
 struct PoolPolicy {
   PoolRounding rounding = PoolRounding::kSizeClasses;
-  bool separate_workspaces = false;  // Whether they have a lane of their own.
+  bool separate_workspaces = false;             // Whether they have a lane of their own.
+  MemoryPressureHandler on_pressure = nullptr;  // Called with no lock held.
 };
 
 // One device's caching allocator. Thread-safe. No decision depends on an address or on what has
@@ -78,9 +80,11 @@ class Pool {
  private:
   using FreeList = std::list<Chunk>;  // Oldest first.
 
-  // Adds a chunk to `free_list`. It takes `lock` for that, and returns with it held.
-  void Grow(FreeList& free_list, size_t size, size_t requested, const Label& label,
-            std::unique_lock<tbb::spin_mutex>& lock);
+  enum class Growth { kDone, kOverBudget, kSystemRefused };
+
+  // Adds a chunk to `free_list`. It takes `lock` for that, and if done returns with it held.
+  Growth Grow(FreeList& free_list, size_t size, std::unique_lock<tbb::spin_mutex>& lock);
+  bool RelievePressure(size_t requested, int attempt) const;
   void Report(const LedgerRow& row, int64_t sign, bool from_before = false) const {
     if (history_ != nullptr) ReportByRole(row, sign, from_before);
   }
@@ -88,7 +92,7 @@ class Pool {
   void ReportReserved(int64_t change, bool from_before = false) const;
   void TrimTo(size_t reserved_bytes);
   FreeList TakeOldestDownTo(size_t reserved_bytes);
-  [[noreturn]] void RefuseRequest(size_t requested, const Label& label, bool over_budget) const;
+  [[noreturn]] void RefuseRequest(size_t requested, const Label& label, bool over_budget);
 
   const std::string device_name_;
   MemorySource& source_;

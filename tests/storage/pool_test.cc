@@ -191,5 +191,32 @@ TEST_F(PoolTest, RandomSizesKeepTheCacheBoundedAndTheBooksExact) {
   EXPECT_EQ(source_.held, 0);
 }
 
+TEST(MemoryPressure, TheHandlerMayDropArraysButIsNotCalledFromItself) {
+  std::vector<NDArray> spare;
+  int calls = 0;
+  Runtime runtime({.memory_budget = 64, .on_memory_pressure = [&](size_t bytes, int attempt) {
+                     ++calls;
+                     EXPECT_EQ(bytes, 8);
+                     EXPECT_EQ(attempt, 0);
+                     EXPECT_THROW(Ones(spare.at(0).device(), {2}), OutOfMemory);
+                     spare.clear();
+                     return true;
+                   }});
+  spare.push_back(Zeros(runtime.cpu(), {2}));
+  EXPECT_EQ(testing::Values(Ones(runtime.cpu(), {2})), (testing::Floats{1, 1}));
+  EXPECT_EQ(calls, 1);
+}
+
+TEST_F(PoolTest, ThePressureHandlerAlsoHearsOfTheSystemsRefusal) {
+  const auto grant = [&](size_t bytes, int /*attempt*/) {
+    source_.capacity = bytes;
+    return true;
+  };
+  Pool pool("test", source_, scheduler_, {.on_pressure = grant});
+  source_.capacity = 0;
+  pool.Release(pool.Acquire(128, {}));
+  EXPECT_EQ(source_.held, 128);
+}
+
 }  // namespace
 }  // namespace tally::internal
