@@ -20,7 +20,6 @@ struct RuntimeOptions {
   int threads = 0;  // Counts the caller, which computes while it waits. 0 uses every core.
   uint64_t seed = 0;
   size_t memory_budget = 0;  // For each device. 0 is no limit.
-  MemoryPressureHandler on_memory_pressure = nullptr;
 
   // Keeps the books as a real run would, but takes no memory and runs no kernel, so values cannot
   // be read. Every GPU index exists.
@@ -34,6 +33,8 @@ struct RuntimeOptions {
   // What each matrix product on a GPU leases for cuBLAS. NVIDIA advises 32 MiB from Hopper on.
   size_t gpu_blas_workspace = size_t{4} << 20;
   bool gpu_tf32 = false;  // Lets those products round their operands to 10 bits, for speed.
+
+  MemoryPressureHandler on_memory_pressure = nullptr;
 
   // Gives the memory profile that MXNet would, on any machine.
   static RuntimeOptions GluonReference() {
