@@ -1,6 +1,7 @@
 #include "tally/profiler/history.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "absl/hash/hash.h"
 #include "tally/base/message.h"
@@ -64,13 +65,14 @@ int History::DeviceNumber(std::string_view device) {
 }
 
 int History::TrackNumber(int device, std::thread::id thread) {
-  const auto [track, added] = tracks_.try_emplace({device, thread}, recording_.tracks.size());
-  if (added) {
-    recording_.tracks.push_back(
-        recording_.devices[device] +
-        (thread == std::thread::id() ? " stream" : Message(" thread ", track->second)));
+  const auto track = std::ranges::find(tracks_, std::pair(device, thread)) - tracks_.begin();
+  if (track == std::ssize(tracks_)) {
+    tracks_.emplace_back(device, thread);
+    recording_.tracks.push_back(recording_.devices[device] + (thread == std::thread::id()
+                                                                  ? " stream"
+                                                                  : Message(" thread ", track)));
   }
-  return track->second;
+  return static_cast<int>(track);
 }
 
 int History::SiteNumber(const KernelSpan& span, int device) {

@@ -1,13 +1,14 @@
 #pragma once
 
+#include <oneapi/tbb/spin_mutex.h>
+
 #include <atomic>
 #include <chrono>
 #include <cstddef>
-#include <map>
-#include <mutex>
 #include <string_view>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "tally/profiler/recording.h"
@@ -49,11 +50,11 @@ class History {
   int SiteNumber(const KernelSpan& span, int device);  // -1 if there is no room for it.
 
   std::atomic<bool> running_ = false;
-  mutable std::mutex mutex_;
+  mutable tbb::spin_mutex mutex_;
   Clock::time_point start_;
   size_t events_ = 0;
   Recording recording_;
-  std::map<std::pair<int, std::thread::id>, int> tracks_;
+  std::vector<std::pair<int, std::thread::id>> tracks_;
   absl::flat_hash_map<size_t, int> sites_;  // By hash; one that collides takes the next.
 };
 
