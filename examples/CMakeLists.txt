@@ -17,6 +17,16 @@ if(TARGET tally::distributed)
   target_link_libraries(data_parallel PRIVATE tally::distributed)
 endif()
 
+if(TALLY_BUILD_BINDINGS)
+  enable_language(C)
+  add_executable(train_xor train_xor.c)
+  target_link_libraries(train_xor PRIVATE tally::c)
+  target_compile_options(train_xor PRIVATE -std=c99 -pedantic-errors -Wall -Wextra)
+endif()
+if(TALLY_WITH_JAVA)
+  tally_add_jar(train_mlp_java train_mlp SOURCES TrainMlp.java INCLUDE_JARS tally_java)
+endif()
+
 # The tests run the programs as a user would.
 if(TALLY_BUILD_TESTS)
   target_compile_definitions(examples_test PRIVATE
@@ -39,4 +49,12 @@ if(TALLY_BUILD_TESTS)
     "^1.00 3.00 5.00 7.00 9.00 \n" custom_operator)
   tally_add_example_test(Temporaries.TakeTwoArraysOrOne
     "eager: 2 at the peak.*captured: 1 at the peak" temporaries)
+  if(TALLY_BUILD_BINDINGS)
+    tally_add_example_test(TrainXor.LearnsInC "step 100  loss 0\\.00" train_xor)
+  endif()
+  if(TALLY_WITH_JAVA)
+    tally_add_jvm_test(Jvm.exampleLearnsTheSpirals train_mlp TrainMlp)
+    set_tests_properties(Jvm.exampleLearnsTheSpirals PROPERTIES
+      PASS_REGULAR_EXPRESSION "step 400  loss 0\\.00.*dense2")
+  endif()
 endif()

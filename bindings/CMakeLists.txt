@@ -1,0 +1,7 @@
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+set(CMAKE_INSTALL_RPATH "$ORIGIN")
+
+add_subdirectory(c)
+if(TALLY_WITH_JAVA)
+  add_subdirectory(java)
+endif()
