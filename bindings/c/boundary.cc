@@ -10,8 +10,9 @@
 #include <string>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/hash/hash.h"
 #include "tally/base/source_line.h"
-#include "tally/imperative/record.h"
+#include "tally/ndarray/array_state.h"
 
 namespace tally::internal {
 namespace {
@@ -77,9 +78,23 @@ TallyStatus ApiCall(absl::FunctionRef<void()> body) noexcept {
     // The thread is then in the middle of an operator.
     if (api_thread.under_pressure) Reject("a pressure callback may call only TallyRelease");
     const SourceLineGuard source(api_thread.source);
-    const ModeGuard mode({.recording = api_thread.recording, .training = api_thread.recording});
     body();
   });
+}
+
+std::unique_lock<std::mutex> LockTape(const DeviceState* device) {
+  // Two devices seldom share one, and then only lose time.
+  static constinit std::array<std::mutex, 256> mutexes;
+  return std::unique_lock(mutexes[absl::HashOf(device) % mutexes.size()]);
+}
+
+std::unique_lock<std::mutex> LockTape(const NDArray& array) {
+  return LockTape(StateOf(array).device);
+}
+
+OperatorTurn::OperatorTurn(const NDArray& operand)
+    : mode_({.recording = api_thread.recording, .training = api_thread.recording}) {
+  if (api_thread.recording) tape_ = LockTape(operand);
 }
 
 MemoryPressureHandler HandlerFor(TallyPressureCallback callback, void* context) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -11,16 +12,31 @@
 #include "bindings/c/handle_table.h"
 #include "tally/base/message.h"
 #include "tally/c_api.h"
+#include "tally/imperative/record.h"
 #include "tally/ndarray/ndarray.h"
 #include "tally/ndarray/runtime.h"
-#include "tally/nn/optimizer.h"
-#include "tally/nn/sequential.h"
 
 namespace tally::internal {
 
-// Runs `body` with this thread's source line and recording mode, and turns whatever it throws into
-// a status and a message.
+// Runs `body` with this thread's source line, and turns whatever it throws into a status and a
+// message.
 TallyStatus ApiCall(absl::FunctionRef<void()> body) noexcept;
+
+// Keeps other threads from the tape and the gradients of a device, which have no lock of their own.
+// Hold one at most, and take it after any net's mutex.
+[[nodiscard]] std::unique_lock<std::mutex> LockTape(const DeviceState* device);
+[[nodiscard]] std::unique_lock<std::mutex> LockTape(const NDArray& array);
+
+// While one lives, operators on the device of `operand` are recorded if this thread has asked for
+// that.
+class OperatorTurn {
+ public:
+  [[nodiscard]] explicit OperatorTurn(const NDArray& operand);
+
+ private:
+  ModeGuard mode_;
+  std::unique_lock<std::mutex> tape_;
+};
 
 // A handler that calls `callback`, which can then use nothing but TallyRelease.
 MemoryPressureHandler HandlerFor(TallyPressureCallback callback, void* context);
@@ -44,10 +60,13 @@ struct RuntimeOnDevice {
   const Device device;
 };
 
+struct SharedNet;
+struct OptimizerOfNet;
+
 constexpr HandleKind KindFor(const RuntimeOnDevice* /*type*/) { return HandleKind::kRuntime; }
 constexpr HandleKind KindFor(const NDArray* /*type*/) { return HandleKind::kArray; }
-constexpr HandleKind KindFor(const nn::Sequential* /*type*/) { return HandleKind::kNet; }
-constexpr HandleKind KindFor(const nn::Optimizer* /*type*/) { return HandleKind::kOptimizer; }
+constexpr HandleKind KindFor(const SharedNet* /*type*/) { return HandleKind::kNet; }
+constexpr HandleKind KindFor(const OptimizerOfNet* /*type*/) { return HandleKind::kOptimizer; }
 
 template <typename T>
 std::shared_ptr<T> Lookup(TallyHandle handle) {

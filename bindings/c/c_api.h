@@ -3,6 +3,11 @@
 // A function that returns TallyStatus writes its results only if it succeeds. Text is UTF-8 and
 // ends at a zero byte, and a path is the file system's bytes. No pointer is kept after a call, and
 // none may be null, unless its comment says so or it points to no elements.
+//
+// Any thread may make any call. Those on one net and its optimizers take turns, and so do those
+// that record or use gradients on one runtime.
+//
+// A struct that may gain fields begins with `struct_size`, which the caller sets to its sizeof.
 #pragma once
 
 #include <stdbool.h>
@@ -53,12 +58,13 @@ TallyStatus TallyScopeMoveOut(TallyHandle handle);
 // Runtimes
 
 // A last chance before kTallyOutOfMemory, on the thread whose request cannot be met. It may call
-// only TallyRelease, and may wait for other threads that do. If it returns true, the request is
-// tried again, and if that fails it is called with the next `attempt`. The first is 0.
+// only TallyRelease, and may wait for another thread's TallyRelease. If it returns true, the
+// request is tried again, and if that fails it is called with the next `attempt`. The first is 0.
 typedef bool (*TallyPressureCallback)(size_t requested_bytes, int32_t attempt, void* context);
 
-// Zero is every field's default.
+// Zero is the default of every field after the first.
 typedef struct TallyRuntimeOptions {
+  size_t struct_size;
   int32_t threads;  // 0 uses every core.
   bool use_gpu;
   int32_t gpu_index;
@@ -145,7 +151,7 @@ TallyStatus TallyBackward(TallyArray loss);
 // The gradient's own memory, which the next TallyBackward overwrites.
 TallyStatus TallyGrad(TallyArray array, TallyArray* result);
 
-// Sequential nets. No other thread may use one while it is built, loaded or trained.
+// Sequential nets
 
 typedef int32_t TallyActivation;
 enum {
@@ -195,6 +201,7 @@ TallyStatus TallyNetLoad(TallyNet net, const char* path);
 TallyStatus TallySetSource(const char* file, int32_t line);
 
 typedef struct TallyMemoryStats {
+  size_t struct_size;
   size_t live_bytes;
   size_t peak_bytes;
   size_t reserved_bytes;  // Live or cached.
@@ -203,6 +210,7 @@ typedef struct TallyMemoryStats {
 
 TallyStatus TallyProfileStats(TallyRuntime runtime, TallyMemoryStats* result);
 
+// Only Tally makes one, so it may gain fields at its end.
 typedef struct TallyAllocation {
   const char* scope;  // "mlp:dense0", or empty.
   const char* name;

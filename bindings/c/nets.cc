@@ -2,12 +2,40 @@
 
 #include <array>
 #include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
 
 #include "bindings/c/boundary.h"
 #include "tally/nn/layers.h"
+#include "tally/nn/optimizer.h"
+#include "tally/nn/sequential.h"
 
 namespace tally::internal {
+
+struct SharedNet {
+  explicit SharedNet(std::string name) : layers(std::move(name)) {}
+
+  std::mutex mutex;  // Also for inference, because the first input creates the weights.
+  nn::Sequential layers;
+  const DeviceState* device = nullptr;  // Only to say whose tape a step locks.
+};
+
+struct OptimizerOfNet {
+  std::shared_ptr<SharedNet> net;
+  std::unique_ptr<nn::Optimizer> method;  // Under the net's mutex.
+};
+
 namespace {
+
+// An ApiCall that has the net to itself.
+TallyStatus WithNet(TallyNet handle, absl::FunctionRef<void(SharedNet&)> use) {
+  return ApiCall([&] {
+    const auto net = Lookup<SharedNet>(handle);
+    const std::scoped_lock lock(net->mutex);
+    use(*net);
+  });
+}
 
 nn::Act ActivationFor(TallyActivation activation) {
   using enum nn::Act;
@@ -19,8 +47,11 @@ nn::Act ActivationFor(TallyActivation activation) {
 }
 
 template <typename Method, typename Options>
-std::shared_ptr<nn::Optimizer> OptimizerOf(TallyNet net, const Options& options) {
-  return std::make_shared<Method>(Lookup<nn::Sequential>(net)->Parameters(), options);
+std::shared_ptr<OptimizerOfNet> OptimizerOf(TallyNet handle, const Options& options) {
+  const auto net = Lookup<SharedNet>(handle);
+  const std::scoped_lock lock(net->mutex);
+  return std::make_shared<OptimizerOfNet>(OptimizerOfNet{
+      .net = net, .method = std::make_unique<Method>(net->layers.Parameters(), options)});
 }
 
 }  // namespace
@@ -28,34 +59,42 @@ std::shared_ptr<nn::Optimizer> OptimizerOf(TallyNet net, const Options& options)
 extern "C" {
 
 TallyStatus TallyNetCreate(const char* name, TallyNet* result) {
-  return ApiCreate(result, [&] { return std::make_shared<nn::Sequential>(NonNull(name, "name")); });
+  return ApiCreate(result, [&] { return std::make_shared<SharedNet>(NonNull(name, "name")); });
 }
 
 TallyStatus TallyNetAddDense(TallyNet net, int64_t units, TallyActivation activation) {
-  return ApiCall([&] {
-    Lookup<nn::Sequential>(net)->Add(nn::Dense(units, {.activation = ActivationFor(activation)}));
+  return WithNet(net, [&](SharedNet& own) {
+    own.layers.Add(nn::Dense(units, {.activation = ActivationFor(activation)}));
   });
 }
 
 TallyStatus TallyNetAddDropout(TallyNet net, double rate) {
-  return ApiCall([&] { Lookup<nn::Sequential>(net)->Add(nn::Dropout(rate)); });
+  return WithNet(net, [&](SharedNet& own) { own.layers.Add(nn::Dropout(rate)); });
 }
 
 TallyStatus TallyNetInitialize(TallyNet net, TallyRuntime runtime) {
-  return ApiCall(
-      [&] { Lookup<nn::Sequential>(net)->Initialize(Lookup<RuntimeOnDevice>(runtime)->device); });
+  return WithNet(net, [&](SharedNet& own) {
+    const Device device = Lookup<RuntimeOnDevice>(runtime)->device;
+    own.layers.Initialize(device);
+    own.device = &StateOf(device);
+  });
 }
 
 TallyStatus TallyNetForward(TallyNet net, TallyArray x, TallyArray* result) {
-  return ApiCreate(result, [&] { return (*Lookup<nn::Sequential>(net))(*Lookup<NDArray>(x)); });
+  return WithNet(net, [&](SharedNet& own) {
+    NonNull(result, "result");
+    const auto input = Lookup<NDArray>(x);
+    const OperatorTurn turn(*input);
+    *result = NewHandle(own.layers(*input));
+  });
 }
 
 TallyStatus TallyNetSave(TallyNet net, const char* path) {
-  return ApiCall([&] { Lookup<nn::Sequential>(net)->Save(NonNull(path, "path")); });
+  return WithNet(net, [&](SharedNet& own) { own.layers.Save(NonNull(path, "path")); });
 }
 
 TallyStatus TallyNetLoad(TallyNet net, const char* path) {
-  return ApiCall([&] { Lookup<nn::Sequential>(net)->Load(NonNull(path, "path")); });
+  return WithNet(net, [&](SharedNet& own) { own.layers.Load(NonNull(path, "path")); });
 }
 
 TallyStatus TallySgdCreate(TallyNet net, double learning_rate, double momentum,
@@ -70,11 +109,20 @@ TallyStatus TallyAdamCreate(TallyNet net, double learning_rate, TallyOptimizer* 
 }
 
 TallyStatus TallyOptimizerSetLearningRate(TallyOptimizer optimizer, double learning_rate) {
-  return ApiCall([&] { Lookup<nn::Optimizer>(optimizer)->set_learning_rate(learning_rate); });
+  return ApiCall([&] {
+    const auto own = Lookup<OptimizerOfNet>(optimizer);
+    const std::scoped_lock lock(own->net->mutex);
+    own->method->set_learning_rate(learning_rate);
+  });
 }
 
 TallyStatus TallyOptimizerStep(TallyOptimizer optimizer) {
-  return ApiCall([&] { Lookup<nn::Optimizer>(optimizer)->Step(); });
+  return ApiCall([&] {
+    const auto own = Lookup<OptimizerOfNet>(optimizer);
+    const std::scoped_lock lock(own->net->mutex);
+    const auto tape = LockTape(own->net->device);
+    own->method->Step();
+  });
 }
 
 }  // extern "C"

@@ -58,33 +58,56 @@ NDArray ApplyBinary(TallyBinaryOp op, const NDArray& a, const NDArray& b) {
   }
 }
 
+// Gives a handle to what `apply` makes of the array `operand`.
+TallyStatus ApiOperator(TallyArray operand, TallyArray* result,
+                        absl::FunctionRef<NDArray(const NDArray&)> apply) {
+  return ApiCreate(result, [&] {
+    const auto array = Lookup<NDArray>(operand);
+    const OperatorTurn turn(*array);
+    return apply(*array);
+  });
+}
+
 }  // namespace
 
 extern "C" {
 
 TallyStatus TallyUnary(TallyUnaryOp op, TallyArray x, TallyArray* result) {
-  return ApiCreate(result, [&] { return ApplyUnary(op, *Lookup<NDArray>(x)); });
+  return ApiOperator(x, result, [&](const NDArray& array) { return ApplyUnary(op, array); });
 }
 
 TallyStatus TallyBinary(TallyBinaryOp op, TallyArray a, TallyArray b, TallyArray* result) {
-  return ApiCreate(result,
-                   [&] { return ApplyBinary(op, *Lookup<NDArray>(a), *Lookup<NDArray>(b)); });
+  return ApiOperator(
+      a, result, [&](const NDArray& first) { return ApplyBinary(op, first, *Lookup<NDArray>(b)); });
 }
 
 TallyStatus TallyBinaryWithNumber(TallyBinaryOp op, TallyArray a, double b, TallyArray* result) {
-  return ApiCreate(result, [&] { return ApplyArithmetic(op, *Lookup<NDArray>(a), b); });
+  return ApiOperator(a, result,
+                     [&](const NDArray& first) { return ApplyArithmetic(op, first, b); });
 }
 
 TallyStatus TallyAttachGrad(TallyArray array) {
-  return ApiCall([&] { Lookup<NDArray>(array)->AttachGrad(); });
+  return ApiCall([&] {
+    const auto leaf = Lookup<NDArray>(array);
+    const auto tape = LockTape(*leaf);
+    leaf->AttachGrad();
+  });
 }
 
 TallyStatus TallyBackward(TallyArray loss) {
-  return ApiCall([&] { Lookup<NDArray>(loss)->Backward(); });
+  return ApiCall([&] {
+    const auto head = Lookup<NDArray>(loss);
+    const auto tape = LockTape(*head);
+    head->Backward();
+  });
 }
 
 TallyStatus TallyGrad(TallyArray array, TallyArray* result) {
-  return ApiCreate(result, [&] { return Lookup<NDArray>(array)->grad(); });
+  return ApiCreate(result, [&] {
+    const auto leaf = Lookup<NDArray>(array);
+    const auto tape = LockTape(*leaf);
+    return leaf->grad();
+  });
 }
 
 }  // extern "C"

@@ -2,15 +2,31 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "bindings/c/boundary.h"
 
 namespace tally::internal {
+namespace {
+
+// Reads only the first field, since the caller's struct may be shorter than ours.
+template <typename Struct>
+Struct& Sized(Struct* given, std::string_view argument) {
+  if (NonNull(given, argument)->struct_size != sizeof(Struct)) {
+    Reject(argument, "->struct_size is ", given->struct_size, ", but this version of Tally takes ",
+           sizeof(Struct), "; set it to sizeof(*", argument, ")");
+  }
+  return *given;
+}
+
+}  // namespace
+
 extern "C" {
 
 TallyStatus TallyRuntimeCreate(const TallyRuntimeOptions* options, TallyRuntime* result) {
   return ApiCreate(result, [&] {
-    const TallyRuntimeOptions given = options == nullptr ? TallyRuntimeOptions() : *options;
+    const TallyRuntimeOptions given =
+        options == nullptr ? TallyRuntimeOptions() : Sized(options, "options");
     return std::make_shared<RuntimeOnDevice>(
         RuntimeOptions{.threads = given.threads,
                        .seed = given.seed,
@@ -23,10 +39,11 @@ TallyStatus TallyRuntimeCreate(const TallyRuntimeOptions* options, TallyRuntime*
 TallyStatus TallyProfileStats(TallyRuntime runtime, TallyMemoryStats* result) {
   return ApiCall([&] {
     const MemoryStats stats = Lookup<RuntimeOnDevice>(runtime)->device.memory();
-    *NonNull(result, "result") = {.live_bytes = stats.live_bytes,
-                                  .peak_bytes = stats.peak_bytes,
-                                  .reserved_bytes = stats.reserved_bytes,
-                                  .allocations = stats.allocations};
+    Sized(result, "result") = {.struct_size = sizeof(TallyMemoryStats),
+                               .live_bytes = stats.live_bytes,
+                               .peak_bytes = stats.peak_bytes,
+                               .reserved_bytes = stats.reserved_bytes,
+                               .allocations = stats.allocations};
   });
 }
 

@@ -5,6 +5,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.HashMap;
+import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Executors;
@@ -73,7 +74,7 @@ public final class JvmTest {
     var runtime = new TallyRuntime();
     try (var scope = new ResourceScope()) {
       NDArray x = filled(runtime, "x", 1);
-      NDArray forgotten = x.relu();
+      NDArray forgotten = Optional.of(x).map(NDArray::relu).get(); // The JDK's lines do not count.
       int line = new Throwable().getStackTrace()[0].getLineNumber() - 1;
       Expect.equal(runtime.live().get(1),
           new Allocation("", "relu", "activation", "JvmTest.java:" + line, BYTES, BYTES));
@@ -166,7 +167,10 @@ public final class JvmTest {
     Expect.equal(runtime.array("", labels, 2, 1).toLongs(), labels);
 
     a.attachGrad();
+    var earlier = new Recording();
     try (var recording = new Recording()) {
+      earlier.close();
+      earlier.close();
       new Recording().close();
       a.times(a).plus(a.detach()).backward();
     }

@@ -5,8 +5,10 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <functional>
+#include <future>
 #include <iostream>
 #include <map>
 #include <string>
@@ -63,7 +65,10 @@ class CApi : public ::testing::Test {
     EXPECT_OK(TallyScopeExit());
   }
 
-  void Start(const TallyRuntimeOptions& options) { runtime_ = Make(TallyRuntimeCreate, &options); }
+  void Start(TallyRuntimeOptions options) {
+    options.struct_size = sizeof(options);
+    runtime_ = Make(TallyRuntimeCreate, &options);
+  }
 
   // With room for kBudgetFloats.
   void StartUnderPressure(std::function<bool(size_t, int)> relieve) {
@@ -75,6 +80,26 @@ class CApi : public ::testing::Test {
                  return static_cast<CApi*>(test)->relieve_(bytes, attempt);
                },
            .pressure_context = this});
+  }
+
+  // Stops the call `first` where it allocates, and begins `second` on another thread, which must
+  // then wait. Returns the status of `second`. The runtime must be under pressure.
+  TallyStatus Overlap(const std::function<TallyStatus()>& first,
+                      const std::function<TallyStatus()>& second) {
+    const TallyArray hog = Array(Floats(kBudgetFloats / 2));
+    std::vector<TallyArray> crumbs;
+    while (Stats().live_bytes < kBudgetFloats * sizeof(float)) crumbs.push_back(Array({0}));
+    std::future<TallyStatus> other;
+    relieve_ = [&](size_t /*bytes*/, int /*attempt*/) {
+      if (TallyRelease(hog) != kTallyOk) return false;
+      other = std::async(std::launch::async, second);
+      EXPECT_EQ(other.wait_for(std::chrono::milliseconds(30)), std::future_status::timeout);
+      return true;
+    };
+    EXPECT_OK(first());
+    const TallyStatus status = other.get();
+    for (const TallyArray crumb : crumbs) EXPECT_OK(TallyRelease(crumb));
+    return status;
   }
 
   TallyArray Array(const Floats& values, std::vector<int64_t> shape = {}, const char* name = "x") {
@@ -93,7 +118,7 @@ class CApi : public ::testing::Test {
   }
 
   TallyMemoryStats Stats() const {
-    TallyMemoryStats stats{};
+    TallyMemoryStats stats{.struct_size = sizeof(stats)};
     EXPECT_OK(TallyProfileStats(runtime_, &stats));
     return stats;
   }
@@ -123,8 +148,9 @@ TEST_F(CApi, ArraysKeepTheirTypeShapeAndValues) {
     EXPECT_OK(TallyArrayDescribe(x, &info));
     EXPECT_EQ(info.dtype, dtype);
     EXPECT_THAT(std::vector(info.shape, info.shape + info.rank), ElementsAre(1, 3));
-    EXPECT_OK(TallyArrayRead(x, dtype, values.data(), 3));
-    return values;
+    std::array<T, 3> read{};
+    EXPECT_OK(TallyArrayRead(x, dtype, read.data(), 3));
+    return read;
   };
   EXPECT_THAT(round_trip(kTallyFloat64, std::array{0.1, 2.0, -3.0}), ElementsAre(0.1, 2, -3));
   EXPECT_THAT(round_trip(kTallyInt32, std::array{-1, 2, 3}), ElementsAre(-1, 2, 3));
@@ -320,6 +346,17 @@ TEST_F(CApi, NullPointersAreRefused) {
   EXPECT_EQ(Stats().live_bytes, live);
 }
 
+TEST_F(CApi, AStructOfAnUnknownSizeIsRefused) {
+  const TallyRuntimeOptions unset{.threads = 1};
+  EXPECT_FAILS(TallyRuntimeCreate(&unset, &result_), kTallyInvalidArgument,
+               "options->struct_size is 0");
+  Array({1});
+  TallyMemoryStats shorter{.struct_size = 16};
+  EXPECT_FAILS(TallyProfileStats(runtime_, &shorter), kTallyInvalidArgument,
+               "result->struct_size is 16");
+  EXPECT_EQ(shorter.peak_bytes, 0);
+}
+
 TEST_F(CApi, EachKindOfErrorHasItsCode) {
   const TallyArray x = Array({1, 2}, {1, 2});
   const std::array<int64_t, 9> nines = {9, 9, 9, 9, 9, 9, 9, 9, 9};
@@ -337,7 +374,8 @@ TEST_F(CApi, EachKindOfErrorHasItsCode) {
             kTallyInvalidArgument);
   EXPECT_FAILS(TallyNetLoad(Mlp(), "no-such-file"), kTallyIoError, "no-such-file");
 
-  const TallyRuntimeOptions far_gpu{.use_gpu = true, .gpu_index = 999};
+  const TallyRuntimeOptions far_gpu{
+      .struct_size = sizeof(far_gpu), .use_gpu = true, .gpu_index = 999};
   EXPECT_NE(TallyRuntimeCreate(&far_gpu, &result_), kTallyOk);
   EXPECT_THAT(TallyLastError(), HasSubstr("there is no gpu999"));
   const auto throws = [](const char* /*text*/, void* /*context*/) { throw 1; };
@@ -443,6 +481,28 @@ TEST_F(CApi, ACallKeepsItsOperandsThroughPressureThatAnotherThreadRelieves) {
             Floats(threes.size(), 6));
   EXPECT_FALSE(IsOpen(held[1]));
   EXPECT_EQ(Stats().live_bytes, threes.size() * sizeof(float));
+}
+
+TEST_F(CApi, ThreadsTakeTurnsWithANetAndItsGradients) {
+  StartUnderPressure(nullptr);
+  const TallyNet net = Mlp();
+  const TallyOptimizer sgd = Make(TallySgdCreate, net, 0.1, 0.9);
+  const TallyArray x = Array({1}, {1, 1});
+  TallyArray theirs = 0;
+  // The first call creates the weights.
+  EXPECT_OK(Overlap([&] { return TallyNetForward(net, x, &result_); },
+                    [&] { return TallyNetForward(net, x, &theirs); }));
+  EXPECT_EQ(Read(theirs), Read(result_));
+  EXPECT_OK(TallyRelease(theirs));
+
+  TallySetRecording(true);
+  TallyArray loss = 0;
+  EXPECT_OK(
+      Overlap([&] { return TallyNetForward(net, x, &loss); }, [&] { return TallyAttachGrad(x); }));
+  const auto backward = [&] { return TallyBackward(loss); };
+  EXPECT_EQ(Overlap(backward, backward), kTallyInvalidArgument);  // The first has spent the tape.
+  const auto step = [&] { return TallyOptimizerStep(sgd); };
+  EXPECT_EQ(Overlap(step, step), kTallyInvalidArgument);
 }
 
 TEST_F(CApi, OutOfMemoryFollowsWhenTheCallbackGivesUp) {

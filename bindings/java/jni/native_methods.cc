@@ -21,7 +21,8 @@ void Release(JNIEnv* env, jlong handle) { Check(env, TallyRelease(handle)); }
 
 jlong RuntimeCreate(JNIEnv* env, jint threads, jboolean use_gpu, jint gpu_index, jlong seed,
                     jlong memory_budget, jboolean collect) {
-  const TallyRuntimeOptions options{.threads = threads,
+  const TallyRuntimeOptions options{.struct_size = sizeof(options),
+                                    .threads = threads,
                                     .use_gpu = use_gpu == JNI_TRUE,
                                     .gpu_index = gpu_index,
                                     .seed = static_cast<uint64_t>(seed),
@@ -63,7 +64,7 @@ jlong BinaryWithNumber(JNIEnv* env, jint op, Resource* a, jdouble b) {
   return ResultOf(env, TallyBinaryWithNumber, op, HandleOf(env, a), b);
 }
 
-jboolean SetRecording(JNIEnv* /*env*/, jboolean recording) { return TallySetRecording(recording); }
+void SetRecording(JNIEnv* /*env*/, jboolean recording) { TallySetRecording(recording); }
 
 jlong Grad(JNIEnv* env, Resource* array) { return ResultOf(env, TallyGrad, HandleOf(env, array)); }
 
@@ -119,7 +120,8 @@ void SetSource(JNIEnv* env, jbyteArray file, jint line) {
 }
 
 jlongArray ProfileStats(JNIEnv* env, Resource* runtime) {
-  const auto stats = ResultOf<TallyMemoryStats>(env, TallyProfileStats, HandleOf(env, runtime));
+  TallyMemoryStats stats{.struct_size = sizeof(stats)};
+  Check(env, TallyProfileStats(HandleOf(env, runtime), &stats));
   const std::array<uint64_t, 4> counters = {stats.live_bytes, stats.peak_bytes,
                                             stats.reserved_bytes, stats.allocations};
   return ToJava(env, std::vector<jlong>(counters.begin(), counters.end()));

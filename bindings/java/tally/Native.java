@@ -22,19 +22,22 @@ final class Native {
 
   private Native() {}
 
-  /** Books what this thread allocates next under the line that has called into this package. */
+  /** Tells the C API which line of the program makes the next call, and whether it records. */
   static void noteCaller() {
-    var caller = STACK.walk(frames -> frames.dropWhile(Native::isOwn).findFirst());
+    var caller = STACK.walk(frames -> frames.dropWhile(Native::isLibrary).findFirst());
     String file = caller.map(StackWalker.StackFrame::getFileName).orElse(null);
     if (file == null) {
       setSource(new byte[0], 0);
     } else {
       setSource(encode(file), caller.get().getLineNumber());
     }
+    setRecording(Recording.isOn());
   }
 
-  private static boolean isOwn(StackWalker.StackFrame frame) {
+  // The JDK is the direct caller of a method reference, as in stream.map(NDArray::relu).
+  private static boolean isLibrary(StackWalker.StackFrame frame) {
     String name = frame.getClassName();
+    if (name.startsWith("java.") || name.startsWith("jdk.")) return true;
     return name.startsWith(OWN_CLASSES) && name.indexOf('.', OWN_CLASSES.length()) < 0;
   }
 
@@ -89,7 +92,7 @@ final class Native {
   static native long binary(int op, Resource a, Resource b);
   static native long binaryWithNumber(int op, Resource a, double b);
 
-  static native boolean setRecording(boolean recording);
+  private static native void setRecording(boolean recording);
   static native void attachGrad(Resource array);
   static native void backward(Resource loss);
   static native long grad(Resource array);

@@ -5,11 +5,14 @@ package tally;
  * is active.
  */
 public final class Recording implements AutoCloseable {
+  private static final ThreadLocal<Integer> OPEN_COUNT = ThreadLocal.withInitial(() -> 0);
+
   private final Thread thread = Thread.currentThread();
-  private final boolean outermost;
   private boolean open = true;
 
-  public Recording() { outermost = !Native.setRecording(true); }
+  public Recording() { OPEN_COUNT.set(OPEN_COUNT.get() + 1); }
+
+  static boolean isOn() { return OPEN_COUNT.get() > 0; }
 
   /** A second call does nothing. */
   @Override
@@ -17,7 +20,7 @@ public final class Recording implements AutoCloseable {
     if (Thread.currentThread() != thread) {
       throw new IllegalStateException("the recording belongs to the thread " + thread.getName());
     }
-    if (open && outermost) Native.setRecording(false);
+    if (open) OPEN_COUNT.set(OPEN_COUNT.get() - 1);
     open = false;
   }
 }

@@ -3,10 +3,7 @@ package tally;
 import java.io.IOException;
 import java.nio.file.Path;
 
-/**
- * A net that calls its layers in turn. No other thread may use it while it is built, loaded or
- * trained.
- */
+/** A net that applies its layers in order. Threads that share it take turns. */
 public final class Sequential extends Resource {
   /** The name begins the path of each layer in the profile: "mlp:dense0". */
   public Sequential(String name) { super(Native.netCreate(Native.encode(name))); }
