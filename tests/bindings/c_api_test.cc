@@ -4,24 +4,15 @@
 #include <gtest/gtest.h>
 
 #include <array>
-#include <atomic>
-#include <chrono>
 #include <cstdlib>
-#include <functional>
-#include <future>
 #include <iostream>
 #include <map>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "tests/bindings/c_api_fixture.h"
 #include "tests/support/scratch_folder.h"
-
-#define EXPECT_OK(call) EXPECT_EQ(call, kTallyOk) << TallyLastError()
-
-#define EXPECT_FAILS(call, status, text) \
-  EXPECT_EQ(call, status);               \
-  EXPECT_THAT(TallyLastError(), ::testing::HasSubstr(text))
 
 namespace tally {
 namespace {
@@ -29,115 +20,6 @@ namespace {
 using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using Floats = std::vector<float>;
-
-constexpr size_t kBudgetFloats = 1024;
-
-template <typename Function, typename... Arguments>
-TallyHandle Make(Function function, Arguments... arguments) {
-  TallyHandle handle = 0;
-  EXPECT_OK(function(arguments..., &handle));
-  return handle;
-}
-
-Floats Read(TallyArray array) {
-  TallyArrayInfo info{};
-  EXPECT_OK(TallyArrayDescribe(array, &info));
-  Floats values(info.count);
-  EXPECT_OK(TallyArrayRead(array, kTallyFloat32, values.data(), values.size()));
-  return values;
-}
-
-bool IsOpen(TallyArray array) {
-  TallyArrayInfo info;
-  return TallyArrayDescribe(array, &info) == kTallyOk;
-}
-
-class CApi : public ::testing::Test {
- protected:
-  CApi() {
-    EXPECT_OK(TallyScopeEnter());
-    Start({.threads = 2});
-  }
-  ~CApi() override {
-    TallySetRecording(false);
-    EXPECT_OK(TallySetSource("", 0));
-    EXPECT_OK(TallyScopeExit());
-  }
-
-  void Start(TallyRuntimeOptions options) {
-    options.struct_size = sizeof(options);
-    runtime_ = Make(TallyRuntimeCreate, &options);
-  }
-
-  // With room for kBudgetFloats.
-  void StartUnderPressure(std::function<bool(size_t, int)> relieve) {
-    relieve_ = std::move(relieve);
-    Start({.threads = 2,
-           .memory_budget = kBudgetFloats * sizeof(float),
-           .on_pressure =
-               [](size_t bytes, int32_t attempt, void* test) {
-                 return static_cast<CApi*>(test)->relieve_(bytes, attempt);
-               },
-           .pressure_context = this});
-  }
-
-  // Stops the call `first` where it allocates, and begins `second` on another thread, which must
-  // then wait. Returns the status of `second`. The runtime must be under pressure.
-  TallyStatus Overlap(const std::function<TallyStatus()>& first,
-                      const std::function<TallyStatus()>& second) {
-    const TallyArray hog = Array(Floats(kBudgetFloats / 2));
-    std::vector<TallyArray> crumbs;
-    while (Stats().live_bytes < kBudgetFloats * sizeof(float)) crumbs.push_back(Array({0}));
-    std::future<TallyStatus> other;
-    relieve_ = [&](size_t /*bytes*/, int /*attempt*/) {
-      if (TallyRelease(hog) != kTallyOk) return false;
-      other = std::async(std::launch::async, second);
-      EXPECT_EQ(other.wait_for(std::chrono::milliseconds(30)), std::future_status::timeout);
-      return true;
-    };
-    EXPECT_OK(first());
-    const TallyStatus status = other.get();
-    for (const TallyArray crumb : crumbs) EXPECT_OK(TallyRelease(crumb));
-    return status;
-  }
-
-  TallyArray Array(const Floats& values, std::vector<int64_t> shape = {}, const char* name = "x") {
-    if (shape.empty()) shape = {std::ssize(values)};
-    return Make(TallyArrayCreate, runtime_, name, kTallyFloat32, values.data(), values.size(),
-                shape.data(), shape.size());
-  }
-
-  TallyNet Mlp(double dropout = 0) {
-    const TallyNet net = Make(TallyNetCreate, "mlp");
-    EXPECT_OK(TallyNetAddDense(net, 16, kTallyActTanh));
-    EXPECT_OK(TallyNetAddDropout(net, dropout));
-    EXPECT_OK(TallyNetAddDense(net, 1, kTallyActNone));
-    EXPECT_OK(TallyNetInitialize(net, runtime_));
-    return net;
-  }
-
-  TallyMemoryStats Stats() const {
-    TallyMemoryStats stats{.struct_size = sizeof(stats)};
-    EXPECT_OK(TallyProfileStats(runtime_, &stats));
-    return stats;
-  }
-
-  std::vector<std::string> Rows(bool at_peak = false) const {
-    std::vector<std::string> rows;
-    const auto add = [](const TallyAllocation* row, void* into) {
-      static_cast<decltype(rows)*>(into)->push_back(
-          std::string(row->scope) + "|" + row->name + "|" + row->role + "|" + row->source + "|" +
-          std::to_string(row->requested_bytes) + "/" + std::to_string(row->actual_bytes));
-    };
-    EXPECT_OK(TallyProfileRows(runtime_, at_peak, add, &rows));
-    return rows;
-  }
-
-  TallyRuntime runtime_ = 0;
-  TallyHandle result_ = 0;
-  std::function<bool(size_t, int)> relieve_;
-};
 
 TEST_F(CApi, ArraysKeepTheirTypeShapeAndValues) {
   const std::array<int64_t, 2> shape = {1, 3};
@@ -394,129 +276,6 @@ TEST_F(CApi, EachThreadHasItsOwnMessageWhichEndsAtAWholeCharacter) {
             kTallyInvalidArgument);
   std::thread([] { EXPECT_FAILS(TallyScopeExit(), kTallyInvalidArgument, "in no scope"); }).join();
   EXPECT_THAT(TallyLastError(), ::testing::EndsWith("€"));
-}
-
-TEST_F(CApi, AnObjectLivesUntilItsLastHandleIsReleased) {
-  const TallyArray x = Array({1, 2});
-  const TallyArray again = Make(TallyRetain, x);
-  EXPECT_OK(TallyRelease(x));
-  EXPECT_EQ(TallyRelease(x), kTallyInvalidHandle);  // It cannot use up the other reference.
-  EXPECT_EQ(Stats().live_bytes, 64);
-  EXPECT_OK(TallyRelease(again));
-  EXPECT_EQ(Stats().live_bytes, 0);
-
-  const TallyArray survivor = Array({3});
-  EXPECT_OK(TallyRelease(runtime_));
-  EXPECT_EQ(Read(Make(TallyBinaryWithNumber, kTallyAdd, survivor, 1)), Floats{4});
-}
-
-TEST_F(CApi, AScopeReleasesWhatWasNotMovedOut) {
-  const TallyArray before = Array({0});
-  EXPECT_OK(TallyScopeEnter());
-  EXPECT_OK(TallyScopeEnter());
-  const std::array made = {Array({1}), Array({2}), Array({3}), Array({4})};
-  EXPECT_OK(TallyRelease(made[0]));
-  EXPECT_OK(TallyScopeMoveOut(made[2]));
-  EXPECT_OK(TallyScopeMoveOut(made[3]));
-  EXPECT_FAILS(TallyScopeMoveOut(made[3]), kTallyInvalidArgument, "innermost scope");
-  EXPECT_FAILS(TallyScopeMoveOut(before), kTallyInvalidArgument, "innermost scope");
-  EXPECT_OK(TallyScopeExit());
-  EXPECT_FALSE(IsOpen(made[1]));
-  EXPECT_TRUE(IsOpen(made[2]));
-  EXPECT_OK(TallyScopeMoveOut(made[3]));
-  EXPECT_OK(TallyScopeExit());
-  EXPECT_FALSE(IsOpen(made[2]));
-  EXPECT_EQ(Read(made[3]), Floats{4});
-  EXPECT_EQ(Stats().live_bytes, 2 * 64);
-}
-
-TEST_F(CApi, ScopesBelongToTheirThreadAndEndWithIt) {
-  TallyArray unscoped = 0;
-  TallyArray abandoned = 0;
-  EXPECT_OK(TallyScopeEnter());
-  std::thread([&] {
-    EXPECT_OK(TallyScopeEnter());
-    unscoped = Array({1});
-    EXPECT_OK(TallyScopeMoveOut(unscoped));
-    abandoned = Array({2});
-  }).join();
-  EXPECT_FALSE(IsOpen(abandoned));
-  EXPECT_OK(TallyScopeExit());
-  EXPECT_OK(TallyRelease(unscoped));
-}
-
-TEST_F(CApi, ReleaseMayRaceWithUseAndWithTheEndOfAScope) {
-  std::atomic<TallyArray> shared = 0;
-  std::jthread collector([&](const std::stop_token& stop) {
-    while (!stop.stop_requested()) {
-      if (const TallyArray array = shared.exchange(0)) TallyRelease(array);
-      std::this_thread::yield();
-    }
-  });
-  for (int i = 0; i < 500; ++i) {
-    EXPECT_OK(TallyScopeEnter());
-    const TallyArray x = Array({1, 2});
-    shared = x;
-    const TallyStatus status = TallyBinary(kTallyAdd, x, x, &result_);
-    if (status != kTallyInvalidHandle) {
-      EXPECT_EQ(Read(result_), (Floats{2, 4}));
-    }
-    EXPECT_OK(TallyScopeExit());
-  }
-  collector = {};
-  EXPECT_EQ(Stats().live_bytes, 0);
-}
-
-TEST_F(CApi, ACallKeepsItsOperandsThroughPressureThatAnotherThreadRelieves) {
-  std::vector<TallyArray> held;
-  StartUnderPressure([&](size_t bytes, int attempt) {
-    EXPECT_EQ(bytes, kBudgetFloats / 2 * sizeof(float));
-    std::thread([&] { EXPECT_OK(TallyRelease(held.at(attempt))); }).join();
-    return true;
-  });
-  const Floats threes(kBudgetFloats / 2, 3);
-  held = {Array(threes), Array(threes)};
-  // Releasing the operand frees nothing, so there is a second attempt.
-  EXPECT_EQ(Read(Make(TallyBinaryWithNumber, kTallyMultiply, held[0], 2)),
-            Floats(threes.size(), 6));
-  EXPECT_FALSE(IsOpen(held[1]));
-  EXPECT_EQ(Stats().live_bytes, threes.size() * sizeof(float));
-}
-
-TEST_F(CApi, ThreadsTakeTurnsWithANetAndItsGradients) {
-  StartUnderPressure(nullptr);
-  const TallyNet net = Mlp();
-  const TallyOptimizer sgd = Make(TallySgdCreate, net, 0.1, 0.9);
-  const TallyArray x = Array({1}, {1, 1});
-  TallyArray theirs = 0;
-  // The first call creates the weights.
-  EXPECT_OK(Overlap([&] { return TallyNetForward(net, x, &result_); },
-                    [&] { return TallyNetForward(net, x, &theirs); }));
-  EXPECT_EQ(Read(theirs), Read(result_));
-  EXPECT_OK(TallyRelease(theirs));
-
-  TallySetRecording(true);
-  TallyArray loss = 0;
-  EXPECT_OK(
-      Overlap([&] { return TallyNetForward(net, x, &loss); }, [&] { return TallyAttachGrad(x); }));
-  const auto backward = [&] { return TallyBackward(loss); };
-  EXPECT_EQ(Overlap(backward, backward), kTallyInvalidArgument);  // The first has spent the tape.
-  const auto step = [&] { return TallyOptimizerStep(sgd); };
-  EXPECT_EQ(Overlap(step, step), kTallyInvalidArgument);
-}
-
-TEST_F(CApi, OutOfMemoryFollowsWhenTheCallbackGivesUp) {
-  std::vector<int> attempts;
-  StartUnderPressure([&](size_t /*bytes*/, int attempt) {
-    attempts.push_back(attempt);
-    EXPECT_FAILS(TallyScopeExit(), kTallyInvalidArgument, "only TallyRelease");
-    return attempt < 2;
-  });
-  const TallyArray all = Array(Floats(kBudgetFloats, 1), {}, "hog");
-  EXPECT_THAT(attempts, ElementsAre());
-  EXPECT_FAILS(TallyUnary(kTallyRelu, all, &result_), kTallyOutOfMemory, "hog");
-  EXPECT_THAT(attempts, ElementsAre(0, 1, 2));
-  EXPECT_EQ(Read(all), Floats(kBudgetFloats, 1));
 }
 
 }  // namespace
