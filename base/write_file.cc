@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <random>
+#include <string>
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
@@ -26,6 +27,17 @@ void WriteAll(int file, std::string_view rest) {
   }
 }
 
+std::string PathOfDescriptor(int file) { return Message("/proc/self/fd/", file); }
+
+// A file in `folder` that has no name yet, and so goes with the process if that is killed. Gives -1
+// if the file system has no such files, or if there is no /proc to name one through.
+int OpenUnnamed(const std::filesystem::path& folder) {
+  const int file = open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, DEFFILEMODE);
+  if (file < 0 || access(PathOfDescriptor(file).c_str(), F_OK) == 0) return file;
+  close(file);
+  return -1;
+}
+
 // The draft lies beside the target, because only a rename within a file system is atomic.
 void ReplaceWithDraft(const std::filesystem::path& target, std::string_view contents) {
   struct stat old = {};
@@ -34,7 +46,9 @@ void ReplaceWithDraft(const std::filesystem::path& target, std::string_view cont
 
   std::random_device random;
   const auto draft = target.parent_path() / Message(".tally-", random(), "-", random(), ".tmp");
-  const int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE);
+  int file = OpenUnnamed(target.parent_path());
+  const bool unnamed = file >= 0;
+  if (!unnamed) file = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE);
   CheckSystemCall(file >= 0);
   const absl::Cleanup tidy = [&] {
     close(file);
@@ -43,6 +57,10 @@ void ReplaceWithDraft(const std::filesystem::path& target, std::string_view cont
   if (exists) CheckSystemCall(fchmod(file, old.st_mode & ACCESSPERMS) == 0);
   WriteAll(file, contents);
   CheckSystemCall(fsync(file) == 0);
+  if (unnamed) {
+    CheckSystemCall(linkat(AT_FDCWD, PathOfDescriptor(file).c_str(), AT_FDCWD, draft.c_str(),
+                           AT_SYMLINK_FOLLOW) == 0);
+  }
   std::filesystem::rename(draft, target);
 }
 
@@ -53,7 +71,7 @@ void WriteFile(const std::filesystem::path& path, std::string_view contents) {
     if (exists(path) && !is_regular_file(path)) {
       Reject<IoError>("cannot write ", path, ": it is not a regular file");
     }
-    ReplaceWithDraft(weakly_canonical(path), contents);
+    ReplaceWithDraft(weakly_canonical(absolute(path)), contents);
   } catch (const std::system_error& error) {
     Reject<IoError>("cannot write ", path, ": ", error.code().message());
   }
