@@ -28,9 +28,7 @@ ArrayFile LoneArray(HostArray array) {
   return content;
 }
 
-}  // namespace
-
-ArrayFile ReadArrayFile(const std::filesystem::path& path) {
+ArrayFile ReadByContent(const std::filesystem::path& path) {
   using std::string_view_literals::operator""sv;
   const std::string signature = SignatureOf(path);
   InputFile file(path);
@@ -41,6 +39,12 @@ ArrayFile ReadArrayFile(const std::filesystem::path& path) {
   if (signature.starts_with(kMxnetMagic)) return ReadMxnetParams(file);
   if (signature.starts_with("\0\0"sv)) return LoneArray(ReadIdx(file));
   file.Fail("it is not safetensors, .npy, .npz, MXNet .params or IDX");
+}
+
+}  // namespace
+
+ArrayFile ReadArrayFile(const std::filesystem::path& path) {
+  return ReadWithinMemory(path, [&] { return ReadByContent(path); });
 }
 
 HostArray ToHost(const NDArray& array) {

@@ -42,10 +42,8 @@ void RequireCsvLabels(const CsvSheet& sheet, size_t column, const std::vector<fl
   }
 }
 
-}  // namespace
-
-Table LoadCsv(const Device& device, const std::filesystem::path& path, CsvOptions options,
-              const Name& name) {
+Table ReadCsvTable(const Device& device, const std::filesystem::path& path, CsvOptions options,
+                   const Name& name) {
   const Table* like = options.like;
   const std::string label_name = std::move(options.label);
   const bool named_by_like = label_name.empty() && like != nullptr && !like->columns.empty();
@@ -61,10 +59,13 @@ Table LoadCsv(const Device& device, const std::filesystem::path& path, CsvOption
   Table table;
   table.columns = like != nullptr ? like->columns : CsvFeatureNames(sheet, label, options.ignore);
   const size_t width = table.columns.size();
+  // Found first, so that a file without them takes no memory for them.
+  std::vector<size_t> sources(width);
+  for (size_t i = 0; i < width; ++i) sources[i] = sheet.Find(table.columns[i]);
   std::vector<float> features(sheet.rows().size() * width);
   for (size_t i = 0; i < width; ++i) {
     const std::string& title = table.columns[i];
-    const size_t source = sheet.Find(title);
+    const size_t source = sources[i];
     if (source == label) internal::Reject("the label \"", title, "\" is a feature of `like`");
     CsvColumn column =
         like != nullptr ? reader.ReadAs(source, CsvCategoriesOf(*like, title)) : read(source);
@@ -94,6 +95,14 @@ Table LoadCsv(const Device& device, const std::filesystem::path& path, CsvOption
   table.features = FromVector(device, features, {rows, static_cast<int64_t>(width)},
                               Name(stem + ".features", name.where()));
   return table;
+}
+
+}  // namespace
+
+Table LoadCsv(const Device& device, const std::filesystem::path& path, CsvOptions options,
+              const Name& name) {
+  return internal::ReadWithinMemory(
+      path, [&] { return ReadCsvTable(device, path, std::move(options), name); });
 }
 
 }  // namespace tally::io

@@ -98,8 +98,6 @@ std::string_view TrimCsvCell(std::string_view cell) {
   return cell;
 }
 
-bool SameCsvName(std::string_view a, std::string_view b) {
-  return FoldCsvSpelling(TrimCsvCell(a)) == FoldCsvSpelling(TrimCsvCell(b));
-}
+std::string FoldCsvName(std::string_view name) { return FoldCsvSpelling(TrimCsvCell(name)); }
 
 }  // namespace tally::internal

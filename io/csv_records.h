@@ -19,7 +19,7 @@ std::vector<CsvRecord> SplitCsv(std::string_view text, char separator, size_t li
 // Without the spaces around it, no-break spaces, byte-order marks and DOS's end mark included.
 std::string_view TrimCsvCell(std::string_view cell);
 
-// Whether two column names differ at most in the spaces around them and as FoldCsvSpelling allows.
-bool SameCsvName(std::string_view a, std::string_view b);
+// What the spellings of a column's name have in common: it is trimmed, then as FoldCsvSpelling.
+std::string FoldCsvName(std::string_view name);
 
 }  // namespace tally::internal

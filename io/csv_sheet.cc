@@ -3,6 +3,7 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <span>
 #include <utility>
@@ -76,13 +77,12 @@ CsvSheet::CsvSheet(const std::filesystem::path& path, std::string_view known_nam
 
 size_t CsvSheet::Find(std::string_view name) const {
   if (const auto exact = columns_.find(name); exact != columns_.end()) return exact->second;
-  const auto matches = [&](const std::string& other) { return SameCsvName(name, other); };
-  const auto count = std::ranges::count_if(names(), matches);
-  if (count != 1) {
-    file_.Fail("line ", header_.line, count == 0 ? ": no column is" : ": several columns are",
+  const auto [first, last] = folded_columns_.equal_range(FoldCsvName(name));
+  if (std::distance(first, last) != 1) {
+    file_.Fail("line ", header_.line, first == last ? ": no column is" : ": several columns are",
                " called \"", name, "\"; the columns are ", absl::StrJoin(names(), ", "));
   }
-  return std::ranges::find_if(names(), matches) - names().begin();
+  return first->second;
 }
 
 char CsvSheet::FindSeparator(std::string_view text) const {
@@ -108,10 +108,10 @@ char CsvSheet::FindSeparator(std::string_view text) const {
 void CsvSheet::TakeHeader(std::string_view known_name) {
   const auto sample = std::span(rows_).first(std::min(rows_.size(), kCsvSampleRecords));
   const size_t width = UsualCsvWidth(sample).cells;
+  const std::string folded = FoldCsvName(known_name);
   const auto has_name = [&](const CsvRecord& row) {
     return !known_name.empty() && (width == 1 || !IsCsvTitle(row)) &&
-           std::ranges::any_of(row.cells,
-                               [&](auto& cell) { return SameCsvName(cell, known_name); });
+           std::ranges::any_of(row.cells, [&](auto& cell) { return FoldCsvName(cell) == folded; });
   };
   const auto named = std::ranges::find_if(sample, has_name);
   const bool known = named != sample.end();
@@ -131,6 +131,7 @@ void CsvSheet::TakeHeader(std::string_view known_name) {
     if (!name.empty() && !columns_.emplace(name, column).second) {
       Fail(header_, column, "the name is used twice");
     }
+    folded_columns_.emplace(FoldCsvName(name), column);
   }
   if (rows_.empty()) file_.Fail("line ", header_.line, ": no rows follow the header");
 }
@@ -157,7 +158,7 @@ void CsvSheet::CheckRows() const {
       Fail(row, 0, "the header is repeated");
     }
   }
-  const auto is_total = [](const CsvRecord& row) { return SameCsvName(row.cells[0], "total"); };
+  const auto is_total = [](const CsvRecord& row) { return FoldCsvName(row.cells[0]) == "total"; };
   if (is_total(rows_.back()) && std::ranges::count_if(rows_, is_total) == 1) {
     Fail(rows_.back(), 0, "the last row looks like a total; remove it");
   }

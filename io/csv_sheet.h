@@ -40,6 +40,7 @@ class CsvSheet {
   char separator_ = ',';
   CsvRecord header_;
   std::map<std::string, size_t, std::less<>> columns_;  // By exact name.
+  std::multimap<std::string, size_t> folded_columns_;
   std::vector<CsvRecord> rows_;
 };
 

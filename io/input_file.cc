@@ -1,5 +1,7 @@
 #include "tally/io/input_file.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_format.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -21,6 +23,12 @@ constexpr size_t kBlockBytes = size_t{1} << 16;
 constexpr uint64_t kGreatestDeflateRatio = 1032;
 
 std::string LastSystemError() { return std::generic_category().message(errno); }
+
+// Of the UTF-8 character that has the byte `at`.
+size_t StartOfCharacter(std::string_view text, size_t at) {
+  while (at > 0 && (text[at] & 0xc0) == 0x80) --at;
+  return at;
+}
 
 }  // namespace
 
@@ -87,6 +95,19 @@ void InputFile::Require(size_t count, std::string_view what) const {
   } else if (const uint64_t left = length_ - std::min(position_, length_); count > left) {
     FailTruncated(count, what, Message("only ", left, " remain"));
   }
+}
+
+void InputFile::FailWith(std::string cause) const {
+  constexpr size_t kKeptAtEachEnd = 500;
+  if (cause.size() > 2 * kKeptAtEachEnd) {
+    const size_t begin = StartOfCharacter(cause, kKeptAtEachEnd);
+    cause.replace(begin, StartOfCharacter(cause, cause.size() - kKeptAtEachEnd) - begin, " ... ");
+  }
+  std::string legible;
+  for (const char c : cause) {
+    legible += absl::ascii_iscntrl(c) ? absl::StrFormat("\\x%02x", c) : std::string(1, c);
+  }
+  Reject<IoError>("cannot read ", path_.string(), ": ", legible);
 }
 
 void InputFile::FailTruncated(size_t count, std::string_view what, std::string_view cause) const {

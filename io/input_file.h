@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <new>
 #include <span>
 #include <string>
 #include <string_view>
@@ -45,9 +46,10 @@ class InputFile {
   // Refuses any further content, and verifies gzip's checksum.
   void ExpectEnd();
 
+  // The parts may quote the content: control characters are escaped, and a long cause is shortened.
   template <typename... Parts>
   [[noreturn]] void Fail(const Parts&... parts) const {
-    Reject<IoError>("cannot read ", path_.string(), ": ", member_, parts...);
+    FailWith(Message(member_, parts...));
   }
 
  private:
@@ -56,6 +58,7 @@ class InputFile {
     void operator()(std::FILE* file) const { std::fclose(file); }
   };
 
+  [[noreturn]] void FailWith(std::string cause) const;
   [[noreturn]] void FailTruncated(size_t count, std::string_view what,
                                   std::string_view cause) const;
   size_t ReadStored(std::span<uint8_t> out);
@@ -71,5 +74,16 @@ class InputFile {
   std::string member_;  // Leads every error's cause.
   std::function<size_t(std::span<uint8_t>)> unpack_;
 };
+
+// Returns `read()`, which reads `path`. A sound file may still unpack to more than the host has
+// room for, and that is an IoError too.
+template <typename Read>
+auto ReadWithinMemory(const std::filesystem::path& path, const Read& read) {
+  try {
+    return read();
+  } catch (const std::bad_alloc&) {
+    Reject<IoError>("cannot read ", path.string(), ": the host has no memory for what it holds");
+  }
+}
 
 }  // namespace tally::internal

@@ -27,6 +27,10 @@ HostArray ReadNpzMember(const InputFile& file, zip_t* archive, const zip_stat_t&
   const auto fail = [&](const char* cause) {
     file.Fail(entry.name, " cannot be unpacked: ", cause);
   };
+  // Other methods, such as bzip2, can expand a million times over.
+  if (entry.comp_method != ZIP_CM_STORE && entry.comp_method != ZIP_CM_DEFLATE) {
+    fail("it is neither stored nor deflated");
+  }
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> stream(
       zip_fopen_index(archive, entry.index, 0), zip_fclose);
   if (!stream) fail(zip_strerror(archive));
