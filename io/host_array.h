@@ -13,6 +13,7 @@ struct HostArray {
   DType dtype;
   Shape shape;
   std::vector<uint8_t> bytes;
+  bool had_odd_bools = false;  // The file had other bytes than 0 and 1, which were read as 1.
 };
 
 }  // namespace tally::internal

@@ -116,8 +116,10 @@ HostArray ReadStoredValues(InputFile& file, const StoredType& type, const Shape&
       if (bytes[top] >= 0x80) file.Fail("it has a uint64 value that is too large for int64");
     }
   }
+  const bool odd_bools = type.dtype == DType::kBool &&
+                         std::ranges::any_of(bytes, [](uint8_t byte) { return byte > 1; });
   type.convert(bytes);
-  return {type.dtype, shape, std::move(bytes)};
+  return {type.dtype, shape, std::move(bytes), odd_bools};
 }
 
 std::string ReadStoredText(InputFile& file, size_t length, std::string_view what) {

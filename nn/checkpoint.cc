@@ -190,6 +190,13 @@ void Checkpoint::Load(const std::filesystem::path& path) {
   internal::CheckpointParts parts = internal::ReadCheckpoint(path);
   internal::Restoration restoration(cpu_);
   std::vector<std::string> faults;
+  const auto attempt = [&](const std::string& name, const auto& prepare) {
+    try {
+      prepare();
+    } catch (const InvalidArgument& error) {
+      faults.push_back(name + ": " + error.what());
+    }
+  };
   for (const bool blocks : {true, false}) {
     for (const auto& [name, tracked] : tracked_) {
       if (std::holds_alternative<Block*>(tracked) != blocks) continue;
@@ -199,16 +206,13 @@ void Checkpoint::Load(const std::filesystem::path& path) {
         continue;
       }
       const internal::HostArrays& part = parts[name];
-      try {
-        std::visit([&](auto thing) { restoration.Prepare(thing, part); }, tracked);
-      } catch (const InvalidArgument& error) {
-        faults.push_back(name + ": " + error.what());
-      }
+      attempt(name,
+              [&] { std::visit([&](auto thing) { restoration.Prepare(thing, part); }, tracked); });
     }
   }
+  attempt("the runtime", [&] { restoration.PrepareRandom(parts[internal::kRuntimePart]); });
   if (!faults.empty())
     internal::Reject<IoError>(path.string(), " does not fit. ", absl::StrJoin(faults, ". "));
-  restoration.PrepareRandom(parts[internal::kRuntimePart]);
   restoration.Commit();
 }
 

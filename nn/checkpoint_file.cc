@@ -2,10 +2,12 @@
 
 #include <zlib.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "tally/base/message.h"
 #include "tally/io/array_file.h"
+#include "tally/io/input_file.h"
 
 namespace tally::internal {
 namespace {
@@ -39,16 +41,18 @@ void WriteCheckpoint(const std::filesystem::path& path, CheckpointParts parts) {
 
 CheckpointParts ReadCheckpoint(const std::filesystem::path& path) {
   ArrayFile file = ReadArrayFile(path);
-  const std::string cannot = Message("cannot read ", path.string(), ": ");
+  const auto fail = [&](const auto&... cause) { InputFile(path).Fail(cause...); };
   if (!file.metadata.contains(kVersionKey)) {
-    Reject<IoError>(cannot, "it is not a checkpoint; Block::Load reads a file of weights");
+    fail("it is not a checkpoint; Block::Load reads a file of weights");
   }
   if (file.metadata[kVersionKey] != kVersion) {
-    Reject<IoError>(cannot, "its format is version ", file.metadata[kVersionKey],
-                    ", and this Tally reads ", kVersion);
+    fail("its format is version ", file.metadata[kVersionKey], ", and this Tally reads ", kVersion);
   }
-  if (file.metadata[kChecksumKey] != ChecksumOf(file.arrays)) {
-    Reject<IoError>(cannot, "it is damaged: its checksum does not match");
+  // The checksum sees a bool as it was read, not as it was stored.
+  const auto altered = [](const auto& item) { return item.second.had_odd_bools; };
+  if (file.metadata[kChecksumKey] != ChecksumOf(file.arrays) ||
+      std::ranges::any_of(file.arrays, altered)) {
+    fail("it is damaged: its checksum does not match");
   }
   CheckpointParts parts;
   for (auto& [key, array] : file.arrays) {

@@ -1,5 +1,8 @@
+#include <fstream>
+
 #include "absl/strings/str_replace.h"
 #include "tally/io/array_file.h"
+#include "tally/nn/checkpoint_file.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/test_data.h"
@@ -62,6 +65,16 @@ void ExpectLoadsAs(const Device& device, const std::filesystem::path& file,
 
 class SavingTest : public RuntimeTest {
  protected:
+  // Flips a bit of `file_`, and then flips it back.
+  void ExpectFlipIsRefused(nn::Checkpoint& checkpoint, size_t byte, size_t bit) {
+    std::fstream file(file_);
+    const auto offset = static_cast<std::streamoff>(byte);
+    const auto sound = static_cast<char>(file.seekg(offset).get());
+    file.seekp(offset).put(static_cast<char>(sound ^ 1 << bit)).flush();
+    EXPECT_THROW(checkpoint.Load(file_), IoError) << "byte " << byte << ", bit " << bit;
+    file.seekp(offset).put(sound);
+  }
+
   ScratchFolder folder_;
   const std::filesystem::path file_ = folder_.path() / "saved.safetensors";
 };
@@ -226,11 +239,30 @@ TEST_F(SavingTest, AFlippedBitNeverLoadsOtherValues) {
   course.checkpoint.Save(file_);
   const std::string sound = ContentsOf(file_);
   for (size_t byte = 0; byte < sound.size(); ++byte) {
-    std::string damaged = sound;
-    damaged[byte] = static_cast<char>(damaged[byte] ^ (1 << byte % 8));
-    ASSERT_THROW(course.checkpoint.Load(folder_.Write("damaged", damaged)), IoError)
-        << "byte " << byte;
+    ExpectFlipIsRefused(course.checkpoint, byte, byte % 8);
   }
+}
+
+TEST_F(SavingTest, EveryFlippedBitAndEveryCutIsRefused) {
+  bool done = true;
+  std::string note = "abc";
+  nn::Checkpoint checkpoint(runtime_);
+  checkpoint.Track("done", done).Track("remark", note).Save(file_);
+  const std::string sound = ContentsOf(file_);
+  ASSERT_THAT(sound, HasSubstr("}} "));  // The header's padding is tried too.
+  for (size_t byte = 0; byte < sound.size(); ++byte) {
+    for (size_t bit = 0; bit < 8; ++bit) ExpectFlipIsRefused(checkpoint, byte, bit);
+  }
+  checkpoint.Load(file_);
+  for (size_t size = sound.size(); size-- > 0;) {
+    resize_file(file_, size);
+    EXPECT_THROW_WITH(checkpoint.Load(file_), IoError, size < 9 ? "cannot read" : "truncated");
+  }
+}
+
+TEST_F(SavingTest, ACheckpointWithoutTheRandomStateDoesNotFit) {
+  internal::WriteCheckpoint(file_, {});
+  EXPECT_THROW_WITH(nn::Checkpoint(runtime_).Load(file_), IoError, "the runtime: it has no random");
 }
 
 TEST_F(SavingTest, OtherFilesAndLaterVersionsAreNamed) {
