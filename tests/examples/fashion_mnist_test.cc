@@ -3,6 +3,7 @@
 
 #include "tests/io/idx_files.h"
 #include "tests/support/run_program.h"
+#include "tests/support/scratch_folder.h"
 
 namespace tally {
 namespace {

@@ -1,5 +1,6 @@
 #include "tally/io/csv.h"
 
+#include "tests/io/array_files.h"
 #include "tests/io/idx_files.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
@@ -113,6 +114,30 @@ TEST_F(CsvTest, ColumnsCanBeIgnoredOrTakenForText) {
   EXPECT_THROW_WITH(Read("rooms,y\n2,1", options), IoError, "no column is called \"ID\"");
 }
 
+TEST_F(CsvTest, ANameThatFitsTwoColumnsMustBeExact) {
+  const char* content = "ab,AB,y\n1,2,3";
+  EXPECT_THAT(testing::Values(Read(content, {.label = "AB"}).labels), ElementsAre(2));
+  EXPECT_THROW_WITH(Read(content, {.label = "Ab"}), IoError, "several columns are called");
+}
+
+TEST_F(CsvTest, ACutIsRefusedUnlessItLeavesAWholeTable) {
+  const std::string whole = "c,y\n\"a\",12\n\"b\",3";
+  const std::map<std::string, testing::Floats> whole_tables = {
+      {"c,y\n\"a\",1", {1}}, {"c,y\n\"a\",12", {12}}, {"c,y\n\"a\",12\n", {12}}};
+  for (size_t size = 0; size < whole.size(); ++size) {
+    const std::string cut = whole.substr(0, size);
+    if (whole_tables.contains(cut)) {
+      EXPECT_EQ(testing::Values(Read(cut).labels), whole_tables.at(cut));
+    } else {
+      EXPECT_THROW_WITH(Read(cut), IoError, "t.csv: ") << cut;
+    }
+  }
+  const std::string packed = Gzip(whole);
+  for (size_t size = 0; size < packed.size(); ++size) {
+    EXPECT_THROW_WITH(Read(packed.substr(0, size)), IoError, size < 3 ? "t.csv: " : "truncated");
+  }
+}
+
 TEST_F(CsvTest, AFileOverTheLimitIsRefusedUnread) {
   // No text follows the gzip mark, so reading any of it would be another error.
   const std::filesystem::path path = folder_.Write("t.csv", "\x1f\x8b\x08");
@@ -122,9 +147,7 @@ TEST_F(CsvTest, AFileOverTheLimitIsRefusedUnread) {
 
 TEST_F(CsvTest, GzipIsInflatedUpToTheLimit) {
   EXPECT_THAT(Read(Gzip("x,y\n1,a")).classes, ElementsAre("a"));
-  const std::string mebibyte = Gzip(std::string(size_t{1} << 20, ','));
-  std::string members;
-  for (int i = 0; i <= 256; ++i) members += mebibyte;
+  const std::string members = Repeated(Gzip(std::string(size_t{1} << 20, ',')), 257);
   EXPECT_THROW_WITH(Read(members), IoError, "larger than the limit, 256");
 }
 

@@ -6,8 +6,7 @@
 #include <limits>
 
 #include "tally/io/array_file.h"
-#include "tally/io/mxnet_params.h"
-#include "tally/io/stored_values.h"
+#include "tests/io/array_files.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
 
@@ -17,33 +16,6 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Key;
-
-template <typename... Numbers>
-std::string Packed(Numbers... numbers) {
-  std::string bytes;
-  (internal::AppendLittleEndian(bytes, numbers), ...);
-  return bytes;
-}
-
-std::string Safetensors(const std::string& header, const std::string& data = "") {
-  return Packed(uint64_t{header.size()}) + header + data;
-}
-
-std::string Entry(const char* key, const char* dtype, const char* shape, int64_t begin,
-                  int64_t end) {
-  return internal::Message('"', key, R"(":{"dtype":")", dtype, R"(","shape":)", shape,
-                           R"(,"data_offsets":[)", begin, ',', end, "]}");
-}
-
-std::string Npy(const std::string& descr, const std::string& shape, const std::string& data) {
-  const std::string header =
-      "{'descr': " + descr + ", 'fortran_order': False, 'shape': " + shape + "}";
-  return "\x93NUMPY" + Packed(uint16_t{1}, static_cast<uint16_t>(header.size())) + header + data;
-}
-
-std::string Params(uint64_t count, const std::string& rest) {
-  return std::string(internal::kMxnetMagic) + Packed(uint64_t{0}, count) + rest;
-}
 
 class FormatsTest : public testing::RuntimeTest {
  protected:
@@ -58,12 +30,7 @@ class FormatsTest : public testing::RuntimeTest {
   }
 
   std::string Npz(const std::string& member, int method, const char* name = "x.npy") {
-    const auto path = folder_.path() / "made.npz";
-    zip_t* archive = zip_open(path.c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr);
-    zip_file_add(archive, name, zip_source_buffer(archive, member.data(), member.size(), 0), 0);
-    zip_set_file_compression(archive, 0, method, 0);
-    EXPECT_EQ(zip_close(archive), 0);
-    return ContentsOf(path);
+    return ContentsOf(WriteZip(folder_.path() / "made.npz", {{name, member}}, method));
   }
 
   const std::string npy_ = Npy("'|u1'", "(3,)", "abc");
@@ -143,8 +110,12 @@ TEST_F(FormatsTest, RefusesEveryTruncation) {
 TEST_F(FormatsTest, RefusesUnsoundSafetensors) {
   const std::string a = "{" + Entry("a", "U8", "[2]", 0, 2);
   ExpectRefusal(Packed(uint64_t{100'000'001}, '{'), "the limit is 100000000");
-  ExpectRefusal(Safetensors("{\"a\":" + std::string(100'000, '[')), "nested");
-  ExpectRefusal(Safetensors("{\"a\":[" + std::string(100, ',')), "a list of more than");
+  ExpectRefusal(Safetensors(R"({"a":{"b":)" + std::string(100'000, '[')), "nested");
+  ExpectRefusal(Safetensors(R"({"a":{"shape":[)" + Repeated("1,", 100)), "a list of more than");
+  ExpectRefusal(Safetensors(a + "}" + '\0', "ab"), "not valid JSON at byte 54");
+  ExpectRefusal(Safetensors(R"({"a":{"shape":[],"shape":[]}})"), R"("a" has "shape" twice)");
+  ExpectRefusal(Safetensors(R"({"__metadata__":{"a":"","a":""}})"), R"(has "a" twice)");
+  ExpectRefusal(Safetensors(R"({"a":{"shape":{"b":1}}})"), "list of sizes as its shape");
   ExpectRefusal(Safetensors(a), "not valid JSON");
   ExpectRefusal(Safetensors(a + "}", "abc"), "goes on past");
   ExpectRefusal(Safetensors(a + "," + a.substr(1) + "}", "ab"), "twice");
@@ -159,6 +130,18 @@ TEST_F(FormatsTest, RefusesUnsoundSafetensors) {
   ExpectRefusal(Safetensors(R"({"__metadata__":{"a":1}})"), "not a string");
 }
 
+TEST_F(FormatsTest, PassesOverFieldsThatSafetensorsMayGain) {
+  const std::string header = R"({"__metadata__":null,"a":{"b":{"shape":-1},"dtype":"U8",)"
+                             R"("shape":[1],"c":[2,"3",null],"data_offsets":[0,1],"d":0.5}})";
+  EXPECT_EQ(Load(Safetensors(header, "x")).at("a").shape(), Shape({1}));
+}
+
+TEST_F(FormatsTest, AnErrorThatQuotesTheFileStaysShortAndLegible) {
+  ExpectRefusal(Safetensors(R"({"a\u0000\u001b\n":1})"), R"("a\x00\x1b\x0a" has no dtype)");
+  ExpectRefusal(Safetensors("{\"" + Repeated("é", 100'000) + "\":1}"),
+                '"' + Repeated("é", 249) + " ... " + Repeated("é", 243) + "\" has no dtype");
+}
+
 TEST_F(FormatsTest, RefusesUnsoundNumpyFiles) {
   ExpectRefusal(Npy("[('a', '<f4')]", "()", ""), "structured");
   ExpectRefusal(Npy("'<f4'", "(-1,)", ""), "size -1");
@@ -169,6 +152,9 @@ TEST_F(FormatsTest, RefusesUnsoundNumpyFiles) {
   ExpectRefusal(Npz("plain text", ZIP_CM_STORE), "in x.npy, it is not a .npy file");
   ExpectRefusal(Npz(Npy("'<f4'", "(1000000, 1000000)", ""), ZIP_CM_DEFLATE), "truncated");
   ExpectRefusal(Npz("pickle", ZIP_CM_STORE, "model/data.pkl"), "from torch.save");
+  if (zip_compression_method_supported(ZIP_CM_BZIP2, /*compress=*/1) != 0) {
+    ExpectRefusal(Npz(npy_, ZIP_CM_BZIP2), "neither stored nor deflated");
+  }
   std::string damaged = Npz(npy_, ZIP_CM_STORE);
   damaged[damaged.find("abc")] = 'z';
   ExpectRefusal(damaged, "CRC");

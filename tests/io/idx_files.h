@@ -1,14 +1,12 @@
 #pragma once
 
-#include <gtest/gtest.h>
 #include <zlib.h>
 
 #include <cstdint>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
-
-#include "tests/support/scratch_folder.h"
 
 namespace tally {
 
@@ -25,15 +23,13 @@ inline std::string Idx(char type, const std::vector<uint32_t>& dims, std::string
 
 inline std::string Gzip(std::string content) {
   z_stream stream{};
-  EXPECT_EQ(
-      deflateInit2(&stream, Z_BEST_COMPRESSION, Z_DEFLATED, MAX_WBITS + 16, 8, Z_DEFAULT_STRATEGY),
-      Z_OK);
+  deflateInit2(&stream, Z_BEST_COMPRESSION, Z_DEFLATED, MAX_WBITS + 16, 8, Z_DEFAULT_STRATEGY);
   std::string packed(deflateBound(&stream, content.size()), '\0');
   stream.next_in = reinterpret_cast<Bytef*>(content.data());
   stream.avail_in = content.size();
   stream.next_out = reinterpret_cast<Bytef*>(packed.data());
   stream.avail_out = packed.size();
-  EXPECT_EQ(deflate(&stream, Z_FINISH), Z_STREAM_END);
+  if (deflate(&stream, Z_FINISH) != Z_STREAM_END) throw std::runtime_error("cannot deflate");
   packed.resize(stream.total_out);
   deflateEnd(&stream);
   return packed;

@@ -10,6 +10,7 @@
 
 #include "tests/io/idx_files.h"
 #include "tests/support/runtime_test.h"
+#include "tests/support/scratch_folder.h"
 
 namespace tally {
 namespace {
