@@ -3,6 +3,11 @@ include(GoogleTest)
 
 # Tests spend far longer in the compiler than running, and the library stays optimized.
 add_compile_options(-O0)
+if(TALLY_SANITIZE)
+  # Checking each pointer in the tests' own code takes a third of their compile time. The library
+  # keeps these checks.
+  add_compile_options(-fno-sanitize=alignment,null,object-size,pointer-overflow,vptr)
+endif()
 # Lets ccache see through the precompiled header.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
 
