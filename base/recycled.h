@@ -23,24 +23,26 @@ class SpareBlocks {
 #endif
 
   static void* Take(size_t bytes) {
-    if (bytes >= kShelves * kStep) return ::operator new(bytes);
-    Shelf& shelf = shelves_[bytes / kStep];
-    if (shelf.first == nullptr) return ::operator new(BlockBytes(bytes / kStep));
+    if (bytes > BlockBytes(kShelves - 1)) return ::operator new(bytes);
+    Shelf& shelf = shelves_[ShelfFor(bytes)];
+    if (shelf.first == nullptr) return ::operator new(BlockBytes(ShelfFor(bytes)));
     ++shelf.room;
     return std::exchange(shelf.first, shelf.first->next);
   }
 
   static void Give(void* block, size_t bytes) noexcept {
-    if (bytes >= kShelves * kStep) return ::operator delete(block);
-    Shelf& shelf = shelves_[bytes / kStep];
+    if (bytes > BlockBytes(kShelves - 1)) return ::operator delete(block);
+    Shelf& shelf = shelves_[ShelfFor(bytes)];
     if (shelf.room == 0) return Discard(block);
     --shelf.room;
     shelf.first = new (block) Link{shelf.first};
   }
 
  private:
-  static constexpr size_t kStep = 64;
-  static constexpr size_t kShelves = 64;
+  // Blocks have the sizes that glibc's malloc rounds to anyway, so none wastes more than it would.
+  static constexpr size_t kSmallest = 24;
+  static constexpr size_t kStep = 16;
+  static constexpr size_t kShelves = 256;
 
   struct Link {
     Link* next;
@@ -51,7 +53,10 @@ class SpareBlocks {
   };
   class Opening;
 
-  static constexpr size_t BlockBytes(size_t shelf) { return (shelf + 1) * kStep; }
+  static constexpr size_t BlockBytes(size_t shelf) { return kSmallest + shelf * kStep; }
+  static constexpr size_t ShelfFor(size_t bytes) {
+    return bytes <= kSmallest ? 0 : (bytes - kSmallest + kStep - 1) / kStep;
+  }
 
   // Frees a block that found no room. A thread's first call opens its shelves.
   static void Discard(void* block) noexcept;

@@ -1,5 +1,6 @@
 #include "tally/imperative/backprop.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "tally/imperative/basic_ops.h"
@@ -45,9 +46,9 @@ NDArray GradientSums::Open(const TapeLink& link, DeviceState& device) {
   NDArray& sum = Pending(link);
   if (written_.insert(KeyOf(link)).second) {
     // A gradient that came through Add may be shared, or broadcast.
-    const auto& [dtype, shape] = link.node->outputs[link.output];
-    sum = sum.defined() ? Apply(CopyOp(dtype), {}, sum)
-                        : Filled(device, TensorSpec::RowMajor(dtype, shape), 0, {});
+    const TapeNode::Output& output = link.node->outputs[link.output];
+    sum = sum.defined() ? Apply(CopyOp(output.dtype), {}, sum)
+                        : Filled(device, TensorSpec::RowMajor(output.dtype, output.shape()), 0, {});
   }
   return sum;
 }
@@ -65,9 +66,9 @@ Arrays GradientSums::Take(const TapeNode& node) {
 void Backprop::Set(int input, NDArray gradient) {
   const TapeNode::Output& source = Source(input);
   const TensorSpec& spec = SpecOf(gradient);
-  if (spec.dtype != source.dtype || spec.shape != source.shape) {
+  if (spec.dtype != source.dtype || !std::ranges::equal(spec.shape.dims(), source.dims)) {
     Reject(node_.label.Describe(node_.rule->name()), ": the gradient of input ", input, " is ",
-           spec.dtype, " ", spec.shape, ", but the input is ", source.dtype, " ", source.shape);
+           spec.dtype, " ", spec.shape, ", but the input is ", source.dtype, " ", source.shape());
   }
   sums_.Add(node_.inputs[input], std::move(gradient));
 }

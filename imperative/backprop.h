@@ -50,7 +50,7 @@ class Backprop {
   bool Wants(int input) const { return node_.inputs[input].node != nullptr; }
 
   // Of an input that is wanted.
-  const Shape& InputShape(int input) const { return Source(input).shape; }
+  Shape InputShape(int input) const { return Source(input).shape(); }
   DType InputType(int input) const { return Source(input).dtype; }
 
   // What the rule saved.

@@ -1,7 +1,7 @@
 #include "tally/imperative/backward.h"
 
 #include <algorithm>
-#include <functional>
+#include <iterator>
 #include <utility>
 
 #include "tally/imperative/basic_ops.h"
@@ -114,26 +114,41 @@ void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOpt
 
 }  // namespace
 
+// Takes the latest link first. By then all that use it have come, so its repeats follow at once.
 Nodes DifferentiableNodes(std::span<const TapeLink> heads) {
-  RecycledVector<const TapeLink*> links;
-  links.reserve(kUsualNodes);
-  RecycledSet<LinkKey> seen(kUsualNodes);
+  const auto order = [](const TapeLink* link) { return std::pair(link->node->time, link->output); };
+  RecycledVector<const TapeLink*> frontier;
+  Nodes nodes;
+  Nodes leaves;
+  RecycledSet<const TapeNode*> seen_leaves(kUsualNodes);
+  frontier.reserve(kUsualNodes);
+  nodes.reserve(kUsualNodes);
+  leaves.reserve(kUsualNodes);
   const auto visit = [&](const TapeLink& link) {
-    if (link.node && seen.insert(KeyOf(link)).second) links.push_back(&link);
+    if (!link.node) return;
+    if (link.node->slot) {
+      if (seen_leaves.insert(link.node.get()).second) leaves.push_back(link.node);
+      return;
+    }
+    frontier.push_back(&link);
+    std::ranges::push_heap(frontier, {}, order);
   };
   std::ranges::for_each(heads, visit);
-  Nodes nodes;
-  nodes.reserve(kUsualNodes);
-  for (size_t next = 0; next < links.size();) {
-    const auto& [node, output] = *links[next++];
-    nodes.push_back(node);
-    if (!node->slot) RequireDifferentiable(*node);
+  for (LinkKey previous; !frontier.empty();) {
+    std::ranges::pop_heap(frontier, {}, order);
+    const TapeLink& link = *frontier.back();
+    frontier.pop_back();
+    if (std::exchange(previous, KeyOf(link)) == KeyOf(link)) continue;
+    const auto& [node, output] = link;
+    if (nodes.empty() || nodes.back() != node) {
+      RequireDifferentiable(*node);
+      nodes.push_back(node);
+    }
     for (int input = 0; input < std::ssize(node->inputs); ++input) {
       if (node->rule->Connects(output, input)) visit(node->inputs[input]);
     }
   }
-  std::ranges::sort(nodes, std::greater(), &TapeNode::time);
-  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+  std::ranges::move(leaves, std::back_inserter(nodes));
   return nodes;
 }
 

@@ -97,7 +97,7 @@ void FinishNode(const std::shared_ptr<TapeNode>& node, std::span<const NDArray> 
       output.Enlist();  // It may be older than the detector, and now holds what is not.
       output.linked_version = output.buffer->version();
     }
-    node->outputs.push_back({output.spec.dtype, output.spec.shape});
+    node->outputs.emplace_back(output.spec);
   }
   DeviceState& device = *StateOf(outputs.front()).device;
   if (!node->traced) node->census_entry.Enter(device.runtime.census, *node, device);
@@ -128,7 +128,7 @@ void MakeLeaf(const NDArray& array, const Label& label, NDArray gradient) {
   ArrayState& state = StateOf(array);
   auto leaf = MakeRecycled<TapeNode>();
   leaf->label = label;
-  leaf->outputs.push_back({state.spec.dtype, state.spec.shape});
+  leaf->outputs.emplace_back(state.spec);
   leaf->slot = std::make_shared<GradientSlot>();
   leaf->slot->gradient = std::move(gradient);
   state.link = {std::move(leaf)};

@@ -37,10 +37,16 @@ struct SavedArray {
 using SavedArrays = RecycledVector<SavedArray>;
 
 // A recorded call, or a leaf. Arrays hold the nodes that made them, and nodes hold their inputs'.
+// A long history is millions of these, so what is held in place is kept small.
 struct TapeNode {
   struct Output {
+    explicit Output(const TensorSpec& spec)
+        : dtype(spec.dtype), dims(spec.shape.dims().begin(), spec.shape.dims().end()) {}
+
+    Shape shape() const { return Shape(std::span(dims)); }
+
     DType dtype;
-    Shape shape;
+    SmallVector<int64_t, 2> dims;
   };
 
   TapeNode();
@@ -51,7 +57,7 @@ struct TapeNode {
   Label label;
   uint64_t time = 0;                         // Later than that of every input.
   std::shared_ptr<const GradientRule> rule;  // Null in a leaf, and once Backward has spent it.
-  SmallVector<TapeLink, 3> inputs;           // Empty links where no gradient is wanted.
+  SmallVector<TapeLink, 2> inputs;           // Empty links where no gradient is wanted.
   SmallVector<Output, 1> outputs;
   SavedArrays saved;
   bool traced = false;

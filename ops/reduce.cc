@@ -85,7 +85,7 @@ Specs MeanOp::Infer(InputSpecs inputs) const {
 }
 
 void MeanOp::Gradient(Backprop& backprop) const {
-  const Shape& shape = backprop.InputShape(0);
+  const Shape shape = backprop.InputShape(0);
   backprop.Set(0, Spread(sum, std::move(backprop.OutputGradient()) / sum.TermsIn(shape), shape));
 }
 
@@ -119,7 +119,7 @@ Specs ArgExtremeOp<Order>::Infer(InputSpecs inputs) const {
 }
 
 void SetSummed(Backprop& backprop, int input, NDArray gradient) {
-  const Shape& shape = backprop.InputShape(input);
+  const Shape shape = backprop.InputShape(input);
   const int added = gradient.shape().rank() - shape.rank();
   AxisSet stretched;
   for (int axis = 0; axis < shape.rank(); ++axis) {
