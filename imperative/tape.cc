@@ -25,18 +25,22 @@ TapeNode::TapeNode() = default;
 
 TapeNode::~TapeNode() {
   census_entry.Leave(*this);
-  SmallVector<std::shared_ptr<TapeNode>, 4> orphans;
-  const auto adopt_inputs = [&](TapeNode& node) {
-    for (TapeLink& input : node.inputs) {
-      if (input.node) orphans.push_back(std::move(input.node));
-    }
-  };
-  adopt_inputs(*this);
-  while (!orphans.empty()) {
-    const std::shared_ptr<TapeNode> node = std::move(orphans.back());
-    orphans.pop_back();
-    if (node.use_count() == 1) adopt_inputs(*node);
+  // The outermost destructor drops the inputs of all that it sets off. It cannot take them from a
+  // node whose use_count() is 1, which would not order it after another thread's last use.
+  using Orphans = SmallVector<std::shared_ptr<TapeNode>, 4>;
+  thread_local Orphans* outermost = nullptr;
+  Orphans own;
+  Orphans& orphans = outermost != nullptr ? *outermost : own;
+  for (TapeLink& input : inputs) {
+    if (input.node) orphans.push_back(std::move(input.node));
   }
+  if (own.empty()) return;
+  outermost = &own;
+  while (!own.empty()) {
+    const std::shared_ptr<TapeNode> dropped = std::move(own.back());
+    own.pop_back();
+  }
+  outermost = nullptr;
 }
 
 uint64_t NextTapeTime(RuntimeState& runtime) {
