@@ -16,11 +16,11 @@ using Status = GradientSlot::Status;
 constexpr size_t kUsualNodes = 60;  // Room for a small net, whose time would show each regrowth.
 
 struct Pass {
-  std::weak_ptr<RuntimeState> runtime;
+  uint64_t runtime_id = 0;
   uint64_t time = 0;
 };
 
-// This thread's last, unless that ran to its end.
+// This thread's last, unless that ran to its end. Plain numbers, which stay usable during exit.
 thread_local Pass unfinished_pass;
 
 void RequireDifferentiable(const TapeNode& node) {
@@ -86,7 +86,7 @@ void RequireHeadGradient(const ArrayState& head, const ArrayState& gradient) {
 void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOptions options) {
   const ArrayState& head = StateOf(array);
   const uint64_t time = NextTapeTime(head.device->runtime);
-  unfinished_pass = {head.device->runtime.weak_from_this(), time};
+  unfinished_pass = {head.device->runtime.id, time};
   if (!head.link.node || head.link.node->slot) {
     Reject("Backward: ", head.name.view(), " was not recorded; compute it while a Record lives, ",
            "from a parameter or an array with AttachGrad");
@@ -169,7 +169,7 @@ void Propagate(NodeSpan nodes, GradientSums& sums, bool retain_graph) {
 }
 
 bool BackwardThrewSince(const RuntimeState& runtime, uint64_t time) {
-  return unfinished_pass.time >= time && unfinished_pass.runtime.lock().get() == &runtime;
+  return unfinished_pass.time >= time && unfinished_pass.runtime_id == runtime.id;
 }
 
 }  // namespace internal

@@ -11,6 +11,8 @@ namespace tally::internal {
 
 namespace {
 
+std::atomic<uint64_t> runtimes_made = 0;
+
 void RequireGpu(int index) {
   if (index < 0) Reject("there is no gpu", index, ": they are numbered from 0");
   const GpuCensus census = CountGpus();
@@ -37,7 +39,8 @@ std::shared_ptr<RuntimeState> RuntimeState::Create(const RuntimeOptions& options
 }
 
 RuntimeState::RuntimeState(const RuntimeOptions& options, RuntimeParts parts)
-    : options(options),
+    : id(++runtimes_made),
+      options(options),
       wrap_backend(std::move(parts.wrap_backend)),
       scheduler(std::move(parts.executor)),
       engine(scheduler),

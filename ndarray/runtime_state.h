@@ -35,6 +35,7 @@ struct RuntimeState : std::enable_shared_from_this<RuntimeState> {
   std::vector<DeviceState*> Devices();  // The CPU, then those.
   void SynchronizeGpus();
 
+  const uint64_t id;  // From 1. Unlike an address, it is never reused.
   const RuntimeOptions options;
   const decltype(RuntimeParts::wrap_backend) wrap_backend;
   History history;

@@ -1,5 +1,7 @@
 #include "tally/profiler/scope.h"
 
+#include <cstddef>
+#include <new>
 #include <utility>
 
 #include "tally/base/label.h"
@@ -8,16 +10,22 @@ namespace tally {
 namespace internal {
 namespace {
 
-thread_local SharedText current_scope;
+// Never destroyed, because static objects may use it after the main thread's destructors have run.
+// It holds nothing once the last guard is gone.
+SharedText& ThisThreadsScope() {
+  alignas(SharedText) thread_local std::byte storage[sizeof(SharedText)];
+  thread_local SharedText* const kScope = new (storage) SharedText();
+  return *kScope;
+}
 
 }  // namespace
 
-const SharedText& CurrentScope() { return current_scope; }
+const SharedText& CurrentScope() { return ThisThreadsScope(); }
 
 ScopeGuard::ScopeGuard(SharedText path)
-    : previous_(std::exchange(current_scope, std::move(path))) {}
+    : previous_(std::exchange(ThisThreadsScope(), std::move(path))) {}
 
-ScopeGuard::~ScopeGuard() { current_scope = std::move(previous_); }
+ScopeGuard::~ScopeGuard() { ThisThreadsScope() = std::move(previous_); }
 
 }  // namespace internal
 
