@@ -1,9 +1,10 @@
 #include "tally/backend/cpu/onednn_convolution.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
-
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -193,16 +194,39 @@ std::shared_ptr<const DnnPlan> MakePlan(const Convolution& conv, const DnnSlices
   return std::make_shared<DnnPlan>(DnnPlan{*usual, *last, given, dnnl::reorder(reorder)});
 }
 
+// Making a plan uses oneDNN's static objects, so it must not overlap their destruction, or a fork.
+std::mutex planning_mutex;
+bool planning_has_ended = false;
+
+struct EndOfPlanning {
+  ~EndOfPlanning() {
+    const std::scoped_lock lock(planning_mutex);
+    planning_has_ended = true;
+  }
+};
+
+[[maybe_unused]] const int kPlanningIsGuarded = [] {
+  if (gettid() == getpid()) {
+    thread_local const EndOfPlanning kBeforeAnyStaticIsDestroyed;
+  }
+  const auto unlock = [] { planning_mutex.unlock(); };
+  return pthread_atfork([] { planning_mutex.lock(); }, unlock, unlock);
+}();
+
 // Plans hold code but no data, so the process shares them. Null is remembered too.
 std::shared_ptr<const DnnPlan> FindPlan(const Convolution& conv, const DnnSlices& slices) {
   constexpr size_t kMostPlans = 512;
   const ConvolutionKey key = conv.Key();
-  static std::mutex mutex;
+  const std::scoped_lock lock(planning_mutex);
   static auto& plans = *new absl::flat_hash_map<ConvolutionKey, std::shared_ptr<const DnnPlan>>;
-  const std::scoped_lock lock(mutex);
   if (const auto found = plans.find(key); found != plans.end()) return found->second;
+  if (planning_has_ended) return nullptr;
   if (plans.size() == kMostPlans) plans.clear();
-  return plans.emplace(key, MakePlan(conv, slices)).first->second;
+  const auto& plan = plans.emplace(key, MakePlan(conv, slices)).first->second;
+  if (plan != nullptr) {
+    static const EndOfPlanning kBeforeThoseOfOneDnn;  // For an exit from another thread.
+  }
+  return plan;
 }
 
 dnnl::memory DnnMemory(const DnnLayout& layout, void* data) { return {layout, DnnEngine(), data}; }
