@@ -250,13 +250,7 @@ bool Scheduler::inherited() const { return fork_depth_ != ForkDepth(); }
 
 bool Scheduler::InsideTask() const { return PendingTask::FindRunning(*this) != nullptr; }
 
-void Scheduler::RejectIfInherited() const {
-  if (inherited()) {
-    Reject<Error>(
-        "this Runtime was made before fork(), and its threads exist only in the parent process; "
-        "make a new Runtime in the child");
-  }
-}
+void Scheduler::RejectIfInherited() const { RejectIfForkedSince(fork_depth_); }
 
 void Scheduler::RejectIfHeldByThisThread(std::span<const Access> accesses) const {
   const PendingTask* holder = PendingTask::FindRunning(*this, [&](const PendingTask& task) {

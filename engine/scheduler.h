@@ -57,6 +57,7 @@ class Scheduler {
   // Whether this process is a fork of the one that made the scheduler. Its threads are gone then,
   // so the calls that run or await work throw Error.
   bool inherited() const;
+  void RejectIfInherited() const;
 
   // Whether this thread is running, or destroying, one of the scheduler's blocking tasks.
   bool InsideTask() const;
@@ -64,7 +65,6 @@ class Scheduler {
  private:
   class PendingTask;
 
-  void RejectIfInherited() const;
   void RejectIfHeldByThisThread(std::span<const Access> accesses) const;
   void Submit(ReadyList& ready) noexcept;
 

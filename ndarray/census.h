@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "tally/base/label.h"
+#include "tally/engine/fork.h"
 
 namespace tally::internal {
 
@@ -26,7 +27,7 @@ struct Census {
   using Births = absl::flat_hash_map<const Object*, Birth>;
 
   std::atomic<int> detectors = 0;
-  std::mutex mutex;
+  RuntimeMutex<> mutex;
   uint64_t clock = 0;
   Births<ArrayState> arrays;
   Births<TapeNode> nodes;
@@ -52,7 +53,7 @@ class CensusEntry {
   }
 
   void Leave(const Object& object) {
-    if (census_ == nullptr) return;
+    if (census_ == nullptr || census_->mutex.inherited()) return;
     const std::scoped_lock lock(census_->mutex);
     (census_->*kList).erase(&object);
   }

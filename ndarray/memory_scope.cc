@@ -1,7 +1,7 @@
 #include "tally/ndarray/memory_scope.h"
 
 #include "tally/base/message.h"
-#include "tally/ndarray/device_state.h"
+#include "tally/ndarray/runtime_state.h"
 
 namespace tally {
 
@@ -13,6 +13,7 @@ MemoryScope::MemoryScope(const Device& device)
 }
 
 MemoryScope::~MemoryScope() {
+  if (internal::StateOf(device_).runtime.scheduler.inherited()) return;
   internal::StateOf(device_).pool.VisitLedger([&](Ledger& ledger) { ledger.Unwatch(*watch_); });
 }
 

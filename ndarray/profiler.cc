@@ -22,6 +22,7 @@ const internal::Pool& PoolOf(const internal::RuntimeState& runtime, const Device
 
 // Without a Stop, kernels may still be pending.
 internal::Recording RecordedSoFar(internal::RuntimeState& runtime) {
+  runtime.scheduler.RejectIfInherited();
   if (runtime.history.running()) {
     runtime.scheduler.Drain();
     runtime.SynchronizeGpus();

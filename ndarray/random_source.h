@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "tally/base/random_key.h"
+#include "tally/engine/fork.h"
 
 namespace tally::internal {
 
@@ -32,7 +33,7 @@ class RandomSource {
   }
 
  private:
-  std::mutex mutex_;
+  RuntimeMutex<> mutex_;
   RandomKey next_;
 };
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tally/backend/backend.h"
+#include "tally/engine/fork.h"
 #include "tally/engine/scheduler.h"
 #include "tally/ndarray/census.h"
 #include "tally/ndarray/device_state.h"
@@ -53,7 +54,7 @@ struct RuntimeState : std::enable_shared_from_this<RuntimeState> {
  private:
   RuntimeState(const RuntimeOptions& options, RuntimeParts parts);
 
-  std::mutex gpus_mutex_;
+  RuntimeMutex<> gpus_mutex_;
   std::map<int, DeviceState> gpus_;
 };
 

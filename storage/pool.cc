@@ -60,7 +60,7 @@ Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) 
   return {chunk};
 }
 
-Pool::Growth Pool::Grow(FreeList& free_list, size_t size, std::unique_lock<tbb::spin_mutex>& lock) {
+Pool::Growth Pool::Grow(FreeList& free_list, size_t size, std::unique_lock<SpinMutex>& lock) {
   const std::scoped_lock source_lock(source_mutex_);
   const MemoryStats now = stats();
   size_t limit = budget_;
@@ -101,6 +101,7 @@ bool Pool::RelievePressure(size_t requested, int attempt) const {
 }
 
 void Pool::Release(const Lease& lease) noexcept {
+  if (mutex_.inherited()) return;
   {
     const std::scoped_lock lock(mutex_);
     Report(*lease.chunk->row, -1);
@@ -109,7 +110,7 @@ void Pool::Release(const Lease& lease) noexcept {
     FreeList& free_list = *lease.chunk->free_list;
     free_list.splice(free_list.end(), leased_, lease.chunk);
   }
-  if (policy_.rounding == PoolRounding::kUnpooled && !scheduler_.inherited()) ReleaseCached();
+  if (policy_.rounding == PoolRounding::kUnpooled) ReleaseCached();
 }
 
 void Pool::VisitRow(const Lease& lease, absl::FunctionRef<void(LedgerRow&)> visit) {
@@ -207,7 +208,8 @@ void Pool::ReleaseCached() {
 }
 
 void Pool::ResetPeak() {
-  const std::scoped_lock locks(source_mutex_, mutex_);
+  const std::scoped_lock source_lock(source_mutex_);
+  const std::scoped_lock lock(mutex_);
   ledger_.ResetPeak();
   peak_reserved_bytes_ = reserved_bytes_;
 }

@@ -12,6 +12,7 @@
 
 #include "absl/container/node_hash_map.h"
 #include "tally/base/label.h"
+#include "tally/engine/fork.h"
 #include "tally/engine/scheduler.h"
 #include "tally/profiler/history.h"
 #include "tally/profiler/ledger.h"
@@ -79,11 +80,12 @@ class Pool {
 
  private:
   using FreeList = std::list<Chunk>;  // Oldest first.
+  using SpinMutex = RuntimeMutex<tbb::spin_mutex>;
 
   enum class Growth { kDone, kOverBudget, kSystemRefused };
 
   // Adds a chunk to `free_list`. It takes `lock` for that, and if done returns with it held.
-  Growth Grow(FreeList& free_list, size_t size, std::unique_lock<tbb::spin_mutex>& lock);
+  Growth Grow(FreeList& free_list, size_t size, std::unique_lock<SpinMutex>& lock);
   bool RelievePressure(size_t requested, int attempt) const;
   void Report(const LedgerRow& row, int64_t sign, bool from_before = false) const {
     if (history_ != nullptr) ReportByRole(row, sign, from_before);
@@ -101,8 +103,8 @@ class Pool {
   const size_t alignment_;
 
   // Held, before `mutex_`, while the pool deals with its source, which may wait for kernels.
-  std::mutex source_mutex_;
-  mutable tbb::spin_mutex mutex_;  // Taken twice by every operator, so see SchedulerMutex.
+  RuntimeMutex<> source_mutex_;
+  mutable SpinMutex mutex_;  // Taken twice by every operator, so see SchedulerMutex.
   absl::node_hash_map<std::pair<int64_t, size_t>, FreeList> free_lists_;  // By lane and size.
   std::list<Chunk> leased_;
   Ledger ledger_;
