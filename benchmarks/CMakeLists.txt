@@ -30,6 +30,16 @@ target_link_libraries(fma_peak PRIVATE tally_internal)
 add_executable(history_cost history_cost/main.cc)
 target_link_libraries(history_cost PRIVATE tally_workloads ${libraries})
 
+add_executable(at_scale at_scale/main.cc)
+target_link_libraries(at_scale PRIVATE ${libraries})
+if(TALLY_BUILD_TESTS AND NOT TALLY_SANITIZE)
+  add_test(NAME AtScale.AMillionNodesFitIn400MiB COMMAND at_scale chain)
+  add_test(NAME AtScale.EagerStepsAreFlat COMMAND at_scale training --steps=50000)
+  add_test(NAME AtScale.CapturedStepsAreFlat COMMAND at_scale training --steps=50000 --captured)
+  set_tests_properties(AtScale.AMillionNodesFitIn400MiB AtScale.EagerStepsAreFlat
+    AtScale.CapturedStepsAreFlat PROPERTIES LABELS benchmarks TIMEOUT 300)
+endif()
+
 if(TARGET tally::distributed)
   add_executable(two_ranks two_ranks/main.cc)
   target_link_libraries(two_ranks PRIVATE tally_workloads tally::distributed ${libraries})
