@@ -1,6 +1,9 @@
 #include <atomic>
+#include <cstdlib>
 #include <memory>
+#include <thread>
 
+#include "absl/base/config.h"
 #include "tally/base/error.h"
 #include "tests/engine/fixture.h"
 
@@ -197,6 +200,40 @@ TEST_P(OverlapTest, WaitIgnoresAnUnrelatedBlockedTask) {
   gate.Arrive();
   engine.WaitAll();
 }
+
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+// Two tasks write one number, but the second may not say so. Then it runs while the first is still
+// under way, which they arrange by means that order nothing.
+void CountTwiceAndExit(bool declared) {
+  int count = 0;
+  std::atomic<int> stage = 0;
+  const auto await = [&](int wanted) {
+    while (!declared && stage.load(std::memory_order_relaxed) < wanted) std::this_thread::yield();
+  };
+  const auto counter = [&](int turn) {
+    return [&, turn] {
+      await(turn);
+      ++count;
+      stage.fetch_add(1, std::memory_order_relaxed);
+      await(2);
+    };
+  };
+  {
+    Scheduler scheduler(MakeParallelExecutor(2));
+    Engine engine(scheduler);
+    const Var var = engine.NewVar();
+    engine.Push(counter(0), {.writes = {var}});
+    engine.Push(counter(1), {.writes = {declared ? var : engine.NewVar()}});
+  }
+  std::exit(0);
+}
+
+TEST(ThreadSanitizerDeathTest, CatchesATaskThatOmitsItsDependency) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(CountTwiceAndExit(true), testing::ExitedWithCode(0), "^$");
+  EXPECT_DEATH(CountTwiceAndExit(false), "ThreadSanitizer: data race");
+}
+#endif
 
 }  // namespace
 }  // namespace tally::internal
