@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "tests/examples/interrupt.h"
 #include "tests/support/run_program.h"
 #include "tests/support/scratch_folder.h"
 
@@ -38,6 +39,11 @@ TEST_F(CharTransformerTest, ExplainsBadInput) {
   EXPECT_THAT(Output("a", "", 1), HasSubstr("has fewer than two characters"));
   EXPECT_THAT(Output("ab", "--text=missing", 1), HasSubstr("cannot read missing"));
   EXPECT_THAT(Output("ab", "--temperature=0", 1), HasSubstr("--temperature must be positive"));
+}
+
+TEST_F(CharTransformerTest, CtrlCEndsTraining) {
+  testing::ExpectCtrlCToEnd("char_transformer --layers=1 --steps=1 --text='" +
+                            folder_.Write("text", "abc").string() + "'");
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/strings/str_format.h"
+#include "tests/examples/interrupt.h"
 #include "tests/support/run_program.h"
 #include "tests/support/scratch_folder.h"
 
@@ -61,6 +62,11 @@ TEST_F(ClassifyCsvTest, ExplainsWhatItCannotLearn) {
   EXPECT_THAT(Output("--label=year", 1), HasSubstr("but has 1"));
   EXPECT_THAT(Output("--label=grade --ignore=color,mass,year,age", 1),
               HasSubstr("no column is left"));
+}
+
+TEST_F(ClassifyCsvTest, CtrlCEndsTraining) {
+  testing::ExpectCtrlCToEnd("classify_csv --label=grade --file='" +
+                            (folder_.path() / "train.csv").string() + "'");
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "tests/examples/interrupt.h"
 #include "tests/io/idx_files.h"
 #include "tests/support/run_program.h"
 #include "tests/support/scratch_folder.h"
@@ -79,6 +80,14 @@ TEST_F(FashionMnistTest, RefusesBadArguments) {
 TEST_F(FashionMnistTest, ExplainsAMissingDevice) {
   EXPECT_THAT(Output("--device gpu99", 1), HasSubstr("there is no gpu99"));
   EXPECT_THAT(Output("--device=gpu1x", 1), HasSubstr("--device must be cpu, gpu"));
+}
+
+TEST_F(FashionMnistTest, CtrlCEndsTraining) {
+  WriteSet("train", 20);
+  WriteSet("t10k", 10);
+  for (const std::string program : {"fashion_mnist", "cnn"}) {
+    testing::ExpectCtrlCToEnd(program + " --threads=2 --data='" + data_.path().string() + "'");
+  }
 }
 
 }  // namespace
