@@ -1,3 +1,5 @@
+#include <pthread.h>
+
 #include "tests/support/runtime_test.h"
 
 namespace tally::testing {
@@ -148,6 +150,9 @@ TEST_F(BackwardTest, AnyInPlaceChangeToASavedArrayThrowsAndNamesTheNode) {
       [](NDArray& a) { a.CopyFrom(a.Clone()); },
       [](NDArray& a) { a.Detach() /= 2; },
       [](NDArray& a) { Slice(a, 0, 0, 1) -= 1; },
+      [](NDArray& a) { SetRows(a, RandomInt(a.device(), {2}, 0, 2), a.Clone()); },
+      [](NDArray& a) { Capture([](NDArray argument) { argument += 1; })(a); },
+      [](NDArray& a) { Capture([&] { a += 1; })(); },
   };
   for (const auto& change : changes) {
     const NDArray x = Leaf({1, 2});
@@ -215,14 +220,30 @@ TEST_F(BackwardTest, DroppingTheLastHandleFreesAGraphThatNeverRanBackward) {
   EXPECT_EQ(cpu_.memory().live_bytes, before);
 }
 
-TEST_F(BackwardTest, AMillionNodesNeedNoDeepStack) {
-  const NDArray x = Leaf({0});
-  const Record record;
-  NDArray y = x;
-  for (int i = 0; i < 1'000'000; ++i) y = std::move(y) + 1;
-  y.Backward({.retain_graph = true});  // So that the whole chain is left to destroy.
-  EXPECT_EQ(y.Item<float>(), 1e6);
-  EXPECT_EQ(x.grad().Item<float>(), 1);
+void RunOnAStackOf8MiB(std::function<void()> work) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, size_t{8} << 20);
+  const auto run = [](void* function) -> void* {
+    (*static_cast<std::function<void()>*>(function))();
+    return nullptr;
+  };
+  pthread_t thread = {};
+  ASSERT_EQ(pthread_create(&thread, &attributes, run, &work), 0);
+  pthread_join(thread, nullptr);
+  pthread_attr_destroy(&attributes);
+}
+
+TEST_F(BackwardTest, AMillionNodesRunBackwardAndAreDestroyedOnAnOrdinaryStack) {
+  RunOnAStackOf8MiB([this] {
+    const NDArray x = Leaf({0});
+    const Record record;
+    NDArray y = x;
+    for (int i = 0; i < 1'000'000; ++i) y = std::move(y) + 1;
+    y.Backward({.retain_graph = true});  // So that the whole chain is left to destroy.
+    EXPECT_EQ(y.Item<float>(), 1e6);
+    EXPECT_EQ(x.grad().Item<float>(), 1);
+  });
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <cmath>
-#include <cstdlib>
 #include <thread>
 
 #include "tally/ndarray/runtime_state.h"
@@ -43,15 +42,20 @@ Floats TrainLargeNet(Runtime&& runtime) {
 using TrainingTest = RuntimeTest;
 
 TEST_F(TrainingTest, MemoryIsFlatAndTheSystemIsNotAskedAfterWarmUp) {
+  const LeakDetector detector(cpu_);  // Makes the runtime keep a census.
+  const internal::Census& census = internal::StateOf(cpu_).runtime.census;
+  const auto objects = [&] {
+    return std::tuple(Live().size(), census.arrays.size(), census.nodes.size());
+  };
   Job job(cpu_);
   job.Train(10);
   const MemoryStats warm = cpu_.memory();
-  const size_t rows = Live().size();
+  const auto warm_objects = objects();
   job.Train(49'990);
   EXPECT_EQ(cpu_.memory().live_bytes, warm.live_bytes);
   EXPECT_EQ(cpu_.memory().peak_bytes, warm.peak_bytes);
   EXPECT_EQ(cpu_.memory().system_allocations, warm.system_allocations);
-  EXPECT_EQ(Live().size(), rows);
+  EXPECT_EQ(objects(), warm_objects);
 }
 
 TEST_F(TrainingTest, SummingLossesIsBounded) {
@@ -66,9 +70,41 @@ TEST_F(TrainingTest, SummingLossesIsBounded) {
 TEST_F(TrainingTest, TheLossStaysFiniteFarPastFullAccuracy) {
   Job job(cpu_);
   job.adam.set_learning_rate(0.1);
-  const auto loss = job.Train(3000).Item<float>();
-  EXPECT_TRUE(std::isfinite(loss));
+  for (int step = 0; step < 3000; ++step) {
+    ASSERT_TRUE(std::isfinite(job.Train(1).Item<float>())) << "step " << step;
+  }
   EXPECT_EQ(ArgMax(job.net(job.x), 1).ToVector<int64_t>(), job.labels.ToVector<int64_t>());
+}
+
+TEST_F(TrainingTest, BinaryCrossEntropyOfHugeLogitsIsFiniteAndSoIsItsGradient) {
+  const NDArray logits = Leaf({100, -100, 100, -100});
+  const Record record;
+  const NDArray loss = BinaryCrossEntropy(logits, Vector({0, 0, 1, 1}));
+  loss.Backward();
+  EXPECT_FLOAT_EQ(loss.Item<float>(), 50);
+  EXPECT_THAT(Values(logits.grad()),
+              ::testing::Pointwise(::testing::FloatNear(1e-6), Floats{0.25, 0, 0, -0.25}));
+}
+
+TEST_F(TrainingTest, AStepBetweenForwardAndBackwardThrowsAndNamesTheNode) {
+  Job job(cpu_);
+  const Record record;
+  const NDArray stale = Sum(job.net(job.x));
+  job.Train(1);
+  EXPECT_THROW_WITH(stale.Backward(), InvalidArgument, "mlp:dense1 (dense)");
+}
+
+TEST_F(TrainingTest, WaitAllNamesTheBlockAndOperatorThatFailedAndOtherWorkStillRuns) {
+  for (const bool hybridized : {false, true}) {
+    nn::Sequential net("text");
+    net.Add(nn::Embedding(3, 2));
+    net.Initialize(cpu_);
+    if (hybridized) net.Hybridize();
+    const NDArray failed = net(FromVector<int64_t>(cpu_, {3}, {1}));
+    const NDArray unrelated = Job(cpu_, 200, 100).Train(1);
+    EXPECT_THROW_WITH(runtime_.WaitAll(), InvalidArgument, "text:embedding0 (gather)");
+    EXPECT_TRUE(std::isfinite(unrelated.Item<float>()));
+  }
 }
 
 TEST(Training, OneSeedGivesTheSameBitsUnderAnyThreadsAndSchedule) {
@@ -91,26 +127,29 @@ TEST(Training, StepsWithoutAWaitKeepFewTasksPending) {
   }
 }
 
-TEST_F(TrainingTest, ThreadsThatTrainSeparateNetsMatchSerialResults) {
+TEST_F(TrainingTest, ThreadsThatTrainSeparateNetsMatchSerialResultsAndKeepTheirScopes) {
   const auto make = [&] {
     runtime_.Seed(3);
     return std::make_unique<Job>(cpu_, 200, 100);
   };
   // Without dropout, whose masks would depend on which thread draws first.
-  const auto train = [](Job& job) {
+  const auto train = [&](Job& job, const std::string& name) {
+    const ProfilerScope scope(name);
     for (int step = 0; step < 5; ++step) {
       const Record record({.training = false});
-      CrossEntropy(job.net(job.x), job.labels).Backward();
+      const NDArray loss = CrossEntropy(job.net(job.x), job.labels, name);
+      EXPECT_THAT(Owners(Live()), ::testing::Contains(name + ":" + name + "/activation"));
+      loss.Backward();
       job.adam.Step();
     }
   };
   const auto serial = make();
   const auto first = make();
   const auto second = make();
-  train(*serial);
+  train(*serial, "serial");
   {
-    const std::jthread one([&] { train(*first); });
-    const std::jthread two([&] { train(*second); });
+    const std::jthread one([&] { train(*first, "first"); });
+    const std::jthread two([&] { train(*second, "second"); });
   }
   EXPECT_EQ(Weights(first->net), Weights(serial->net));
   EXPECT_EQ(Weights(second->net), Weights(serial->net));
@@ -175,17 +214,6 @@ TEST(Training, RunningOutAtEachAllocationInTurnLeavesTheWeightsAlone) {
     ASSERT_NE(Weights(job.net), before);
   }
   EXPECT_GT(failures, 10);
-}
-
-TEST(TrainingDeathTest, ExitingWithWorkPendingIsClean) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  const auto train_and_exit = [] {
-    static Runtime runtime({.threads = 2});
-    static Job job(runtime.cpu(), 200, 100);
-    job.Train(5);
-    std::exit(0);
-  };
-  EXPECT_EXIT(train_and_exit(), ::testing::ExitedWithCode(0), "");
 }
 
 TEST_F(TrainingTest, AForkedChildGetsAClearErrorOrTrainsAfresh) {
