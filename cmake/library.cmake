@@ -20,13 +20,10 @@ endif()
 target_compile_definitions(tally_internal INTERFACE "HWY_DISABLED_TARGETS=(${unused_targets})")
 
 add_library(tally)
-add_library(tally::tally ALIAS tally)
 target_compile_features(tally PUBLIC cxx_std_20)
 target_include_directories(tally PUBLIC "$<BUILD_INTERFACE:${include_dir}>")
 target_link_libraries(tally PRIVATE ${TALLY_DEPENDENCIES})
-set_target_properties(tally PROPERTIES
-  VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+tally_publish(tally tally)
 if(TALLY_SANITIZE)
   target_link_options(tally PUBLIC -fsanitize=${TALLY_SANITIZE})
 endif()
@@ -39,10 +36,9 @@ foreach(folder IN LISTS TALLY_FOLDERS)
   add_library(tally_${folder} OBJECT ${sources})
   target_link_libraries(tally_${folder} PRIVATE tally_internal)
   tally_compile_by_directory(tally_${folder})
-  if(BUILD_SHARED_LIBS OR TALLY_BUILD_BINDINGS)
-    set_target_properties(tally_${folder} PROPERTIES POSITION_INDEPENDENT_CODE ON)
-    target_compile_options(tally_${folder} PRIVATE -fno-semantic-interposition)  # Still inlines.
-  endif()
+  # Even a static Tally may end up in a shared library.
+  set_target_properties(tally_${folder} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(tally_${folder} PRIVATE -fno-semantic-interposition)  # Still inlines.
   list(APPEND TALLY_HOST_OBJECTS $<TARGET_OBJECTS:tally_${folder}>)
 endforeach()
 target_sources(tally PRIVATE ${TALLY_HOST_OBJECTS})

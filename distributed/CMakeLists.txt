@@ -7,16 +7,16 @@ if(TALLY_WITH_CUDA)
   list(APPEND sources cuda/nccl.cc)
 endif()
 add_library(tally_distributed ${sources})
-add_library(tally::distributed ALIAS tally_distributed)
 target_link_libraries(tally_distributed
   PUBLIC tally PRIVATE MPI::MPI_CXX $<BUILD_INTERFACE:tally_internal>)
+if(TALLY_WITH_CUDA)
+  # A shared libtally keeps its copy to itself. Streams and events are the driver's, so both agree.
+  target_link_libraries(tally_distributed PRIVATE CUDA::cudart_static)
+endif()
 set_target_properties(tally_distributed PROPERTIES
-  EXPORT_NAME distributed
-  UNITY_BUILD ON
-  UNITY_BUILD_BATCH_SIZE 0
-  VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-include(GNUInstallDirs)
-install(TARGETS tally_distributed EXPORT tally-targets)
-install(FILES data_parallel.h DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/tally/distributed")
+tally_publish(tally_distributed distributed)
+if(TALLY_INSTALL)
+  install(FILES data_parallel.h DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/tally/distributed")
+endif()

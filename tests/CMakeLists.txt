@@ -104,7 +104,5 @@ endfunction()
 
 if(NOT TALLY_SANITIZE)
   tally_add_script_test(IncludeCheck.NamesEachBreach scripts/check_includes_test.cmake)
-  tally_add_script_test(Install.MovedPackageTrainsANet install/install_test.cmake
-    "-DBUILD_DIR=${PROJECT_BINARY_DIR}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
-    "-DGENERATOR=${CMAKE_GENERATOR}" "-DWITH_BINDINGS=${TALLY_BUILD_BINDINGS}")
+  include(install/tests.cmake)
 endif()

@@ -4,7 +4,6 @@ file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/c_api.h" "${include_dir}/tally/c_a
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(tally_c SHARED ${sources})
-add_library(tally::c ALIAS tally_c)
 tally_compile_by_directory(tally_c)
 target_include_directories(tally_c
   PUBLIC "$<BUILD_INTERFACE:${include_dir}>" PRIVATE "${PROJECT_SOURCE_DIR}")
@@ -17,10 +16,8 @@ target_link_options(tally_c PRIVATE "LINKER:--version-script=${exports},-z,nodel
 if(TALLY_SANITIZE)
   target_link_options(tally_c INTERFACE -fsanitize=${TALLY_SANITIZE})
 endif()
-set_target_properties(tally_c PROPERTIES
-  EXPORT_NAME c
-  VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
-install(TARGETS tally_c EXPORT tally-targets INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
-install(FILES c_api.h DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/tally")
+tally_publish(tally_c c)
+if(TALLY_INSTALL)
+  install(FILES c_api.h DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/tally")
+endif()

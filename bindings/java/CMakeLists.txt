@@ -11,5 +11,12 @@ file(GLOB sources CONFIGURE_DEPENDS tally/*.java)
 tally_add_jar(tally_java tally SOURCES ${sources})
 add_dependencies(tally_java tally_jni)
 
-install(TARGETS tally_jni DESTINATION "${CMAKE_INSTALL_LIBDIR}")
-install_jar(tally_java DESTINATION "${CMAKE_INSTALL_DATADIR}/java")
+# add_jar's target cannot have an alias.
+add_library(tally::java INTERFACE IMPORTED GLOBAL)
+set_target_properties(tally::java PROPERTIES JAR_FILE "${PROJECT_BINARY_DIR}/lib/tally.jar")
+add_dependencies(tally::java tally_java)
+
+tally_publish(tally_jni jni)
+if(TALLY_INSTALL)
+  install_jar(tally_java DESTINATION "${CMAKE_INSTALL_DATADIR}/java")
+endif()

@@ -1,4 +1,4 @@
-// Trains and profiles a net with nothing but the installed package.
+// Trains and profiles a net, from outside Tally's build.
 
 #include <tally/tally.h>
 
