@@ -86,3 +86,5 @@ foreach(source IN LISTS sources)
   add_executable(${program} "${source}")
   target_link_libraries(${program} PRIVATE tally::tally tally_internal benchmark::benchmark_main)
 endforeach()
+# Built only when asked for, and not linted, to spare CI's time.
+set_target_properties(reading PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
