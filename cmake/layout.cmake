@@ -1,7 +1,7 @@
 # The layout of the source tree, for the build, the installation and the check of includes.
 
 # The library's folders. Each may include only itself and those before it.
-set(TALLY_FOLDERS base profiler engine storage backend ndarray imperative graph ops io nn)
+set(TALLY_FOLDERS base profiler engine storage backend ndarray imperative ops graph io nn)
 
 # Sets `result` to the paths that the #include lines of `file` name.
 function(tally_read_includes file result)

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "tally/graph/fuse.h"
-#include "tally/graph/fused_op.h"
+#include "tally/ops/fused_op.h"
 
 namespace tally::internal {
 namespace {

@@ -5,9 +5,9 @@
 #include <cstdint>
 
 #include "tally/backend/formula.h"
-#include "tally/graph/epilogue.h"
 #include "tally/ops/batch_norm.h"
 #include "tally/ops/channel_plan.h"
+#include "tally/ops/epilogue.h"
 
 namespace tally::internal {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tally/graph/epilogue.h"
+#include "tally/ops/epilogue.h"
 
 namespace tally::internal {
 

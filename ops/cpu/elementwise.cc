@@ -1,9 +1,9 @@
 // The kernels of all formulas share a file, because most of its time in the compiler goes to
 // Highway's headers.
 
-#include "tally/graph/chain.h"
 #include "tally/imperative/basic_ops.h"
 #include "tally/imperative/cpu/elementwise_kernel.h"
+#include "tally/ops/chain.h"
 #include "tally/ops/formulas.h"
 
 namespace tally::internal {

@@ -7,8 +7,8 @@
 #include <type_traits>
 
 #include "tally/backend/cuda/quad.cuh"
-#include "tally/graph/epilogue.h"
 #include "tally/imperative/basic_ops.h"
+#include "tally/ops/epilogue.h"
 #include "tally/ops/formulas.h"
 
 namespace tally::internal {

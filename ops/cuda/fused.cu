@@ -1,6 +1,6 @@
 #include "tally/backend/cuda/map.cuh"
-#include "tally/graph/fused_op.h"
 #include "tally/ops/cuda/chain.cuh"
+#include "tally/ops/fused_op.h"
 
 namespace tally::internal {
 

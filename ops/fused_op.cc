@@ -1,4 +1,4 @@
-#include "tally/graph/fused_op.h"
+#include "tally/ops/fused_op.h"
 
 #include <utility>
 

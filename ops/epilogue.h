@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "tally/graph/chain.h"
+#include "tally/ops/chain.h"
 
 namespace tally::internal {
 

@@ -30,10 +30,10 @@ class Chain {
   const std::string& name() const { return name_; }  // "multiply+add".
 
   void Map(const Stretch& stretch) const;
-  void Run(const CudaCall& call) const;  // In ops/cuda, where the formulas are known.
+  void Run(const CudaCall& call) const;
 
  private:
-  static FloatKernel KernelOf(std::string_view formula);  // In ops/cpu, likewise.
+  static FloatKernel KernelOf(std::string_view formula);  // In cpu/elementwise.cc.
 
   std::vector<Stage> stages_;
   std::string name_;

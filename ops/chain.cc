@@ -1,4 +1,4 @@
-#include "tally/graph/chain.h"
+#include "tally/ops/chain.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "tally/graph/epilogue.h"
+#include "tally/ops/epilogue.h"
 
 #include <utility>
 

@@ -1,11 +1,11 @@
-// The operators that fusion makes. They exist only in graphs.
+// The operators that fusion (graph/fuse.h) makes. They exist only in graphs.
 #pragma once
 
 #include <memory>
 #include <string>
 #include <utility>
 
-#include "tally/graph/epilogue.h"
+#include "tally/ops/epilogue.h"
 
 namespace tally::internal {
 
@@ -74,7 +74,7 @@ class FinishedOp final : public Operator {
     producer_->Produce(call, epilogue);
   }
 
-  void Run(const CudaCall& call) const;  // In ops/cuda, where the call's type is known.
+  void Run(const CudaCall& call) const;
 
   Parts parts_;
   const Producer* producer_;
