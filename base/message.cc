@@ -2,10 +2,24 @@
 
 #include <array>
 #include <charconv>
+#include <locale>
+#include <sstream>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 
 namespace tally::internal {
+
+void MessagePart::WriteText(std::ostream& out, const void* text) {
+  out << static_cast<const char*>(text);
+}
+
+std::string JoinParts(std::initializer_list<MessagePart> parts) {
+  std::ostringstream out;
+  out.imbue(std::locale::classic());
+  for (const MessagePart& part : parts) part.WriteTo(out);
+  return std::move(out).str();
+}
 
 std::string Exactly(double number) {
   std::array<char, 32> text{};

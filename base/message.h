@@ -1,20 +1,41 @@
 #pragma once
 
 #include <cstddef>
-#include <sstream>
+#include <initializer_list>
+#include <ostream>
 #include <string>
 
 #include "tally/base/error.h"
 
 namespace tally::internal {
 
-// Joins anything that can be streamed: text, numbers, shapes, types.
+// A reference to anything that can be streamed. It keeps the stream out of each of the hundreds of
+// instances of Message, which are slow to compile otherwise.
+class MessagePart {
+ public:
+  template <typename Value>
+  explicit MessagePart(const Value& value) : value_(&value), write_(Write<Value>) {}
+  explicit MessagePart(const char* text) : value_(text), write_(WriteText) {}
+
+  void WriteTo(std::ostream& out) const { write_(out, value_); }
+
+ private:
+  template <typename Value>
+  static void Write(std::ostream& out, const void* value) {
+    out << *static_cast<const Value*>(value);
+  }
+  static void WriteText(std::ostream& out, const void* text);
+
+  const void* value_;
+  void (*write_)(std::ostream& out, const void* value);
+};
+
+std::string JoinParts(std::initializer_list<MessagePart> parts);
+
+// Joins text, numbers, shapes and types, whatever the program's locale.
 template <typename... Parts>
 std::string Message(const Parts&... parts) {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
-  (out << ... << parts);
-  return std::move(out).str();
+  return JoinParts({MessagePart(parts)...});
 }
 
 // Throws `Exception` with the joined parts. Out of line, to keep checks cheap where they pass.
