@@ -8,10 +8,14 @@
 #include "tally/base/shared_text.h"
 
 namespace tally {
+
+class Name;
+
 namespace internal {
 
 // Marks the nodes that make a built-in layer's result.
 struct LayerOutput {};
+inline bool IsLayerOutput(const Name& name);
 
 }  // namespace internal
 
@@ -29,14 +33,17 @@ class Name {
   Name(internal::LayerOutput /*tag*/, std::source_location where)
       : where_(where), of_layer_(true) {}
 
-  bool of_layer() const { return of_layer_; }
   const internal::SharedText& text() const { return text_; }
   std::source_location where() const { return where_; }
 
  private:
+  friend bool internal::IsLayerOutput(const Name& name);
+
   internal::SharedText text_;
   std::source_location where_;
   bool of_layer_ = false;
 };
+
+inline bool internal::IsLayerOutput(const Name& name) { return name.of_layer_; }
 
 }  // namespace tally

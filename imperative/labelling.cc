@@ -16,9 +16,9 @@ Label LabelFor(std::string_view op, const Name& name, Role role) {
   return {.scope = CurrentScope(),
           .name = name.text().empty() ? SharedText::Static(op) : name.text(),
           .role = role,
-          .naming = !name.text().empty() ? Label::Naming::kByUser
-                    : name.of_layer()    ? Label::Naming::kByLayer
-                                         : Label::Naming::kByOperator,
+          .naming = !name.text().empty()  ? Label::Naming::kByUser
+                    : IsLayerOutput(name) ? Label::Naming::kByLayer
+                                          : Label::Naming::kByOperator,
           .where = name.where()};
 }
 

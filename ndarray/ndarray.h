@@ -31,6 +31,9 @@ struct Number {
   std::source_location where;
 };
 
+inline NDArray Take(Operand& operand);
+inline std::source_location LineOf(const Operand& operand);
+
 }  // namespace internal
 
 struct BackwardOptions {
@@ -111,12 +114,15 @@ class Operand {
   Operand(NDArray array, std::source_location where = std::source_location::current())
       : array_(std::move(array)), where_(where) {}
 
-  NDArray Take() { return std::move(array_); }
-  std::source_location where() const { return where_; }
-
  private:
+  friend NDArray internal::Take(Operand& operand);
+  friend std::source_location internal::LineOf(const Operand& operand);
+
   NDArray array_;
   std::source_location where_;
 };
+
+inline NDArray internal::Take(Operand& operand) { return std::move(operand.array_); }
+inline std::source_location internal::LineOf(const Operand& operand) { return operand.where_; }
 
 }  // namespace tally

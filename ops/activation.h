@@ -3,6 +3,11 @@
 #include "tally/ndarray/ndarray.h"
 
 namespace tally {
+namespace internal {
+
+inline constexpr double kDefaultLeakySlope = 0.01;
+
+}  // namespace internal
 
 // For float32 and float64. NaN stays NaN.
 NDArray Relu(const NDArray& x, const Name& name = {});
@@ -11,9 +16,8 @@ NDArray Sigmoid(const NDArray& x, const Name& name = {});
 NDArray Gelu(const NDArray& x, const Name& name = {});  // The exact form, not the tanh one.
 NDArray GeluTanh(const NDArray& x, const Name& name = {});
 
-inline constexpr double kDefaultLeakySlope = 0.01;
-
 // x where it is positive, else x * slope.
-NDArray LeakyRelu(const NDArray& x, double slope = kDefaultLeakySlope, const Name& name = {});
+NDArray LeakyRelu(const NDArray& x, double slope = internal::kDefaultLeakySlope,
+                  const Name& name = {});
 
 }  // namespace tally

@@ -18,10 +18,10 @@ NDArray Combine(const Operator& op, NDArray a, NDArray b, const Name& name) {
 }
 
 NDArray Combine(const Operator& op, Operand& a, Operand& b) {
-  return Combine(op, a.Take(), b.Take(), a.where());
+  return Combine(op, Take(a), Take(b), LineOf(a));
 }
 
-NDArray Map(const Operator& op, Operand& x) { return Apply(op, x.where(), x.Take()); }
+NDArray Map(const Operator& op, Operand& x) { return Apply(op, LineOf(x), Take(x)); }
 
 // The output's gradient, for its last use.
 NDArray TakeGradient(Backprop& backprop) { return std::move(backprop.OutputGradient()); }

@@ -77,6 +77,8 @@ void WhereOp::Gradient(Backprop& backprop) const {
 }  // namespace internal
 
 using internal::Compare;
+using internal::LineOf;
+using internal::Take;
 using internal::WhereOp;
 
 NDArray Equal(const NDArray& a, const NDArray& b, const Name& name) {
@@ -127,14 +129,14 @@ NDArray GreaterEqual(const NDArray& x, double number, const Name& name) {
   return Compare(internal::kGreaterEqual, x, number, name);
 }
 
-NDArray operator<(Operand a, Operand b) { return Less(a.Take(), b.Take(), a.where()); }
-NDArray operator<=(Operand a, Operand b) { return LessEqual(a.Take(), b.Take(), a.where()); }
-NDArray operator>(Operand a, Operand b) { return Greater(a.Take(), b.Take(), a.where()); }
-NDArray operator>=(Operand a, Operand b) { return GreaterEqual(a.Take(), b.Take(), a.where()); }
-NDArray operator<(Operand x, double number) { return Less(x.Take(), number, x.where()); }
-NDArray operator<=(Operand x, double number) { return LessEqual(x.Take(), number, x.where()); }
-NDArray operator>(Operand x, double number) { return Greater(x.Take(), number, x.where()); }
-NDArray operator>=(Operand x, double number) { return GreaterEqual(x.Take(), number, x.where()); }
+NDArray operator<(Operand a, Operand b) { return Less(Take(a), Take(b), LineOf(a)); }
+NDArray operator<=(Operand a, Operand b) { return LessEqual(Take(a), Take(b), LineOf(a)); }
+NDArray operator>(Operand a, Operand b) { return Greater(Take(a), Take(b), LineOf(a)); }
+NDArray operator>=(Operand a, Operand b) { return GreaterEqual(Take(a), Take(b), LineOf(a)); }
+NDArray operator<(Operand x, double number) { return Less(Take(x), number, LineOf(x)); }
+NDArray operator<=(Operand x, double number) { return LessEqual(Take(x), number, LineOf(x)); }
+NDArray operator>(Operand x, double number) { return Greater(Take(x), number, LineOf(x)); }
+NDArray operator>=(Operand x, double number) { return GreaterEqual(Take(x), number, LineOf(x)); }
 NDArray operator<(double number, Operand x) { return std::move(x) > number; }
 NDArray operator<=(double number, Operand x) { return std::move(x) >= number; }
 NDArray operator>(double number, Operand x) { return std::move(x) < number; }

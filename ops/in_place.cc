@@ -62,8 +62,8 @@ NDArray& Update(NDArray& target, const Operator& op, Arrays operands, const Name
 }
 
 NDArray& Update(NDArray& target, const Operator& op, Operand other) {
-  const Name name(other.where());
-  return Update(target, op, Pack(target, FitTo(target, other.Take(), op.name(), name)), name);
+  const Name name(LineOf(other));
+  return Update(target, op, Pack(target, FitTo(target, Take(other), op.name(), name)), name);
 }
 
 }  // namespace

@@ -26,13 +26,13 @@ template <typename Reducer>
 NDArray Reduce(const NDArray& x, const Axes& axes, const Name& name) {
   AxisSet set;
   Attributed(name, Reducer::kName, [&] {
-    for (const int axis : axes.list()) {
+    for (const int axis : ListOf(axes).axes) {
       const int position = x.shape().ResolveAxis(axis);
       if (set[position]) Reject("axis ", position, " of shape ", x.shape(), " is given twice");
       set[position] = true;
     }
   });
-  return Apply(Reducer(set, axes.kept() ? set : AxisSet()), name, x);
+  return Apply(Reducer(set, ListOf(axes).kept ? set : AxisSet()), name, x);
 }
 
 // A view of `shape` in which each element is the one of `result` that `sum` adds it to.
@@ -51,6 +51,8 @@ void RequireSomeAlong(const Shape& shape, int axis, std::string_view noun) {
 }
 
 }  // namespace
+
+const AxisList& ListOf(const Axes& axes) { return axes.list_; }
 
 Specs SumOp::Infer(InputSpecs inputs) const {
   const TensorSpec& x = inputs[0];
@@ -132,7 +134,7 @@ void SetSummed(Backprop& backprop, int input, NDArray gradient) {
 }  // namespace internal
 
 Axes KeepAxes(Axes axes) {
-  axes.kept_ = true;
+  axes.list_.kept = true;
   return axes;
 }
 

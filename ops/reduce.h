@@ -2,7 +2,6 @@
 
 #include <concepts>
 #include <initializer_list>
-#include <span>
 #include <utility>
 #include <vector>
 
@@ -10,22 +9,32 @@
 
 namespace tally {
 
+class Axes;
+
+namespace internal {
+
+struct AxisList {
+  std::vector<int> axes;
+  bool kept = false;
+};
+
+const AxisList& ListOf(const Axes& axes);
+
+}  // namespace internal
+
 // One axis or several, as in Sum(x, 0) and Sum(x, {0, 2}). Negative axes count from the end.
 class Axes {
  public:
-  Axes(int axis) : axes_{axis} {}
-  Axes(std::initializer_list<int> axes) : axes_(axes) {}
-  Axes(std::vector<int> axes) : axes_(std::move(axes)) {}
+  Axes(int axis) : list_{.axes = {axis}} {}
+  Axes(std::initializer_list<int> axes) : list_{.axes = axes} {}
+  Axes(std::vector<int> axes) : list_{.axes = std::move(axes)} {}
   Axes(std::floating_point auto number) = delete;  // Max(x, 0.5) means Maximum.
-
-  std::span<const int> list() const { return axes_; }
-  bool kept() const { return kept_; }
 
  private:
   friend Axes KeepAxes(Axes axes);
+  friend const internal::AxisList& internal::ListOf(const Axes& axes);
 
-  std::vector<int> axes_;
-  bool kept_ = false;
+  internal::AxisList list_;
 };
 
 // These axes stay in a reduction's result with a size of one, so that it broadcasts against the
