@@ -75,9 +75,7 @@ void Backprop::Set(int input, NDArray gradient) {
 
 void Backprop::Compute(int input, const Operator& op, Arrays operands) {
   if (node_.inputs[input].node->slot) {
-    Specs specs;
-    for (const NDArray& operand : operands) specs.push_back(SpecOf(operand));
-    const Specs results = op.Infer(specs);
+    const Specs results = op.Infer(SpecsOf(operands));
     if (const NDArray* target = results.size() == 1 ? Claim(input, results.front()) : nullptr) {
       Invoke(op, std::move(operands), {}, {.targets = {target, 1}});
       return;

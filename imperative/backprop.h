@@ -66,6 +66,12 @@ class Backprop {
   // Set, with the result of `op`. It saves a copy where that can go straight to a leaf.
   void Compute(int input, const Operator& op, Arrays operands);
 
+  // Compute for input 0, from the output's gradient, which `op` may overwrite, and then `others`.
+  template <typename... Handles>
+  void ChainRule(const Operator& op, const Handles&... others) {
+    Compute(0, op, Pack(std::move(OutputGradient()), others...));
+  }
+
   // In place of Set, for a gradient that is zero but for a small part: see GradientSums::Open.
   NDArray OpenSum(int input, DeviceState& device) {
     return sums_.Open(node_.inputs[input], device);

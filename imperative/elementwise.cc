@@ -6,6 +6,13 @@
 
 namespace tally::internal {
 
+Specs LikeFirstDense(InputSpecs operands) {
+  const auto dense =
+      std::ranges::find_if(operands, [](const TensorSpec& spec) { return spec.IsDense(); });
+  if (dense == operands.end()) return {operands.front().Compacted()};
+  return Specs(dense, dense + 1);
+}
+
 Specs InferElementwise(InputSpecs inputs, Types types) {
   const TensorSpec& first = inputs.front();
   RequireSameType(inputs);
@@ -14,10 +21,7 @@ Specs InferElementwise(InputSpecs inputs, Types types) {
   for (const TensorSpec& spec : inputs.subspan(1)) {
     if (spec.shape != first.shape) Reject("shapes ", first.shape, " and ", spec.shape, " differ");
   }
-  const auto dense =
-      std::ranges::find_if(inputs, [](const TensorSpec& spec) { return spec.IsDense(); });
-  if (dense == inputs.end()) return {first.Compacted()};
-  return Specs(dense, dense + 1);
+  return LikeFirstDense(inputs);
 }
 
 }  // namespace tally::internal

@@ -9,7 +9,10 @@ namespace tally::internal {
 
 enum class Types { kFloating, kNumeric };
 
-// Operands have one shape and one type. The result lies in memory as the first dense one does.
+// One result that is like the first dense one of `operands`, or else a compact form of the first.
+Specs LikeFirstDense(InputSpecs operands);
+
+// Operands have one shape and one type. The result is LikeFirstDense.
 Specs InferElementwise(InputSpecs inputs, Types types);
 
 // The operator that applies `Formula` to each element. A formula is a plain struct, the same for

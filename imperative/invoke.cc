@@ -109,6 +109,12 @@ Arrays MakeOutputs(const Operator& op, std::span<const NDArray> inputs, InputSpe
 
 }  // namespace
 
+Specs SpecsOf(std::span<const NDArray> arrays) {
+  Specs specs;
+  for (const NDArray& array : arrays) specs.push_back(SpecOf(array));
+  return specs;
+}
+
 Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeOptions& options) {
   const std::string_view kind = op.name();
   const Label label = LabelFor(kind, name, options.role);

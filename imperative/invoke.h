@@ -20,6 +20,8 @@ Arrays Pack(Handles&&... handles) {
   return arrays;
 }
 
+Specs SpecsOf(std::span<const NDArray> arrays);
+
 struct InvokeOptions {
   DeviceState* device = nullptr;  // For an operator with neither inputs nor targets.
   Role role = Role::kActivation;

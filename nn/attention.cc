@@ -54,8 +54,7 @@ MultiHeadAttention::MultiHeadAttention(int64_t width, int64_t heads,
       weight_(AddParameter("in_proj_weight", {3 * width, width}, Xavier())),
       bias_(AddParameter("in_proj_bias", {3 * width}, Constant(0))),
       output_(&AddChild("out_proj", Dense(width, {.bias_initializer = Constant(0)}))) {
-  internal::Attributed(Name(), "attention",
-                       [&] { internal::DropoutOp(options.dropout).Infer(internal::Specs(1)); });
+  internal::Attributed(Name(), "attention", [&] { internal::RequireDropoutRate(options.dropout); });
 }
 
 std::vector<NDArray> MultiHeadAttention::ForwardMany(std::span<const NDArray> inputs) {

@@ -1,9 +1,8 @@
 #include "tally/nn/convolution.h"
 
-#include <cmath>
-
 #include "tally/imperative/invoke.h"
 #include "tally/nn/block_call.h"
+#include "tally/nn/sizes.h"
 #include "tally/ops/convolution_op.h"
 #include "tally/ops/shape_rules.h"
 
@@ -18,13 +17,11 @@ Shape CheckedFilterShape(int axes, int64_t channels, Size2d kernel,
                          const nn::Conv2dOptions& options) {
   Attributed(Name(), ConvolutionOp::kName, [&] {
     RequireValid(SlidingOf(options));
-    if (channels < 1) Reject("channels is ", channels, ", but must be at least 1");
+    AtLeastOne(channels, "channels");
     if (channels % options.groups != 0) {
       Reject(channels, " channels do not divide into ", options.groups, " groups");
     }
-    for (const int64_t size : {kernel.height, kernel.width}) {
-      if (size < 1) Reject("a kernel's size is ", size, ", but must be at least 1");
-    }
+    for (const int64_t size : {kernel.height, kernel.width}) AtLeastOne(size, "a kernel's size");
   });
   if (axes == 1) return {channels, -1, kernel.width};
   return {channels, -1, kernel.height, kernel.width};
@@ -61,8 +58,7 @@ void ConvLayer::Materialize(const NDArray& x) const {
     return fixed;
   });
   const int64_t fan_in = shape.num_elements() / shape[0];
-  const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
-  const nn::Initializer usual = nn::Uniform(-bound, bound);
+  const nn::Initializer usual = UsualInitializer(fan_in);
   weight_.Materialize(shape, options_.weight_initializer.value_or(usual));
   if (bias_) bias_->Materialize({shape[0]}, options_.bias_initializer.value_or(usual));
 }

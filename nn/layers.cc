@@ -1,10 +1,10 @@
 #include "tally/nn/layers.h"
 
-#include <cmath>
 #include <utility>
 
 #include "tally/imperative/invoke.h"
 #include "tally/nn/block_call.h"
+#include "tally/nn/sizes.h"
 #include "tally/ops/activation.h"
 #include "tally/ops/activation_op.h"
 #include "tally/ops/matmul.h"
@@ -17,11 +17,6 @@ using internal::BlockCall;
 using internal::Reject;
 
 namespace {
-
-int64_t CheckedUnits(int64_t units) {
-  if (units < 1) Reject("Dense: units is ", units, ", but must be at least 1");
-  return units;
-}
 
 // By value, so that the result can take the memory of a temporary.
 NDArray Activate(NDArray x, Act kind) {
@@ -49,7 +44,7 @@ NDArray Activate(NDArray x, Act kind) {
 
 Dense::Dense(int64_t units, DenseOptions options)
     : Block("dense"),
-      units_(CheckedUnits(units)),
+      units_(internal::AtLeastOne(units, "Dense: units")),
       options_(options),
       weight_(AddParameter("weight", {units, -1})) {
   if (options.bias) bias_ = AddParameter("bias", {units});
@@ -65,8 +60,7 @@ void Dense::Materialize(const NDArray& x) const {
     }
   });
   const int64_t inputs = x.shape()[-1];
-  const double bound = 1 / std::sqrt(static_cast<double>(inputs));
-  const Initializer usual = Uniform(-bound, bound);
+  const Initializer usual = internal::UsualInitializer(inputs);
   weight_.Materialize({units_, inputs}, options_.weight_initializer.value_or(usual));
   if (bias_) bias_->Materialize({units_}, options_.bias_initializer.value_or(usual));
 }
@@ -87,7 +81,7 @@ NDArray Activation::Forward(const NDArray& x) { return Activate(x, kind_); }
 
 Dropout::Dropout(double rate) : Block("dropout"), rate_(rate) {
   internal::Attributed(Name(), internal::DropoutOp::kName,
-                       [&] { internal::DropoutOp(rate).Infer(internal::Specs(1)); });
+                       [&] { internal::RequireDropoutRate(rate); });
 }
 
 NDArray Dropout::Forward(const NDArray& x) {

@@ -1,6 +1,5 @@
 #include "tally/nn/recurrent.h"
 
-#include <cmath>
 #include <string>
 #include <utility>
 
@@ -17,11 +16,6 @@ namespace tally::internal {
 
 namespace {
 
-nn::Initializer RecurrentInitializer(int64_t hidden) {
-  const double bound = 1 / std::sqrt(static_cast<double>(hidden));
-  return nn::Uniform(-bound, bound);
-}
-
 size_t StateArrays(Cell cell) { return cell == Cell::kLstm ? 2 : 1; }
 
 }  // namespace
@@ -31,10 +25,10 @@ RecurrentLayer::RecurrentLayer(Cell cell, int64_t hidden, nn::RecurrentOptions o
   Attributed(Name(), CellName(cell), [&] {
     AtLeastOne(hidden, "hidden");
     AtLeastOne(options.layers, "layers");
-    DropoutOp(options.dropout).Infer(Specs(1));
+    RequireDropoutRate(options.dropout);
   });
   const int64_t width = GateCount(cell) * hidden;
-  const nn::Initializer usual = RecurrentInitializer(hidden);
+  const nn::Initializer usual = UsualInitializer(hidden);
   for (int layer = 0; layer < options.layers; ++layer) {
     for (int direction = 0; direction < directions(); ++direction) {
       const std::string suffix = Message("_l", layer, direction == 0 ? "" : "_reverse");
@@ -74,7 +68,7 @@ NDArray RecurrentLayer::RunLayers(NDArray x, std::span<const NDArray> first_stat
     for (int direction = 0; direction < directions(); ++direction, ++index) {
       const Weights& weights = weights_[index];
       weights.input.Materialize({GateCount(cell_) * hidden_, x.shape()[2]},
-                                RecurrentInitializer(hidden_));
+                                UsualInitializer(hidden_));
       std::vector<NDArray> state;
       for (const NDArray& all : first_state) {
         state.push_back(Reshape(Slice(all, 0, index, index + 1, site), state_shape, site));

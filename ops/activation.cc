@@ -9,10 +9,6 @@ namespace tally {
 namespace internal {
 namespace {
 
-void ChainRule(Backprop& backprop, const Operator& gradient_op, const NDArray& saved) {
-  backprop.Compute(0, gradient_op, Pack(std::move(backprop.OutputGradient()), saved));
-}
-
 void SaveOutputOfSquashing(Saver& saver) {
   saver.Output();
   if (saver.gluon_rules()) saver.Input(0);
@@ -23,7 +19,7 @@ void SaveOutputOfSquashing(Saver& saver) {
 void ReluFormula::Save(Saver& saver) { saver.Output(); }
 
 void ReluFormula::Gradient(Backprop& backprop) {
-  ChainRule(backprop, ReluGradientOp(), backprop.Output());
+  backprop.ChainRule(ReluGradientOp(), backprop.Output());
 }
 
 // Unless the slope is negative, the output has the input's sign, and can take its memory.
@@ -33,32 +29,32 @@ void LeakyReluFormula::Save(Saver& saver) const {
 }
 
 void LeakyReluFormula::Gradient(Backprop& backprop) const {
-  ChainRule(backprop, LeakyReluGradientOp({number}),
-            number >= 0 ? backprop.Output() : backprop.Input(0));
+  backprop.ChainRule(LeakyReluGradientOp({number}),
+                     number >= 0 ? backprop.Output() : backprop.Input(0));
 }
 
 void TanhFormula::Save(Saver& saver) { SaveOutputOfSquashing(saver); }
 
 void TanhFormula::Gradient(Backprop& backprop) {
-  ChainRule(backprop, TanhGradientOp(), backprop.Output());
+  backprop.ChainRule(TanhGradientOp(), backprop.Output());
 }
 
 void SigmoidFormula::Save(Saver& saver) { SaveOutputOfSquashing(saver); }
 
 void SigmoidFormula::Gradient(Backprop& backprop) {
-  ChainRule(backprop, SigmoidGradientOp(), backprop.Output());
+  backprop.ChainRule(SigmoidGradientOp(), backprop.Output());
 }
 
 void GeluFormula::Save(Saver& saver) { saver.Input(0); }
 
 void GeluFormula::Gradient(Backprop& backprop) {
-  ChainRule(backprop, GeluGradientOp(), backprop.Input(0));
+  backprop.ChainRule(GeluGradientOp(), backprop.Input(0));
 }
 
 void GeluTanhFormula::Save(Saver& saver) { saver.Input(0); }
 
 void GeluTanhFormula::Gradient(Backprop& backprop) {
-  ChainRule(backprop, GeluTanhGradientOp(), backprop.Input(0));
+  backprop.ChainRule(GeluTanhGradientOp(), backprop.Input(0));
 }
 
 }  // namespace internal

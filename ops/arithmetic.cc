@@ -33,9 +33,7 @@ NDArray GradientForFirst(Backprop& backprop) {
 
 }  // namespace
 
-void NegateFormula::Gradient(Backprop& backprop) {
-  backprop.Compute(0, NegateOp(), Pack(TakeGradient(backprop)));
-}
+void NegateFormula::Gradient(Backprop& backprop) { backprop.ChainRule(NegateOp()); }
 
 void SubtractFormula::Gradient(Backprop& backprop) {
   if (backprop.Wants(0)) backprop.Set(0, GradientForFirst(backprop));
@@ -76,11 +74,11 @@ void AddScalarFormula::Gradient(Backprop& backprop) { backprop.Set(0, TakeGradie
 void SubtractScalarFormula::Gradient(Backprop& backprop) { AddScalarFormula::Gradient(backprop); }
 
 void MultiplyScalarFormula::Gradient(Backprop& backprop) const {
-  backprop.Compute(0, MultiplyScalarOp(*this), Pack(TakeGradient(backprop)));
+  backprop.ChainRule(MultiplyScalarOp(*this));
 }
 
 void DivideScalarFormula::Gradient(Backprop& backprop) const {
-  backprop.Compute(0, DivideScalarOp(*this), Pack(TakeGradient(backprop)));
+  backprop.ChainRule(DivideScalarOp(*this));
 }
 
 void ScalarSubtractFormula::Gradient(Backprop& backprop) { NegateFormula::Gradient(backprop); }
@@ -88,8 +86,7 @@ void ScalarSubtractFormula::Gradient(Backprop& backprop) { NegateFormula::Gradie
 void ScalarDivideFormula::Save(Saver& saver) { saver.Input(0); }
 
 void ScalarDivideFormula::Gradient(Backprop& backprop) const {
-  backprop.Compute(0, ScalarDivideGradientOp({number}),
-                   Pack(TakeGradient(backprop), backprop.Input(0)));
+  backprop.ChainRule(ScalarDivideGradientOp({number}), backprop.Input(0));
 }
 
 }  // namespace internal

@@ -68,7 +68,7 @@ int64_t PairCost(const AttentionSettings& settings, InputSpecs inputs) {
 
 NDArray Attend(Arrays operands, const AttentionOptions& options, const Name& name) {
   // What training would refuse is refused now.
-  Attributed(name, AttentionOp::kName, [&] { DropoutOp(options.dropout).Infer(Specs(1)); });
+  Attributed(name, AttentionOp::kName, [&] { RequireDropoutRate(options.dropout); });
   const AttentionOp op({.heads = options.heads,
                         .causal = options.causal,
                         .packed = operands.size() == 1,

@@ -15,8 +15,7 @@ namespace {
 
 // All that could stop the update of the running statistics, before any work is done for it.
 void CheckBatchNormTraining(const BatchNormOp& op, const Arrays& inputs) {
-  Specs specs;
-  for (const NDArray& input : inputs) specs.push_back(SpecOf(input));
+  const Specs specs = SpecsOf(inputs);
   op.Infer(specs);
   RequireSeveralPerChannel(specs[BatchNormOp::kX].shape);
   if (!specs[BatchNormOp::kMean].IsRowMajor() || !specs[BatchNormOp::kVariance].IsRowMajor()) {

@@ -1,6 +1,7 @@
 #include "tally/ops/blas_layout.h"
 
-#include "tally/backend/gpu_grid.h"
+#include "tally/backend/kernel.h"
+#include "tally/base/round.h"
 #include "tally/ops/sum_plan.h"
 
 namespace tally::internal {
@@ -26,8 +27,7 @@ std::optional<BlasLayout> BlasLayout::Of(const TensorSpec& factor) {
 }
 
 size_t BlasLayout::CopyBytes(const TensorSpec& factor) {
-  constexpr int64_t kAlignment = 256;
-  return Of(factor) ? 0 : DivideUp(static_cast<int64_t>(factor.bytes()), kAlignment) * kAlignment;
+  return Of(factor) ? 0 : AlignUp(factor.bytes(), kGpuAlignment);
 }
 
 }  // namespace tally::internal

@@ -29,8 +29,7 @@ void GiveGradientToWinner(Backprop& backprop, bool greater_wins) {
 void AbsFormula::Save(Saver& saver) { saver.Input(0); }
 
 void AbsFormula::Gradient(Backprop& backprop) {
-  backprop.Compute(0, AbsGradientOp(),
-                   Pack(std::move(backprop.OutputGradient()), backprop.Input(0)));
+  backprop.ChainRule(AbsGradientOp(), backprop.Input(0));
 }
 
 void MaximumFormula::Save(Saver& saver) {

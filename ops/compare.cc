@@ -1,11 +1,11 @@
 #include "tally/ops/compare.h"
 
-#include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "tally/imperative/backprop.h"
 #include "tally/imperative/basic_ops.h"
+#include "tally/imperative/elementwise.h"
 #include "tally/ops/broadcast.h"
 #include "tally/ops/compare_op.h"
 
@@ -28,14 +28,6 @@ NDArray Compare(Relation relation, const NDArray& x, double number, const Name& 
   return Apply(CompareOp(relation, number), name, x);
 }
 
-// A result that lies in memory as the first dense one of `operands` does.
-Specs InLayoutOf(InputSpecs operands, DType dtype) {
-  const auto dense = std::ranges::find_if(operands, &TensorSpec::IsDense);
-  TensorSpec result = dense == operands.end() ? operands.front().Compacted() : *dense;
-  result.dtype = dtype;
-  return {result};
-}
-
 }  // namespace
 
 Specs CompareOp::Infer(InputSpecs inputs) const {
@@ -45,7 +37,9 @@ Specs CompareOp::Infer(InputSpecs inputs) const {
     Reject("the number ", number.value_or(0),
            " is too large to be exact; put it in an array with FromVector");
   }
-  return InLayoutOf(inputs, DType::kBool);
+  Specs results = LikeFirstDense(inputs);
+  results.front().dtype = DType::kBool;
+  return results;
 }
 
 std::string CompareOp::Settings() const {
@@ -58,7 +52,9 @@ Specs WhereOp::Infer(InputSpecs inputs) const {
     Reject("the condition is ", inputs[0].dtype, ", but must be bool; compare or Cast it first");
   }
   RequireSameType(inputs.subspan(1));
-  return InLayoutOf(Specs{inputs[1], inputs[2], inputs[0]}, inputs[1].dtype);
+  Specs results = LikeFirstDense(Specs{inputs[1], inputs[2], inputs[0]});
+  results.front().dtype = inputs[1].dtype;
+  return results;
 }
 
 void WhereOp::Save(Saver& saver) const { saver.Input(0); }

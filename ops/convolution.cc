@@ -1,12 +1,12 @@
 #include "tally/ops/convolution.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "tally/backend/convolution_workspace.h"
 #include "tally/imperative/backprop.h"
 #include "tally/ops/convolution_op.h"
 #include "tally/ops/reduce.h"
+#include "tally/ops/shape_rules.h"
 
 namespace tally {
 namespace internal {
@@ -14,27 +14,13 @@ namespace {
 
 using Pass = Convolution::Pass;
 
-// Keeps the arithmetic on positions far from overflow.
-constexpr int64_t kLargestConvolutionOption = 65536;
-
 std::string OptionsText(const ConvolutionOptions& options) {
   return Message("stride ", PairText(options.stride), ", padding ", PairText(options.padding),
                  ", dilation ", PairText(options.dilation), ", groups ", options.groups);
 }
 
-void RequireOptionFrom(int64_t least, std::string_view option, Size2d size) {
-  if (std::min(size.height, size.width) < least ||
-      std::max(size.height, size.width) > kLargestConvolutionOption) {
-    Reject(option, " is ", PairText(size), ", but must be from ", least, " to ",
-           kLargestConvolutionOption);
-  }
-}
-
 void RequireConvolvable(const Shape& x, const Shape& weight, const ConvolutionOptions& options) {
-  if (x.rank() != 3 && x.rank() != 4) {
-    Reject("the input is ", x, ", but must be [batch, channels, length] or ",
-           "[batch, channels, height, width]");
-  }
+  RequireSequencesOrImages(x);
   if (weight.rank() != x.rank()) {
     Reject("the input ", x, " and weight ", weight, " must have the same number of axes");
   }
@@ -111,10 +97,11 @@ Convolution Planned(const AnyPass& op, InputSpecs inputs) {
 }  // namespace
 
 void RequireValid(const ConvolutionOptions& options) {
-  RequireOptionFrom(1, "stride", options.stride);
-  RequireOptionFrom(0, "padding", options.padding);
-  RequireOptionFrom(1, "dilation", options.dilation);
-  RequireOptionFrom(1, "groups", options.groups);
+  constexpr int64_t kLargest = 65536;  // Keeps the arithmetic on positions far from overflow.
+  RequireWithin("stride", options.stride, 1, kLargest);
+  RequireWithin("padding", options.padding, 0, kLargest);
+  RequireWithin("dilation", options.dilation, 1, kLargest);
+  RequireWithin("groups", options.groups, 1, kLargest);
 }
 
 Specs ConvolutionOp::Infer(InputSpecs inputs) const {
@@ -124,10 +111,7 @@ Specs ConvolutionOp::Infer(InputSpecs inputs) const {
   const Shape& x = inputs[0].shape;
   const Shape& weight = inputs[1].shape;
   RequireConvolvable(x, weight, options);
-  if (has_bias && inputs[kBias].shape != Shape{weight[0]}) {
-    Reject("the bias is ", inputs[kBias].shape, ", but weight ", weight, " expects ",
-           Shape{weight[0]});
-  }
+  if (has_bias) RequireBiasOf(weight, inputs[kBias].shape);
   return {WithChannelsLast(inputs[0].dtype, ConvolvedShape(x, weight, options))};
 }
 

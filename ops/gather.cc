@@ -27,8 +27,7 @@ int64_t GatherOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
 void GatherOp::Save(Saver& saver) const { saver.Input(1); }
 
 void GatherOp::Gradient(Backprop& backprop) const {
-  backprop.Compute(0, GatherGradientOp(backprop.InputShape(0), axis),
-                   Pack(std::move(backprop.OutputGradient()), backprop.Input(1)));
+  backprop.ChainRule(GatherGradientOp(backprop.InputShape(0), axis), backprop.Input(1));
 }
 
 Specs GatherGradientOp::Infer(InputSpecs inputs) const {

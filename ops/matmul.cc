@@ -37,10 +37,7 @@ void RequireDenseOperands(InputSpecs inputs) {
   if (x[-1] != weight[1]) {
     Reject("the input has ", x[-1], " features, but weight ", weight, " expects ", weight[1]);
   }
-  if (inputs.size() > DenseOp::kBias && inputs[DenseOp::kBias].shape != Shape{weight[0]}) {
-    Reject("the bias is ", inputs[DenseOp::kBias].shape, ", but weight ", weight, " expects ",
-           Shape{weight[0]});
-  }
+  if (inputs.size() > DenseOp::kBias) RequireBiasOf(weight, inputs[DenseOp::kBias].shape);
 }
 
 Shape BatchOf(const Shape& shape) {
@@ -94,11 +91,7 @@ NDArray BroadcastProduct(const NDArray& a, const NDArray& b) {
 NDArray ApplyDense(Arrays operands, const Name& name) {
   const DenseOp op(/*has_bias=*/operands.size() > DenseOp::kBias);
   if (operands[0].shape().rank() == 2) return Invoke(op, std::move(operands), name).front();
-  Attributed(name, DenseOp::kName, [&] {
-    Specs specs;
-    for (const NDArray& operand : operands) specs.push_back(SpecOf(operand));
-    RequireDenseOperands(specs);
-  });
+  Attributed(name, DenseOp::kName, [&] { RequireDenseOperands(SpecsOf(operands)); });
   const LabelGuard guard(LabelFor(DenseOp::kName, name));
   return ApplyToRows(op, std::move(operands));
 }

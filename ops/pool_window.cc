@@ -1,18 +1,16 @@
 #include "tally/ops/pool_window.h"
 
-#include <algorithm>
 #include <string_view>
 
 #include "tally/base/message.h"
+#include "tally/ops/shape_rules.h"
 
 namespace tally::internal {
 namespace {
 
 void RequirePoolSize(std::string_view what, Size2d size, int64_t least) {
   constexpr int64_t kLargest = int64_t{1} << 24;  // Keeps positions far from overflow.
-  if (std::min(size.height, size.width) < least || std::max(size.height, size.width) > kLargest) {
-    Reject(what, " is ", PairText(size), ", but must be from ", least, " to ", kLargest);
-  }
+  RequireWithin(what, size, least, kLargest);
 }
 
 int64_t WindowSpan(const PoolWindow& window, int64_t Size2d::* along) {
@@ -83,10 +81,7 @@ std::string PoolWindow::Text() const {
 }
 
 void RequirePoolable(const Shape& input) {
-  if (input.rank() != 3 && input.rank() != 4) {
-    Reject("the input is ", input, ", but must be [batch, channels, length] or ",
-           "[batch, channels, height, width]");
-  }
+  RequireSequencesOrImages(input);
   if (input[2] == 0 || input[-1] == 0) {
     Reject("the input is ", input, ", but only its batch and channels may be empty");
   }

@@ -14,14 +14,12 @@ namespace internal {
 void ExpFormula::Save(Saver& saver) { saver.Output(); }
 
 void ExpFormula::Gradient(Backprop& backprop) {
-  backprop.Compute(0, MultiplyOp(), Pack(std::move(backprop.OutputGradient()), backprop.Output()));
+  backprop.ChainRule(MultiplyOp(), backprop.Output());
 }
 
 void LogFormula::Save(Saver& saver) { saver.Input(0); }
 
-void LogFormula::Gradient(Backprop& backprop) {
-  backprop.Compute(0, DivideOp(), Pack(std::move(backprop.OutputGradient()), backprop.Input(0)));
-}
+void LogFormula::Gradient(Backprop& backprop) { backprop.ChainRule(DivideOp(), backprop.Input(0)); }
 
 void SqrtFormula::Save(Saver& saver) { saver.Output(); }
 

@@ -80,6 +80,12 @@ Specs RandomIntOp::Infer(InputSpecs /*inputs*/) const {
 
 StepValues RandomIntOp::NextStep(RandomSource& random) const { return {.random = random.Draw()}; }
 
+void RequireDropoutRate(double rate) {
+  if (std::isnan(rate) || rate < 0 || rate > 1) {
+    Reject("the rate is ", rate, ", but must be in [0, 1]");
+  }
+}
+
 uint32_t DropoutOp::Threshold() const {
   return static_cast<uint32_t>(std::min(rate * 0x1p32, 0x1p32 - 1));
 }
@@ -87,9 +93,7 @@ uint32_t DropoutOp::Threshold() const {
 double DropoutOp::Scale() const { return rate == 1 ? 0 : 1 / (1 - rate); }
 
 Specs DropoutOp::Infer(InputSpecs inputs) const {
-  if (std::isnan(rate) || rate < 0 || rate > 1) {
-    Reject("the rate is ", rate, ", but must be in [0, 1]");
-  }
+  RequireDropoutRate(rate);
   RequireFloating(inputs[0], "the input");
   const TensorSpec result = TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape);
   return {result, result};
@@ -107,7 +111,7 @@ StepValues DropoutOp::NextStep(RandomSource& random) const { return {.random = r
 void DropoutOp::Save(Saver& saver) const { saver.Output(1); }
 
 void DropoutOp::Gradient(Backprop& backprop) const {
-  backprop.Compute(0, MultiplyOp(), Pack(std::move(backprop.OutputGradient()), backprop.Output(1)));
+  backprop.ChainRule(MultiplyOp(), backprop.Output(1));
 }
 
 }  // namespace internal

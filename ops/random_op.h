@@ -67,6 +67,8 @@ struct RandomIntOp final : Op<RandomIntOp> {
   int64_t high;
 };
 
+void RequireDropoutRate(double rate);
+
 // The outputs are the result and the mask that the input was multiplied by.
 struct DropoutOp final : Op<DropoutOp> {
   static constexpr std::string_view kName = "dropout";

@@ -28,4 +28,16 @@ void RequireLabelType(const TensorSpec& labels) {
   }
 }
 
+void RequireBiasOf(const Shape& weight, const Shape& bias) {
+  if (const Shape expected{weight[0]}; bias != expected) {
+    Reject("the bias is ", bias, ", but weight ", weight, " expects ", expected);
+  }
+}
+
+void RequireSequencesOrImages(const Shape& input) {
+  if (input.rank() == 3 || input.rank() == 4) return;
+  Reject("the input is ", input, ", but must be [batch, channels, length] or ",
+         "[batch, channels, height, width]");
+}
+
 }  // namespace tally::internal

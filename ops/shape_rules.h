@@ -1,4 +1,4 @@
-// Arithmetic on shapes that several operators share.
+// The parts of shape rules that several operators share.
 #pragma once
 
 #include <cstdint>
@@ -21,5 +21,11 @@ Shape ReplaceAxis(const Shape& shape, int axis, const Shape& sizes);
 
 // Throws unless it is int64, int32 or uint8.
 void RequireLabelType(const TensorSpec& labels);
+
+// Throws unless `bias` has a value for each index along the first axis of `weight`.
+void RequireBiasOf(const Shape& weight, const Shape& bias);
+
+// Throws unless `input` is a batch of sequences or of images, with channels.
+void RequireSequencesOrImages(const Shape& input);
 
 }  // namespace tally::internal

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace tally {
 
@@ -21,7 +22,12 @@ using tally::Size2d;
 }  // namespace nn
 
 namespace internal {
+
 std::string PairText(Size2d size);  // "3", or "1 x 3".
+
+// Throws InvalidArgument unless both its parts are from `least` to `most`.
+void RequireWithin(std::string_view what, Size2d size, int64_t least, int64_t most);
+
 }  // namespace internal
 
 }  // namespace tally

@@ -28,8 +28,7 @@ Specs SoftmaxOp::Infer(InputSpecs inputs) const {
 void SoftmaxOp::Save(Saver& saver) const { saver.Output(); }
 
 void SoftmaxOp::Gradient(Backprop& backprop) const {
-  backprop.Compute(0, SoftmaxGradientOp(),
-                   Pack(std::move(backprop.OutputGradient()), backprop.Output()));
+  backprop.ChainRule(SoftmaxGradientOp(), backprop.Output());
 }
 
 Specs SoftmaxGradientOp::Infer(InputSpecs inputs) const { return SoftmaxOp().Infer(inputs); }
@@ -39,8 +38,7 @@ Specs LogSoftmaxOp::Infer(InputSpecs inputs) const { return SoftmaxOp().Infer(in
 void LogSoftmaxOp::Save(Saver& saver) const { saver.Output(); }
 
 void LogSoftmaxOp::Gradient(Backprop& backprop) const {
-  backprop.Compute(0, LogSoftmaxGradientOp(),
-                   Pack(std::move(backprop.OutputGradient()), backprop.Output()));
+  backprop.ChainRule(LogSoftmaxGradientOp(), backprop.Output());
 }
 
 Specs LogSoftmaxGradientOp::Infer(InputSpecs inputs) const { return SoftmaxOp().Infer(inputs); }

@@ -63,6 +63,9 @@ inline FloatVec operator-(FloatVec a, FloatVec b) { return hn::Sub(a.raw, b.raw)
 inline FloatVec operator*(FloatVec a, FloatVec b) { return hn::Mul(a.raw, b.raw); }
 inline FloatVec operator/(FloatVec a, FloatVec b) { return hn::Div(a.raw, b.raw); }
 inline FloatVec operator-(FloatVec x) { return hn::Neg(x.raw); }
+inline FloatVec MultiplyAdd(FloatVec a, FloatVec b, FloatVec c) {
+  return hn::MulAdd(a.raw, b.raw, c.raw);
+}
 
 inline FloatMask operator==(FloatVec a, FloatVec b) { return hn::Eq(a.raw, b.raw); }
 inline FloatMask operator<(FloatVec a, FloatVec b) { return hn::Lt(a.raw, b.raw); }

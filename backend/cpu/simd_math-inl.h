@@ -21,10 +21,6 @@ namespace tally::internal::HWY_NAMESPACE {
 
 using internal::Erfc, internal::Exp, internal::Log, internal::Log1p, internal::Pow, internal::Tanh;
 
-inline FloatVec MulAdd(FloatVec a, FloatVec b, FloatVec c) {
-  return hn::MulAdd(a.raw, b.raw, c.raw);
-}
-
 // exp(x) = power * (1 + excess), where the power is one of two, or zero.
 struct SplitExponential {
   FloatVec power, excess;
@@ -36,40 +32,41 @@ inline SplitExponential SplitExp(FloatVec x) {
   const FloatVec bounded = Max(x, FloatVec(-88));
   // Adding this rounds to a whole number, and leaves that in the low bits as a float's exponent.
   const FloatVec rounder(0x1.8p23 + 127);
-  const FloatVec shifted = MulAdd(bounded, FloatVec(std::numbers::log2e), rounder);
+  const FloatVec shifted = MultiplyAdd(bounded, FloatVec(std::numbers::log2e), rounder);
   const FloatVec whole = shifted - rounder;
-  const FloatVec r = MulAdd(whole, FloatVec(kLn2High - std::numbers::ln2),
-                            MulAdd(whole, FloatVec(-kLn2High), bounded));
+  const FloatVec r = MultiplyAdd(whole, FloatVec(kLn2High - std::numbers::ln2),
+                                 MultiplyAdd(whole, FloatVec(-kLn2High), bounded));
   // A fit of (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2.
   const FloatVec square = r * r;
-  const FloatVec high = MulAdd(square, FloatVec(0.00139412231),
-                               MulAdd(r, FloatVec(0.00836683357), FloatVec(0.0416663515)));
+  const FloatVec high =
+      MultiplyAdd(square, FloatVec(0.00139412231),
+                  MultiplyAdd(r, FloatVec(0.00836683357), FloatVec(0.0416663515)));
   const FloatVec fit =
-      MulAdd(square, high, MulAdd(r, FloatVec(0.166665406), FloatVec(0.500000005)));
+      MultiplyAdd(square, high, MultiplyAdd(r, FloatVec(0.166665406), FloatVec(0.500000005)));
   const auto bits = hn::BitCast(hn::RebindToUnsigned<FloatTag>(), shifted.raw);
-  return {hn::BitCast(FloatTag(), hn::ShiftLeft<23>(bits)), MulAdd(square, fit, r)};
+  return {hn::BitCast(FloatTag(), hn::ShiftLeft<23>(bits)), MultiplyAdd(square, fit, r)};
 }
 
 // Exp for x up to about 0, which saves the checks for overflow.
 inline FloatVec Decay(FloatVec x) {
   const SplitExponential split = SplitExp(x);
-  return MulAdd(split.power, split.excess, split.power);
+  return MultiplyAdd(split.power, split.excess, split.power);
 }
 
 inline double Decay(double x) { return std::exp(x); }
 
 inline FloatVec Exp(FloatVec x) {
   const SplitExponential split = SplitExp(x);
-  const FloatVec usual = MulAdd(split.power, split.excess, split.power);
+  const FloatVec usual = MultiplyAdd(split.power, split.excess, split.power);
   // The power overflows a little before the result does.
-  const FloatVec half = MulAdd(FloatVec(0x1p127), split.excess, FloatVec(0x1p127));
+  const FloatVec half = MultiplyAdd(FloatVec(0x1p127), split.excess, FloatVec(0x1p127));
   const FloatVec infinity(INFINITY);
   return Select(x > FloatVec(89), infinity, Select(split.power == infinity, half + half, usual));
 }
 
 inline FloatVec Tanh(FloatVec x) {
   const SplitExponential split = SplitExp(Abs(x) * FloatVec(-2));
-  const FloatVec less_one = MulAdd(split.power, split.excess, split.power - FloatVec(1));
+  const FloatVec less_one = MultiplyAdd(split.power, split.excess, split.power - FloatVec(1));
   return hn::CopySign((less_one / (less_one + FloatVec(2))).raw, x.raw);
 }
 
@@ -132,12 +129,12 @@ inline FloatVec Erfc(FloatVec x) {
   const FloatVec t = FloatVec(2) / (FloatVec(2) + Abs(x));
   const FloatVec square = t * t;
   const auto step = [&square](FloatVec sum, double coefficient)
-                        HWY_ATTR { return MulAdd(sum, square, FloatVec(coefficient)); };
+                        HWY_ATTR { return MultiplyAdd(sum, square, FloatVec(coefficient)); };
   FloatVec even = step(step(FloatVec(-0.0601011775), -0.496773988), -0.0333693437);
   even = step(step(even, 0.242481306), 0.282082379);
   const FloatVec odd =
       step(step(step(FloatVec(0.289414436), 0.288462222), 0.205350474), 0.282453656);
-  const FloatVec tail = MulAdd(odd, t, even) * (t * Decay(-(x * x)));
+  const FloatVec tail = MultiplyAdd(odd, t, even) * (t * Decay(-(x * x)));
   return Select(x < FloatVec(0), FloatVec(2) - tail, tail);
 }
 

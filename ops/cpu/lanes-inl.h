@@ -27,9 +27,6 @@ inline double Load(const double* from, int64_t /*count*/ = 1) { return *from; }
 inline void Store(double x, double* to, int64_t /*count*/ = 1) { *to = x; }
 
 inline double MultiplyAdd(double a, double b, double c) { return a * b + c; }
-inline FloatVec MultiplyAdd(FloatVec a, FloatVec b, FloatVec c) {
-  return hn::MulAdd(a.raw, b.raw, c.raw);
-}
 
 // ForEachVector, for either type.
 template <typename T, typename Body>
