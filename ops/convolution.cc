@@ -104,6 +104,25 @@ void RequireValid(const ConvolutionOptions& options) {
   RequireWithin("groups", options.groups, 1, kLargest);
 }
 
+template <typename Derived>
+size_t ConvolutionPassOp<Derived>::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  return ConvolutionWorkspaceBytes(Planned(*this, inputs), target);
+}
+
+template <typename Derived>
+int64_t ConvolutionPassOp<Derived>::Cost(InputSpecs inputs, InputSpecs /*outputs*/) const {
+  return Planned(*this, inputs).Cost();
+}
+
+template <typename Derived>
+std::string ConvolutionPassOp<Derived>::Settings() const {
+  return OptionsText(options);
+}
+
+template struct ConvolutionPassOp<ConvolutionOp>;
+template struct ConvolutionPassOp<ConvolutionInputGradientOp>;
+template struct ConvolutionPassOp<ConvolutionWeightGradientOp>;
+
 Specs ConvolutionOp::Infer(InputSpecs inputs) const {
   RequireSameType(inputs);
   RequireFloating(inputs[0], "the input");
@@ -114,16 +133,6 @@ Specs ConvolutionOp::Infer(InputSpecs inputs) const {
   if (has_bias) RequireBiasOf(weight, inputs[kBias].shape);
   return {WithChannelsLast(inputs[0].dtype, ConvolvedShape(x, weight, options))};
 }
-
-size_t ConvolutionOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
-  return ConvolutionWorkspaceBytes(Planned(*this, inputs), target);
-}
-
-int64_t ConvolutionOp::Cost(InputSpecs inputs, InputSpecs /*outputs*/) const {
-  return Planned(*this, inputs).Cost();
-}
-
-std::string ConvolutionOp::Settings() const { return OptionsText(options); }
 
 Convolution ConvolutionOp::Describe(const KernelArgs& args) const {
   return MakeConvolution(Pass::kForward, options, args.inputs[0], args.inputs[1], args.outputs[0],
@@ -162,16 +171,6 @@ Specs ConvolutionInputGradientOp::Infer(InputSpecs inputs) const {
   return {WithChannelsLast(inputs[0].dtype, input_shape)};
 }
 
-size_t ConvolutionInputGradientOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
-  return ConvolutionWorkspaceBytes(Planned(*this, inputs), target);
-}
-
-int64_t ConvolutionInputGradientOp::Cost(InputSpecs inputs, InputSpecs /*outputs*/) const {
-  return Planned(*this, inputs).Cost();
-}
-
-std::string ConvolutionInputGradientOp::Settings() const { return OptionsText(options); }
-
 Convolution ConvolutionInputGradientOp::Describe(const KernelArgs& args) const {
   return MakeConvolution(Pass::kInputGradient, options, args.outputs[0], args.inputs[1],
                          args.inputs[0]);
@@ -182,16 +181,6 @@ Specs ConvolutionWeightGradientOp::Infer(InputSpecs inputs) const {
   if (has_bias) outputs.push_back(TensorSpec::RowMajor(inputs[0].dtype, {weight_shape[0]}));
   return outputs;
 }
-
-size_t ConvolutionWeightGradientOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
-  return ConvolutionWorkspaceBytes(Planned(*this, inputs), target);
-}
-
-int64_t ConvolutionWeightGradientOp::Cost(InputSpecs inputs, InputSpecs /*outputs*/) const {
-  return Planned(*this, inputs).Cost();
-}
-
-std::string ConvolutionWeightGradientOp::Settings() const { return OptionsText(options); }
 
 Convolution ConvolutionWeightGradientOp::Describe(const KernelArgs& args) const {
   return MakeConvolution(Pass::kWeightGradient, options, args.inputs[0], args.outputs[0],

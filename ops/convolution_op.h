@@ -9,69 +9,67 @@ namespace tally::internal {
 // Throws unless each option is in range.
 void RequireValid(const ConvolutionOptions& options);
 
+// What the three passes share. Each says which Convolution its operands make.
+template <typename Derived>
+struct ConvolutionPassOp : Op<Derived> {
+  explicit ConvolutionPassOp(const ConvolutionOptions& options) : options(options) {}
+
+  virtual Convolution Describe(const KernelArgs& args) const = 0;
+
+  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const final;
+  int64_t Cost(InputSpecs inputs, InputSpecs outputs) const final;
+  std::string Settings() const final;
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  ConvolutionOptions options;
+};
+
 // Takes an input, a weight and, optionally, a bias.
-struct ConvolutionOp final : Op<ConvolutionOp> {
+struct ConvolutionOp final : ConvolutionPassOp<ConvolutionOp> {
   static constexpr std::string_view kName = "convolution";
   static constexpr int kBias = 2;
 
   ConvolutionOp(const ConvolutionOptions& options, bool has_bias)
-      : options(options), has_bias(has_bias) {}
+      : ConvolutionPassOp(options), has_bias(has_bias) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
-  int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool AcceptsLayout(int input, const TensorSpec& spec) const override {
     return input != kBias || spec.IsRowMajor();
   }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override;
-  Convolution Describe(const KernelArgs& args) const;
-  void Run(const CpuCall& call) const;
-  void Run(const CudaCall& call) const;
+  Convolution Describe(const KernelArgs& args) const override;
 
-  ConvolutionOptions options;
   bool has_bias;
 };
 
 // Takes the output's gradient and the weight.
-struct ConvolutionInputGradientOp final : Op<ConvolutionInputGradientOp> {
+struct ConvolutionInputGradientOp final : ConvolutionPassOp<ConvolutionInputGradientOp> {
   static constexpr std::string_view kName = "convolution_input_gradient";
 
   ConvolutionInputGradientOp(const ConvolutionOptions& options, const Shape& input_shape)
-      : options(options), input_shape(input_shape) {}
+      : ConvolutionPassOp(options), input_shape(input_shape) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
-  int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
-  std::string Settings() const override;
-  Convolution Describe(const KernelArgs& args) const;
-  void Run(const CpuCall& call) const;
-  void Run(const CudaCall& call) const;
+  Convolution Describe(const KernelArgs& args) const override;
 
-  ConvolutionOptions options;
   Shape input_shape;
 };
 
 // Takes the input and the output's gradient. The bias's gradient is an optional second output.
-struct ConvolutionWeightGradientOp final : Op<ConvolutionWeightGradientOp> {
+struct ConvolutionWeightGradientOp final : ConvolutionPassOp<ConvolutionWeightGradientOp> {
   static constexpr std::string_view kName = "convolution_weight_gradient";
 
   ConvolutionWeightGradientOp(const ConvolutionOptions& options, const Shape& weight_shape,
                               bool has_bias)
-      : options(options), weight_shape(weight_shape), has_bias(has_bias) {}
+      : ConvolutionPassOp(options), weight_shape(weight_shape), has_bias(has_bias) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
-  int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
-  std::string Settings() const override;
-  Convolution Describe(const KernelArgs& args) const;
-  void Run(const CpuCall& call) const;
-  void Run(const CudaCall& call) const;
+  Convolution Describe(const KernelArgs& args) const override;
 
-  ConvolutionOptions options;
   Shape weight_shape;
   bool has_bias;
 };

@@ -63,22 +63,29 @@ struct AdamRule {
   }
 };
 
+template <typename Derived>
+struct UpdateOp : Op<Derived> {
+  explicit UpdateOp(std::shared_ptr<const double> learning_rate)
+      : learning_rate(std::move(learning_rate)) {}
+
+  bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const final { return spec.IsDense(); }
+  StepValues NextStep(RandomSource& /*random*/) const final {
+    return {.learning_rate = *learning_rate};
+  }
+
+  std::shared_ptr<const double> learning_rate;  // The optimizer's, so that a replay follows it.
+};
+
 // The targets are each parameter's value and, if there is momentum, its velocity.
-struct SgdUpdateOp final : Op<SgdUpdateOp> {
+struct SgdUpdateOp final : UpdateOp<SgdUpdateOp> {
   static constexpr std::string_view kName = "sgd_update";
 
   SgdUpdateOp(std::shared_ptr<const double> learning_rate, const SgdRule& rule)
-      : learning_rate(std::move(learning_rate)), rule(rule) {}
+      : UpdateOp(std::move(learning_rate)), rule(rule) {}
 
   int TargetsPerParameter() const { return rule.momentum != 0 ? 2 : 1; }
 
   Specs Infer(InputSpecs inputs) const override;
-  bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override {
-    return spec.IsDense();
-  }
-  StepValues NextStep(RandomSource& /*random*/) const override {
-    return {.learning_rate = *learning_rate};
-  }
   std::string Settings() const override {
     return Message("momentum ", rule.momentum, ", decay ", rule.weight_decay,
                    rule.nesterov ? ", Nesterov" : "");
@@ -86,30 +93,23 @@ struct SgdUpdateOp final : Op<SgdUpdateOp> {
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
-  std::shared_ptr<const double> learning_rate;
   SgdRule rule;
 };
 
 // The targets are each parameter's value, first moment and second moment; and last an int64
 // [slot_count] of step counts, of which parameter i advances element slots[i].
-struct AdamUpdateOp final : Op<AdamUpdateOp> {
+struct AdamUpdateOp final : UpdateOp<AdamUpdateOp> {
   static constexpr std::string_view kName = "adam_update";
   static constexpr int kTargetsPerParameter = 3;
 
   AdamUpdateOp(std::shared_ptr<const double> learning_rate, const AdamRule& rule,
                std::vector<int64_t> slots, int64_t slot_count)
-      : learning_rate(std::move(learning_rate)),
+      : UpdateOp(std::move(learning_rate)),
         rule(rule),
         slots(std::move(slots)),
         slot_count(slot_count) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override {
-    return spec.IsDense();
-  }
-  StepValues NextStep(RandomSource& /*random*/) const override {
-    return {.learning_rate = *learning_rate};
-  }
   std::string Settings() const override {
     return Message("betas ", rule.beta1, ", ", rule.beta2, ", epsilon ", rule.epsilon,
                    rule.decoupled ? ", decoupled" : ",", " decay ", rule.weight_decay);
@@ -117,7 +117,6 @@ struct AdamUpdateOp final : Op<AdamUpdateOp> {
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
-  std::shared_ptr<const double> learning_rate;
   AdamRule rule;
   std::vector<int64_t> slots;
   int64_t slot_count;

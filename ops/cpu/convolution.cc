@@ -4,16 +4,13 @@
 
 namespace tally::internal {
 
-void ConvolutionOp::Run(const CpuCall& call) const {
+template <typename Derived>
+void ConvolutionPassOp<Derived>::Run(const CpuCall& call) const {
   ConvolveOnCpu(Describe(call), call.workspace, call.parallel);
 }
 
-void ConvolutionInputGradientOp::Run(const CpuCall& call) const {
-  ConvolveOnCpu(Describe(call), call.workspace, call.parallel);
-}
-
-void ConvolutionWeightGradientOp::Run(const CpuCall& call) const {
-  ConvolveOnCpu(Describe(call), call.workspace, call.parallel);
-}
+template void ConvolutionPassOp<ConvolutionOp>::Run(const CpuCall&) const;
+template void ConvolutionPassOp<ConvolutionInputGradientOp>::Run(const CpuCall&) const;
+template void ConvolutionPassOp<ConvolutionWeightGradientOp>::Run(const CpuCall&) const;
 
 }  // namespace tally::internal

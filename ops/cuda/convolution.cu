@@ -38,14 +38,13 @@ void ConvolveOnGpu(const Convolution& given, const CudaCall& call) {
 
 }  // namespace
 
-void ConvolutionOp::Run(const CudaCall& call) const { ConvolveOnGpu(Describe(call), call); }
-
-void ConvolutionInputGradientOp::Run(const CudaCall& call) const {
+template <typename Derived>
+void ConvolutionPassOp<Derived>::Run(const CudaCall& call) const {
   ConvolveOnGpu(Describe(call), call);
 }
 
-void ConvolutionWeightGradientOp::Run(const CudaCall& call) const {
-  ConvolveOnGpu(Describe(call), call);
-}
+template void ConvolutionPassOp<ConvolutionOp>::Run(const CudaCall&) const;
+template void ConvolutionPassOp<ConvolutionInputGradientOp>::Run(const CudaCall&) const;
+template void ConvolutionPassOp<ConvolutionWeightGradientOp>::Run(const CudaCall&) const;
 
 }  // namespace tally::internal

@@ -63,45 +63,40 @@ __global__ void LogSoftmaxGradientKernel(MatrixRows rows, const T* gradient, con
   });
 }
 
-}  // namespace
-
-void SoftmaxOp::Run(const CudaCall& call) const {
+// `kernel` takes the result's rows, `inputs` and the result.
+template <typename T, typename Kernel, typename... Inputs>
+void LaunchForEachRow(const CudaCall& call, Kernel kernel, Inputs... inputs) {
   const TensorView& result = call.outputs[0];
   if (result.size() == 0) return;
   const MatrixRows rows(result);
-  VisitFloating(result.dtype, [&]<typename T>() {
-    LaunchKernel(call, SoftmaxKernel<T>, rows.blocks(), kBlockThreads, rows,
-                 call.inputs[0].As<const T>(), result.As<T>());
+  LaunchKernel(call, kernel, rows.blocks(), kBlockThreads, rows, inputs..., result.As<T>());
+}
+
+}  // namespace
+
+void SoftmaxOp::Run(const CudaCall& call) const {
+  VisitFloating(call.outputs[0].dtype, [&]<typename T>() {
+    LaunchForEachRow<T>(call, SoftmaxKernel<T>, call.inputs[0].As<const T>());
   });
 }
 
 void SoftmaxGradientOp::Run(const CudaCall& call) const {
-  const TensorView& result = call.outputs[0];
-  if (result.size() == 0) return;
-  const MatrixRows rows(result);
-  VisitFloating(result.dtype, [&]<typename T>() {
-    LaunchKernel(call, SoftmaxGradientKernel<T>, rows.blocks(), kBlockThreads, rows,
-                 call.inputs[0].As<const T>(), call.inputs[1].As<const T>(), result.As<T>());
+  VisitFloating(call.outputs[0].dtype, [&]<typename T>() {
+    LaunchForEachRow<T>(call, SoftmaxGradientKernel<T>, call.inputs[0].As<const T>(),
+                        call.inputs[1].As<const T>());
   });
 }
 
 void LogSoftmaxOp::Run(const CudaCall& call) const {
-  const TensorView& result = call.outputs[0];
-  if (result.size() == 0) return;
-  const MatrixRows rows(result);
-  VisitFloating(result.dtype, [&]<typename T>() {
-    LaunchKernel(call, LogSoftmaxKernel<T>, rows.blocks(), kBlockThreads, rows,
-                 call.inputs[0].As<const T>(), result.As<T>());
+  VisitFloating(call.outputs[0].dtype, [&]<typename T>() {
+    LaunchForEachRow<T>(call, LogSoftmaxKernel<T>, call.inputs[0].As<const T>());
   });
 }
 
 void LogSoftmaxGradientOp::Run(const CudaCall& call) const {
-  const TensorView& result = call.outputs[0];
-  if (result.size() == 0) return;
-  const MatrixRows rows(result);
-  VisitFloating(result.dtype, [&]<typename T>() {
-    LaunchKernel(call, LogSoftmaxGradientKernel<T>, rows.blocks(), kBlockThreads, rows,
-                 call.inputs[0].As<const T>(), call.inputs[1].As<const T>(), result.As<T>());
+  VisitFloating(call.outputs[0].dtype, [&]<typename T>() {
+    LaunchForEachRow<T>(call, LogSoftmaxGradientKernel<T>, call.inputs[0].As<const T>(),
+                        call.inputs[1].As<const T>());
   });
 }
 
