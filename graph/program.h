@@ -23,7 +23,7 @@ class Program : public std::enable_shared_from_this<Program> {
     Use use;
   };
 
-  // `locations` and `values` go by value. A port in `scratch` holds nothing from before.
+  // `values` and `locations` are indexed alike. A port in `scratch` holds nothing from before.
   Program(std::vector<TracedCall> calls, std::span<const Value> values,
           std::vector<Location> locations, std::span<const int> scratch);
 

@@ -77,7 +77,7 @@ class GlobalAvgPool : public Block {
   NDArray Forward(const NDArray& x) override;
 };
 
-// UpsampleNearest.
+// Repeats each element `factor` times along the height and the width.
 class Upsample : public Block {
  public:
   explicit Upsample(Size2d factor);

@@ -2,7 +2,7 @@
 
 #include "tally/backend/kernel.h"
 #include "tally/base/round.h"
-#include "tally/ops/sum_plan.h"
+#include "tally/ops/axis_walk.h"
 
 namespace tally::internal {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tally/imperative/operator.h"
-#include "tally/ops/sum_plan.h"
+#include "tally/ops/axis_walk.h"
 
 namespace tally::internal {
 

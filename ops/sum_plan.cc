@@ -9,17 +9,6 @@ constexpr int64_t kEnoughTasks = 64;
 
 }  // namespace
 
-void AxisWalk::Append(int64_t size, int64_t stride) {
-  if (size == 1) return;
-  if (size_ == 1 || strides_[last_] == size * stride) {
-    sizes_[last_] *= size;
-  } else {
-    sizes_[++last_] = size;
-  }
-  strides_[last_] = stride;
-  size_ *= size;
-}
-
 SumWalks::SumWalks(const TensorSpec& input, AxisSet axes) {
   const auto memory_order = AxesInMemoryOrder(input);
   for (int axis = 0; axis < input.shape.rank(); ++axis) {

@@ -1,5 +1,5 @@
-// The transcendental functions of FloatVec. Unlike Highway's, they also agree
-// with <cmath> at NaN, at the infinities and outside their domains.
+// The transcendental functions of FloatVec. Unlike Highway's, they also agree with <cmath> at NaN,
+// at the infinities and outside their domains.
 
 // Highway includes this once for each target.
 #if defined(TALLY_SIMD_MATH_INL_H_) == defined(HWY_TARGET_TOGGLE)

@@ -1,6 +1,4 @@
-// The CPU kernel of every elementwise operator. A formula gets it with one line in a source file:
-//
-//   template void Elementwise<ReluFormula>::Run(const CpuCall&) const;
+// The CPU kernel of every elementwise operator. A formula gets it by a line in ops/formulas.h.
 #pragma once
 
 #include <concepts>

@@ -1,6 +1,4 @@
-// The CUDA kernel of every elementwise operator. A formula gets it with one line in a .cu file:
-//
-//   template void Elementwise<ReluFormula>::Run(const CudaCall&) const;
+// The CUDA kernel of every elementwise operator. A formula gets it by a line in ops/formulas.h.
 #pragma once
 
 #include <concepts>

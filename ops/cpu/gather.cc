@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "tally/backend/cpu/cpu_call.h"
-#include "tally/base/message.h"
 #include "tally/ops/cpu/indices.h"
 #include "tally/ops/gather_op.h"
 #include "tally/ops/ordered_type.h"

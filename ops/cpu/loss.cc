@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "tally/backend/cpu/cpu_call.h"
-#include "tally/base/message.h"
 #include "tally/ops/cpu/indices.h"
 #include "tally/ops/loss_op.h"
 
