@@ -51,7 +51,6 @@ struct CopyOp final : Op<CopyOp> {
 
 struct AddFormula {
   static constexpr std::string_view kName = "add";
-  static constexpr int kInputs = 2;
   static constexpr Types kTypes = Types::kNumeric;
 
   template <typename V>

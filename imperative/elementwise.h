@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string_view>
+#include <type_traits>
 
 #include "tally/imperative/operator.h"
 
@@ -15,10 +16,25 @@ Specs LikeFirstDense(InputSpecs operands);
 // Operands have one shape and one type. The result is LikeFirstDense.
 Specs InferElementwise(InputSpecs inputs, Types types);
 
+template <typename Formula>
+inline constexpr int kInputsOf = std::is_invocable_v<Formula, float>          ? 1
+                                 : std::is_invocable_v<Formula, float, float> ? 2
+                                                                              : 3;
+
+template <typename Formula>
+inline constexpr Types kTypesOf = Types::kFloating;
+template <typename Formula>
+  requires requires { Formula::kTypes; }
+inline constexpr Types kTypesOf<Formula> = Formula::kTypes;
+
 // The operator that applies `Formula` to each element. A formula is a plain struct, the same for
-// every backend, with kName, kInputs, kTypes and a call operator that is a template on the value
-// type (see backend/formula.h). It may have a Check of its constants against the operands' type;
-// and, to be differentiable, Save and Gradient. It may have one field, `number`.
+// every backend, with a kName and a call operator that takes one to three values of a template type
+// (see backend/formula.h). It may also have:
+//
+//   kTypes            if it takes more than the floating types
+//   Save, Gradient    to be differentiable
+//   number            its one field, a double
+//   Check             of that number against the operands' type
 template <typename Formula>
 class Elementwise final : public Op<Elementwise<Formula>> {
  public:
@@ -27,7 +43,7 @@ class Elementwise final : public Op<Elementwise<Formula>> {
   explicit Elementwise(Formula formula = {}) : formula_(formula) {}
 
   Specs Infer(InputSpecs inputs) const override {
-    Specs results = InferElementwise(inputs, Formula::kTypes);
+    Specs results = InferElementwise(inputs, kTypesOf<Formula>);
     if constexpr (requires { formula_.Check(DType()); }) formula_.Check(inputs.front().dtype);
     return results;
   }

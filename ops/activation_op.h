@@ -10,8 +10,6 @@ namespace tally::internal {
 
 struct ReluFormula {
   static constexpr std::string_view kName = "relu";
-  static constexpr int kInputs = 1;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
@@ -24,8 +22,6 @@ using ReluOp = Elementwise<ReluFormula>;
 
 struct ReluGradientFormula {
   static constexpr std::string_view kName = "relu_gradient";
-  static constexpr int kInputs = 2;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V gradient, V y) const {
@@ -36,8 +32,6 @@ using ReluGradientOp = Elementwise<ReluGradientFormula>;
 
 struct LeakyReluFormula {
   static constexpr std::string_view kName = "leaky_relu";
-  static constexpr int kInputs = 1;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
@@ -52,8 +46,6 @@ using LeakyReluOp = Elementwise<LeakyReluFormula>;
 
 struct LeakyReluGradientFormula {
   static constexpr std::string_view kName = "leaky_relu_gradient";
-  static constexpr int kInputs = 2;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V gradient, V x) const {
@@ -66,8 +58,6 @@ using LeakyReluGradientOp = Elementwise<LeakyReluGradientFormula>;
 
 struct TanhFormula {
   static constexpr std::string_view kName = "tanh";
-  static constexpr int kInputs = 1;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
@@ -80,8 +70,6 @@ using TanhOp = Elementwise<TanhFormula>;
 
 struct TanhGradientFormula {
   static constexpr std::string_view kName = "tanh_gradient";
-  static constexpr int kInputs = 2;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V gradient, V y) const {
@@ -92,8 +80,6 @@ using TanhGradientOp = Elementwise<TanhGradientFormula>;
 
 struct SigmoidFormula {
   static constexpr std::string_view kName = "sigmoid";
-  static constexpr int kInputs = 1;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
@@ -106,8 +92,6 @@ using SigmoidOp = Elementwise<SigmoidFormula>;
 
 struct SigmoidGradientFormula {
   static constexpr std::string_view kName = "sigmoid_gradient";
-  static constexpr int kInputs = 2;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V gradient, V y) const {
@@ -126,8 +110,6 @@ TALLY_FORMULA V NormalCdf(V x) {
 
 struct GeluFormula {
   static constexpr std::string_view kName = "gelu";
-  static constexpr int kInputs = 1;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
@@ -140,8 +122,6 @@ using GeluOp = Elementwise<GeluFormula>;
 
 struct GeluGradientFormula {
   static constexpr std::string_view kName = "gelu_gradient";
-  static constexpr int kInputs = 2;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V gradient, V input) const {
@@ -166,8 +146,6 @@ TALLY_FORMULA V ApproximateNormalCdf(V x) {
 
 struct GeluTanhFormula {
   static constexpr std::string_view kName = "gelu_tanh";
-  static constexpr int kInputs = 1;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
@@ -180,8 +158,6 @@ using GeluTanhOp = Elementwise<GeluTanhFormula>;
 
 struct GeluTanhGradientFormula {
   static constexpr std::string_view kName = "gelu_tanh_gradient";
-  static constexpr int kInputs = 2;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V gradient, V input) const {

@@ -9,7 +9,6 @@ namespace tally::internal {
 
 struct NegateFormula {
   static constexpr std::string_view kName = "negate";
-  static constexpr int kInputs = 1;
   static constexpr Types kTypes = Types::kNumeric;
 
   template <typename V>
@@ -22,7 +21,6 @@ using NegateOp = Elementwise<NegateFormula>;
 
 struct SubtractFormula {
   static constexpr std::string_view kName = "subtract";
-  static constexpr int kInputs = 2;
   static constexpr Types kTypes = Types::kNumeric;
 
   template <typename V>
@@ -35,7 +33,6 @@ using SubtractOp = Elementwise<SubtractFormula>;
 
 struct MultiplyFormula {
   static constexpr std::string_view kName = "multiply";
-  static constexpr int kInputs = 2;
   static constexpr Types kTypes = Types::kNumeric;
 
   template <typename V>
@@ -49,8 +46,6 @@ using MultiplyOp = Elementwise<MultiplyFormula>;
 
 struct DivideFormula {
   static constexpr std::string_view kName = "divide";
-  static constexpr int kInputs = 2;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V a, V b) const {
@@ -63,8 +58,6 @@ using DivideOp = Elementwise<DivideFormula>;
 
 struct DivisorGradientFormula {
   static constexpr std::string_view kName = "divisor_gradient";
-  static constexpr int kInputs = 3;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V gradient, V a, V b) const {
@@ -75,7 +68,6 @@ using DivisorGradientOp = Elementwise<DivisorGradientFormula>;
 
 struct AddScalarFormula {
   static constexpr std::string_view kName = "add_scalar";
-  static constexpr int kInputs = 1;
   static constexpr Types kTypes = Types::kNumeric;
 
   template <typename V>
@@ -91,7 +83,6 @@ using AddScalarOp = Elementwise<AddScalarFormula>;
 
 struct SubtractScalarFormula {
   static constexpr std::string_view kName = "subtract_scalar";
-  static constexpr int kInputs = 1;
   static constexpr Types kTypes = Types::kNumeric;
 
   template <typename V>
@@ -107,7 +98,6 @@ using SubtractScalarOp = Elementwise<SubtractScalarFormula>;
 
 struct MultiplyScalarFormula {
   static constexpr std::string_view kName = "multiply_scalar";
-  static constexpr int kInputs = 1;
   static constexpr Types kTypes = Types::kNumeric;
 
   template <typename V>
@@ -123,8 +113,6 @@ using MultiplyScalarOp = Elementwise<MultiplyScalarFormula>;
 
 struct DivideScalarFormula {
   static constexpr std::string_view kName = "divide_scalar";
-  static constexpr int kInputs = 1;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
@@ -138,7 +126,6 @@ using DivideScalarOp = Elementwise<DivideScalarFormula>;
 
 struct ScalarSubtractFormula {
   static constexpr std::string_view kName = "scalar_subtract";
-  static constexpr int kInputs = 1;
   static constexpr Types kTypes = Types::kNumeric;
 
   template <typename V>
@@ -154,8 +141,6 @@ using ScalarSubtractOp = Elementwise<ScalarSubtractFormula>;
 
 struct ScalarDivideFormula {
   static constexpr std::string_view kName = "scalar_divide";
-  static constexpr int kInputs = 1;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
@@ -170,8 +155,6 @@ using ScalarDivideOp = Elementwise<ScalarDivideFormula>;
 
 struct ScalarDivideGradientFormula {
   static constexpr std::string_view kName = "scalar_divide_gradient";
-  static constexpr int kInputs = 2;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V gradient, V x) const {

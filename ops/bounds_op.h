@@ -9,7 +9,6 @@ namespace tally::internal {
 
 struct AbsFormula {
   static constexpr std::string_view kName = "abs";
-  static constexpr int kInputs = 1;
   static constexpr Types kTypes = Types::kNumeric;
 
   template <typename V>
@@ -23,8 +22,6 @@ using AbsOp = Elementwise<AbsFormula>;
 
 struct AbsGradientFormula {
   static constexpr std::string_view kName = "abs_gradient";
-  static constexpr int kInputs = 2;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V gradient, V x) const {
@@ -35,7 +32,6 @@ using AbsGradientOp = Elementwise<AbsGradientFormula>;
 
 struct MaximumFormula {
   static constexpr std::string_view kName = "maximum";
-  static constexpr int kInputs = 2;
   static constexpr Types kTypes = Types::kNumeric;
 
   template <typename V>
@@ -49,7 +45,6 @@ using MaximumOp = Elementwise<MaximumFormula>;
 
 struct MinimumFormula {
   static constexpr std::string_view kName = "minimum";
-  static constexpr int kInputs = 2;
   static constexpr Types kTypes = Types::kNumeric;
 
   template <typename V>
@@ -64,8 +59,6 @@ using MinimumOp = Elementwise<MinimumFormula>;
 // Of `a` in Maximum(a, b), which is also that of `b` in Minimum(a, b).
 struct MaximumGradientFormula {
   static constexpr std::string_view kName = "maximum_gradient";
-  static constexpr int kInputs = 3;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V gradient, V a, V b) const {
@@ -76,7 +69,6 @@ using MaximumGradientOp = Elementwise<MaximumGradientFormula>;
 
 struct ClipFormula {
   static constexpr std::string_view kName = "clip";
-  static constexpr int kInputs = 3;
   static constexpr Types kTypes = Types::kNumeric;
 
   template <typename V>
@@ -91,8 +83,6 @@ using ClipOp = Elementwise<ClipFormula>;
 // At one of the two bounds.
 struct ClipGradientFormula {
   static constexpr std::string_view kName = "clip_gradient";
-  static constexpr int kInputs = 3;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V gradient, V a, V b) const {

@@ -9,8 +9,6 @@ namespace tally::internal {
 
 struct ExpFormula {
   static constexpr std::string_view kName = "exp";
-  static constexpr int kInputs = 1;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
@@ -23,8 +21,6 @@ using ExpOp = Elementwise<ExpFormula>;
 
 struct LogFormula {
   static constexpr std::string_view kName = "log";
-  static constexpr int kInputs = 1;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
@@ -37,8 +33,6 @@ using LogOp = Elementwise<LogFormula>;
 
 struct SqrtFormula {
   static constexpr std::string_view kName = "sqrt";
-  static constexpr int kInputs = 1;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
@@ -51,7 +45,6 @@ using SqrtOp = Elementwise<SqrtFormula>;
 
 struct PowFormula {
   static constexpr std::string_view kName = "pow";
-  static constexpr int kInputs = 2;
   static constexpr Types kTypes = Types::kNumeric;
 
   template <typename V>
@@ -65,8 +58,6 @@ using PowOp = Elementwise<PowFormula>;
 
 struct BaseGradientFormula {
   static constexpr std::string_view kName = "base_gradient";
-  static constexpr int kInputs = 3;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V gradient, V base, V exponent) const {
@@ -78,8 +69,6 @@ using BaseGradientOp = Elementwise<BaseGradientFormula>;
 // `scaled` is the gradient times the power.
 struct ExponentGradientFormula {
   static constexpr std::string_view kName = "exponent_gradient";
-  static constexpr int kInputs = 3;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V scaled, V base, V exponent) const {

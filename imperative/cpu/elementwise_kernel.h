@@ -47,9 +47,9 @@ void Elementwise<Formula>::Run(const CpuCall& call) const {
       const auto map = MapFloatsForThisProcessor<Formula>();
       ForEachStretch(call, [&](const Stretch& stretch) { map(formula_, stretch); });
     } else if constexpr (std::same_as<T, double> ||
-                         (kInteger && Formula::kTypes == Types::kNumeric)) {
+                         (kInteger && kTypesOf<Formula> == Types::kNumeric)) {
       ForEachStretch(call, [&](const Stretch& stretch) {
-        MapScalars<T>(formula_, stretch, std::make_integer_sequence<int, Formula::kInputs>());
+        MapScalars<T>(formula_, stretch, std::make_integer_sequence<int, kInputsOf<Formula>>());
       });
     }
   });

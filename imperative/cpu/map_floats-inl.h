@@ -11,6 +11,7 @@
 
 #include "tally/backend/cpu/simd_math-inl.h"
 #include "tally/backend/cpu/strided_loop.h"
+#include "tally/imperative/elementwise.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {
@@ -28,7 +29,7 @@ HWY_INLINE void MapVectors(const Formula& formula, const Stretch& stretch,
 // `formula` is a copy that no store can alias, so its constants stay in registers.
 template <typename Formula>
 HWY_FLATTEN void MapFloats(Formula formula, const Stretch& stretch) {
-  MapVectors(formula, stretch, std::make_integer_sequence<int, Formula::kInputs>());
+  MapVectors(formula, stretch, std::make_integer_sequence<int, kInputsOf<Formula>>());
 }
 
 }  // namespace tally::internal::HWY_NAMESPACE

@@ -24,10 +24,11 @@ struct FormulaOn {
 
 template <typename Formula>
 void Elementwise<Formula>::Run(const CudaCall& call) const {
+  constexpr int kInputs = kInputsOf<Formula>;  // nvcc takes it for no constant inside the lambda.
   VisitDType(call.outputs[0].dtype, [&]<typename T>() {
     if constexpr (std::floating_point<T> ||
-                  (Formula::kTypes == Types::kNumeric && !std::same_as<T, bool>)) {
-      MapElements<T, T, Formula::kInputs>(call, FormulaOn<Formula, T>{formula_});
+                  (kTypesOf<Formula> == Types::kNumeric && !std::same_as<T, bool>)) {
+      MapElements<T, T, kInputs>(call, FormulaOn<Formula, T>{formula_});
     }
   });
 }

@@ -53,7 +53,7 @@ struct FormulaChain {
       static_cast<void>(
           ((number++ == stages[i].formula &&
             (result = RunStage<Formulas>(stages[i], values,
-                                         std::make_integer_sequence<int, Formulas::kInputs>()),
+                                         std::make_integer_sequence<int, kInputsOf<Formulas>>()),
              true)) ||
            ...));
     }

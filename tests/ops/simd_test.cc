@@ -133,8 +133,6 @@ TEST_P(SimdTest, ActivationGradientsMatchFloat64) {
 
 struct Log1pFormula {
   static constexpr std::string_view kName = "log1p";
-  static constexpr int kInputs = 1;
-  static constexpr Types kTypes = Types::kFloating;
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
