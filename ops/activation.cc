@@ -45,6 +45,12 @@ void SigmoidFormula::Gradient(Backprop& backprop) {
   backprop.ChainRule(SigmoidGradientOp(), backprop.Output());
 }
 
+void SiluFormula::Save(Saver& saver) { saver.Input(0); }
+
+void SiluFormula::Gradient(Backprop& backprop) {
+  backprop.ChainRule(SiluGradientOp(), backprop.Input(0));
+}
+
 void GeluFormula::Save(Saver& saver) { saver.Input(0); }
 
 void GeluFormula::Gradient(Backprop& backprop) {
@@ -64,6 +70,7 @@ NDArray Tanh(const NDArray& x, const Name& name) { return Apply(internal::TanhOp
 NDArray Sigmoid(const NDArray& x, const Name& name) {
   return Apply(internal::SigmoidOp(), name, x);
 }
+NDArray Silu(const NDArray& x, const Name& name) { return Apply(internal::SiluOp(), name, x); }
 NDArray Gelu(const NDArray& x, const Name& name) { return Apply(internal::GeluOp(), name, x); }
 NDArray GeluTanh(const NDArray& x, const Name& name) {
   return Apply(internal::GeluTanhOp(), name, x);

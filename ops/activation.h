@@ -13,6 +13,7 @@ inline constexpr double kDefaultLeakySlope = 0.01;
 NDArray Relu(const NDArray& x, const Name& name = {});
 NDArray Tanh(const NDArray& x, const Name& name = {});
 NDArray Sigmoid(const NDArray& x, const Name& name = {});
+NDArray Silu(const NDArray& x, const Name& name = {});  // x * Sigmoid(x), or swish.
 NDArray Gelu(const NDArray& x, const Name& name = {});  // The exact form, not the tanh one.
 NDArray GeluTanh(const NDArray& x, const Name& name = {});
 

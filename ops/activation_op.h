@@ -100,6 +100,33 @@ struct SigmoidGradientFormula {
 };
 using SigmoidGradientOp = Elementwise<SigmoidGradientFormula>;
 
+// Beyond this the sigmoid is 0 or 1 even in float64. Stopping here avoids infinity times zero.
+inline constexpr double kSigmoidReach = 1000;
+
+struct SiluFormula {
+  static constexpr std::string_view kName = "silu";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V x) const {
+    return Max(x, V(-kSigmoidReach)) * SigmoidFormula()(x);
+  }
+  static void Save(Saver& saver);
+  static void Gradient(Backprop& backprop);
+};
+using SiluOp = Elementwise<SiluFormula>;
+
+struct SiluGradientFormula {
+  static constexpr std::string_view kName = "silu_gradient";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V gradient, V input) const {
+    const V x = Min(Max(input, V(-kSigmoidReach)), V(kSigmoidReach));
+    const V sigmoid = SigmoidFormula()(x);
+    return gradient * sigmoid * (V(1) + x * (V(1) - sigmoid));
+  }
+};
+using SiluGradientOp = Elementwise<SiluGradientFormula>;
+
 // Beyond this the normal density is 0 even in float64. Stopping here avoids infinity times zero.
 inline constexpr double kNormalReach = 40;
 

@@ -25,6 +25,8 @@
   APPLY(TanhGradientFormula)          \
   APPLY(SigmoidFormula)               \
   APPLY(SigmoidGradientFormula)       \
+  APPLY(SiluFormula)                  \
+  APPLY(SiluGradientFormula)          \
   APPLY(GeluFormula)                  \
   APPLY(GeluGradientFormula)          \
   APPLY(LeakyReluFormula)             \

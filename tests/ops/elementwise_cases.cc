@@ -145,6 +145,9 @@ void AddElementwiseCases(Table& table) {
       table, "sigmoid", [](A x) { return Sigmoid(x[0]); },
       [](double v) { return (1 + std::tanh(v / 2)) / 2; });
   AddActivation(
+      table, "silu", [](A x) { return Silu(x[0]); },
+      [](double v) { return v == -INFINITY ? 0 : v * (1 + std::tanh(v / 2)) / 2; });
+  AddActivation(
       table, "gelu", [](A x) { return Gelu(x[0]); },
       [](double v) {
         return v == -INFINITY ? 0 : v * (1 + std::erf(v / std::numbers::sqrt2)) / 2;
