@@ -34,6 +34,8 @@ NDArray Activate(NDArray x, Act kind) {
       return Apply(internal::LeakyReluOp({internal::kDefaultLeakySlope}), site, std::move(x));
     case Act::kGeluTanh:
       return Apply(internal::GeluTanhOp(), site, std::move(x));
+    case Act::kSilu:
+      return Apply(internal::SiluOp(), site, std::move(x));
     case Act::kNone:
       break;
   }

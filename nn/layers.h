@@ -8,7 +8,7 @@
 namespace tally::nn {
 
 // kLeakyRelu has a slope of 0.01. For another, call LeakyRelu in a block of your own.
-enum class Act { kNone, kRelu, kTanh, kSigmoid, kGelu, kLeakyRelu, kGeluTanh };
+enum class Act { kNone, kRelu, kTanh, kSigmoid, kGelu, kLeakyRelu, kGeluTanh, kSilu };
 
 struct DenseOptions {
   Act activation = Act::kNone;

@@ -66,7 +66,7 @@ TEST_F(OperatorEdges, SetRowsNeverGivesAWrongGradient) {
   EXPECT_THROW_WITH(loss.Backward(), Error, "in place");
 }
 
-TEST_F(OperatorEdges, LayersOfferTheLeakyAndTanhActivations) {
+TEST_F(OperatorEdges, LayersOfferTheRarerActivations) {
   const NDArray x = Vector({-2, 1});
   const auto activated = [&](nn::Act kind) {
     nn::Activation layer(kind);
@@ -75,6 +75,7 @@ TEST_F(OperatorEdges, LayersOfferTheLeakyAndTanhActivations) {
   };
   EXPECT_EQ(activated(nn::Act::kLeakyRelu), (Floats{-0.02, 1}));
   EXPECT_EQ(activated(nn::Act::kGeluTanh), Values(GeluTanh(x)));
+  EXPECT_EQ(activated(nn::Act::kSilu), Values(Silu(x)));
 }
 
 }  // namespace
