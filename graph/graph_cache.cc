@@ -91,6 +91,9 @@ std::shared_ptr<const Graph> GraphCache::Find(const std::string& key) {
 
 void GraphCache::Insert(const std::string& key, std::shared_ptr<const Graph> graph) {
   const std::scoped_lock lock(mutex_);
+  for (auto [entry, end] = entries_.equal_range(key); entry != end; ++entry) {
+    if (!IsStale(*entry->second.graph)) return;  // Another thread has traced it meanwhile.
+  }
   entries_.emplace(key, Entry{std::move(graph), hits_ + misses_});
   if (entries_.size() <= options_.max_graphs) return;
   entries_.erase(std::min_element(entries_.begin(), entries_.end(), [](auto& a, auto& b) {

@@ -1,5 +1,6 @@
 // What a captured function may take, return and do.
 
+#include <latch>
 #include <thread>
 
 #include "tests/support/runtime_test.h"
@@ -215,6 +216,19 @@ TEST_F(CaptureTest, HostValuesFreezeAndCheckingNamesTheChange) {
   EXPECT_THROW_WITH(checked(x), InvalidArgument, "other values, for block:offset");
   offset = 0;
   EXPECT_EQ(Values(checked(x)), Floats({2}));
+}
+
+TEST_F(CaptureTest, ThreadsThatTraceAtOnceLeaveOneGraph) {
+  std::latch both_tracing(2);
+  const auto function = Capture([&](const NDArray& x) {
+    both_tracing.arrive_and_wait();
+    return x + 1;
+  });
+  const auto call = [&] { EXPECT_EQ(function(Ones(cpu_, {})).Item<float>(), 2); };
+  std::jthread other(call);
+  call();
+  other.join();
+  EXPECT_EQ(function.stats().entries, 1);
 }
 
 TEST_F(CaptureTest, ThreadsShareOneFunction) {
