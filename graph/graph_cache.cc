@@ -28,7 +28,6 @@ std::string GraphKey(std::span<const NDArray> arguments, std::string_view bucket
   for (const NDArray& argument : arguments) {
     const ArrayState& state = StateOf(argument);
     RequireInReach(state);
-    state.device->runtime.scheduler.RejectIfInherited();  // Before the lock, which may be held.
     const TapeNode* node = state.link.node.get();
     const Shape& shape = state.spec.shape;
     add(reinterpret_cast<uintptr_t>(state.device), state.spec.dtype, shape.rank(), node != nullptr,

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <source_location>
 #include <span>
 #include <string>
@@ -10,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "tally/engine/fork.h"
 #include "tally/graph/capture.h"
 #include "tally/graph/graph.h"
 
@@ -41,7 +41,7 @@ class GraphCache {
   const CaptureOptions options_;
   const TraceOptions tracing_;
 
-  mutable std::mutex mutex_;
+  mutable RuntimeMutex<> mutex_;
   // A stale graph stays, because a program that freezes a block in every step comes back to it.
   std::unordered_multimap<std::string, Entry> entries_;
   uint64_t hits_ = 0;

@@ -209,6 +209,7 @@ struct EndOfPlanning {
   if (gettid() == getpid()) {
     thread_local const EndOfPlanning kBeforeAnyStaticIsDestroyed;
   }
+  const OneOpenMpThread looks_up_its_functions;  // Now, so that no fork can interrupt that.
   const auto unlock = [] { planning_mutex.unlock(); };
   return pthread_atfork([] { planning_mutex.lock(); }, unlock, unlock);
 }();

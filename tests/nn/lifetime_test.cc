@@ -145,7 +145,12 @@ TEST(ExitDeathTest, StaticsMayTrainAfterMainAndTheirRuntime) {
     static const ProfilerScope kScope("a scope for the whole of the program");
     Runtime runtime({.threads = 2});
     trainer.emplace(runtime.cpu()).Step();
-    EXPECT_THROW(Zeros(runtime.cpu(), {}).Backward(), InvalidArgument);
+    try {
+      Zeros(runtime.cpu(), {}).Backward();
+    } catch (const InvalidArgument&) {
+      return;  // With an unfinished pass on this thread's books.
+    }
+    std::abort();
   });
 }
 
@@ -203,10 +208,15 @@ TEST(Fork, AChildNeverHangsWhateverTheParentsThreadsWereDoing) {
   std::optional<MemoryScope> scope(cpu);
   NDArray x = Ones(cpu, {4});
   const auto doubled = Capture([](const NDArray& input) { return input * 2; });
-  const std::function<void()> calls[] = {
-      [&] { RandomNormal(cpu, {4}); },    [&] { doubled(x); },
-      [&] { runtime->Seed(1); },          [&] { LeakDetector(cpu).Step(); },
-      [&] { cpu.ReleaseCachedMemory(); }, [&] { runtime->profiler().Table(cpu); }};
+  const auto noise = Capture([&] { return RandomNormal(cpu, {4}); });
+  const std::function<void()> calls[] = {[&] { noise(); },
+                                         [&] { noise.stats(); },
+                                         [&] { RandomNormal(cpu, {4}); },
+                                         [&] { doubled(x); },
+                                         [&] { runtime->Seed(1); },
+                                         [&] { LeakDetector(cpu).Step(); },
+                                         [&] { cpu.ReleaseCachedMemory(); },
+                                         [&] { runtime->profiler().Table(cpu); }};
   const std::jthread caller([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) std::ranges::for_each(calls, [](const auto& call) { call(); });
   });
