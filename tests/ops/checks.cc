@@ -265,6 +265,26 @@ void CheckDryRun(const Device& real, const Device& dry, const Case& row) {
   }
 }
 
+size_t CheckHistory(Runtime& runtime, const Case& row) {
+  const auto nodes = [&](bool captured) {
+    const ProfilerScope scope("net:block");
+    const Trial trial{.dtype = row.types.front(), .captured = captured};
+    runtime.profiler().Start();
+    Run(runtime.cpu(), row, Draw(row.inputs, trial.dtype, kFew), trial);
+    runtime.profiler().Stop();
+    std::set<std::string> names;
+    for (const OperatorTime& time : runtime.profiler().OperatorTimes()) {
+      EXPECT_THAT(time.scope, StartsWith("net:block"));
+      EXPECT_NE(time.name, "");
+      names.insert(time.scope + ":" + time.name);
+    }
+    return names;
+  };
+  const std::set<std::string> eager = nodes(/*captured=*/false);
+  EXPECT_EQ(nodes(/*captured=*/true), eager);
+  return eager.size();
+}
+
 void CheckRefusal(const Device& device, const Refusal& row) {
   const Arguments arguments =
       Upload(device, row.inputs, Draw(row.inputs, DType::kFloat32, kFew), {});

@@ -40,6 +40,9 @@ void CheckCaptured(const Device& device, const Case& row);
 // Eager and captured, a dry run's books are the real run's. Both devices have seen the same calls.
 void CheckDryRun(const Device& real, const Device& dry, const Case& row);
 
+// A history has the same nodes eager and captured, each under its scope. Returns how many.
+size_t CheckHistory(Runtime& runtime, const Case& row);
+
 void CheckRefusal(const Device& device, const Refusal& row);
 
 // Runs the row forward and backward. Returns the names of the rules that it put on the tape.

@@ -102,6 +102,13 @@ TEST(OperatorTable, CaptureChangesNothing) {
   ForEachCase([&](const Case& row) { CheckCaptured(runtime.cpu(), row); });
 }
 
+TEST(OperatorTable, EveryOperatorKeepsItsFullNameInAHistory) {
+  Runtime runtime({.threads = 2});
+  size_t nodes = 0;
+  ForEachCase([&](const Case& row) { nodes += CheckHistory(runtime, row); });
+  EXPECT_GE(nodes, WholeTable().cases.size());
+}
+
 TEST(OperatorTable, DryRunsAreExact) {
   Runtime real({.threads = 2});
   Runtime dry({.dry_run = true});
