@@ -3,19 +3,12 @@
 #include <utility>
 
 namespace tally::internal {
-namespace {
 
-thread_local const SourceLine* imposed_line = nullptr;
-
-}  // namespace
-
-SourceLine::SourceLine(std::source_location where) : file_(where.file_name()), line_(where.line()) {
-  if (imposed_line != nullptr) *this = *imposed_line;
-}
+thread_local constinit const SourceLine* SourceLine::imposed_ = nullptr;
 
 SourceLineGuard::SourceLineGuard(SourceLine line)
-    : line_(line), previous_(std::exchange(imposed_line, &line_)) {}
+    : line_(line), previous_(std::exchange(SourceLine::imposed_, &line_)) {}
 
-SourceLineGuard::~SourceLineGuard() { imposed_line = previous_; }
+SourceLineGuard::~SourceLineGuard() { SourceLine::imposed_ = previous_; }
 
 }  // namespace tally::internal

@@ -14,12 +14,17 @@ class SourceLine {
   SourceLine(const char* file, uint32_t line) : file_(file), line_(line) {}
 
   // `where`, unless this thread has a SourceLineGuard.
-  SourceLine(std::source_location where);
+  SourceLine(std::source_location where)
+      : SourceLine(imposed_ != nullptr ? *imposed_ : SourceLine(where.file_name(), where.line())) {}
 
   const char* file() const { return file_; }
   uint32_t line() const { return line_; }  // 0 if unknown.
 
  private:
+  friend class SourceLineGuard;
+
+  static thread_local constinit const SourceLine* imposed_;
+
   const char* file_ = "";
   uint32_t line_ = 0;
 };

@@ -6,14 +6,15 @@
 
 namespace tally::internal {
 
-int ForkDepth() {
-  static int depth = 0;  // Changes only while a new child has a single thread.
-  [[maybe_unused]] static const int kRegistered = pthread_atfork(nullptr, nullptr, [] { ++depth; });
-  return depth;
+int ForkMark::process_depth_ = 0;
+
+int ForkMark::Depth() {
+  [[maybe_unused]] static const int kRegistered =
+      pthread_atfork(nullptr, nullptr, [] { ++process_depth_; });
+  return process_depth_;
 }
 
-void RejectIfForkedSince(int depth) {
-  if (depth == ForkDepth()) return;
+void ForkMark::RejectInherited() {
   Reject<Error>(
       "this Runtime was made before fork(), and its threads exist only in the parent process; "
       "make a new Runtime in the child");

@@ -4,12 +4,23 @@
 
 namespace tally::internal {
 
-// How many forks lie between this process and the one that first called this. State that noted
-// another value belongs to an ancestor, and so do its threads.
-int ForkDepth();
+// Remembers the process that made it. Every operator asks several, so that is inline.
+class ForkMark {
+ public:
+  // Whether this is a child of that process, and so lacks its threads.
+  bool inherited() const { return depth_ != process_depth_; }
 
-// Throws Error unless this is the process that had that depth.
-void RejectIfForkedSince(int depth);
+  void RejectIfInherited() const {
+    if (inherited()) RejectInherited();
+  }
+
+ private:
+  static int Depth();  // Counts forks from its first call on.
+  [[noreturn]] static void RejectInherited();
+
+  static int process_depth_;  // Changes only while a new child has a single thread.
+  const int depth_ = Depth();
+};
 
 // A mutex of a Runtime. In a child of fork, where its holder may not exist, locking throws Error
 // rather than hang. So a destructor asks `inherited` first.
@@ -17,15 +28,15 @@ template <typename Mutex = std::mutex>
 class RuntimeMutex {
  public:
   void lock() {
-    RejectIfForkedSince(fork_depth_);
+    mark_.RejectIfInherited();
     mutex_.lock();
   }
   void unlock() { mutex_.unlock(); }
 
-  bool inherited() const { return fork_depth_ != ForkDepth(); }
+  bool inherited() const { return mark_.inherited(); }
 
  private:
-  const int fork_depth_ = ForkDepth();
+  ForkMark mark_;
   Mutex mutex_;
 };
 

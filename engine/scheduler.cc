@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "tally/base/message.h"
-#include "tally/engine/fork.h"
 #include "tally/engine/request.h"
 #include "tally/engine/waiter.h"
 
@@ -139,8 +138,7 @@ class Scheduler::PendingTask final : public Request, public Job {
   const PendingTask* outer_ = nullptr;
 };
 
-Scheduler::Scheduler(std::unique_ptr<Executor> executor)
-    : fork_depth_(ForkDepth()), executor_(std::move(executor)) {}
+Scheduler::Scheduler(std::unique_ptr<Executor> executor) : executor_(std::move(executor)) {}
 
 Scheduler::~Scheduler() {
   Drain();
@@ -246,11 +244,7 @@ size_t Scheduler::pending() const {
   return backlog_.size();
 }
 
-bool Scheduler::inherited() const { return fork_depth_ != ForkDepth(); }
-
 bool Scheduler::InsideTask() const { return PendingTask::FindRunning(*this) != nullptr; }
-
-void Scheduler::RejectIfInherited() const { RejectIfForkedSince(fork_depth_); }
 
 void Scheduler::RejectIfHeldByThisThread(std::span<const Access> accesses) const {
   const PendingTask* holder = PendingTask::FindRunning(*this, [&](const PendingTask& task) {

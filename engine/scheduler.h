@@ -9,6 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "tally/engine/backlog.h"
 #include "tally/engine/executor.h"
+#include "tally/engine/fork.h"
 #include "tally/engine/task.h"
 #include "tally/engine/variable.h"
 
@@ -56,8 +57,8 @@ class Scheduler {
 
   // Whether this process is a fork of the one that made the scheduler. Its threads are gone then,
   // so the calls that run or await work throw Error.
-  bool inherited() const;
-  void RejectIfInherited() const;
+  bool inherited() const { return maker_.inherited(); }
+  void RejectIfInherited() const { maker_.RejectIfInherited(); }
 
   // Whether this thread is running, or destroying, one of the scheduler's blocking tasks.
   bool InsideTask() const;
@@ -68,7 +69,7 @@ class Scheduler {
   void RejectIfHeldByThisThread(std::span<const Access> accesses) const;
   void Submit(ReadyList& ready) noexcept;
 
-  const int fork_depth_;
+  ForkMark maker_;
   mutable SchedulerMutex mutex_;  // Also guards every variable.
   Backlog backlog_;
   std::exception_ptr unreported_failure_;

@@ -115,8 +115,8 @@ bool TbbIsUsable() {
 #ifdef ABSL_HAVE_THREAD_SANITIZER
   return false;  // The library is not instrumented, so its hand-overs would look like races.
 #else
-  static const int kDepthAtFirstUse = ForkDepth();  // A child inherits its books, but no workers.
-  return kDepthAtFirstUse == ForkDepth();
+  static const ForkMark kFirstUse;  // A child inherits its books, but no workers.
+  return !kFirstUse.inherited();
 #endif
 }
 
