@@ -8,7 +8,7 @@
 
 namespace tally {
 
-Runtime::Runtime(RuntimeOptions options) : Runtime(options, {}) {}
+Runtime::Runtime(const RuntimeOptions& options) : Runtime(options, {}) {}
 
 Runtime::Runtime(const RuntimeOptions& options, internal::RuntimeParts parts)
     : state_(internal::RuntimeState::Create(options, std::move(parts))) {}

@@ -46,7 +46,7 @@ struct RuntimeOptions {
 // Any thread may use one. Arrays and devices may outlive it.
 class Runtime {
  public:
-  explicit Runtime(RuntimeOptions options = {});
+  explicit Runtime(const RuntimeOptions& options = {});
   Runtime(const RuntimeOptions& options, internal::RuntimeParts parts);
   ~Runtime();  // Waits for pending work.
   Runtime(const Runtime&) = delete;
