@@ -28,6 +28,15 @@ function(test_move)
   build_and_run()
 endfunction()
 
+# Programs include these paths, so each stays for good, and compiles from the installed tree alone.
+function(test_headers)
+  run("${CMAKE_COMMAND}" "-DCMAKE_INSTALL_PREFIX=${WORK_DIR}" -P "${BUILD_DIR}/install_headers.cmake")
+  file(STRINGS "${CMAKE_CURRENT_LIST_DIR}/released_headers.txt" released)
+  list(TRANSFORM released REPLACE ".+" "#include <tally/\\0>\n")
+  file(WRITE "${WORK_DIR}/released.cc" ${released})
+  run("${COMPILER}" -std=c++20 -fsyntax-only "-I${WORK_DIR}/include" "${WORK_DIR}/released.cc")
+endfunction()
+
 function(test_deb)
   run("${CMAKE_CPACK_COMMAND}" --config "${BUILD_DIR}/CPackConfig.cmake" -B "${WORK_DIR}")
   file(GLOB package "${WORK_DIR}/tally_*.deb")
