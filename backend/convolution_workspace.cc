@@ -1,6 +1,6 @@
 #include "tally/backend/convolution_workspace.h"
 
-#include "tally/backend/cpu/convolve.h"
+#include "tally/backend/cpu/convolution/convolve.h"
 #include "tally/base/round.h"
 
 namespace tally::internal {

@@ -1,8 +1,8 @@
 // What formulas are written in. A formula is a template on a value type V, which a backend chooses:
-// float, double, a Wrapping integer, or a vector of floats (backend/cpu/simd-inl.h). It may use
-// constants written V(0.5), + - *, Select, IsNan, Max, Min, Abs and Pow; for floating types also /,
-// comparisons and the other functions below. It chooses with Select, because a vector cannot
-// branch.
+// float, double, a Wrapping integer, or a vector of floats (backend/cpu/simd/simd-inl.h). It may
+// use constants written V(0.5), + - *, Select, IsNan, Max, Min, Abs and Pow; for floating types
+// also /, comparisons and the other functions below. It chooses with Select, because a vector
+// cannot branch.
 #pragma once
 
 #include <cmath>

@@ -6,7 +6,7 @@ set(libraries tally::tally absl::flags absl::flags_parse absl::str_format absl::
 
 add_library(tally_workloads OBJECT tally_bench/nets.cc tally_bench/timing.cc tally_bench/workloads.cc)
 target_link_libraries(tally_workloads PRIVATE tally::tally)
-tally_compile_by_directory(tally_workloads)
+tally_compile_in_units(tally_workloads)
 
 add_executable(tally_bench tally_bench/main.cc)
 target_link_libraries(tally_bench PRIVATE tally_workloads ${libraries})
@@ -49,7 +49,7 @@ set(published "${CMAKE_CURRENT_SOURCE_DIR}/gluon_profile/published")
 add_executable(gluon_profile gluon_profile/compare.cc gluon_profile/main.cc)
 target_compile_definitions(gluon_profile PRIVATE "TALLY_PUBLISHED_DIR=\"${published}\"")
 target_link_libraries(gluon_profile PRIVATE ${libraries})
-tally_compile_by_directory(gluon_profile)
+tally_compile_in_units(gluon_profile)
 # Tensordot's products take minutes under a sanitizer.
 if(TALLY_BUILD_TESTS AND NOT TALLY_SANITIZE)
   add_test(NAME GluonProfile.MatchesThePublishedTables COMMAND gluon_profile)

@@ -6,7 +6,7 @@
 
 #include "benchmark/benchmark.h"
 #include "hwy/aligned_allocator.h"
-#include "tally/backend/cpu/gemm.h"
+#include "tally/backend/cpu/gemm/gemm.h"
 #include "tally/backend/cpu/parallel.h"
 #include "tally/engine/executor.h"
 

@@ -37,12 +37,12 @@ if(TALLY_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
 endif()
 
-# Writes, for each */cuda/ directory, one file with this extension that includes all its kernels.
+# Writes, for each top-level folder, one file with this extension that includes all its kernels.
 # CMake's unity builds do not cover CUDA.
 function(tally_kernel_units extension out_units)
   set(units)
   foreach(folder IN LISTS TALLY_FOLDERS)
-    file(GLOB kernels CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${folder}/cuda/*.cu")
+    file(GLOB_RECURSE kernels CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${folder}/*.cu")
     if(kernels)
       list(TRANSFORM kernels REPLACE ".+" "#include \"\\0\"\n")
       list(JOIN kernels "" text)

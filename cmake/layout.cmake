@@ -3,6 +3,9 @@
 # The library's folders. Each may include only itself and those before it.
 set(TALLY_FOLDERS base profiler engine storage backend ndarray imperative ops graph io nn)
 
+# Matches the files that need the CUDA Toolkit.
+set(TALLY_CUDA_FILE "/cuda/|_cuda\\.|\\.cuh$")
+
 # Sets `result` to the paths that the #include lines of `file` name.
 function(tally_read_includes file result)
   set(directive "^[ \t]*#[ \t]*include[ \t]*[<\"]([^>\"]+)[>\"]")

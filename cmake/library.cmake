@@ -31,11 +31,11 @@ endif()
 foreach(folder IN LISTS TALLY_FOLDERS)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ${folder}/*.cc)
   if(NOT TALLY_WITH_CUDA)
-    list(FILTER sources EXCLUDE REGEX "/cuda/")
+    list(FILTER sources EXCLUDE REGEX "${TALLY_CUDA_FILE}")
   endif()
   add_library(tally_${folder} OBJECT ${sources})
   target_link_libraries(tally_${folder} PRIVATE tally_internal)
-  tally_compile_by_directory(tally_${folder})
+  tally_compile_in_units(tally_${folder})
   # Even a static Tally may end up in a shared library.
   set_target_properties(tally_${folder} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_options(tally_${folder} PRIVATE -fno-semantic-interposition)  # Still inlines.

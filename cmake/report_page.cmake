@@ -1,6 +1,6 @@
-# Joins the files of profiler/page into one string, in a header that the profiler includes.
+# Joins the files of profiler/report/page into one string, in a header that the profiler includes.
 
-set(page_dir "${PROJECT_SOURCE_DIR}/profiler/page")
+set(page_dir "${PROJECT_SOURCE_DIR}/profiler/report/page")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
   "${page_dir}/report.html" "${page_dir}/report.css" "${page_dir}/timeline.js" "${page_dir}/report.js")
 file(READ "${page_dir}/report.html" page)

@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "absl/hash/hash.h"
-#include "tally/imperative/basic_ops.h"
+#include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ndarray/tracer.h"
-#include "tally/nn/parameter_state.h"
-#include "tally/ops/arithmetic_op.h"
-#include "tally/ops/broadcast.h"
+#include "tally/nn/core/parameter_state.h"
+#include "tally/ops/common/broadcast.h"
+#include "tally/ops/elementwise/arithmetic_op.h"
 
 namespace tally::internal {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "tally/base/message.h"
-#include "tally/nn/parameter_state.h"
+#include "tally/nn/core/parameter_state.h"
 
 namespace tally::internal {
 namespace {

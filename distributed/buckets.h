@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "tally/imperative/backward.h"
-#include "tally/nn/parameter_state.h"
+#include "tally/imperative/autograd/backward.h"
+#include "tally/nn/core/parameter_state.h"
 
 namespace tally::internal {
 

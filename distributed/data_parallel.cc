@@ -4,8 +4,8 @@
 #include <iostream>
 
 #include "tally/distributed/data_parallel_state.h"
-#include "tally/nn/block_tree.h"
-#include "tally/nn/parameter_state.h"
+#include "tally/nn/core/block_tree.h"
+#include "tally/nn/core/parameter_state.h"
 
 namespace tally {
 

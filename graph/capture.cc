@@ -1,7 +1,7 @@
 #include "tally/graph/capture.h"
 
 #include "tally/base/message.h"
-#include "tally/graph/graph_cache.h"
+#include "tally/graph/trace/graph_cache.h"
 
 namespace tally::internal {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "tally/imperative/basic_ops.h"
+#include "tally/imperative/autograd/tape.h"
+#include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/dispatch.h"
 #include "tally/imperative/record.h"
-#include "tally/imperative/tape.h"
 #include "tally/ndarray/tracer.h"
 
 namespace tally::internal {

@@ -1,8 +1,8 @@
 #include "tally/io/load.h"
 
 #include "tally/base/message.h"
-#include "tally/io/array_file.h"
-#include "tally/io/npy.h"
+#include "tally/io/formats/array_file.h"
+#include "tally/io/formats/npy.h"
 
 namespace tally::io {
 

@@ -4,10 +4,10 @@
 #include "tally/base/write_file.h"
 #include "tally/ndarray/runtime_state.h"
 #include "tally/profiler/gluon_csv.h"
-#include "tally/profiler/html_report.h"
-#include "tally/profiler/pprof.h"
-#include "tally/profiler/table.h"
-#include "tally/profiler/trace_events.h"
+#include "tally/profiler/report/html_report.h"
+#include "tally/profiler/report/pprof.h"
+#include "tally/profiler/report/table.h"
+#include "tally/profiler/report/trace_events.h"
 
 namespace tally {
 namespace {

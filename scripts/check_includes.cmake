@@ -41,9 +41,10 @@ endforeach()
 set(cuda_header "^(cuda|cublas|cudnn|curand|cub/|thrust/|nvml|nvtx|nvToolsExt)|\\.cuh$")
 foreach(folder IN LISTS TALLY_FOLDERS ITEMS distributed bindings tests examples benchmarks)
   list_sources(${folder} files)
-  list(FILTER files EXCLUDE REGEX "/cuda/|^tests/(cuda_sim|gpu)/")
+  list(FILTER files EXCLUDE REGEX "${TALLY_CUDA_FILE}|^tests/(cuda_sim|gpu)/")
   foreach(file IN LISTS files)
-    reject_includes(${file} INCLUDE "${cuda_header}" "CUDA headers belong under */cuda/")
+    reject_includes(${file} INCLUDE "${cuda_header}"
+      "CUDA headers belong in cuda/ folders, and in *_cuda.* and *.cuh files")
   endforeach()
 endforeach()
 

@@ -6,7 +6,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "tally/base/message.h"
 #include "tally/base/round.h"
-#include "tally/profiler/table.h"
+#include "tally/profiler/report/table.h"
 #include "tally/storage/lane.h"
 
 namespace tally::internal {

@@ -21,7 +21,7 @@ target_precompile_headers(tally_test_support PRIVATE <gmock/gmock.h> <gtest/gtes
 
 function(tally_compile_as_tests target)
   target_link_libraries(${target} PRIVATE tally_test_support)
-  tally_compile_by_directory(${target})
+  tally_compile_in_units(${target})
   target_precompile_headers(${target} REUSE_FROM tally_test_support)
 endfunction()
 

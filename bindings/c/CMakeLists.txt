@@ -4,7 +4,7 @@ file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/c_api.h" "${include_dir}/tally/c_a
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(tally_c SHARED ${sources})
-tally_compile_by_directory(tally_c)
+tally_compile_in_units(tally_c)
 target_include_directories(tally_c
   PUBLIC "$<BUILD_INTERFACE:${include_dir}>" PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(tally_c PRIVATE tally::tally absl::flat_hash_map absl::hash)

@@ -2,7 +2,7 @@
 
 file(GLOB sources CONFIGURE_DEPENDS jni/*.cc)
 add_library(tally_jni MODULE ${sources})
-tally_compile_by_directory(tally_jni)
+tally_compile_in_units(tally_jni)
 target_include_directories(tally_jni PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(tally_jni PRIVATE tally::c JNI::JNI)
 set_target_properties(tally_jni PROPERTIES CXX_VISIBILITY_PRESET hidden)

@@ -1,4 +1,4 @@
-#include "tally/backend/cpu/gemm.h"
+#include "tally/backend/cpu/gemm/gemm.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

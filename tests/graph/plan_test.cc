@@ -1,6 +1,6 @@
 // Seeded properties of the arena's planner.
 
-#include "tally/graph/plan.h"
+#include "tally/graph/plan/plan.h"
 
 #include <random>
 

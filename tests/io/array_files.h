@@ -10,8 +10,8 @@
 #include <string>
 #include <string_view>
 
-#include "tally/io/mxnet_params.h"
-#include "tally/io/stored_values.h"
+#include "tally/io/formats/mxnet_params.h"
+#include "tally/io/formats/stored_values.h"
 
 namespace tally {
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "tally/io/array_file.h"
+#include "tally/io/formats/array_file.h"
 #include "tests/io/array_files.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"

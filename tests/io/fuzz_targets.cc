@@ -6,11 +6,11 @@
 #include <stdexcept>
 #include <utility>
 
-#include "tally/io/idx.h"
-#include "tally/io/npy.h"
-#include "tally/io/npz.h"
-#include "tally/io/safetensors.h"
-#include "tally/nn/checkpoint_file.h"
+#include "tally/io/formats/idx.h"
+#include "tally/io/formats/npy.h"
+#include "tally/io/formats/npz.h"
+#include "tally/io/formats/safetensors.h"
+#include "tally/nn/save/checkpoint_file.h"
 #include "tally/tally.h"
 #include "tests/io/array_files.h"
 #include "tests/io/idx_files.h"

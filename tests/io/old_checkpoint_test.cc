@@ -1,7 +1,7 @@
 // version1.checkpoint was written by Tally 0.1, and every later Tally must resume from it. Never
 // write it again: a new version of the format gets a file of its own.
 
-#include "tally/io/array_file.h"
+#include "tally/io/formats/array_file.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
 

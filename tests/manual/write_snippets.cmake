@@ -2,7 +2,7 @@
 # in given.h. One that begins with #include is a whole file. Tally's own code is compiled where it
 # lives, so a page shows it with this line above the fence, for quotes_test.cmake to compare:
 #
-#   <!-- quoted from ops/activation.cc -->
+#   <!-- quoted from ops/elementwise/activation.cc -->
 cmake_minimum_required(VERSION 3.25)
 include("${CMAKE_CURRENT_LIST_DIR}/blocks.cmake")
 

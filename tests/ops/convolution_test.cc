@@ -8,9 +8,9 @@
 #include <cmath>
 #include <random>
 
-#include "tally/backend/cpu/onednn_convolution.h"
+#include "tally/backend/cpu/convolution/onednn_convolution.h"
 #include "tally/ndarray/runtime_state.h"
-#include "tally/ops/convolution_op.h"
+#include "tally/ops/convolution/convolution_op.h"
 #include "tests/ops/guarded_backend.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/simd_targets.h"

@@ -4,8 +4,8 @@
 
 #include "gtest/gtest.h"
 #include "tally/imperative/invoke.h"
-#include "tally/ops/gather_op.h"
-#include "tally/ops/recurrent.h"
+#include "tally/ops/movement/gather_op.h"
+#include "tally/ops/recurrent/recurrent.h"
 #include "tests/ops/case.h"
 
 namespace tally::testing {

@@ -12,10 +12,10 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "tally/imperative/basic_ops.h"
-#include "tally/imperative/cpu/elementwise_kernel.h"
+#include "tally/imperative/builtin/basic_ops.h"
+#include "tally/imperative/builtin/elementwise_cpu.h"
 #include "tally/imperative/invoke.h"
-#include "tally/ops/update_op.h"
+#include "tally/ops/update/update_op.h"
 #include "tally/tally.h"
 #include "tests/support/simd_targets.h"
 

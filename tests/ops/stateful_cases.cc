@@ -4,7 +4,7 @@
 
 #include "gtest/gtest.h"
 #include "tally/imperative/invoke.h"
-#include "tally/ops/update_op.h"
+#include "tally/ops/update/update_op.h"
 #include "tests/ops/case.h"
 
 namespace tally::testing {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <random>
 
-#include "tally/imperative/tape.h"
+#include "tally/imperative/autograd/tape.h"
 
 namespace tally::testing {
 namespace {

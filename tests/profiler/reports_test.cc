@@ -12,8 +12,8 @@
 #include "nlohmann/json.hpp"
 #include "tally/base/message.h"
 #include "tally/profiler/history.h"
-#include "tally/profiler/html_report.h"
-#include "tally/profiler/trace_events.h"
+#include "tally/profiler/report/html_report.h"
+#include "tally/profiler/report/trace_events.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
 

@@ -1,0 +1,135 @@
+#include "tally/backend/cpu/convolution/convolve.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "hwy/targets.h"
+#include "tally/backend/cpu/convolution/direct_convolution.h"
+#include "tally/backend/cpu/convolution/onednn_convolution.h"
+#include "tally/backend/cpu/convolution/winograd_convolution.h"
+
+namespace tally::internal {
+namespace {
+
+double& ElementAt(const TensorView& view, int64_t i, int64_t j, int64_t row, int64_t column) {
+  const Strides& strides = view.strides;
+  return view
+      .As<double>()[i * strides[0] + j * strides[1] + row * strides[2] + column * strides[3]];
+}
+
+// Adds to the pass's result every product that involves one element of y.
+void AddTerms(const Convolution& conv, int64_t image, int64_t output, int64_t row, int64_t column) {
+  const int64_t first_input = output / conv.group_outputs() * conv.group_inputs();
+  double& y = ElementAt(conv.y, image, output, row, column);
+  if (auto* bias = static_cast<double*>(conv.bias)) {
+    if (conv.pass == Convolution::Pass::kForward) y += bias[output];
+    if (conv.pass == Convolution::Pass::kWeightGradient) bias[output] += y;
+  }
+  for (int64_t i = 0; i < conv.rows.kernel; ++i) {
+    for (int64_t j = 0; j < conv.columns.kernel; ++j) {
+      const int64_t h = conv.rows.Position(row, i);
+      const int64_t w = conv.columns.Position(column, j);
+      if (h < 0 || h >= conv.rows.input || w < 0 || w >= conv.columns.input) continue;
+      for (int64_t input = 0; input < conv.group_inputs(); ++input) {
+        double& x = ElementAt(conv.x, image, first_input + input, h, w);
+        double& weight = ElementAt(conv.weight, output, input, i, j);
+        if (conv.pass == Convolution::Pass::kForward) y += x * weight;
+        if (conv.pass == Convolution::Pass::kInputGradient) x += y * weight;
+        if (conv.pass == Convolution::Pass::kWeightGradient) weight += x * y;
+      }
+    }
+  }
+}
+
+void ClearResult(const Convolution& conv) {
+  const TensorView& result = conv.result();
+  if (result.size() == 0) return;
+  std::memset(result.data, 0, result.bytes());
+  if (conv.pass == Convolution::Pass::kWeightGradient && conv.bias != nullptr) {
+    std::memset(conv.bias, 0, result.shape[0] * SizeOf(result.dtype));
+  }
+}
+
+// Each task owns one index along the first axis of the result.
+void ConvolveDoubles(const Convolution& conv, const Parallel& parallel) {
+  ClearResult(conv);
+  const bool by_output = conv.pass == Convolution::Pass::kWeightGradient;
+  parallel.For(conv.y.shape[by_output ? 1 : 0], [&](int64_t own) {
+    for (int64_t other = 0; other < conv.y.shape[by_output ? 0 : 1]; ++other) {
+      for (int64_t row = 0; row < conv.rows.output; ++row) {
+        for (int64_t column = 0; column < conv.columns.output; ++column) {
+          AddTerms(conv, by_output ? other : own, by_output ? own : other, row, column);
+        }
+      }
+    }
+  });
+}
+
+// With fewer pixels in the batch, most of the time goes to rearranging the weight.
+bool HasFewPixels(const Convolution& conv) { return conv.y.size() <= 128 * conv.y.shape[1]; }
+
+// oneDNN needs channels that fill its vectors, or one to a group. It has a thread only for whole
+// images, whereas the direct kernels also share out their rows.
+bool SuitsOneDnn(const Convolution& conv) {
+  if (!HasChannelsLast(conv.x) || !HasChannelsLast(conv.y) || !conv.weight.IsDense()) return false;
+  if (conv.IsDepthwise()) return true;
+  return conv.group_inputs() % 16 == 0 && conv.group_outputs() % 16 == 0 &&
+         (conv.batch() >= 4 || HasFewPixels(conv));
+}
+
+// Of the convolutions that suit it. Without AVX-512, the direct kernels win two of the passes. And
+// only they share out a weight's gradient over few pixels.
+bool OneDnnIsQuicker(const Convolution& conv) {
+  static const bool kHasAvx512 = (hwy::SupportedTargets() & HWY_AVX3) != 0;
+  if (conv.IsDepthwise() || conv.pass == Convolution::Pass::kInputGradient) return true;
+  if (HasFewPixels(conv)) return conv.pass == Convolution::Pass::kForward;
+  return kHasAvx512;
+}
+
+// Spreading a few output channels over x is mostly loads and stores. With a stride of 1, the
+// input's gradient is also a forward pass over y, by a view of the weight that is turned around.
+Convolution ForDirectKernels(const Convolution& conv) {
+  const auto can_turn = [](const ConvolutionAxis& axis) {
+    return axis.stride == 1 && axis.padding < axis.Reach(1);
+  };
+  if (conv.pass != Convolution::Pass::kInputGradient || conv.groups > 1 || !can_turn(conv.rows) ||
+      !can_turn(conv.columns) ||
+      conv.group_outputs() >= std::min<int64_t>(conv.group_inputs(), 16)) {
+    return conv;
+  }
+  const auto turn = [](const ConvolutionAxis& axis) {
+    return ConvolutionAxis{
+        axis.output, axis.input, axis.kernel, 1, axis.Reach(1) - 1 - axis.padding, axis.dilation};
+  };
+  const Shape& shape = conv.weight.shape;
+  const Strides& strides = conv.weight.strides;
+  TensorView weight{{conv.weight.dtype,
+                     {shape[1], shape[0], shape[2], shape[3]},
+                     {strides[1], strides[0], -strides[2], -strides[3]}}};
+  if (conv.weight.data != nullptr) {
+    weight.data =
+        conv.weight.As<float>() + (shape[2] - 1) * strides[2] + (shape[3] - 1) * strides[3];
+  }
+  return {Convolution::Pass::kForward, conv.y, weight, conv.x, nullptr, turn(conv.rows),
+          turn(conv.columns),          1};
+}
+
+}  // namespace
+
+size_t CpuWorkspaceBytes(const Convolution& conv) {
+  if (conv.x.dtype == DType::kFloat64) return 0;
+  if (SuitsWinograd(conv)) return WinogradWorkspaceBytes(conv);
+  return std::max(DirectWorkspaceBytes(ForDirectKernels(conv)),
+                  SuitsOneDnn(conv) ? OneDnnWorkspaceBytes(conv) : 0);
+}
+
+void ConvolveOnCpu(const Convolution& conv, std::span<std::byte> workspace,
+                   const Parallel& parallel) {
+  if (conv.batch() == 0) return ClearResult(conv);
+  if (conv.x.dtype == DType::kFloat64) return ConvolveDoubles(conv, parallel);
+  if (SuitsWinograd(conv)) return ConvolveByWinograd(conv, workspace, parallel);
+  if (SuitsOneDnn(conv) && OneDnnIsQuicker(conv) && TryOneDnn(conv, workspace, parallel)) return;
+  ConvolveDirectly(ForDirectKernels(conv), workspace, parallel);
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,156 @@
+#include "tally/graph/leak_detector.h"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <map>
+#include <ostream>
+#include <span>
+
+#include "tally/base/message.h"
+#include "tally/graph/leaks/holdings.h"
+#include "tally/ndarray/runtime_state.h"
+
+namespace tally {
+namespace internal {
+
+using LeakKey = std::array<std::string, 3>;  // Scope, name and source.
+
+// What was alive at the end of one step.
+struct HeadCount {
+  struct Amount {
+    size_t objects = 0;
+    size_t bytes = 0;
+  };
+
+  Amount Of(const LeakKey& key) const {
+    const auto entry = amounts.find(key);
+    return entry == amounts.end() ? Amount() : entry->second;
+  }
+
+  uint64_t step = 0;
+  uint64_t clock = 0;  // The census's. What was born before it had been made by then.
+  std::map<LeakKey, Amount> amounts;
+};
+
+namespace {
+
+// Counting walks everything that is alive. So only a few evenly spaced counts are kept, and their
+// spacing doubles as the loop goes on: a leak costs the detector no more than it costs the loop.
+constexpr size_t kMostCounts = 16;
+
+LeakKey KeyOf(const Label& label) {
+  return {std::string(label.scope.view()), label.FullName(), label.Source()};
+}
+
+// The later half of a loop, in two quarters.
+struct LaterHalf {
+  explicit LaterHalf(std::span<const HeadCount> counts)
+      : first(counts[counts.size() - 1 - counts.size() / 4 * 2]),
+        middle(counts[counts.size() - 1 - counts.size() / 4]),
+        last(counts.back()) {}
+
+  const HeadCount& first;
+  const HeadCount& middle;
+  const HeadCount& last;
+};
+
+// What is still alive of the things that were made in the later half, or since.
+struct Survivors {
+  bool from_third_quarter = false;
+  bool from_last_quarter = false;
+  std::map<std::string, size_t> bytes_by_holder;
+};
+
+std::map<LeakKey, Survivors> FindSurvivors(const DeviceState& device, const LaterHalf& half) {
+  std::map<LeakKey, Survivors> survivors;
+  const std::scoped_lock lock(device.runtime.census.mutex);
+  const auto holders = FindHolders(device.runtime.census);
+  ForEachHolding(device, [&](const Holding& holding) {
+    if (holding.born < half.first.clock) return;
+    Survivors& found = survivors[KeyOf(holding.label)];
+    if (holding.born < half.last.clock) {
+      (holding.born < half.middle.clock ? found.from_third_quarter : found.from_last_quarter) =
+          true;
+    }
+    const auto holder = holders.find(holding.object);
+    found.bytes_by_holder[holder == holders.end() ? "a handle"
+                                                  : std::string(holder->second.view())] +=
+        holding.bytes;
+  });
+  return survivors;
+}
+
+// Without old survivors, growth could be a swing that the counts caught on its way up.
+bool PilesUp(const LeakKey& key, const Survivors& survivors, const LaterHalf& half) {
+  const auto grew = [&](const HeadCount& from, const HeadCount& to) {
+    return from.Of(key).objects < to.Of(key).objects && from.Of(key).bytes < to.Of(key).bytes;
+  };
+  return survivors.from_third_quarter && survivors.from_last_quarter &&
+         grew(half.first, half.middle) && grew(half.middle, half.last);
+}
+
+// As many objects as ever, but larger at each of so many counts that it is not chance.
+bool Swells(const LeakKey& key, std::span<const HeadCount> counts) {
+  const auto breaks_the_run = [&](const HeadCount& from, const HeadCount& to) {
+    return from.Of(key).objects != to.Of(key).objects || from.Of(key).bytes >= to.Of(key).bytes;
+  };
+  return counts.size() >= kMostCounts / 2 &&
+         std::ranges::adjacent_find(counts, breaks_the_run) == counts.end();
+}
+
+}  // namespace
+}  // namespace internal
+
+struct LeakDetector::State {
+  Device device;
+  internal::Census& census = internal::StateOf(device).runtime.census;
+  uint64_t steps = 0;
+  uint64_t spacing = 1;
+  std::vector<internal::HeadCount> counts;
+};
+
+LeakDetector::LeakDetector(const Device& device) : state_(std::make_unique<State>(State{device})) {
+  ++state_->census.detectors;
+}
+
+LeakDetector::~LeakDetector() { --state_->census.detectors; }
+
+void LeakDetector::Step() {
+  State& state = *state_;
+  if (++state.steps % state.spacing != 0) return;
+  const std::scoped_lock lock(state.census.mutex);
+  state.counts.push_back({state.steps, ++state.census.clock});
+  ForEachHolding(internal::StateOf(state.device), [&](const internal::Holding& holding) {
+    auto& [objects, bytes] = state.counts.back().amounts[internal::KeyOf(holding.label)];
+    ++objects;
+    bytes += holding.bytes;
+  });
+  if (state.counts.size() < internal::kMostCounts) return;
+  state.spacing *= 2;
+  std::erase_if(state.counts, [&](const auto& count) { return count.step % state.spacing != 0; });
+}
+
+std::vector<Leak> LeakDetector::Leaks() const {
+  if (state_->counts.size() < 4) return {};
+  const internal::LaterHalf half(state_->counts);
+  std::vector<Leak> leaks;
+  for (const auto& [key, survivors] : FindSurvivors(internal::StateOf(state_->device), half)) {
+    if (!PilesUp(key, survivors, half) && !internal::Swells(key, state_->counts)) continue;
+    const auto holder = std::ranges::max_element(survivors.bytes_by_holder, {},
+                                                 [](const auto& entry) { return entry.second; });
+    const auto bytes = static_cast<double>(half.last.Of(key).bytes - half.first.Of(key).bytes);
+    const auto steps = static_cast<double>(half.last.step - half.first.step);
+    leaks.push_back({key[0], key[1], key[2], holder->first, bytes / steps});
+  }
+  std::ranges::sort(leaks, std::greater(), &Leak::bytes_per_step);
+  return leaks;
+}
+
+std::ostream& operator<<(std::ostream& out, const Leak& leak) {
+  return out << internal::FormatBytes(static_cast<size_t>(leak.bytes_per_step))
+             << " a step: " << internal::JoinScope(leak.scope, leak.name) << " at " << leak.source
+             << ", held by " << leak.held_by;
+}
+
+}  // namespace tally

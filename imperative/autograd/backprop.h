@@ -1,0 +1,95 @@
+#pragma once
+
+#include <utility>
+
+#include "tally/base/recycled_hash.h"
+#include "tally/imperative/autograd/tape.h"
+#include "tally/imperative/invoke.h"
+
+namespace tally::internal {
+
+// Identifies a link in a hash table, without holding its node.
+using LinkKey = std::pair<const TapeNode*, int>;
+inline LinkKey KeyOf(const TapeLink& link) { return {link.node.get(), link.output}; }
+
+// Adds up the gradients that arrive at each node during one backward pass.
+class GradientSums {
+ public:
+  // What becomes of the gradients of leaves.
+  enum class Leaves { kOverwrite, kAccumulate, kLeaveToTake };
+
+  explicit GradientSums(Leaves leaves) : leaves_(leaves) {}
+
+  void Add(const TapeLink& link, NDArray gradient);
+
+  // The array that the caller must then compute the next gradient for `link` into, in place of
+  // calling Add. Null if there is none with this layout.
+  const NDArray* Claim(const TapeLink& link, const TensorSpec& layout);
+
+  // The sum so far for `link`, for the caller to add to in place, at once.
+  NDArray Open(const TapeLink& link, DeviceState& device);
+
+  // One for each output; not defined where none arrived.
+  Arrays Take(const TapeNode& node);
+
+ private:
+  NDArray& Pending(const TapeLink& link);
+
+  Leaves leaves_;
+  RecycledMap<const TapeNode*, Arrays> pending_;
+  RecycledSet<LinkKey> written_;  // Leaves that have been claimed, and sums that have been opened.
+};
+
+// What a rule's Gradient works with. The operators that it calls are not recorded, and are labelled
+// as the node's backward.
+class Backprop {
+ public:
+  Backprop(TapeNode& node, GradientSums& sums)
+      : node_(node), sums_(sums), gradients_(sums.Take(node)) {}
+
+  bool Wants(int input) const { return node_.inputs[input].node != nullptr; }
+
+  // Of an input that is wanted.
+  Shape InputShape(int input) const { return Source(input).shape(); }
+  DType InputType(int input) const { return Source(input).dtype; }
+
+  // What the rule saved.
+  const NDArray& Input(int index) const { return Saved(false, index); }
+  const NDArray& Output(int index = 0) const { return Saved(true, index); }
+
+  // In any layout. Not defined for an output that the differentiated array does not depend on. Move
+  // it into its last use, which can then overwrite it.
+  NDArray& OutputGradient(int output = 0) { return gradients_[output]; }
+
+  void Set(int input, NDArray gradient);
+
+  // Set, with the result of `op`. It saves a copy where that can go straight to a leaf.
+  void Compute(int input, const Operator& op, Arrays operands);
+
+  // Compute for input 0, from the output's gradient, which `op` may overwrite, and then `others`.
+  template <typename... Handles>
+  void ChainRule(const Operator& op, const Handles&... others) {
+    Compute(0, op, Pack(std::move(OutputGradient()), others...));
+  }
+
+  // In place of Set, for a gradient that is zero but for a small part: see GradientSums::Open.
+  NDArray OpenSum(int input, DeviceState& device) {
+    return sums_.Open(node_.inputs[input], device);
+  }
+
+  // For a rule that runs kernels itself: see GradientSums::Claim.
+  const NDArray* Claim(int input, const TensorSpec& layout) {
+    return sums_.Claim(node_.inputs[input], layout);
+  }
+  SavedArrays& saved() { return node_.saved; }
+
+ private:
+  const TapeNode::Output& Source(int input) const;
+  const NDArray& Saved(bool is_output, int index) const;
+
+  TapeNode& node_;
+  GradientSums& sums_;
+  Arrays gradients_;
+};
+
+}  // namespace tally::internal

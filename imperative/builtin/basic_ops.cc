@@ -1,0 +1,54 @@
+#include "tally/imperative/builtin/basic_ops.h"
+
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "tally/imperative/autograd/backprop.h"
+
+namespace tally::internal {
+
+Specs FillOp::Infer(InputSpecs /*inputs*/) const {
+  RequireKnownSizes(spec.shape);
+  RequireRepresentable(value, spec.dtype);
+  return {spec};
+}
+
+Specs CopyOp::Infer(InputSpecs inputs) const {
+  TensorSpec result = order == Order::kRowMajor ? TensorSpec::RowMajor(dtype, inputs[0].shape)
+                                                : inputs[0].Compacted();
+  result.dtype = dtype;
+  return {result};
+}
+
+void CopyOp::Gradient(Backprop& backprop) const {
+  NDArray& gradient = backprop.OutputGradient();
+  if (backprop.InputType(0) == dtype) return backprop.Set(0, std::move(gradient));
+  backprop.Compute(0, CopyOp(backprop.InputType(0)), Pack(std::move(gradient)));
+}
+
+void AddFormula::Gradient(Backprop& backprop) {
+  if (backprop.Wants(0)) backprop.Set(0, backprop.OutputGradient());
+  if (backprop.Wants(1)) backprop.Set(1, std::move(backprop.OutputGradient()));
+}
+
+NDArray Filled(DeviceState& device, const TensorSpec& spec, double value, const Name& name) {
+  return Invoke(FillOp(spec, value), {}, name, {.device = &device, .role = Role::kData}).front();
+}
+
+void RequireRepresentable(double value, DType dtype) {
+  if (IsFloating(dtype)) return;
+  const bool in_range = VisitDType(dtype, [&]<typename T>() {
+    return value >= static_cast<double>(std::numeric_limits<T>::min()) &&
+           value < std::ldexp(1.0, std::numeric_limits<T>::digits);
+  });
+  // From 2^53 on, a whole number may have been rounded on its way into a double.
+  if (in_range && std::abs(value) >= 0x1p53) {
+    Reject("the number ", value, " is too large to be exact; put it in an array with FromVector");
+  }
+  if (!in_range || value != std::trunc(value)) {
+    Reject(dtype, " cannot hold the number ", value, "; use a floating type");
+  }
+}
+
+}  // namespace tally::internal

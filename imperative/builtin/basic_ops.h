@@ -1,0 +1,70 @@
+// The three operators that Invoke and Backward need themselves.
+#pragma once
+
+#include "tally/backend/formula.h"
+#include "tally/base/name.h"
+#include "tally/imperative/builtin/elementwise.h"
+#include "tally/imperative/operator.h"
+
+namespace tally {
+class NDArray;
+}  // namespace tally
+
+namespace tally::internal {
+
+struct DeviceState;
+
+// It reads no input, but fails with one that has. As a target, it accepts any layout.
+struct FillOp final : Op<FillOp> {
+  static constexpr std::string_view kName = "fill";
+
+  FillOp(const TensorSpec& spec, double value) : spec(spec), value(value) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  std::string Settings() const override { return Exactly(value); }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  TensorSpec spec;
+  double value;
+};
+
+// Between any layouts and types. A number that an integer type cannot hold saturates, NaN becomes
+// 0, and fractions are cut off.
+struct CopyOp final : Op<CopyOp> {
+  static constexpr std::string_view kName = "copy";
+  enum class Order { kAsInput, kRowMajor };
+
+  explicit CopyOp(DType dtype, Order order = Order::kAsInput) : dtype(dtype), order(order) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return Message(dtype); }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  DType dtype;
+  Order order;
+};
+
+struct AddFormula {
+  static constexpr std::string_view kName = "add";
+  static constexpr Types kTypes = Types::kNumeric;
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V a, V b) const {
+    return a + b;
+  }
+  static void Gradient(Backprop& backprop);
+};
+using AddOp = Elementwise<AddFormula>;
+
+// A new data array. `spec` is dense.
+NDArray Filled(DeviceState& device, const TensorSpec& spec, double value, const Name& name);
+
+// Throws unless `dtype` is floating, or holds `value` exactly.
+void RequireRepresentable(double value, DType dtype);
+
+}  // namespace tally::internal

@@ -1,0 +1,45 @@
+#include "tally/imperative/builtin/basic_ops.h"
+
+#include <algorithm>
+#include <concepts>
+
+#include "tally/backend/cpu/transpose.h"
+#include "tally/imperative/builtin/convert.h"
+#include "tally/imperative/builtin/elementwise_cpu.h"
+
+namespace tally::internal {
+namespace {
+
+template <typename To, typename From>
+void CopyStretch(const Stretch& stretch) {
+  const auto* from = static_cast<const From*>(stretch.inputs[0]);
+  auto* to = static_cast<To*>(stretch.output);
+  if constexpr (std::same_as<To, From>) {
+    std::copy_n(from, stretch.size, to);
+  } else {
+    std::transform(from, from + stretch.size, to, [](From value) { return Convert<To>(value); });
+  }
+}
+
+}  // namespace
+
+void FillOp::Run(const CpuCall& call) const {
+  VisitDType(spec.dtype, [&]<typename T>() {
+    ForEachStretch(call, [&](const Stretch& stretch) {
+      std::fill_n(static_cast<T*>(stretch.output), stretch.size, static_cast<T>(value));
+    });
+  });
+}
+
+void CopyOp::Run(const CpuCall& call) const {
+  const TensorView& input = call.inputs[0];
+  if (input.dtype == dtype && TryTranspose(input, call.outputs[0], call.parallel)) return;
+  ForEachStretch(call, VisitDType(dtype, [&]<typename To>() {
+                   return VisitDType(input.dtype,
+                                     []<typename From>() { return &CopyStretch<To, From>; });
+                 }));
+}
+
+template void Elementwise<AddFormula>::Run(const CpuCall&) const;
+
+}  // namespace tally::internal

@@ -1,0 +1,176 @@
+#include "tally/io/formats/npy.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <optional>
+#include <utility>
+
+#include "tally/base/write_file.h"
+#include "tally/io/formats/stored_values.h"
+
+namespace tally::internal {
+namespace {
+
+constexpr size_t kNpyHeaderLimit = 10'000;
+
+struct NpyHeader {
+  std::string descr;
+  bool fortran_order;
+  std::vector<int64_t> dims;
+};
+
+// Reads the one kind of Python literal that a header is.
+class NpyHeaderParser {
+ public:
+  NpyHeaderParser(const InputFile& file, std::string_view text) : file_(file), rest_(text) {}
+
+  NpyHeader Parse() {
+    std::optional<std::string> descr;
+    std::optional<bool> fortran_order;
+    std::optional<std::vector<int64_t>> dims;
+    Items("{", "}", [&] {
+      const std::string key = Text();
+      Expect(":");
+      if (key == "descr" && !descr) {
+        if (Take("[")) file_.Fail("it has an unsupported dtype, a structured one");
+        descr = Text();
+      } else if (key == "fortran_order" && !fortran_order) {
+        fortran_order = Take("True");
+        if (!*fortran_order) Expect("False");
+      } else if (key == "shape" && !dims) {
+        dims = Sizes();
+      } else {
+        file_.Fail("its header has the unknown or repeated key '", key, "'");
+      }
+    });
+    SkipSpace();
+    if (!rest_.empty()) Malformed("nothing more");
+    if (!descr || !fortran_order || !dims)
+      file_.Fail("its header lacks descr, fortran_order or shape");
+    return {*descr, *fortran_order, *dims};
+  }
+
+ private:
+  [[noreturn]] void Malformed(std::string_view expected) const {
+    file_.Fail("its header is malformed: expected ", expected, " at \"", rest_.substr(0, 20), '"');
+  }
+
+  void SkipSpace() {
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
+  }
+
+  bool Take(std::string_view token) {
+    SkipSpace();
+    if (!rest_.starts_with(token)) return false;
+    rest_.remove_prefix(token.size());
+    return true;
+  }
+
+  void Expect(std::string_view token) {
+    if (!Take(token)) Malformed(token);
+  }
+
+  template <typename Item>
+  void Items(std::string_view open, std::string_view close, const Item& item) {
+    Expect(open);
+    while (!Take(close)) {
+      item();
+      if (!Take(",")) return Expect(close);
+    }
+  }
+
+  std::string Text() {
+    const std::string_view quote = Take("\"") ? "\"" : "'";
+    if (quote == "'") Expect(quote);
+    std::string text(rest_.substr(0, rest_.find(quote)));
+    rest_.remove_prefix(text.size());
+    Expect(quote);
+    return text;
+  }
+
+  std::vector<int64_t> Sizes() {
+    std::vector<int64_t> sizes;
+    Items("(", ")", [&] {
+      const auto [end, error] =
+          std::from_chars(rest_.data(), rest_.data() + rest_.size(), sizes.emplace_back());
+      if (error != std::errc()) Malformed("a size");
+      rest_.remove_prefix(end - rest_.data());
+      Take("L");  // Python 2's long integers.
+    });
+    return sizes;
+  }
+
+  const InputFile& file_;
+  std::string_view rest_;
+};
+
+NpyHeader ReadNpyHeader(InputFile& file) {
+  if (ReadStoredText(file, kNpyMagic.size(), "its magic number") != kNpyMagic)
+    file.Fail("it is not a .npy file");
+  const int version = file.Read(2, "its version").front();
+  if (version < 1 || version > 3)
+    file.Fail("it has version ", version, " of .npy; 1 to 3 are known");
+  const size_t length = version == 1 ? ReadLittleEndian<uint16_t>(file, "its header's length")
+                                     : ReadLittleEndian<uint32_t>(file, "its header's length");
+  if (length > kNpyHeaderLimit)
+    file.Fail("its header has ", length, " bytes; the limit is ", kNpyHeaderLimit);
+  return NpyHeaderParser(file, ReadStoredText(file, length, "its header")).Parse();
+}
+
+const StoredType& NpyType(const InputFile& file, std::string_view descr) {
+  std::string_view code = descr;
+  if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
+  if (code.starts_with('O')) file.Fail("it holds pickled objects");
+  const StoredType* type = FindNumpyType(code);
+  if (type == nullptr) file.Fail("it has the unsupported dtype '", descr, "'");
+  return *type;
+}
+
+// The row-major bytes of an array that was read in Fortran's order, where the first axis is
+// fastest.
+std::vector<uint8_t> NpyFromFortranOrder(const HostArray& array) {
+  const size_t size = SizeOf(array.dtype);
+  std::vector<uint8_t> bytes(array.bytes.size());
+  for (int64_t source = 0; source < array.shape.num_elements(); ++source) {
+    int64_t target = 0;
+    int64_t rest = source;
+    for (const int64_t dim : array.shape.dims()) {
+      target = target * dim + rest % dim;
+      rest /= dim;
+    }
+    std::memcpy(&bytes[target * size], &array.bytes[source * size], size);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+HostArray ReadNpy(InputFile& file) {
+  const NpyHeader header = ReadNpyHeader(file);
+  const StoredType& type = NpyType(file, header.descr);
+  const std::endian order = header.descr.starts_with('>') ? std::endian::big : std::endian::little;
+  HostArray array = ReadStoredValues(file, type, StoredShape(file, header.dims), order);
+  file.ExpectEnd();
+  if (header.fortran_order) array.bytes = NpyFromFortranOrder(array);
+  return array;
+}
+
+void WriteNpy(const std::filesystem::path& path, const HostArray& array) {
+  constexpr size_t kAlignment = 64;
+  const StoredType& type = StoredTypeOf(array.dtype);
+  std::string header = Message("{'descr': '", type.size == 1 ? '|' : '<', type.numpy,
+                               "', 'fortran_order': False, 'shape': (");
+  for (const int64_t size : array.shape.dims()) header += Message(size, ',');
+  header += ")}";
+
+  std::string out = Message(kNpyMagic, '\1', '\0');
+  while ((out.size() + sizeof(uint16_t) + header.size() + 1) % kAlignment != 0) header += ' ';
+  header += '\n';
+  AppendLittleEndian(out, static_cast<uint16_t>(header.size()));
+  out += header;
+  AppendValues(out, array);
+  WriteFile(path, out);
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,82 @@
+#include "tally/nn/core/assign.h"
+
+#include <set>
+
+#include "absl/strings/str_join.h"
+#include "tally/base/message.h"
+#include "tally/imperative/record.h"
+#include "tally/ndarray/array_state.h"
+#include "tally/nn/core/parameter_state.h"
+
+namespace tally::internal {
+
+std::vector<std::string> Mismatches(std::span<const nn::NamedParameter> parameters,
+                                    const std::map<std::string, Shape>& shapes) {
+  std::set<std::string> keys;
+  std::set<const ParameterState*> given;
+  for (const auto& [key, parameter] : parameters) {
+    keys.insert(key);
+    if (shapes.contains(key)) given.insert(&StateOf(parameter));
+  }
+  std::vector<std::string> faults;
+  for (const auto& [key, parameter] : parameters) {
+    const ParameterState& state = StateOf(parameter);
+    if (!given.contains(&state)) faults.push_back(Message(key, " is missing"));
+    const auto shape = shapes.find(key);
+    if (shape == shapes.end() || state.Fits(shape->second)) continue;
+    faults.push_back(Message(key, " is ", shape->second, ", but must be ",
+                             state.has_value ? state.value.shape() : state.known_sizes));
+  }
+  for (const auto& [key, shape] : shapes) {
+    if (!keys.contains(key)) faults.push_back(Message(key, " is not in the block"));
+  }
+  return faults;
+}
+
+Materialization::~Materialization() {
+  for (const nn::Parameter& parameter : made_) {
+    StateOf(parameter).has_value = false;
+    StateOf(parameter).value = {};
+    StateOf(parameter).leaf = {};
+  }
+}
+
+NDArray Materialization::Add(const nn::Parameter& parameter, const Shape& shape) {
+  if (!parameter.has_value()) made_.push_back(parameter);
+  parameter.Materialize(shape, nn::Constant(0));
+  NDArray value = parameter.value();
+  if (value.shape() != shape) {
+    Reject(StateOf(parameter).label.Path(), " is given both ", value.shape(), " and ", shape);
+  }
+  return value;
+}
+
+void PendingWrites::Commit() const {
+  for (const auto& [target, values] : writes_) {
+    Upload(target, values->bytes.data());
+    StateOf(target).buffer->BumpVersion();
+  }
+}
+
+void AssignAll(std::span<const nn::NamedParameter> parameters,
+               const std::map<std::string, NDArray>& values, const std::string& who) {
+  std::map<std::string, Shape> shapes;
+  for (const auto& [key, value] : values) shapes[key] = value.shape();
+  if (const auto faults = Mismatches(parameters, shapes); !faults.empty()) {
+    Reject(who, ": ", absl::StrJoin(faults, "; "));
+  }
+  // Whatever can throw comes before the first write.
+  const PauseRecording pause;
+  Materialization materialization;
+  std::vector<std::pair<NDArray, NDArray>> copies;
+  for (const auto& [key, parameter] : parameters) {
+    const auto value = values.find(key);
+    if (value == values.end()) continue;
+    const NDArray target = materialization.Add(parameter, value->second.shape());
+    copies.emplace_back(target, value->second.To(target.device()));
+  }
+  materialization.Keep();
+  for (auto& [target, source] : copies) target.CopyFrom(source);
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,169 @@
+#include "tally/nn/block.h"
+
+#include <set>
+
+#include "tally/base/message.h"
+#include "tally/nn/core/assign.h"
+#include "tally/nn/core/block_call.h"
+#include "tally/nn/core/block_tree.h"
+#include "tally/nn/core/parameter_state.h"
+
+namespace tally::nn {
+
+using internal::BlockCall;
+using internal::BlockState;
+using internal::BlockTree;
+using internal::ParameterState;
+using internal::Reject;
+
+namespace {
+
+void Claim(BlockState& block, const std::string& name) {
+  if (name.empty()) Reject(block.kind, ": a parameter needs a name");
+  if (!block.taken.insert(name).second) {
+    Reject(block.kind, " already has a child or parameter called '", name, "'");
+  }
+}
+
+Parameter Declare(const std::string& name, Role role, const Shape& known_sizes,
+                  const std::optional<Initializer>& initializer) {
+  auto state = std::make_shared<ParameterState>();
+  state->label = {.name = internal::SharedText(name), .role = role};
+  state->known_sizes = known_sizes;
+  state->initializer = initializer;
+  return Parameter(std::move(state));
+}
+
+}  // namespace
+
+Block::Block(std::string kind) : state_(std::make_unique<BlockState>()) {
+  if (kind.empty()) Reject("a Block needs a name for its kind");
+  state_->kind = std::move(kind);
+}
+
+Block::Block(Block&& other) noexcept = default;
+
+Block::~Block() = default;
+
+BlockState& Block::state() const {
+  if (!state_) Reject("the Block was moved from; use the reference that Add or AddChild returned");
+  return *state_;
+}
+
+void Block::Adopt(std::string name, std::unique_ptr<Block> child) {
+  BlockState& self = state();
+  BlockState& added = child->state();
+  std::string key = name;
+  if (name.empty()) {
+    key = std::to_string(self.children.size());
+    do {
+      name = added.kind + std::to_string(self.unnamed_counts[added.kind]++);
+    } while (self.taken.contains(name));
+    Claim(self, key);
+  }
+  Claim(self, name);
+  added.is_child = true;
+  if (self.frozen) BlockTree::SetFrozen(added, true);
+  if (self.graphs) self.graphs->Clear();
+  self.children.push_back({std::move(name), std::move(key), std::move(child)});
+}
+
+Parameter Block::AddParameter(std::string name, const Parameter& shared) {
+  Claim(state(), name);
+  state().members.push_back({std::move(name), shared});
+  return shared;
+}
+
+Parameter Block::AddParameter(std::string name, const Shape& shape, Initializer initializer) {
+  const Parameter parameter = Declare(name, Role::kParameter, shape, initializer);
+  return AddParameter(std::move(name), parameter);
+}
+
+Parameter Block::AddParameter(std::string name, const Shape& known_sizes) {
+  const Parameter parameter = Declare(name, Role::kParameter, known_sizes, std::nullopt);
+  return AddParameter(std::move(name), parameter);
+}
+
+Parameter Block::AddState(std::string name, const Shape& shape, Initializer initializer) {
+  const Parameter parameter = Declare(name, Role::kState, shape, initializer);
+  return AddParameter(std::move(name), parameter);
+}
+
+Parameter Block::AddState(std::string name, const Shape& known_sizes) {
+  const Parameter parameter = Declare(name, Role::kState, known_sizes, std::nullopt);
+  return AddParameter(std::move(name), parameter);
+}
+
+void Block::Freeze() { BlockTree::SetFrozen(state(), true); }
+
+void Block::Unfreeze() { BlockTree::SetFrozen(state(), false); }
+
+bool Block::frozen() const { return state().frozen; }
+
+void Block::Initialize(const Device& device, std::source_location where) {
+  BlockTree::Initialize(*this, device, where);
+}
+
+void Block::Hybridize(CaptureOptions options, std::source_location where) {
+  state().graphs.emplace(options, where);
+}
+
+CaptureStats Block::capture_stats() const {
+  return state().graphs ? state().graphs->stats() : CaptureStats();
+}
+
+std::vector<NamedParameter> Block::Parameters() const {
+  std::vector<NamedParameter> parameters;
+  std::set<const ParameterState*> seen;
+  for (const NamedParameter& member : BlockTree::Members(*this)) {
+    const ParameterState& parameter = internal::StateOf(member.parameter);
+    if (parameter.label.role == Role::kParameter && seen.insert(&parameter).second) {
+      parameters.push_back(member);
+    }
+  }
+  return parameters;
+}
+
+void Block::CopyFrom(const Block& other) {
+  std::map<std::string, NDArray> values;
+  for (const auto& [key, parameter] : BlockTree::Members(other)) values[key] = parameter.value();
+  internal::AssignAll(BlockTree::Members(*this), values, state().kind + " (CopyFrom)");
+}
+
+NDArray Block::operator()(const NDArray& x, std::source_location where) {
+  const BlockCall call(state(), where);
+  const auto forward = [&](std::vector<NDArray>& in) { return std::vector{Forward(in.front())}; };
+  NDArray output =
+      call.Replays() ? state().graphs->Call(forward, {&x, 1}, "Forward").front() : Forward(x);
+  call.NoteResults({&output, 1});
+  return output;
+}
+
+std::vector<NDArray> Block::operator()(std::span<const NDArray> inputs,
+                                       std::source_location where) {
+  const BlockCall call(state(), where);
+  const auto forward = [&](std::vector<NDArray>& in) { return ForwardMany(in); };
+  std::vector<NDArray> outputs =
+      call.Replays() ? state().graphs->Call(forward, inputs, "ForwardMany") : ForwardMany(inputs);
+  call.NoteResults(outputs);
+  return outputs;
+}
+
+NDArray Block::Forward(const NDArray& x) {
+  const std::string_view path = state().path.view();
+  if (BlockCall::Delegate()) Reject(path, " overrides neither Forward nor ForwardMany");
+  std::vector<NDArray> outputs = ForwardMany({&x, 1});
+  if (outputs.size() != 1) {
+    Reject(path, " returns ", outputs.size(), " arrays; call it with a span to get them all");
+  }
+  return std::move(outputs.front());
+}
+
+std::vector<NDArray> Block::ForwardMany(std::span<const NDArray> inputs) {
+  const std::string_view path = state().path.view();
+  if (BlockCall::Delegate()) Reject(path, " overrides neither Forward nor ForwardMany");
+  if (inputs.size() != 1) Reject(path, " takes one array, but was given ", inputs.size());
+  return {Forward(inputs.front())};
+}
+
+}  // namespace tally::nn

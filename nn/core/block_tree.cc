@@ -1,0 +1,79 @@
+#include "tally/nn/core/block_tree.h"
+
+#include <utility>
+
+#include "tally/base/message.h"
+#include "tally/ndarray/runtime_state.h"
+#include "tally/nn/core/parameter_state.h"
+
+namespace tally::internal {
+
+struct BlockTree::Initialization {
+  // A parameter's values depend on its place in the tree, not on when its shape becomes known.
+  // Places count in the stream's upper bits, which the runtime's own draws never reach.
+  RandomKey NextKey() { return {key.seed, key.stream + (++places << 40)}; }
+
+  const Device& device;
+  std::source_location where;
+  RandomKey key;
+  uint64_t places = 0;
+};
+
+void BlockTree::Initialize(nn::Block& root, const Device& device, std::source_location where) {
+  for (const auto& [key, parameter] : Members(root)) {
+    if (parameter.has_value() && parameter.value().device() != device) {
+      Reject("Initialize: ", StateOf(parameter).label.Path(), " already has values on another ",
+             "device or Runtime");
+    }
+  }
+  BlockState& state = root.state();
+  Initialization run{device, where, StateOf(device).runtime.random.Draw()};
+  const bool keeps_path = state.is_child && !state.path.empty();
+  Place(state, keeps_path ? std::string(state.path.view()) : state.kind, run);
+}
+
+void BlockTree::Place(BlockState& block, std::string path, Initialization& run) {
+  const SharedText scope(std::move(path));
+  for (BlockState::Member& member : block.members) {
+    ParameterState& parameter = StateOf(member.parameter);
+    member.names_it |= !std::exchange(parameter.in_block, true);
+    if (!member.names_it) continue;
+    parameter.Place(run.device,
+                    {.scope = scope,
+                     .name = SharedText(member.name),
+                     .role = parameter.label.role,
+                     .where = run.where},
+                    run.NextKey());
+  }
+  for (const BlockState::Child& child : block.children) {
+    Place(child.block->state(), JoinScope(scope.view(), child.name), run);
+  }
+  block.path = scope;
+  block.device = run.device;
+  if (block.graphs) block.graphs->Clear();  // The tree may have grown.
+}
+
+void BlockTree::SetFrozen(BlockState& block, bool frozen) {
+  SwitchFrozen(block.frozen, frozen, block.device);
+  for (const BlockState::Member& member : block.members)
+    StateOf(member.parameter).SetFrozen(frozen);
+  for (const BlockState::Child& child : block.children) SetFrozen(child.block->state(), frozen);
+}
+
+std::vector<nn::NamedParameter> BlockTree::Members(const nn::Block& root) {
+  std::vector<nn::NamedParameter> members;
+  Collect(root.state(), "", members);
+  return members;
+}
+
+void BlockTree::Collect(const BlockState& block, const std::string& prefix,
+                        std::vector<nn::NamedParameter>& members) {
+  for (const BlockState::Member& member : block.members) {
+    members.push_back({prefix + member.name, member.parameter});
+  }
+  for (const BlockState::Child& child : block.children) {
+    Collect(child.block->state(), prefix + child.key + ".", members);
+  }
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,74 @@
+#include "tally/nn/initializer.h"
+
+#include <cmath>
+
+#include "tally/imperative/invoke.h"
+#include "tally/ops/creation.h"
+#include "tally/ops/random/random_op.h"
+
+namespace tally {
+
+using internal::Reject;
+using Kind = internal::Distribution::Kind;
+
+namespace {
+
+// Where a Xavier or Kaiming distribution ends.
+double Bound(const internal::Distribution& distribution, const Shape& shape) {
+  if (shape.rank() < 2)
+    Reject("Xavier and Kaiming need two axes or more, but the shape is ", shape);
+  if (shape.num_elements() <= 0) return 0;
+  const auto size = static_cast<double>(shape.num_elements());
+  const double fan_in = size / static_cast<double>(shape[0]);
+  const double fan_out = size / static_cast<double>(shape[1]);
+  const double argument = distribution.first;
+  return distribution.kind == Kind::kXavier ? argument * std::sqrt(6 / (fan_in + fan_out))
+                                            : std::sqrt(6 / ((1 + argument * argument) * fan_in));
+}
+
+}  // namespace
+
+NDArray internal::Sample(const Distribution& distribution, const Device& device, const Shape& shape,
+                         RandomKey key) {
+  const auto draw = [&](const Operator& op) {
+    return Invoke(op, {}, {}, {.device = &StateOf(device)}).front();
+  };
+  const auto [kind, first, second] = distribution;
+  if (kind == Kind::kConstant) return Full(device, shape, first);
+  if (kind == Kind::kUniform) return draw(UniformOp(shape, first, second, key));
+  if (kind == Kind::kNormal) return draw(NormalOp(shape, first, second, key));
+  const double bound =
+      Attributed(Name(), "initializer", [&] { return Bound(distribution, shape); });
+  return bound == 0 ? Zeros(device, shape) : draw(UniformOp(shape, -bound, bound, key));
+}
+
+namespace nn {
+
+Initializer Constant(double value) { return Initializer({Kind::kConstant, value}); }
+
+Initializer Uniform(double low, double high) {
+  if (!std::isfinite(high - low) || low >= high) {
+    Reject("Uniform: [", low, ", ", high, ") must be finite and not empty");
+  }
+  return Initializer({Kind::kUniform, low, high});
+}
+
+Initializer Normal(double mean, double stddev) {
+  if (!std::isfinite(mean + stddev) || stddev < 0) {
+    Reject("Normal: mean ", mean, " and stddev ", stddev, " must be finite, and stddev at least 0");
+  }
+  return Initializer({Kind::kNormal, mean, stddev});
+}
+
+Initializer Xavier(double gain) {
+  if (!std::isfinite(gain) || gain < 0) Reject("Xavier: gain ", gain, " must be at least 0");
+  return Initializer({Kind::kXavier, gain});
+}
+
+Initializer Kaiming(double negative_slope) {
+  if (!std::isfinite(negative_slope)) Reject("Kaiming: slope ", negative_slope, " must be finite");
+  return Initializer({Kind::kKaiming, negative_slope});
+}
+
+}  // namespace nn
+}  // namespace tally

@@ -1,0 +1,86 @@
+#include "tally/nn/convolution.h"
+
+#include "tally/imperative/invoke.h"
+#include "tally/nn/core/block_call.h"
+#include "tally/nn/layers/sizes.h"
+#include "tally/ops/common/shape_rules.h"
+#include "tally/ops/convolution/convolution_op.h"
+
+namespace tally::internal {
+namespace {
+
+ConvolutionOptions SlidingOf(const nn::Conv2dOptions& options) {
+  return {options.stride, options.padding, options.dilation, options.groups};
+}
+
+Shape CheckedFilterShape(int axes, int64_t channels, Size2d kernel,
+                         const nn::Conv2dOptions& options) {
+  Attributed(Name(), ConvolutionOp::kName, [&] {
+    RequireValid(SlidingOf(options));
+    AtLeastOne(channels, "channels");
+    if (channels % options.groups != 0) {
+      Reject(channels, " channels do not divide into ", options.groups, " groups");
+    }
+    for (const int64_t size : {kernel.height, kernel.width}) AtLeastOne(size, "a kernel's size");
+  });
+  if (axes == 1) return {channels, -1, kernel.width};
+  return {channels, -1, kernel.height, kernel.width};
+}
+
+}  // namespace
+
+ConvLayer::ConvLayer(int axes, int64_t channels, Size2d kernel, const nn::Conv2dOptions& options)
+    : Block(axes == 1 ? "conv1d" : "conv2d"),
+      options_(options),
+      open_shape_(CheckedFilterShape(axes, channels, kernel, options)),
+      weight_(AddParameter("weight", open_shape_)) {
+  if (options.bias) bias_ = AddParameter("bias", {channels});
+}
+
+void ConvLayer::Materialize(const NDArray& x) const {
+  if (weight_.has_value() && (!bias_ || bias_->has_value())) return;
+  // An input that the operator would refuse must not fix the channels.
+  const Shape shape = Attributed(Name(), ConvolutionOp::kName, [&] {
+    RequireParameterType(x);
+    if (x.shape().rank() != open_shape_.rank()) {
+      Reject("the input is ", x.shape(), ", but must be [batch, channels, ",
+             open_shape_.rank() == 3 ? "length]" : "height, width]");
+    }
+    const int64_t inputs = x.shape()[1];
+    if (inputs == 0) Reject("the input has shape ", x.shape(), ", and so no channels");
+    if (inputs % options_.groups != 0) {
+      Reject("the input has ", inputs, " channels, which do not divide into ", options_.groups,
+             " groups");
+    }
+    const Shape fixed = ReplaceAxis(open_shape_, 1, {inputs / options_.groups});
+    ConvolutionOp(SlidingOf(options_), /*has_bias=*/false)
+        .Infer(Specs{SpecOf(x), TensorSpec::RowMajor(x.dtype(), fixed)});
+    return fixed;
+  });
+  const int64_t fan_in = shape.num_elements() / shape[0];
+  const nn::Initializer usual = UsualInitializer(fan_in);
+  weight_.Materialize(shape, options_.weight_initializer.value_or(usual));
+  if (bias_) bias_->Materialize({shape[0]}, options_.bias_initializer.value_or(usual));
+}
+
+NDArray ConvLayer::Forward(const NDArray& x) {
+  Materialize(x);
+  const Name site = BlockCall::OutputName();
+  const ConvolutionOptions sliding = SlidingOf(options_);
+  return bias_ ? Convolve(x, weight_.value(), bias_->value(), sliding, site)
+               : Convolve(x, weight_.value(), sliding, site);
+}
+
+}  // namespace tally::internal
+
+namespace tally::nn {
+
+Conv1d::Conv1d(int64_t channels, int64_t kernel, const Conv1dOptions& options)
+    : ConvLayer(1, channels, kernel,
+                {options.stride, options.padding, options.bias, options.dilation, options.groups,
+                 options.weight_initializer, options.bias_initializer}) {}
+
+Conv2d::Conv2d(int64_t channels, Size2d kernel, const Conv2dOptions& options)
+    : ConvLayer(2, channels, kernel, options) {}
+
+}  // namespace tally::nn

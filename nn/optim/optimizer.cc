@@ -1,0 +1,163 @@
+#include "tally/nn/optimizer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "tally/imperative/autograd/backward.h"
+#include "tally/imperative/autograd/tape.h"
+#include "tally/imperative/builtin/basic_ops.h"
+#include "tally/imperative/invoke.h"
+#include "tally/imperative/record.h"
+#include "tally/ndarray/tracer.h"
+#include "tally/nn/core/parameter_state.h"
+#include "tally/nn/optim/optimizer_state.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+using Status = GradientSlot::Status;
+
+// Null for a parameter that has no value yet.
+std::shared_ptr<GradientSlot> SlotIfAny(const OptimizerState::Entry& entry) {
+  return entry.parameter.has_value() ? SlotOf(entry.parameter.value()) : nullptr;
+}
+
+std::vector<int64_t> EntriesToUpdate(const OptimizerState& state) {
+  std::vector<int64_t> fresh;
+  fresh.reserve(state.entries.size());
+  const RuntimeState* runtime = nullptr;
+  uint64_t last_reached = 0;
+  for (size_t i = 0; i < state.entries.size(); ++i) {
+    const auto slot = SlotIfAny(state.entries[i]);
+    if (slot == nullptr) continue;
+    if (Tracer* tracer = CurrentTracer()) tracer->WillChange(slot);  // Also one that is skipped.
+    runtime = &StateOf(slot->gradient).device->runtime;
+    last_reached = std::max(last_reached, slot->reached_at);
+    if (slot->status == Status::kFresh) fresh.push_back(static_cast<int64_t>(i));
+  }
+  if (runtime != nullptr && BackwardThrewSince(*runtime, last_reached)) {
+    Reject(state.method.name, ": the last Backward threw, so the gradients are incomplete");
+  }
+  if (std::ranges::all_of(state.entries, &nn::Parameter::frozen,
+                          &OptimizerState::Entry::parameter)) {
+    Reject(state.method.name, ": all of its parameters are frozen");
+  }
+  if (fresh.empty()) {
+    Reject(state.method.name, ": no Backward has reached any of its parameters since the last ",
+           "Step; record the loss, and call Backward on it first");
+  }
+  return fresh;
+}
+
+NDArray NewState(DeviceState& device, const TensorSpec& spec, Label label) {
+  label.role = Role::kOptimizerState;
+  const TracerGuard untraced(nullptr);
+  const LabelGuard guard(std::move(label));
+  return Filled(device, spec, 0, {});
+}
+
+}  // namespace
+
+OptimizerState& StateOf(const nn::Optimizer& optimizer) {
+  if (!optimizer.state_) Reject("the Optimizer was moved from");
+  return *optimizer.state_;
+}
+
+void OptimizerState::EnsureState(Entry& entry, std::source_location where) {
+  const NDArray parameter = entry.parameter.value();
+  const ArrayState& value = StateOf(parameter);
+  if (method.counts_steps && !step_counts.defined()) {
+    step_counts =
+        NewState(*value.device, TensorSpec::RowMajor(DType::kInt64, {std::ssize(entries)}),
+                 {.scope = SharedText::Static("optimizer"),
+                  .name = SharedText::Static("step_counts"),
+                  .where = where});
+  }
+  while (std::ssize(entry.moments) < method.moments) {
+    entry.moments.push_back(NewState(*value.device, value.spec, StateOf(entry.parameter).label));
+  }
+}
+
+void RequireSetting(std::string_view optimizer, std::string_view setting, double value,
+                    double limit) {
+  if (value >= 0 && value < limit) return;
+  Reject(optimizer, ": ", setting, " is ", value, ", but must be at least 0 and ",
+         std::isinf(limit) ? "finite" : Message("below ", limit));
+}
+
+}  // namespace internal
+
+namespace nn {
+
+using internal::OptimizerState;
+
+Optimizer::Optimizer(const std::vector<NamedParameter>& parameters, double learning_rate,
+                     internal::UpdateMethod method)
+    : state_(std::make_unique<OptimizerState>()) {
+  state_->method = std::move(method);
+  state_->learning_rate = std::make_shared<double>();
+  set_learning_rate(learning_rate);
+  if (parameters.empty()) internal::Reject(state_->method.name, ": there are no parameters");
+  std::set<const internal::ParameterState*> seen;
+  for (const auto& [key, parameter] : parameters) {
+    const internal::ParameterState& state = internal::StateOf(parameter);
+    if (state.label.role != Role::kParameter) {
+      internal::Reject(state_->method.name, ": ", key, " is state, and has no gradient");
+    }
+    if (seen.insert(&state).second) state_->entries.push_back({parameter});
+  }
+}
+
+Optimizer::Optimizer(Optimizer&& other) noexcept = default;
+
+Optimizer::~Optimizer() = default;
+
+void Optimizer::Step(std::source_location where) {
+  OptimizerState& state = internal::StateOf(*this);
+  const std::vector<int64_t> indices = internal::EntriesToUpdate(state);
+  const auto count = static_cast<int64_t>(state.entries.size());
+  const PauseRecording pause;
+
+  internal::Arrays gradients;
+  internal::Arrays targets;
+  for (const int64_t index : indices) {
+    OptimizerState::Entry& entry = state.entries[index];
+    state.EnsureState(entry, where);
+    targets.push_back(entry.parameter.value());
+    targets.insert(targets.end(), entry.moments.begin(), entry.moments.end());
+    gradients.push_back(entry.parameter.grad());
+  }
+  if (state.method.counts_steps) targets.push_back(state.step_counts);
+
+  Invoke(*state.method.make_operator(state.learning_rate, indices, count), std::move(gradients),
+         where, {.targets = targets, .guarded = true});
+  for (const int64_t index : indices) {
+    SetStatus(internal::SlotIfAny(state.entries[index]), internal::Status::kUsed);
+  }
+}
+
+void Optimizer::ZeroGrad() {
+  for (const OptimizerState::Entry& entry : internal::StateOf(*this).entries) {
+    const auto& leaf = internal::StateOf(entry.parameter).leaf.node;  // Also if it is frozen.
+    if (leaf == nullptr) continue;
+    const auto& slot = leaf->slot;
+    Invoke(internal::FillOp(internal::SpecOf(slot->gradient), 0), {}, {},
+           {.targets = {&slot->gradient, 1}});
+    if (slot->status == internal::Status::kIncomplete) SetStatus(slot, internal::Status::kUsed);
+  }
+}
+
+double Optimizer::learning_rate() const { return *internal::StateOf(*this).learning_rate; }
+
+void Optimizer::set_learning_rate(double rate) {
+  internal::RejectWhileTracing("set_learning_rate");
+  internal::RequireSetting(internal::StateOf(*this).method.name, "the learning rate", rate,
+                           INFINITY);
+  *internal::StateOf(*this).learning_rate = rate;
+}
+
+}  // namespace nn
+}  // namespace tally

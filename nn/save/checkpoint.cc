@@ -1,0 +1,220 @@
+#include "tally/nn/checkpoint.h"
+
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "tally/base/message.h"
+#include "tally/imperative/record.h"
+#include "tally/io/formats/array_file.h"
+#include "tally/ndarray/tracer.h"
+#include "tally/nn/optim/optimizer_state.h"
+#include "tally/nn/save/checkpoint_file.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+constexpr char kRuntimePart[] = "";  // No user can take this name.
+
+HostArray HostCopy(DType dtype, const Shape& shape, const void* values) {
+  const auto* bytes = static_cast<const uint8_t*>(values);
+  return {dtype, shape, {bytes, bytes + shape.num_elements() * SizeOf(dtype)}};
+}
+
+HostArray HostText(std::string_view text) {
+  return HostCopy(DType::kUInt8, {static_cast<int64_t>(text.size())}, text.data());
+}
+
+std::string MomentKey(size_t entry, size_t moment) { return Message(entry, ".moment", moment); }
+
+HostArrays PartOf(const nn::Block* block) { return WeightsOf(*block); }
+HostArrays PartOf(TrackedNumber number) {
+  return {{"value", HostCopy(number.dtype, {}, number.value)}};
+}
+HostArrays PartOf(const std::string* text) { return {{"text", HostText(*text)}}; }
+HostArrays PartOf(const NDArray* array) { return {{"array", ToHost(*array)}}; }
+
+std::string KindOf(const OptimizerState& state) {
+  return Message(state.method.name, " of ", state.entries.size(), " parameters with ",
+                 state.method.moments, " moments");
+}
+
+HostArrays PartOf(const nn::Optimizer* optimizer) {
+  const OptimizerState& state = StateOf(*optimizer);
+  HostArrays part = {{"kind", HostText(KindOf(state))},
+                     {"learning_rate", HostCopy(DType::kFloat64, {}, state.learning_rate.get())}};
+  if (state.step_counts.defined()) part.emplace("step_counts", ToHost(state.step_counts));
+  for (size_t i = 0; i < state.entries.size(); ++i) {
+    const std::vector<NDArray>& moments = state.entries[i].moments;
+    for (size_t j = 0; j < moments.size(); ++j) part.emplace(MomentKey(i, j), ToHost(moments[j]));
+  }
+  return part;
+}
+
+// Checks and allocates for every part, and changes nothing until Commit. What does not fit is an
+// InvalidArgument.
+class Restoration {
+ public:
+  explicit Restoration(const Device& cpu) : cpu_(cpu) {}
+
+  void Prepare(const nn::Block* block, const HostArrays& part) {
+    if (const auto faults = WeightFaults(*block, part); !faults.empty())
+      Reject(absl::StrJoin(faults, "; "));
+    PrepareWeights(*block, part, materialization_, writes_);
+  }
+
+  void Prepare(TrackedNumber number, const HostArrays& part) {
+    PrepareBytes(number.value, Find(part, "value", number.dtype, {}));
+  }
+
+  void Prepare(std::string* text, const HostArrays& part) {
+    changes_.emplace_back([text, saved = TextIn(part, "text")] { *text = saved; });
+  }
+
+  void Prepare(NDArray* array, const HostArrays& part) {
+    if (!array->defined()) {
+      changes_.emplace_back(
+          [array, saved = ToDevice(cpu_, Find(part, "array"), "checkpoint")] { *array = saved; });
+      return;
+    }
+    const HostArray& values = Find(part, "array", array->dtype(), array->shape());
+    changes_.emplace_back([array, saved = ToDevice(array->device(), values, "checkpoint")] {
+      array->CopyFrom(saved);
+    });
+  }
+
+  // After the blocks, which give deferred parameters their shapes.
+  void Prepare(const nn::Optimizer* optimizer, const HostArrays& part) {
+    OptimizerState& state = StateOf(*optimizer);
+    if (const std::string kind = TextIn(part, "kind"); kind != KindOf(state)) {
+      Reject("it was ", kind, ", and is now ", KindOf(state));
+    }
+    PrepareBytes(state.learning_rate.get(), Find(part, "learning_rate", DType::kFloat64, {}));
+    auto restored = std::make_shared<OptimizerState>(state);
+    for (size_t i = 0; i < restored->entries.size(); ++i) {
+      OptimizerState::Entry& entry = restored->entries[i];
+      if (part.contains(MomentKey(i, 0))) restored->EnsureState(entry, std::source_location());
+      for (size_t j = 0; j < entry.moments.size(); ++j)
+        PrepareState(entry.moments[j], part, MomentKey(i, j));
+    }
+    if (restored->step_counts.defined()) PrepareState(restored->step_counts, part, "step_counts");
+    changes_.emplace_back([&state, restored] { state = *restored; });
+  }
+
+  void PrepareRandom(const HostArrays& part) {
+    RandomKey key;
+    std::memcpy(static_cast<void*>(&key), Find(part, "random", DType::kInt64, {2}).bytes.data(),
+                sizeof key);
+    changes_.emplace_back([this, key] { StateOf(cpu_).runtime.random.Restore(key); });
+  }
+
+  void Commit() {
+    const PauseRecording pause;
+    materialization_.Keep();
+    writes_.Commit();
+    for (const auto& change : changes_) change();
+  }
+
+ private:
+  static const HostArray& Find(const HostArrays& part, const std::string& key) {
+    const auto array = part.find(key);
+    if (array == part.end())
+      Reject("it has no ", key, ", so it was saved as another kind of thing");
+    return array->second;
+  }
+
+  static const HostArray& Find(const HostArrays& part, const std::string& key, DType dtype,
+                               const Shape& shape) {
+    const HostArray& array = Find(part, key);
+    if (array.dtype != dtype || array.shape != shape) {
+      Reject("its ", key, " is ", array.dtype, " ", array.shape, ", but must be ", dtype, " ",
+             shape);
+    }
+    return array;
+  }
+
+  static std::string TextIn(const HostArrays& part, const std::string& key) {
+    const std::vector<uint8_t>& bytes = Find(part, key).bytes;
+    return {bytes.begin(), bytes.end()};
+  }
+
+  void PrepareBytes(void* target, const HostArray& saved) {
+    changes_.emplace_back(
+        [target, &saved] { std::memcpy(target, saved.bytes.data(), saved.bytes.size()); });
+  }
+
+  // State that did not exist yet goes back to zeros, in place: a captured step may be using it.
+  void PrepareState(const NDArray& target, const HostArrays& part, const std::string& key) {
+    if (part.contains(key))
+      return writes_.Add(target, Find(part, key, target.dtype(), target.shape()));
+    zeros_.push_back(
+        {target.dtype(), target.shape(), std::vector<uint8_t>(SpecOf(target).bytes())});
+    writes_.Add(target, zeros_.back());
+  }
+
+  Device cpu_;
+  Materialization materialization_;
+  PendingWrites writes_;
+  std::deque<HostArray> zeros_;
+  std::vector<std::function<void()>> changes_;
+};
+
+}  // namespace
+}  // namespace internal
+
+namespace nn {
+
+Checkpoint& Checkpoint::Add(std::string name, internal::Tracked tracked) {
+  if (name.empty() || name.find('/') != std::string::npos || tracked_.contains(name)) {
+    internal::Reject("Checkpoint: the name '", name, "' is empty, has a slash, or is taken");
+  }
+  tracked_.emplace(std::move(name), tracked);
+  return *this;
+}
+
+void Checkpoint::Save(const std::filesystem::path& path) const {
+  const internal::RandomKey random = internal::StateOf(cpu_).runtime.random.Peek();
+  internal::CheckpointParts parts;
+  parts[internal::kRuntimePart].emplace("random", internal::HostCopy(DType::kInt64, {2}, &random));
+  for (const auto& [name, tracked] : tracked_) {
+    parts[name] = std::visit([](auto thing) { return internal::PartOf(thing); }, tracked);
+  }
+  internal::WriteCheckpoint(path, std::move(parts));
+}
+
+void Checkpoint::Load(const std::filesystem::path& path) {
+  internal::RejectWhileTracing("Load");
+  internal::CheckpointParts parts = internal::ReadCheckpoint(path);
+  internal::Restoration restoration(cpu_);
+  std::vector<std::string> faults;
+  const auto attempt = [&](const std::string& name, const auto& prepare) {
+    try {
+      prepare();
+    } catch (const InvalidArgument& error) {
+      faults.push_back(name + ": " + error.what());
+    }
+  };
+  for (const bool blocks : {true, false}) {
+    for (const auto& [name, tracked] : tracked_) {
+      if (std::holds_alternative<Block*>(tracked) != blocks) continue;
+      // A block may have no parameters, and then no part.
+      if (!blocks && !parts.contains(name)) {
+        faults.push_back(name + " is missing");
+        continue;
+      }
+      const internal::HostArrays& part = parts[name];
+      attempt(name,
+              [&] { std::visit([&](auto thing) { restoration.Prepare(thing, part); }, tracked); });
+    }
+  }
+  attempt("the runtime", [&] { restoration.PrepareRandom(parts[internal::kRuntimePart]); });
+  if (!faults.empty())
+    internal::Reject<IoError>(path.string(), " does not fit. ", absl::StrJoin(faults, ". "));
+  restoration.Commit();
+}
+
+}  // namespace nn
+}  // namespace tally

@@ -1,0 +1,338 @@
+// A block of queries meets the keys a tile at a time, with a running maximum and total for its
+// softmax (Dao et al., "FlashAttention", 2022). A tile has a row for each key, so each query keeps
+// to one lane, and nothing is added across lanes.
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <type_traits>
+
+#include "tally/backend/cpu/cpu_call.h"
+#include "tally/backend/cpu/gemm/gemm.h"
+#include "tally/ops/attention/attention_op.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tally/ops/attention/attention_cpu.cc"
+#include "hwy/foreach_target.h"  // Must precede highway.h.
+#include "hwy/highway.h"
+#include "tally/backend/cpu/simd/philox-inl.h"
+#include "tally/ops/common/lanes-inl.h"
+#include "tally/ops/common/row-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tally::internal::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kTileKeys = 128;
+constexpr int64_t kTileSize = kTileKeys * kQueryBlock;
+
+// Some queries of one head, and the tile of keys that they have got to.
+template <typename T>
+struct Tile {
+  Tile(const AttentionProblem& problem, RandomKey random, int64_t matrix, int64_t block)
+      : problem(problem),
+        random(random),
+        sample(matrix / problem.heads),
+        head(matrix % problem.heads),
+        first_query(block * kQueryBlock),
+        queries(std::min(kQueryBlock, problem.queries.length - first_query)),
+        first_total(matrix * problem.queries.length + first_query) {
+    for (int i = 0; i < kQueryBlock; ++i) positions[i] = static_cast<T>(i);
+  }
+
+  // Moves to the next keys that these queries may see, if there are any.
+  bool Advance() {
+    const int64_t length = problem.keys.length;
+    const int64_t end = problem.causal ? std::min(length, first_query + queries) : length;
+    first_key += keys;
+    keys = std::min(kTileKeys, end - first_key);
+    for (int64_t key = 0; key < keys; ++key) {
+      first_seers[key] = static_cast<T>(problem.FirstQuery(sample, first_key + key) - first_query);
+    }
+    if (problem.drops) DrawDropout();
+    return keys > 0;
+  }
+
+  void DrawDropout() {
+    const int64_t begin = problem.WordOf(sample, head, first_query, first_key);
+    const uint32_t threshold = problem.drop_threshold;
+    const auto scale = static_cast<T>(problem.kept_scale);
+    ForEachRandomTile(random, begin, begin + keys * kQueryBlock,
+                      [&](int64_t first, int64_t count, const uint32_t* words) HWY_ATTR {
+                        T* to = kept + (first - begin);
+                        for (int64_t i = 0; i < count; ++i)
+                          to[i] = words[i] < threshold ? 0 : scale;
+                      });
+  }
+
+  T* QueryRow(const HeadMatrices& matrices, int64_t query = 0) const {
+    return matrices.At<T>(sample, head, first_query + query);
+  }
+
+  // Sets `pairs` to the dot product of each row at the keys with each at the queries. Lanes without
+  // a query get zeros.
+  void Dots(const HeadMatrices& at_keys, const HeadMatrices& at_queries, T* pairs) const {
+    if (queries % kLanesOf<T> != 0) std::fill_n(pairs, keys * kQueryBlock, T{0});
+    Gemm(GemmProblem<T>{.m = keys,
+                        .n = queries,
+                        .k = at_keys.width,
+                        .a = {at_keys.At<T>(sample, head, first_key), at_keys.row_stride, 1},
+                        .b = {QueryRow(at_queries), 1, at_queries.row_stride},
+                        .c = pairs,
+                        .c_row_stride = kQueryBlock});
+  }
+
+  // Gives each query the rows at the keys, weighted by `pairs`. Later tiles add to the first.
+  void SumOverKeys(const T* pairs, const HeadMatrices& at_keys, const HeadMatrices& sums) const {
+    Gemm(GemmProblem<T>{.m = queries,
+                        .n = sums.width,
+                        .k = keys,
+                        .a = {pairs, 1, kQueryBlock},
+                        .b = {at_keys.At<T>(sample, head, first_key), at_keys.row_stride, 1},
+                        .c = QueryRow(sums),
+                        .c_row_stride = sums.row_stride,
+                        .accumulate = first_key > 0});
+  }
+
+  // Adds to each key the rows at the queries, weighted by `pairs`.
+  void SumOverQueries(const T* pairs, const HeadMatrices& at_queries,
+                      const HeadMatrices& sums) const {
+    Gemm(GemmProblem<T>{.m = keys,
+                        .n = sums.width,
+                        .k = queries,
+                        .a = {pairs, kQueryBlock, 1},
+                        .b = {QueryRow(at_queries), at_queries.row_stride, 1},
+                        .c = sums.At<T>(sample, head, first_key),
+                        .c_row_stride = sums.row_stride,
+                        .accumulate = true});
+  }
+
+  void ScaleRows(const HeadMatrices& matrices, const T* factors) const {
+    for (int64_t query = 0; query < queries; ++query) {
+      T* row = QueryRow(matrices, query);
+      const T factor = factors[query];
+      MapRow(
+          matrices.width, [factor]<typename V>(V x) HWY_ATTR { return x * V(factor); }, row, row);
+    }
+  }
+
+  // The scaled scores of the queries from `lane` on, or minus infinity where they are masked.
+  LanesOf<T> Score(int64_t key, int64_t lane, const LanesOf<T>& scale) const {
+    using V = LanesOf<T>;
+    return Select(Load(positions + lane) < V(first_seers[key]), V(-INFINITY),
+                  Load(weights + key * kQueryBlock + lane) * scale);
+  }
+
+  const AttentionProblem& problem;
+  RandomKey random;
+  int64_t sample, head, first_query, queries, first_total;
+  int64_t first_key = 0;
+  int64_t keys = 0;
+  T first_seers[kTileKeys];  // AttentionProblem::FirstQuery, as a position in the block.
+  alignas(kCpuAlignment) T positions[kQueryBlock];
+  alignas(kCpuAlignment) T weights[kTileSize];  // First the dot products.
+  alignas(kCpuAlignment) T kept[kTileSize];     // Dropout's factors.
+};
+
+template <typename T>
+struct RunningSoftmax {
+  RunningSoftmax() { std::ranges::fill(largest, -INFINITY); }
+
+  // Turns the tile's dot products into weights, which have yet to be divided by `total`.
+  HWY_FLATTEN void Include(Tile<T>& tile) {
+    using V = LanesOf<T>;
+    const V scale(tile.problem.scale);
+    const int64_t keys = tile.keys;
+    const bool drops = tile.problem.drops;
+    for (int64_t lane = 0; lane < tile.queries; lane += kLanesOf<T>) {
+      const V before = Load(largest + lane);
+      V after = before;
+      for (int64_t key = 0; key < keys; ++key) {
+        const V score = tile.Score(key, lane, scale);
+        Store(score, tile.weights + key * kQueryBlock + lane);
+        after = Max(after, score);
+      }
+      const V shift = Select(after == V(-INFINITY), V(0), after);
+      V sum(0);
+      for (int64_t at = lane; at < keys * kQueryBlock; at += kQueryBlock) {
+        const V weight = Decay(Load(tile.weights + at) - shift);
+        Store(drops ? weight * Load(tile.kept + at) : weight, tile.weights + at);
+        sum = sum + weight;
+      }
+      const V factor = Decay(before - shift);
+      Store(factor, correction + lane);
+      Store(Load(total + lane) * factor + sum, total + lane);
+      Store(after, largest + lane);
+    }
+  }
+
+  // Leaves the reciprocals in `correction`, and in `largest` what Exp(score - it) is the weight
+  // for.
+  HWY_FLATTEN void Finish(int64_t queries) {
+    using V = LanesOf<T>;
+    for (int64_t lane = 0; lane < queries; lane += kLanesOf<T>) {
+      const V sum = Load(total + lane);
+      Store(Select(sum == V(0), V(0), V(1) / sum), correction + lane);
+      Store(Select(sum == V(0), V(INFINITY), Load(largest + lane) + Log(sum)), largest + lane);
+    }
+  }
+
+  T largest[kQueryBlock];
+  T total[kQueryBlock] = {};
+  T correction[kQueryBlock];  // What the results so far must be multiplied by.
+};
+
+template <typename T>
+void AttendBlock(Tile<T>& tile, const HeadMatrices& result, T* log_totals) {
+  const AttentionProblem& problem = tile.problem;
+  RunningSoftmax<T> softmax;
+  while (tile.Advance()) {
+    tile.Dots(problem.keys, problem.queries, tile.weights);
+    softmax.Include(tile);
+    if (tile.first_key > 0) tile.ScaleRows(result, softmax.correction);
+    tile.SumOverKeys(tile.weights, problem.values, result);
+  }
+  softmax.Finish(tile.queries);
+  tile.ScaleRows(result, softmax.correction);
+  std::copy_n(softmax.largest, tile.queries, log_totals + tile.first_total);
+}
+
+// Turns the tile's dot products into weights, and `slopes` from the gradient of those weights into
+// that of the dot products. `means` are the weighted means of the first.
+template <typename T>
+HWY_FLATTEN void DifferentiateSoftmax(Tile<T>& tile, const T* log_totals, const T* means,
+                                      T* slopes) {
+  using V = LanesOf<T>;
+  const V scale(tile.problem.scale);
+  const int64_t keys = tile.keys;
+  const bool drops = tile.problem.drops;
+  for (int64_t lane = 0; lane < tile.queries; lane += kLanesOf<T>) {
+    const V shift = Load(log_totals + lane);
+    const V mean = Load(means + lane);
+    for (int64_t key = 0; key < keys; ++key) {
+      const int64_t at = key * kQueryBlock + lane;
+      const V weight = Decay(tile.Score(key, lane, scale) - shift);
+      const V kept = drops ? Load(tile.kept + at) : V(1);
+      Store(weight * kept, tile.weights + at);
+      Store(weight * scale * (Load(slopes + at) * kept - mean), slopes + at);
+    }
+  }
+}
+
+template <typename T>
+void DifferentiateBlock(Tile<T>& tile, std::span<const TensorView> later,
+                        const AttentionFactors& gradients) {
+  const AttentionProblem& problem = tile.problem;
+  const HeadMatrices result = problem.Result(later[AttentionGradientOp::kResult]);
+  const HeadMatrices of_result = problem.Result(later[AttentionGradientOp::kOfResult]);
+  T log_totals[kQueryBlock] = {};
+  T means[kQueryBlock] = {};
+  std::copy_n(later[AttentionGradientOp::kLogTotals].As<T>() + tile.first_total, tile.queries,
+              log_totals);
+  for (int64_t query = 0; query < tile.queries; ++query) {
+    means[query] = static_cast<T>(SumOverRow(
+        result.width, [](auto a, auto b) HWY_ATTR { return a * b; }, tile.QueryRow(result, query),
+        tile.QueryRow(of_result, query)));
+  }
+  alignas(kCpuAlignment) T slopes[kTileSize];
+  while (tile.Advance()) {
+    tile.Dots(problem.keys, problem.queries, tile.weights);
+    tile.Dots(problem.values, of_result, slopes);
+    DifferentiateSoftmax(tile, log_totals, means, slopes);
+    tile.SumOverQueries(tile.weights, of_result, gradients.values);
+    tile.SumOverQueries(slopes, problem.queries, gradients.keys);
+    tile.SumOverKeys(slopes, problem.keys, gradients.queries);
+  }
+}
+
+template <typename T>
+void ClearHead(const HeadMatrices& matrices, int64_t sample, int64_t head) {
+  for (int64_t row = 0; row < matrices.length; ++row) {
+    std::fill_n(matrices.At<T>(sample, head, row), matrices.width, T{0});
+  }
+}
+
+}  // namespace
+
+// Of the blocks of queries, counted through all heads of all samples.
+void AttendBlocks(const AttentionProblem& problem, const CpuCall& call, int64_t begin,
+                  int64_t end) {
+  const TensorView& result = call.outputs[AttentionOp::kResult];
+  VisitFloating(result.dtype, [&]<typename T>() {
+    for (int64_t i = begin; i < end; ++i) {
+      Tile<T> tile(problem, call.step.random, i / problem.query_blocks, i % problem.query_blocks);
+      AttendBlock(tile, problem.Result(result), call.outputs[AttentionOp::kLogTotals].As<T>());
+    }
+  });
+}
+
+// Of whole heads, since every block of queries adds to the gradients of the keys and values.
+void DifferentiateHeads(const AttentionProblem& problem, std::span<const TensorView> later,
+                        const AttentionFactors& gradients, int64_t begin, int64_t end) {
+  const RandomKey random =
+      problem.drops ? *later[AttentionGradientOp::kRandomKey].As<RandomKey>() : RandomKey();
+  VisitFloating(later.front().dtype, [&]<typename T>() {
+    for (int64_t matrix = begin; matrix < end; ++matrix) {
+      ClearHead<T>(gradients.keys, matrix / problem.heads, matrix % problem.heads);
+      ClearHead<T>(gradients.values, matrix / problem.heads, matrix % problem.heads);
+      for (int64_t block = 0; block < problem.query_blocks; ++block) {
+        Tile<T> tile(problem, random, matrix, block);
+        DifferentiateBlock(tile, later, gradients);
+      }
+    }
+  });
+}
+
+}  // namespace tally::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tally::internal {
+namespace {
+
+HWY_EXPORT(AttendBlocks);
+HWY_EXPORT(DifferentiateHeads);
+
+// How many groups of this many queries make a task that is worth handing to another thread.
+int64_t GroupsPerTask(const AttentionProblem& problem, int64_t queries) {
+  constexpr int64_t kTaskCost = int64_t{1} << 20;
+  constexpr int64_t kSoftmaxCost = 64;
+  const int64_t pair_cost = problem.keys.width + problem.values.width + kSoftmaxCost;
+  return kTaskCost / (queries * problem.keys.length * pair_cost) + 1;
+}
+
+// Without a pair of a query and a key, every output is zeros.
+bool ClearIfUnpaired(const AttentionProblem& problem, const CpuCall& call) {
+  if (problem.paired()) return false;
+  for (const TensorView& output : call.outputs) {
+    if (output.size() > 0) std::memset(output.data, 0, output.bytes());
+  }
+  return true;
+}
+
+}  // namespace
+
+void AttentionOp::Run(const CpuCall& call) const {
+  const AttentionProblem problem(settings, call.inputs);
+  if (ClearIfUnpaired(problem, call)) return;
+  if (problem.drops) *call.outputs[kRandomKey].As<RandomKey>() = call.step.random;
+  call.parallel.ForRanges(problem.batch * problem.heads * problem.query_blocks,
+                          GroupsPerTask(problem, kQueryBlock), [&](int64_t begin, int64_t end) {
+                            HWY_DYNAMIC_DISPATCH(AttendBlocks)(problem, call, begin, end);
+                          });
+}
+
+void AttentionGradientOp::Run(const CpuCall& call) const {
+  const AttentionProblem problem(settings, call.inputs);
+  if (ClearIfUnpaired(problem, call)) return;
+  const AttentionFactors gradients(settings, call.outputs);
+  const auto later = call.inputs.subspan(settings.operands());
+  call.parallel.ForRanges(
+      problem.batch * problem.heads, GroupsPerTask(problem, 2 * problem.query_blocks * kQueryBlock),
+      [&](int64_t begin, int64_t end) {
+        HWY_DYNAMIC_DISPATCH(DifferentiateHeads)(problem, later, gradients, begin, end);
+      });
+}
+
+}  // namespace tally::internal
+#endif

@@ -1,0 +1,84 @@
+#include "tally/ops/common/broadcast.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ops/reduce/reduce_op.h"
+
+namespace tally::internal {
+namespace {
+
+struct BroadcastRule final : GradientRule {
+  static constexpr std::string_view kName = "broadcast";
+
+  std::string_view name() const override { return kName; }
+  void Gradient(Backprop& backprop) const override {
+    SetSummed(backprop, 0, std::move(backprop.OutputGradient()));
+  }
+};
+
+// The size of the axis that is `back` from the end; 1 where `shape` is too short to have it.
+int64_t SizeFromEnd(const Shape& shape, int back) {
+  return back <= shape.rank() ? shape[-back] : 1;
+}
+
+}  // namespace
+
+Shape BroadcastShapes(const Shape& a, const Shape& b) {
+  const int rank = std::max(a.rank(), b.rank());
+  std::array<int64_t, Shape::kMaxRank> sizes{};
+  for (int back = 1; back <= rank; ++back) {
+    const int64_t left = SizeFromEnd(a, back);
+    const int64_t right = SizeFromEnd(b, back);
+    if (left != right && left != 1 && right != 1) {
+      Reject("shapes ", a, " and ", b, " cannot be broadcast: sizes ", left, " and ", right,
+             " differ, and neither is 1");
+    }
+    sizes[rank - back] = left == 1 ? right : left;
+  }
+  return Shape(std::span(sizes).first(rank));
+}
+
+NDArray BroadcastTo(NDArray x, const Shape& shape, const Name& name) {
+  const TensorSpec& from = SpecOf(x);
+  if (from.shape == shape) return x;
+  TensorSpec spec{.dtype = from.dtype, .shape = shape};
+  for (int back = 1; back <= from.shape.rank(); ++back) {
+    if (from.shape[-back] == 1) continue;
+    spec.strides[shape.rank() - back] = from.strides[from.shape.rank() - back];
+  }
+  NDArray view = MakeView(MakeRecycled<BroadcastRule>(), x, spec, 0, name);
+  StateOf(view).name = StateOf(x).name;  // The user knows it as `x`, should a message mention it.
+  return view;
+}
+
+void BroadcastTogether(const Operator& op, std::span<NDArray> operands, const Name& name) {
+  const auto fits = [&](const NDArray& operand) {
+    return operand.defined() && SpecOf(operand).shape == SpecOf(operands.front()).shape;
+  };
+  if (operands.front().defined() && std::ranges::all_of(operands.subspan(1), fits)) return;
+  const Shape shape = Attributed(name, op.name(), [&] {
+    Shape common = operands.front().shape();
+    for (const NDArray& operand : operands) {
+      if (operand.shape() != common) common = BroadcastShapes(common, operand.shape());
+    }
+    return common;
+  });
+  for (NDArray& operand : operands) operand = BroadcastTo(std::move(operand), shape, name);
+}
+
+NDArray ApplyBroadcast(const Operator& op, Arrays operands, const Name& name) {
+  BroadcastTogether(op, operands, name);
+  return std::move(Invoke(op, std::move(operands), name).front());
+}
+
+NDArray ScalarLike(const NDArray& x, double number, std::string_view op, const Name& name) {
+  Attributed(name, op, [&] { RequireRepresentable(number, x.dtype()); });
+  const LabelGuard guard(LabelFor(op, name));
+  return Filled(*StateOf(x).device, TensorSpec::RowMajor(x.dtype(), {}), number, {});
+}
+
+}  // namespace tally::internal

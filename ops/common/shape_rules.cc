@@ -1,0 +1,43 @@
+#include "tally/ops/common/shape_rules.h"
+
+#include "absl/container/inlined_vector.h"
+
+#include "tally/base/message.h"
+
+namespace tally::internal {
+
+AxisSplit::AxisSplit(const Shape& shape, int axis) : length(shape[axis]) {
+  const int position = shape.ResolveAxis(axis);
+  for (const int64_t size : shape.dims().first(position)) outer *= size;
+  for (const int64_t size : shape.dims().subspan(position + 1)) inner *= size;
+}
+
+Shape ReplaceAxis(const Shape& shape, int axis, const Shape& sizes) {
+  const int position = shape.ResolveAxis(axis);
+  absl::InlinedVector<int64_t, Shape::kMaxRank> dims;
+  for (const auto part :
+       {shape.dims().first(position), sizes.dims(), shape.dims().subspan(position + 1)}) {
+    for (const int64_t size : part) dims.push_back(size);
+  }
+  return Shape(dims);
+}
+
+void RequireLabelType(const TensorSpec& labels) {
+  if (IsFloating(labels.dtype) || labels.dtype == DType::kBool) {
+    Reject("the labels are ", labels.dtype, ", but must be int64, int32 or uint8; Cast them first");
+  }
+}
+
+void RequireBiasOf(const Shape& weight, const Shape& bias) {
+  if (const Shape expected{weight[0]}; bias != expected) {
+    Reject("the bias is ", bias, ", but weight ", weight, " expects ", expected);
+  }
+}
+
+void RequireSequencesOrImages(const Shape& input) {
+  if (input.rank() == 3 || input.rank() == 4) return;
+  Reject("the input is ", input, ", but must be [batch, channels, length] or ",
+         "[batch, channels, height, width]");
+}
+
+}  // namespace tally::internal

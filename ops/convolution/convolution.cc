@@ -1,0 +1,202 @@
+#include "tally/ops/convolution.h"
+
+#include <utility>
+
+#include "tally/backend/convolution_workspace.h"
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/common/shape_rules.h"
+#include "tally/ops/convolution/convolution_op.h"
+#include "tally/ops/reduce.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+using Pass = Convolution::Pass;
+
+std::string OptionsText(const ConvolutionOptions& options) {
+  return Message("stride ", PairText(options.stride), ", padding ", PairText(options.padding),
+                 ", dilation ", PairText(options.dilation), ", groups ", options.groups);
+}
+
+void RequireConvolvable(const Shape& x, const Shape& weight, const ConvolutionOptions& options) {
+  RequireSequencesOrImages(x);
+  if (weight.rank() != x.rank()) {
+    Reject("the input ", x, " and weight ", weight, " must have the same number of axes");
+  }
+  if (weight.num_elements() == 0) Reject("weight ", weight, " is empty");
+  if (x[2] == 0 || x[-1] == 0) Reject("the input is ", x, ", but only its batch may be empty");
+  if (weight[0] % options.groups != 0) {
+    Reject("weight ", weight, " has ", weight[0], " output channels, which do not divide into ",
+           options.groups, " groups");
+  }
+  if (x[1] != weight[1] * options.groups) {
+    Reject("the input has ", x[1], " channels, but weight ", weight, " expects ",
+           weight[1] * options.groups,
+           options.groups > 1 ? Message(" in ", options.groups, " groups") : "");
+  }
+  for (const Size2d size : {options.stride, options.padding, options.dilation}) {
+    if (x.rank() == 3 && size.height != size.width) {
+      Reject("the input ", x,
+             " has one axis to slide along, but the options are for two: ", OptionsText(options));
+    }
+  }
+}
+
+Shape ConvolvedShape(const Shape& x, const Shape& weight, const ConvolutionOptions& options) {
+  const auto length = [&](int axis, int64_t Size2d::* along) {
+    const int64_t padded = x[axis] + 2 * options.padding.*along;
+    if (weight[axis] - 1 > (padded - 1) / options.dilation.*along) {
+      Reject("the input ", x, " is smaller than the kernel of weight ", weight, ", with padding ",
+             PairText(options.padding), " and dilation ", PairText(options.dilation));
+    }
+    return (padded - 1 - (weight[axis] - 1) * options.dilation.*along) / options.stride.*along + 1;
+  };
+  if (x.rank() == 3) return {x[0], weight[0], length(2, &Size2d::width)};
+  return {x[0], weight[0], length(2, &Size2d::height), length(3, &Size2d::width)};
+}
+
+// A sequence is an image of one row.
+TensorView AsImages(const TensorView& view) {
+  if (view.shape.rank() == 4) return view;
+  const Shape& shape = view.shape;
+  const Strides& strides = view.strides;
+  return {{view.dtype,
+           {shape[0], shape[1], 1, shape[2]},
+           {strides[0], strides[1], shape[2] * strides[2], strides[2]}},
+          view.data};
+}
+
+Convolution MakeConvolution(Pass pass, const ConvolutionOptions& options, const TensorView& x,
+                            const TensorView& weight, const TensorView& y, void* bias = nullptr) {
+  const auto axis = [&](int index, int64_t Size2d::* along) {
+    return ConvolutionAxis{x.shape[index],        y.shape[index],         weight.shape[index],
+                           options.stride.*along, options.padding.*along, options.dilation.*along};
+  };
+  return {
+      .pass = pass,
+      .x = AsImages(x),
+      .weight = AsImages(weight),
+      .y = AsImages(y),
+      .bias = bias,
+      .rows = x.shape.rank() == 4 ? axis(2, &Size2d::height) : ConvolutionAxis{1, 1, 1, 1, 0, 1},
+      .columns = axis(-1, &Size2d::width),
+      .groups = options.groups};
+}
+
+// What `op` would compute from such inputs, without any data.
+template <typename AnyPass>
+Convolution Planned(const AnyPass& op, InputSpecs inputs) {
+  absl::InlinedVector<TensorView, 4> views;
+  for (const TensorSpec& spec : inputs) views.push_back({spec});
+  for (const TensorSpec& spec : op.Infer(inputs)) views.push_back({spec});
+  const std::span<const TensorView> all = views;
+  return op.Describe({.inputs = all.first(inputs.size()), .outputs = all.subspan(inputs.size())});
+}
+
+}  // namespace
+
+void RequireValid(const ConvolutionOptions& options) {
+  constexpr int64_t kLargest = 65536;  // Keeps the arithmetic on positions far from overflow.
+  RequireWithin("stride", options.stride, 1, kLargest);
+  RequireWithin("padding", options.padding, 0, kLargest);
+  RequireWithin("dilation", options.dilation, 1, kLargest);
+  RequireWithin("groups", options.groups, 1, kLargest);
+}
+
+template <typename Derived>
+size_t ConvolutionPassOp<Derived>::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  return ConvolutionWorkspaceBytes(Planned(*this, inputs), target);
+}
+
+template <typename Derived>
+int64_t ConvolutionPassOp<Derived>::Cost(InputSpecs inputs, InputSpecs /*outputs*/) const {
+  return Planned(*this, inputs).Cost();
+}
+
+template <typename Derived>
+std::string ConvolutionPassOp<Derived>::Settings() const {
+  return OptionsText(options);
+}
+
+template struct ConvolutionPassOp<ConvolutionOp>;
+template struct ConvolutionPassOp<ConvolutionInputGradientOp>;
+template struct ConvolutionPassOp<ConvolutionWeightGradientOp>;
+
+Specs ConvolutionOp::Infer(InputSpecs inputs) const {
+  RequireSameType(inputs);
+  RequireFloating(inputs[0], "the input");
+  RequireValid(options);
+  const Shape& x = inputs[0].shape;
+  const Shape& weight = inputs[1].shape;
+  RequireConvolvable(x, weight, options);
+  if (has_bias) RequireBiasOf(weight, inputs[kBias].shape);
+  return {WithChannelsLast(inputs[0].dtype, ConvolvedShape(x, weight, options))};
+}
+
+Convolution ConvolutionOp::Describe(const KernelArgs& args) const {
+  return MakeConvolution(Pass::kForward, options, args.inputs[0], args.inputs[1], args.outputs[0],
+                         has_bias ? args.inputs[kBias].data : nullptr);
+}
+
+void ConvolutionOp::Save(Saver& saver) const {
+  if (saver.Wants(0)) saver.Input(1);
+  if (saver.Wants(1)) saver.Input(0);
+}
+
+void ConvolutionOp::Gradient(Backprop& backprop) const {
+  const NDArray& gradient = backprop.OutputGradient();
+  const bool wants_bias = has_bias && backprop.Wants(kBias);
+  if (backprop.Wants(1)) {
+    const ConvolutionWeightGradientOp op(options, backprop.InputShape(1), wants_bias);
+    Arrays operands = Pack(backprop.Input(0), gradient);
+    if (wants_bias) {
+      Arrays both = Invoke(op, std::move(operands), {});
+      backprop.Set(1, std::move(both[0]));
+      backprop.Set(kBias, std::move(both[1]));
+    } else {
+      backprop.Compute(1, op, std::move(operands));
+    }
+  } else if (wants_bias) {
+    backprop.Set(kBias,
+                 gradient.shape().rank() == 3 ? Sum(gradient, {0, 2}) : Sum(gradient, {0, 2, 3}));
+  }
+  if (backprop.Wants(0)) {
+    backprop.Compute(0, ConvolutionInputGradientOp(options, backprop.InputShape(0)),
+                     Pack(gradient, backprop.Input(1)));
+  }
+}
+
+Specs ConvolutionInputGradientOp::Infer(InputSpecs inputs) const {
+  return {WithChannelsLast(inputs[0].dtype, input_shape)};
+}
+
+Convolution ConvolutionInputGradientOp::Describe(const KernelArgs& args) const {
+  return MakeConvolution(Pass::kInputGradient, options, args.outputs[0], args.inputs[1],
+                         args.inputs[0]);
+}
+
+Specs ConvolutionWeightGradientOp::Infer(InputSpecs inputs) const {
+  Specs outputs = {TensorSpec::RowMajor(inputs[0].dtype, weight_shape)};
+  if (has_bias) outputs.push_back(TensorSpec::RowMajor(inputs[0].dtype, {weight_shape[0]}));
+  return outputs;
+}
+
+Convolution ConvolutionWeightGradientOp::Describe(const KernelArgs& args) const {
+  return MakeConvolution(Pass::kWeightGradient, options, args.inputs[0], args.outputs[0],
+                         args.inputs[1], has_bias ? args.outputs[1].data : nullptr);
+}
+
+}  // namespace internal
+
+NDArray Convolve(const NDArray& x, const NDArray& weight, const ConvolutionOptions& options,
+                 const Name& name) {
+  return Apply(internal::ConvolutionOp(options, /*has_bias=*/false), name, x, weight);
+}
+
+NDArray Convolve(const NDArray& x, const NDArray& weight, const NDArray& bias,
+                 const ConvolutionOptions& options, const Name& name) {
+  return Apply(internal::ConvolutionOp(options, /*has_bias=*/true), name, x, weight, bias);
+}
+
+}  // namespace tally

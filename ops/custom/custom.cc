@@ -1,0 +1,137 @@
+#include "tally/ops/custom.h"
+
+#include "tally/backend/cpu/cpu_call.h"
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ops/custom/custom_op.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+const TensorView& KernelArray(std::span<const TensorView> arrays, std::string_view what,
+                              int index) {
+  if (index < 0 || index >= std::ssize(arrays)) {
+    Reject("the kernel asks for ", what, " ", index, ", but there are ", arrays.size());
+  }
+  return arrays[index];
+}
+
+void* KernelData(std::span<const TensorView> arrays, std::string_view what, int index,
+                 DType dtype) {
+  const TensorView& array = KernelArray(arrays, what, index);
+  if (array.dtype != dtype) {
+    Reject("the kernel takes ", what, " ", index, " for ", dtype, ", but it is ", array.dtype);
+  }
+  return array.data;
+}
+
+Specs InferCustom(const CustomOperator& op, const std::vector<NDArray>& inputs) {
+  if (inputs.empty()) Reject("an operator needs an input, which chooses its device");
+  if (StateOf(inputs.front()).device->target.is_gpu && !op.options().runs_on_gpu) {
+    Reject(
+        "it does not run on a GPU; give it RunOnGpu and runs_on_gpu, or move its inputs with To");
+  }
+  std::vector<ArrayType> types;
+  types.reserve(inputs.size());
+  for (const NDArray& input : inputs) types.push_back({input.dtype(), input.shape()});
+  Specs results;
+  for (const auto& [dtype, shape] : op.Infer(types)) {
+    RequireKnownSizes(shape);
+    results.push_back(TensorSpec::RowMajor(dtype, shape));
+  }
+  if (results.empty()) Reject("Infer returns no outputs");
+  return results;
+}
+
+}  // namespace
+
+void CustomOp::Save(Saver& saver) const {
+  if (custom_->options().saves_inputs) {
+    for (int i = 0; i < input_count_; ++i) saver.Input(i);
+  }
+  if (custom_->options().saves_outputs) {
+    for (int i = 0; i < std::ssize(results_); ++i) saver.Output(i);
+  }
+}
+
+void CustomOp::Gradient(Backprop& backprop) const {
+  GradientArrays arrays;
+  for (const SavedArray& saved : backprop.saved()) {
+    (saved.is_output ? arrays.outputs : arrays.inputs).push_back(saved.array);
+  }
+  DeviceState* device = nullptr;
+  for (int i = 0; i < std::ssize(results_); ++i) {
+    const NDArray& given = arrays.output_gradients.emplace_back(backprop.OutputGradient(i));
+    if (given.defined()) device = StateOf(given).device;
+  }
+  for (size_t i = 0; i < results_.size(); ++i) {
+    NDArray& gradient = arrays.output_gradients[i];
+    if (!gradient.defined() && IsFloating(results_[i].dtype))
+      gradient = Filled(*device, results_[i], 0, {});
+  }
+  const std::vector<NDArray> gradients = custom_->Gradient(arrays);
+  if (std::ssize(gradients) != input_count_) {
+    Reject(name(), ": Gradient returns ", gradients.size(), " arrays for ", input_count_,
+           " inputs");
+  }
+  for (int i = 0; i < input_count_; ++i) {
+    if (!backprop.Wants(i)) continue;
+    const auto spec = TensorSpec::RowMajor(backprop.InputType(i), backprop.InputShape(i));
+    backprop.Set(i, gradients[i].defined() ? gradients[i] : Filled(*device, spec, 0, {}));
+  }
+}
+
+void CustomOp::Launch(const CpuCall& call) const { custom_->Run(KernelArrays(call)); }
+
+void CustomOp::Launch([[maybe_unused]] const CudaCall& call) const {
+  if constexpr (kWithCuda) Run(call);
+}
+
+std::vector<NDArray> ApplyCustom(std::shared_ptr<const CustomOperator> op,
+                                 const std::vector<NDArray>& inputs, const Name& name) {
+  Label label = LabelFor("", name);
+  if (label.name.empty()) label.name = SharedText(op->name());  // Rows outlive the operator.
+  Specs results = Attributed(label, op->name(), [&] { return InferCustom(*op, inputs); });
+  const LabelGuard guard(std::move(label));
+  const CustomOp adapted(std::move(op), static_cast<int>(inputs.size()), std::move(results));
+  const Arrays outputs = Invoke(adapted, Arrays(inputs.begin(), inputs.end()), name);
+  return {outputs.begin(), outputs.end()};
+}
+
+}  // namespace internal
+
+const Shape& KernelArrays::input_shape(int index) const {
+  return internal::KernelArray(args_.inputs, "input", index).shape;
+}
+
+const Shape& KernelArrays::output_shape(int index) const {
+  return internal::KernelArray(args_.outputs, "output", index).shape;
+}
+
+const void* KernelArrays::InputData(int index, DType dtype) const {
+  return internal::KernelData(args_.inputs, "input", index, dtype);
+}
+
+void* KernelArrays::OutputData(int index, DType dtype) const {
+  return internal::KernelData(args_.outputs, "output", index, dtype);
+}
+
+CustomOperator::CustomOperator(std::string name, CustomOperatorOptions options)
+    : name_(std::move(name)), options_(options) {
+  if (name_.empty()) internal::Reject("a CustomOperator needs a name");
+}
+
+std::vector<ArrayType> CustomOperator::Infer(const std::vector<ArrayType>& inputs) const {
+  return {inputs.front()};
+}
+
+void CustomOperator::RunOnGpu(const KernelArrays& /*arrays*/, CUstream_st* /*stream*/) const {
+  internal::Reject("it sets runs_on_gpu, but does not override RunOnGpu");
+}
+
+std::vector<NDArray> CustomOperator::Gradient(const GradientArrays& /*arrays*/) const {
+  internal::Reject("Backward: ", name_, " has no gradient");
+}
+
+}  // namespace tally

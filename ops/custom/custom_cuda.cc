@@ -1,0 +1,10 @@
+#include "tally/backend/cuda/cuda_call.h"
+#include "tally/ops/custom/custom_op.h"
+
+namespace tally::internal {
+
+void CustomOp::Run(const CudaCall& call) const {
+  custom_->RunOnGpu(KernelArrays(call), call.stream);
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,199 @@
+#pragma once
+
+#include <numbers>
+#include <string_view>
+
+#include "tally/backend/formula.h"
+#include "tally/imperative/builtin/elementwise.h"
+
+namespace tally::internal {
+
+struct ReluFormula {
+  static constexpr std::string_view kName = "relu";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V x) const {
+    return Max(x, V(0));
+  }
+  static void Save(Saver& saver);
+  static void Gradient(Backprop& backprop);
+};
+using ReluOp = Elementwise<ReluFormula>;
+
+struct ReluGradientFormula {
+  static constexpr std::string_view kName = "relu_gradient";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V gradient, V y) const {
+    return Select(y <= V(0), V(0), gradient);
+  }
+};
+using ReluGradientOp = Elementwise<ReluGradientFormula>;
+
+struct LeakyReluFormula {
+  static constexpr std::string_view kName = "leaky_relu";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V x) const {
+    return Select(x > V(0), x, x * V(number));
+  }
+  void Save(Saver& saver) const;
+  void Gradient(Backprop& backprop) const;
+
+  double number;
+};
+using LeakyReluOp = Elementwise<LeakyReluFormula>;
+
+struct LeakyReluGradientFormula {
+  static constexpr std::string_view kName = "leaky_relu_gradient";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V gradient, V x) const {
+    return Select(x > V(0), gradient, gradient * V(number));
+  }
+
+  double number;
+};
+using LeakyReluGradientOp = Elementwise<LeakyReluGradientFormula>;
+
+struct TanhFormula {
+  static constexpr std::string_view kName = "tanh";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V x) const {
+    return Tanh(x);
+  }
+  static void Save(Saver& saver);
+  static void Gradient(Backprop& backprop);
+};
+using TanhOp = Elementwise<TanhFormula>;
+
+struct TanhGradientFormula {
+  static constexpr std::string_view kName = "tanh_gradient";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V gradient, V y) const {
+    return gradient * (V(1) - y * y);
+  }
+};
+using TanhGradientOp = Elementwise<TanhGradientFormula>;
+
+struct SigmoidFormula {
+  static constexpr std::string_view kName = "sigmoid";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V x) const {
+    return V(1) / (V(1) + Exp(-x));
+  }
+  static void Save(Saver& saver);
+  static void Gradient(Backprop& backprop);
+};
+using SigmoidOp = Elementwise<SigmoidFormula>;
+
+struct SigmoidGradientFormula {
+  static constexpr std::string_view kName = "sigmoid_gradient";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V gradient, V y) const {
+    return gradient * (V(1) - y) * y;
+  }
+};
+using SigmoidGradientOp = Elementwise<SigmoidGradientFormula>;
+
+// Beyond this the sigmoid is 0 or 1 even in float64. Stopping here avoids infinity times zero.
+inline constexpr double kSigmoidReach = 1000;
+
+struct SiluFormula {
+  static constexpr std::string_view kName = "silu";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V x) const {
+    return Max(x, V(-kSigmoidReach)) * SigmoidFormula()(x);
+  }
+  static void Save(Saver& saver);
+  static void Gradient(Backprop& backprop);
+};
+using SiluOp = Elementwise<SiluFormula>;
+
+struct SiluGradientFormula {
+  static constexpr std::string_view kName = "silu_gradient";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V gradient, V input) const {
+    const V x = Min(Max(input, V(-kSigmoidReach)), V(kSigmoidReach));
+    const V sigmoid = SigmoidFormula()(x);
+    return gradient * sigmoid * (V(1) + x * (V(1) - sigmoid));
+  }
+};
+using SiluGradientOp = Elementwise<SiluGradientFormula>;
+
+// Beyond this the normal density is 0 even in float64. Stopping here avoids infinity times zero.
+inline constexpr double kNormalReach = 40;
+
+template <typename V>
+TALLY_FORMULA V NormalCdf(V x) {
+  return V(0.5) * Erfc(x * V(-1 / std::numbers::sqrt2));
+}
+
+struct GeluFormula {
+  static constexpr std::string_view kName = "gelu";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V x) const {
+    return Max(x, V(-kNormalReach)) * NormalCdf(x);
+  }
+  static void Save(Saver& saver);
+  static void Gradient(Backprop& backprop);
+};
+using GeluOp = Elementwise<GeluFormula>;
+
+struct GeluGradientFormula {
+  static constexpr std::string_view kName = "gelu_gradient";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V gradient, V input) const {
+    const V x = Min(Max(input, V(-kNormalReach)), V(kNormalReach));
+    // Written as in NormalCdf and Erfc, so that the compiler computes one exponential for both.
+    const V z = x * V(-1 / std::numbers::sqrt2);
+    const V density = V(std::numbers::inv_sqrtpi / std::numbers::sqrt2) * Exp(-(z * z));
+    return gradient * (NormalCdf(x) + x * density);
+  }
+};
+using GeluGradientOp = Elementwise<GeluGradientFormula>;
+
+// GeluTanh takes (1 + tanh(u)) / 2 for NormalCdf(x). That is the sigmoid of 2u, which is x times
+// (kGeluLinear + kGeluCubic x^2).
+inline constexpr double kGeluLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+inline constexpr double kGeluCubic = 0.044715 * kGeluLinear;
+
+template <typename V>
+TALLY_FORMULA V ApproximateNormalCdf(V x) {
+  return SigmoidFormula()(x * (V(kGeluLinear) + V(kGeluCubic) * x * x));
+}
+
+struct GeluTanhFormula {
+  static constexpr std::string_view kName = "gelu_tanh";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V x) const {
+    return Max(x, V(-kNormalReach)) * ApproximateNormalCdf(x);
+  }
+  static void Save(Saver& saver);
+  static void Gradient(Backprop& backprop);
+};
+using GeluTanhOp = Elementwise<GeluTanhFormula>;
+
+struct GeluTanhGradientFormula {
+  static constexpr std::string_view kName = "gelu_tanh_gradient";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V gradient, V input) const {
+    const V x = Min(Max(input, V(-kNormalReach)), V(kNormalReach));
+    const V cdf = ApproximateNormalCdf(x);
+    const V density = cdf * (V(1) - cdf) * (V(kGeluLinear) + V(3 * kGeluCubic) * x * x);
+    return gradient * (cdf + x * density);
+  }
+};
+using GeluTanhGradientOp = Elementwise<GeluTanhGradientFormula>;
+
+}  // namespace tally::internal

@@ -1,0 +1,83 @@
+#include "tally/ops/powers.h"
+
+#include <utility>
+
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/arithmetic.h"
+#include "tally/ops/common/broadcast.h"
+#include "tally/ops/elementwise/arithmetic_op.h"
+#include "tally/ops/elementwise/powers_op.h"
+
+namespace tally {
+namespace internal {
+
+void ExpFormula::Save(Saver& saver) { saver.Output(); }
+
+void ExpFormula::Gradient(Backprop& backprop) {
+  backprop.ChainRule(MultiplyOp(), backprop.Output());
+}
+
+void LogFormula::Save(Saver& saver) { saver.Input(0); }
+
+void LogFormula::Gradient(Backprop& backprop) { backprop.ChainRule(DivideOp(), backprop.Input(0)); }
+
+void SqrtFormula::Save(Saver& saver) { saver.Output(); }
+
+void SqrtFormula::Gradient(Backprop& backprop) {
+  backprop.Compute(0, DivideOp(),
+                   Pack(std::move(backprop.OutputGradient()) * 0.5, backprop.Output()));
+}
+
+void PowFormula::Save(Saver& saver) {
+  saver.Input(0);
+  saver.Input(1);
+  if (saver.Wants(1)) saver.Output();
+}
+
+void PowFormula::Gradient(Backprop& backprop) {
+  NDArray& gradient = backprop.OutputGradient();
+  const NDArray& base = backprop.Input(0);
+  const NDArray& exponent = backprop.Input(1);
+  if (backprop.Wants(1)) {
+    backprop.Compute(1, ExponentGradientOp(), Pack(gradient * backprop.Output(), base, exponent));
+  }
+  if (backprop.Wants(0)) {
+    backprop.Compute(0, BaseGradientOp(), Pack(std::move(gradient), base, exponent));
+  }
+}
+
+}  // namespace internal
+
+using internal::PowOp;
+
+NDArray Exp(const NDArray& x, const Name& name) { return Apply(internal::ExpOp(), name, x); }
+NDArray Log(const NDArray& x, const Name& name) { return Apply(internal::LogOp(), name, x); }
+NDArray Sqrt(const NDArray& x, const Name& name) { return Apply(internal::SqrtOp(), name, x); }
+
+NDArray Pow(const NDArray& base, const NDArray& exponent, const Name& name) {
+  return ApplyBroadcast(PowOp(), internal::Pack(base, exponent), name);
+}
+
+NDArray Pow(const NDArray& base, double exponent, const Name& name) {
+  internal::Attributed(name, PowOp::kName, [&] {
+    if (internal::IsFloating(base.dtype())) return;
+    internal::RequireRepresentable(exponent, base.dtype());
+    if (exponent < 0) {
+      internal::Reject(base.dtype(), " cannot hold a power of ", exponent, "; use a floating type");
+    }
+  });
+  // The usual exponents have far cheaper forms.
+  const internal::LabelGuard guard(internal::LabelFor(PowOp::kName, name));
+  if (exponent == 2) return base * base;
+  if (exponent == 3) return base * base * base;
+  if (exponent == 0.5) return Sqrt(base);
+  if (exponent == -0.5) return 1 / Sqrt(base);
+  if (exponent == -1) return 1 / base;
+  return Pow(base, internal::ScalarLike(base, exponent, PowOp::kName, name), name);
+}
+
+NDArray Pow(double base, const NDArray& exponent, const Name& name) {
+  return Pow(internal::ScalarLike(exponent, base, PowOp::kName, name), exponent, name);
+}
+
+}  // namespace tally

@@ -1,0 +1,194 @@
+#include "tally/ops/loss.h"
+
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "tally/backend/gpu_grid.h"
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/arithmetic.h"
+#include "tally/ops/bounds.h"
+#include "tally/ops/cast.h"
+#include "tally/ops/common/shape_rules.h"
+#include "tally/ops/compare.h"
+#include "tally/ops/gather.h"
+#include "tally/ops/loss/loss_op.h"
+#include "tally/ops/reduce.h"
+#include "tally/ops/views.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+void SaveBothInputs(Saver& saver) {
+  saver.Input(0);
+  saver.Input(1);
+}
+
+Arrays GradientOperands(Backprop& backprop) {
+  return Pack(backprop.Input(0), backprop.Input(1), backprop.OutputGradient());
+}
+
+size_t LossWorkspaceBytes(InputSpecs inputs, const Target& target) {
+  const unsigned parts = GpuLossParts(inputs[0]);
+  return target.is_gpu && parts > 1 ? parts * sizeof(double) : 0;
+}
+
+void CheckCrossEntropy(const TensorSpec& logits, const TensorSpec& labels) {
+  RequireFloating(logits, "the array of logits");
+  RequireLabelType(labels);
+  if (logits.shape.rank() < 2) {
+    Reject("the logits are ", logits.shape, ", but must be [batch, classes] or have more axes");
+  }
+  if (const Shape expected = ReplaceAxis(logits.shape, 1, {}); labels.shape != expected) {
+    Reject("the labels are ", labels.shape, ", but logits ", logits.shape, " expect ", expected,
+           logits.shape.rank() > 2 ? "; the classes are axis 1, or Reshape to [-1, classes]" : "");
+  }
+  if (logits.size() == 0) Reject("the logits are ", logits.shape, ", which is empty");
+}
+
+void CheckClassWeights(const NDArray& weights, const NDArray& logits) {
+  const Shape expected{logits.shape()[1]};
+  if (weights.dtype() != logits.dtype() || weights.shape() != expected) {
+    Reject("the weights are ", weights.dtype(), " ", weights.shape(), ", but logits ",
+           logits.shape(), " expect ", logits.dtype(), " ", expected);
+  }
+}
+
+// With a row of logits for each label.
+NDArray CrossEntropyOfRows(const NDArray& logits, const NDArray& labels, CrossEntropyForm form) {
+  if (logits.shape().rank() == 2) return Apply(CrossEntropyOp(form), {}, logits, labels);
+  std::vector<int> classes_last(logits.shape().rank());
+  std::iota(classes_last.begin() + 1, classes_last.end(), 2);
+  classes_last.back() = 1;
+  NDArray losses =
+      Apply(CrossEntropyOp(form), {},
+            Reshape(Permute(logits, classes_last), {-1, logits.shape()[1]}), Reshape(labels, {-1}));
+  return form.per_row ? Reshape(losses, labels.shape()) : losses;
+}
+
+// Of each label, and zero for an ignored one. `options` has weights or such a label.
+NDArray LabelWeights(const NDArray& labels, DType dtype, const CrossEntropyOptions& options) {
+  NDArray counted;
+  if (options.ignored_label)
+    counted = NotEqual(labels, static_cast<double>(*options.ignored_label));
+  if (!options.weights.defined()) return Cast(counted, dtype);
+  // A bad label is for the loss to report.
+  const auto last = static_cast<double>(options.weights.shape()[0] - 1);
+  NDArray weights = Gather(options.weights, 0, Clip(Cast(labels, DType::kInt64), 0, last));
+  return counted.defined() ? Where(counted, weights, 0) : weights;
+}
+
+}  // namespace
+
+unsigned GpuLossParts(const TensorSpec& prediction) {
+  constexpr int64_t kElementsPerPart = 4096;
+  return BlocksFor(prediction.size(), kElementsPerPart);
+}
+
+Specs CrossEntropyOp::Infer(InputSpecs inputs) const {
+  CheckCrossEntropy(inputs[0], inputs[1]);
+  return {TensorSpec::RowMajor(inputs[0].dtype, form.per_row ? inputs[1].shape : Shape())};
+}
+
+size_t CrossEntropyOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  return form.per_row ? 0 : LossWorkspaceBytes(inputs, target);
+}
+
+void CrossEntropyOp::Save(Saver& saver) const { SaveBothInputs(saver); }
+
+void CrossEntropyOp::Gradient(Backprop& backprop) const {
+  backprop.Compute(0, CrossEntropyGradientOp(form), GradientOperands(backprop));
+}
+
+template <typename Formula>
+Specs MeanLossOp<Formula>::Infer(InputSpecs inputs) const {
+  const TensorSpec& prediction = inputs[0];
+  RequireFloating(prediction, "the prediction");
+  RequireSameType(inputs);
+  if (inputs[1].shape != prediction.shape) {
+    Reject("the prediction is ", prediction.shape, ", but the target is ", inputs[1].shape,
+           "; a loss does not broadcast, so Reshape one of them");
+  }
+  if (prediction.size() == 0) Reject("the prediction is ", prediction.shape, ", which is empty");
+  return {TensorSpec::RowMajor(prediction.dtype, {})};
+}
+
+template <typename Formula>
+size_t MeanLossOp<Formula>::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  return LossWorkspaceBytes(inputs, target);
+}
+
+template <typename Formula>
+void MeanLossOp<Formula>::Save(Saver& saver) const {
+  SaveBothInputs(saver);
+}
+
+template <typename Formula>
+void MeanLossOp<Formula>::Gradient(Backprop& backprop) const {
+  for (const int input : {0, 1}) {
+    if (!backprop.Wants(input)) continue;
+    const MeanLossGradientOp<typename Formula::Slopes> op(term.slopes, /*of_target=*/input == 1);
+    backprop.Compute(input, op, GradientOperands(backprop));
+  }
+}
+
+void CrossEntropyOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
+  Reject("row ", position, " has label ", index, ", but there are ", args.inputs[0].shape[1],
+         " classes, numbered from 0");
+}
+
+void CrossEntropyGradientOp::RejectIndex(const KernelArgs& args, int64_t position,
+                                         int64_t index) const {
+  CrossEntropyOp(form).RejectIndex(args, position, index);
+}
+
+}  // namespace internal
+
+NDArray CrossEntropy(const NDArray& logits, const NDArray& labels, const Name& name) {
+  return CrossEntropy(logits, labels, CrossEntropyOptions(), name);
+}
+
+NDArray CrossEntropy(const NDArray& logits, const NDArray& labels,
+                     const CrossEntropyOptions& options, const Name& name) {
+  using internal::CrossEntropyOp;
+  const bool weighted = options.weights.defined();
+  internal::Attributed(name, CrossEntropyOp::kName, [&] {
+    internal::CheckCrossEntropy(internal::SpecOf(logits), internal::SpecOf(labels));
+    if (weighted) internal::CheckClassWeights(options.weights, logits);
+  });
+  const internal::LabelGuard guard(internal::LabelFor(CrossEntropyOp::kName, name));
+  const bool mean = options.reduction == Reduction::kMean;
+  if (mean && !weighted && !options.ignored_label) {
+    return internal::CrossEntropyOfRows(logits, labels, {});
+  }
+
+  NDArray losses = internal::CrossEntropyOfRows(
+      logits, labels, {.per_row = true, .ignored = options.ignored_label});
+  NDArray weights;
+  if (weighted || mean) weights = internal::LabelWeights(labels, logits.dtype(), options);
+  if (weighted) losses = std::move(losses) * weights;
+  if (options.reduction == Reduction::kNone) return losses;
+  return mean ? Sum(losses) / Sum(weights) : Sum(losses);
+}
+
+NDArray BinaryCrossEntropy(const NDArray& logits, const NDArray& targets, const Name& name) {
+  const internal::MeanLossOp<internal::BinaryCrossEntropyFormula> op;
+  return internal::Apply(op, name, logits, targets);
+}
+
+NDArray MeanSquaredError(const NDArray& prediction, const NDArray& target, const Name& name) {
+  const internal::MeanLossOp<internal::SquaredErrorFormula> op;
+  return internal::Apply(op, name, prediction, target);
+}
+
+NDArray HuberLoss(const NDArray& prediction, const NDArray& target, double delta,
+                  const Name& name) {
+  const internal::MeanLossOp<internal::HuberFormula> op({.slopes = {delta}});
+  internal::Attributed(name, op.name(), [&] {
+    if (!(delta > 0)) internal::Reject("delta is ", delta, ", but must be positive");
+  });
+  return internal::Apply(op, name, prediction, target);
+}
+
+}  // namespace tally

@@ -1,0 +1,186 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+#include "tally/backend/cpu/cpu_call.h"
+#include "tally/ops/common/indices_cpu.h"
+#include "tally/ops/loss/loss_op.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tally/ops/loss/loss_cpu.cc"
+#include "hwy/foreach_target.h"  // Must precede highway.h.
+#include "hwy/highway.h"
+#include "tally/ops/softmax/softmax_rows-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tally::internal::HWY_NAMESPACE {
+namespace {
+
+// The mean of `size` terms, which `sum_of` adds up in ranges that do not depend on the threads.
+double MeanInParts(const Parallel& parallel, int64_t size, int64_t min_grain,
+                   absl::FunctionRef<double(int64_t begin, int64_t end)> sum_of) {
+  constexpr int64_t kMaxParts = 64;
+  const int64_t grain = std::max(min_grain, (size + kMaxParts - 1) / kMaxParts);
+  std::array<double, kMaxParts> sums{};
+  parallel.ForRanges(size, grain,
+                     [&](int64_t begin, int64_t end) { sums[begin / grain] = sum_of(begin, end); });
+  return std::accumulate(sums.begin(), sums.end(), 0.0) / static_cast<double>(size);
+}
+
+}  // namespace
+
+void RunCrossEntropy(const CpuCall& call, const CrossEntropyForm& form) {
+  const TensorView& logits = call.inputs[0];
+  const Indices labels(call.inputs[1]);
+  const int64_t classes = logits.shape[1];
+  VisitFloating(logits.dtype, [&]<typename T>() {
+    T* const result = call.outputs[0].As<T>();
+    const auto sum_of = [&](int64_t begin, int64_t end) {
+      const T* rows = logits.As<T>() + begin * classes;
+      double sum = 0;
+      ForEachLogSum(end - begin, classes, rows, [&](int64_t i, double largest, double log_sum) {
+        const int64_t label = labels[begin + i];
+        const double loss =
+            label == form.ignored ? 0 : log_sum + (largest - rows[i * classes + label]);
+        if (form.per_row) result[begin + i] = static_cast<T>(loss);
+        sum += loss;
+      });
+      return sum;
+    };
+    const double mean = MeanInParts(call.parallel, labels.size(), RowsPerTask(classes), sum_of);
+    if (!form.per_row) *result = static_cast<T>(mean);
+  });
+}
+
+void RunCrossEntropyGradient(const CpuCall& call, const CrossEntropyForm& form) {
+  const TensorView& logits = call.inputs[0];
+  const Indices labels(call.inputs[1]);
+  const int64_t classes = logits.shape[1];
+  VisitFloating(logits.dtype, [&]<typename T>() {
+    const T* of_losses = call.inputs[2].As<T>();
+    const T even_share = *of_losses / static_cast<T>(labels.size());
+    call.parallel.ForRanges(labels.size(), RowsPerTask(classes), [&](int64_t begin, int64_t end) {
+      const auto share = [&](int64_t i) {
+        return form.per_row ? of_losses[begin + i] : even_share;
+      };
+      T* const rows = call.outputs[0].As<T>() + begin * classes;
+      SoftmaxOfRows(end - begin, classes, logits.As<T>() + begin * classes, share, rows);
+      for (int64_t i = 0; i < end - begin; ++i) {
+        if (const int64_t label = labels[begin + i]; label == form.ignored) {
+          std::fill_n(rows + i * classes, classes, T{0});
+        } else {
+          rows[i * classes + label] -= share(i);
+        }
+      }
+    });
+  });
+}
+
+template <typename Formula>
+void RunMeanLoss(const CpuCall& call, Formula term) {
+  const TensorView& prediction = call.inputs[0];
+  VisitFloating(prediction.dtype, [&]<typename T>() {
+    const auto sum_of = [&](int64_t begin, int64_t end) {
+      return SumOverRow(end - begin, term, prediction.As<T>() + begin,
+                        call.inputs[1].As<T>() + begin);
+    };
+    *call.outputs[0].As<T>() =
+        static_cast<T>(MeanInParts(call.parallel, prediction.size(), kTaskElements, sum_of));
+  });
+}
+
+template <typename Slopes>
+void RunMeanLossGradient(const CpuCall& call, Slopes slopes, bool of_target) {
+  const TensorView& prediction = call.inputs[0];
+  VisitFloating(prediction.dtype, [&]<typename T>() {
+    const double share = *call.inputs[2].As<T>() / static_cast<double>(prediction.size());
+    const auto gradient = [=]<typename V>(V value, V target)
+                              HWY_ATTR { return slopes(value, target, of_target) * V(share); };
+    call.parallel.ForRanges(prediction.size(), kTaskElements, [&](int64_t begin, int64_t end) {
+      MapRow(end - begin, gradient, call.outputs[0].As<T>() + begin, prediction.As<T>() + begin,
+             call.inputs[1].As<T>() + begin);
+    });
+  });
+}
+
+// HWY_EXPORT takes no templates.
+void RunSquaredError(const CpuCall& call, SquaredErrorFormula term) { RunMeanLoss(call, term); }
+
+void RunSquaredErrorGradient(const CpuCall& call, SquaredErrorFormula::Slopes slopes,
+                             bool of_target) {
+  RunMeanLossGradient(call, slopes, of_target);
+}
+
+void RunBinaryCrossEntropy(const CpuCall& call, BinaryCrossEntropyFormula term) {
+  RunMeanLoss(call, term);
+}
+
+void RunBinaryCrossEntropyGradient(const CpuCall& call, BinaryCrossEntropyFormula::Slopes slopes,
+                                   bool of_target) {
+  RunMeanLossGradient(call, slopes, of_target);
+}
+
+void RunHuber(const CpuCall& call, HuberFormula term) { RunMeanLoss(call, term); }
+
+void RunHuberGradient(const CpuCall& call, HuberFormula::Slopes slopes, bool of_target) {
+  RunMeanLossGradient(call, slopes, of_target);
+}
+
+}  // namespace tally::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tally::internal {
+
+HWY_EXPORT(RunCrossEntropy);
+HWY_EXPORT(RunCrossEntropyGradient);
+HWY_EXPORT(RunSquaredError);
+HWY_EXPORT(RunSquaredErrorGradient);
+HWY_EXPORT(RunBinaryCrossEntropy);
+HWY_EXPORT(RunBinaryCrossEntropyGradient);
+HWY_EXPORT(RunHuber);
+HWY_EXPORT(RunHuberGradient);
+
+void CrossEntropyOp::Run(const CpuCall& call) const {
+  RequireIndicesWithin(0, call.inputs[0].shape[1], *this, call, /*input=*/1, form.ignored);
+  HWY_DYNAMIC_DISPATCH(RunCrossEntropy)(call, form);
+}
+
+void CrossEntropyGradientOp::Run(const CpuCall& call) const {
+  RequireIndicesWithin(0, call.inputs[0].shape[1], *this, call, /*input=*/1, form.ignored);
+  HWY_DYNAMIC_DISPATCH(RunCrossEntropyGradient)(call, form);
+}
+
+template <>
+void MeanLossOp<SquaredErrorFormula>::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunSquaredError)(call, term);
+}
+
+template <>
+void MeanLossGradientOp<SquaredErrorFormula::Slopes>::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunSquaredErrorGradient)(call, slopes, of_target);
+}
+
+template <>
+void MeanLossOp<BinaryCrossEntropyFormula>::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunBinaryCrossEntropy)(call, term);
+}
+
+template <>
+void MeanLossGradientOp<BinaryCrossEntropyFormula::Slopes>::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunBinaryCrossEntropyGradient)(call, slopes, of_target);
+}
+
+template <>
+void MeanLossOp<HuberFormula>::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunHuber)(call, term);
+}
+
+template <>
+void MeanLossGradientOp<HuberFormula::Slopes>::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunHuberGradient)(call, slopes, of_target);
+}
+
+}  // namespace tally::internal
+#endif

@@ -1,0 +1,132 @@
+#include <algorithm>
+
+#include "tally/backend/cuda/map.cuh"
+#include "tally/ops/common/indices.cuh"
+#include "tally/ops/common/rows.cuh"
+#include "tally/ops/loss/loss_op.h"
+#include "tally/ops/reduce/sum.cuh"
+
+namespace tally::internal {
+namespace {
+
+// Each block makes one part of the loss.
+template <typename T>
+__device__ void PutLossPart(const SumSink<T>& sink, double thread_sum) {
+  const double sum = SumInTeam(Teams(), thread_sum);
+  if (threadIdx.x == 0) sink.Put(blockIdx.x, 0, sum);
+}
+
+// It writes `row_losses`, or else, if that is null, their mean.
+template <typename T>
+__global__ void CrossEntropyKernel(MatrixRows rows, const T* logits, CheckedIndices labels,
+                                   T* row_losses, SumSink<T> sink) {
+  labels.ReportFirstBad();
+  double sum = 0;
+  ForEachTeamRow(rows, [&](const TeamRow& row) {
+    const SoftmaxScale<T> scale = SoftmaxScaleOf(row, logits);
+    if (row.length == 0 || PlaceInTeam(row.teams) != 0) return;
+    const int64_t label = labels[row.index];
+    const double loss = label == CheckedIndices::kBad
+                            ? 0
+                            : Log(scale.sum) + (double{scale.largest} - logits[row.offset + label]);
+    if (row_losses != nullptr) row_losses[row.index] = static_cast<T>(loss);
+    sum += loss;
+  });
+  if (row_losses == nullptr) PutLossPart(sink, sum);
+}
+
+template <typename T>
+__global__ void CrossEntropyGradientKernel(MatrixRows rows, const T* logits, CheckedIndices labels,
+                                           const T* of_losses, bool per_row, T* result) {
+  labels.ReportFirstBad();
+  ForEachTeamRow(rows, [&](const TeamRow& row) {
+    const int64_t index = row.length == 0 ? 0 : row.index;
+    const int64_t label = labels[index];
+    const T share = per_row ? of_losses[index] : *of_losses / static_cast<T>(rows.count);
+    WriteSoftmax(row, logits, share, result, [&](int64_t offset, T value) {
+      if (label == CheckedIndices::kBad) return T(0);
+      return offset == row.offset + label ? value - share : value;
+    });
+  });
+}
+
+template <typename Formula, typename T>
+__global__ void MeanLossKernel(Formula term, int64_t size, const T* prediction, const T* target,
+                               SumSink<T> sink) {
+  double sum = 0;
+  ForEachQuadInGrid(size, [&](int64_t first, int64_t left) {
+    const Quad<T> predictions = LoadQuad(prediction + first, left);
+    const Quad<T> targets = LoadQuad(target + first, left);
+    sum += SumOverQuad(left, [&](int i) { return term(predictions[i], targets[i]); });
+  });
+  PutLossPart(sink, sum);
+}
+
+template <typename Slopes, typename T>
+struct SharedSlope {
+  __device__ T operator()(T prediction, T target) const {
+    return slopes(prediction, target, of_target) * (*loss_gradient / size);
+  }
+
+  Slopes slopes;
+  const T* loss_gradient;
+  T size;
+  bool of_target;
+};
+
+}  // namespace
+
+void CrossEntropyOp::Run(const CudaCall& call) const {
+  const TensorView& logits = call.inputs[0];
+  const MatrixRows rows(logits);
+  const unsigned parts =
+      form.per_row ? rows.blocks() : std::min(GpuLossParts(logits), rows.blocks());
+  VisitFloating(logits.dtype, [&]<typename T>() {
+    const SumSink<T> sink(call, parts, static_cast<double>(rows.count));
+    LaunchKernel(call, CrossEntropyKernel<T>, parts, kBlockThreads, rows, logits.As<const T>(),
+                 CheckedIndices(call, 0, rows.length, /*input=*/1, form.ignored),
+                 form.per_row ? call.outputs[0].As<T>() : nullptr, sink);
+    if (!form.per_row) sink.AddUpParts(call);
+  });
+}
+
+void CrossEntropyGradientOp::Run(const CudaCall& call) const {
+  const TensorView& logits = call.inputs[0];
+  const MatrixRows rows(logits);
+  VisitFloating(logits.dtype, [&]<typename T>() {
+    LaunchKernel(call, CrossEntropyGradientKernel<T>, rows.blocks(), kBlockThreads, rows,
+                 logits.As<const T>(),
+                 CheckedIndices(call, 0, rows.length, /*input=*/1, form.ignored),
+                 call.inputs[2].As<const T>(), form.per_row, call.outputs[0].As<T>());
+  });
+}
+
+template <typename Formula>
+void MeanLossOp<Formula>::Run(const CudaCall& call) const {
+  const TensorView& prediction = call.inputs[0];
+  const unsigned parts = GpuLossParts(prediction);
+  VisitFloating(prediction.dtype, [&]<typename T>() {
+    const SumSink<T> sink(call, parts, static_cast<double>(prediction.size()));
+    LaunchKernel(call, MeanLossKernel<Formula, T>, parts, kBlockThreads, term, prediction.size(),
+                 prediction.As<const T>(), call.inputs[1].As<const T>(), sink);
+    sink.AddUpParts(call);
+  });
+}
+
+template <typename Slopes>
+void MeanLossGradientOp<Slopes>::Run(const CudaCall& call) const {
+  const TensorView& result = call.outputs[0];
+  VisitFloating(result.dtype, [&]<typename T>() {
+    MapElements<T, T, 2>(call, SharedSlope<Slopes, T>{slopes, call.inputs[2].As<T>(),
+                                                      static_cast<T>(result.size()), of_target});
+  });
+}
+
+template void MeanLossOp<SquaredErrorFormula>::Run(const CudaCall&) const;
+template void MeanLossGradientOp<SquaredErrorFormula::Slopes>::Run(const CudaCall&) const;
+template void MeanLossOp<BinaryCrossEntropyFormula>::Run(const CudaCall&) const;
+template void MeanLossGradientOp<BinaryCrossEntropyFormula::Slopes>::Run(const CudaCall&) const;
+template void MeanLossOp<HuberFormula>::Run(const CudaCall&) const;
+template void MeanLossGradientOp<HuberFormula::Slopes>::Run(const CudaCall&) const;
+
+}  // namespace tally::internal

@@ -1,0 +1,170 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "tally/backend/formula.h"
+#include "tally/imperative/operator.h"
+#include "tally/ops/elementwise/activation_op.h"
+
+namespace tally::internal {
+
+// How many blocks of a GPU may each sum a part of a loss. One needs no workspace or second launch.
+unsigned GpuLossParts(const TensorSpec& prediction);
+
+struct CrossEntropyForm {
+  std::string ToString() const {
+    return Message(per_row ? "per row" : "mean", ignored ? Message(", ignoring ", *ignored) : "");
+  }
+
+  bool per_row = false;                           // A loss for each, in place of their mean.
+  std::optional<int64_t> ignored = std::nullopt;  // Rows with this label have a loss of zero.
+};
+
+// Takes logits of [rows, classes], and the labels.
+struct CrossEntropyOp final : Op<CrossEntropyOp> {
+  static constexpr std::string_view kName = "cross_entropy";
+
+  explicit CrossEntropyOp(CrossEntropyForm form) : form(form) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  void Save(Saver& saver) const override;
+  void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return form.ToString(); }
+  void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  CrossEntropyForm form;
+};
+
+// Takes the logits, the labels and the gradient of the loss. It computes the softmax again, so the
+// forward pass keeps nothing but its inputs.
+struct CrossEntropyGradientOp final : Op<CrossEntropyGradientOp> {
+  static constexpr std::string_view kName = "cross_entropy_gradient";
+
+  explicit CrossEntropyGradientOp(CrossEntropyForm form) : form(form) {}
+
+  Specs Infer(InputSpecs inputs) const override {
+    return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
+  }
+  std::string Settings() const override { return form.ToString(); }
+  void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  CrossEntropyForm form;
+};
+
+template <typename Slopes>
+std::string SettingsOfLoss(const Slopes& slopes) {
+  if constexpr (requires { slopes.delta; }) return Exactly(slopes.delta);
+  return {};
+}
+
+// The mean of `Formula` over a prediction and a target of one shape.
+template <typename Formula>
+struct MeanLossOp final : Op<MeanLossOp<Formula>> {
+  static constexpr std::string_view kName = Formula::kName;
+
+  explicit MeanLossOp(Formula term = {}) : term(term) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  void Save(Saver& saver) const override;
+  void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return SettingsOfLoss(term.slopes); }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  Formula term;
+};
+
+// Takes the prediction, the target and the gradient of the loss.
+template <typename Slopes>
+struct MeanLossGradientOp final : Op<MeanLossGradientOp<Slopes>> {
+  static constexpr std::string_view kName = Slopes::kName;
+
+  MeanLossGradientOp(Slopes slopes, bool of_target) : slopes(slopes), of_target(of_target) {}
+
+  Specs Infer(InputSpecs inputs) const override {
+    return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
+  }
+  std::string Settings() const override {
+    return SettingsOfLoss(slopes) + (of_target ? " of the target" : "");
+  }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  Slopes slopes;
+  bool of_target;
+};
+
+struct SquaredErrorFormula {
+  static constexpr std::string_view kName = "mean_squared_error";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V prediction, V target) const {
+    return (prediction - target) * (prediction - target);
+  }
+
+  struct Slopes {
+    static constexpr std::string_view kName = "mean_squared_error_gradient";
+
+    template <typename V>
+    TALLY_FORMULA V operator()(V prediction, V target, bool of_target) const {
+      return V(of_target ? -2 : 2) * (prediction - target);
+    }
+  };
+
+  Slopes slopes;
+};
+
+struct BinaryCrossEntropyFormula {
+  static constexpr std::string_view kName = "binary_cross_entropy";
+
+  // Arranged so that the exponential cannot overflow.
+  template <typename V>
+  TALLY_FORMULA V operator()(V logit, V target) const {
+    return Max(logit, V(0)) - logit * target + Log1p(Exp(-Abs(logit)));
+  }
+
+  struct Slopes {
+    static constexpr std::string_view kName = "binary_cross_entropy_gradient";
+
+    template <typename V>
+    TALLY_FORMULA V operator()(V logit, V target, bool of_target) const {
+      return of_target ? -logit : SigmoidFormula()(logit) - target;
+    }
+  };
+
+  Slopes slopes;
+};
+
+struct HuberFormula {
+  static constexpr std::string_view kName = "huber_loss";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V prediction, V target) const {
+    const V distance = Abs(prediction - target);
+    const V near = Min(distance, V(slopes.delta));
+    return near * (distance - V(0.5) * near);
+  }
+
+  struct Slopes {
+    static constexpr std::string_view kName = "huber_loss_gradient";
+
+    template <typename V>
+    TALLY_FORMULA V operator()(V prediction, V target, bool of_target) const {
+      return V(of_target ? -1 : 1) * Min(Max(prediction - target, V(-delta)), V(delta));
+    }
+
+    double delta;
+  };
+
+  Slopes slopes;
+};
+
+}  // namespace tally::internal

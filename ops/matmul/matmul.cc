@@ -1,0 +1,172 @@
+#include "tally/ops/matmul.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/common/broadcast.h"
+#include "tally/ops/common/shape_rules.h"
+#include "tally/ops/matmul/blas_layout.h"
+#include "tally/ops/matmul/matmul_op.h"
+#include "tally/ops/reduce/reduce_op.h"
+#include "tally/ops/views.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+void RequireFactors(InputSpecs inputs) {
+  RequireSameType(inputs);
+  RequireFloating(inputs[0], "the input");
+  const Shape& a = inputs[0].shape;
+  const Shape& b = inputs[1].shape;
+  if (a.rank() == 0 || b.rank() == 0) {
+    Reject("shapes ", a, " and ", b, " include a scalar; multiply by it with *");
+  }
+  const int64_t rows = b[b.rank() == 1 ? 0 : -2];
+  if (a[-1] != rows) Reject(a, " has ", a[-1], " columns, but ", b, " has ", rows, " rows");
+}
+
+void RequireDenseOperands(InputSpecs inputs) {
+  RequireSameType(inputs);
+  RequireFloating(inputs[0], "the input");
+  const Shape& x = inputs[0].shape;
+  const Shape& weight = inputs[1].shape;
+  if (weight.rank() != 2) Reject("weight ", weight, " must have two axes, [out, in]");
+  if (x.rank() == 0) Reject("the input is a scalar, but must have an axis of features");
+  if (x[-1] != weight[1]) {
+    Reject("the input has ", x[-1], " features, but weight ", weight, " expects ", weight[1]);
+  }
+  if (inputs.size() > DenseOp::kBias) RequireBiasOf(weight, inputs[DenseOp::kBias].shape);
+}
+
+Shape BatchOf(const Shape& shape) {
+  return Shape(shape.dims().first(std::max(shape.rank() - 2, 0)));
+}
+
+// One multiply-add for each term, and the time to read the operands.
+int64_t ProductCost(const Operator& op, InputSpecs inputs, InputSpecs outputs) {
+  return outputs[0].size() * inputs[0].shape[-1] + op.Operator::Cost(inputs, outputs);
+}
+
+size_t ProductWorkspaceBytes(InputSpecs inputs, const Target& target) {
+  if (!target.is_gpu || inputs[0].size() == 0 || inputs[1].size() == 0) return 0;
+  return BlasLayout::CopyBytes(inputs[0]) + BlasLayout::CopyBytes(inputs[1]) +
+         target.blas_workspace_bytes;
+}
+
+// The gradient of either factor needs only the other.
+void SaveFactors(Saver& saver) {
+  if (saver.Wants(0)) saver.Input(1);
+  if (saver.Wants(1)) saver.Input(0);
+}
+
+// Applies `op` to the rows of the first operand as one matrix, whichever axes they lie along.
+NDArray ApplyToRows(const Operator& op, Arrays operands) {
+  const Shape shape = operands[0].shape();
+  const AxisSplit split(shape, -1);
+  operands[0] = Reshape(operands[0], {split.outer, split.length});
+  const NDArray rows = Invoke(op, std::move(operands), {}).front();
+  return Reshape(rows, ReplaceAxis(shape, -1, {rows.shape()[1]}));
+}
+
+NDArray BroadcastProduct(const NDArray& a, const NDArray& b) {
+  if (b.shape().rank() == 1) {
+    const NDArray column = BroadcastProduct(a, Reshape(b, {b.shape()[0], 1}));
+    return Reshape(column, ReplaceAxis(column.shape(), -1, {}));
+  }
+  // One tall product is faster than a batch, and spares `b` a gradient for each matrix.
+  if (b.shape().rank() == 2 && SpecOf(a).IsRowMajor()) return ApplyToRows(MatMulOp(), {a, b});
+  if (a.shape().rank() == 1) {
+    const NDArray row = BroadcastProduct(Reshape(a, {1, a.shape()[0]}), b);
+    return Reshape(row, ReplaceAxis(row.shape(), -2, {}));
+  }
+  const Shape batch = BroadcastShapes(BatchOf(a.shape()), BatchOf(b.shape()));
+  const auto batched = [&](const NDArray& x) {
+    return BroadcastTo(x, ReplaceAxis({0, x.shape()[-2], x.shape()[-1]}, 0, batch), {});
+  };
+  return Apply(MatMulOp(), {}, batched(a), batched(b));
+}
+
+NDArray ApplyDense(Arrays operands, const Name& name) {
+  const DenseOp op(/*has_bias=*/operands.size() > DenseOp::kBias);
+  if (operands[0].shape().rank() == 2) return Invoke(op, std::move(operands), name).front();
+  Attributed(name, DenseOp::kName, [&] { RequireDenseOperands(SpecsOf(operands)); });
+  const LabelGuard guard(LabelFor(DenseOp::kName, name));
+  return ApplyToRows(op, std::move(operands));
+}
+
+}  // namespace
+
+Specs MatMulOp::Infer(InputSpecs inputs) const {
+  RequireFactors(inputs);
+  const Shape shape = ReplaceAxis(inputs[0].shape, -1, {inputs[1].shape[-1]});
+  return {TensorSpec::RowMajor(inputs[0].dtype, shape)};
+}
+
+size_t MatMulOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  return ProductWorkspaceBytes(inputs, target);
+}
+
+int64_t MatMulOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
+  return ProductCost(*this, inputs, outputs);
+}
+
+void MatMulOp::Save(Saver& saver) const { SaveFactors(saver); }
+
+void MatMulOp::Gradient(Backprop& backprop) const {
+  const NDArray& gradient = backprop.OutputGradient();
+  if (backprop.Wants(0)) backprop.Compute(0, *this, Pack(gradient, Transpose(backprop.Input(1))));
+  if (backprop.Wants(1)) backprop.Compute(1, *this, Pack(Transpose(backprop.Input(0)), gradient));
+}
+
+Specs DenseOp::Infer(InputSpecs inputs) const {
+  RequireDenseOperands(inputs);
+  return {TensorSpec::RowMajor(inputs[0].dtype, {inputs[0].shape[0], inputs[1].shape[0]})};
+}
+
+size_t DenseOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  return ProductWorkspaceBytes(inputs, target);
+}
+
+int64_t DenseOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
+  return ProductCost(*this, inputs, outputs);
+}
+
+void DenseOp::Save(Saver& saver) const { SaveFactors(saver); }
+
+void DenseOp::Gradient(Backprop& backprop) const {
+  const NDArray& gradient = backprop.OutputGradient();
+  if (backprop.Wants(0)) backprop.Compute(0, MatMulOp(), Pack(gradient, backprop.Input(1)));
+  if (backprop.Wants(1)) {
+    backprop.Compute(1, MatMulOp(), Pack(Transpose(gradient), backprop.Input(0)));
+  }
+  if (has_bias && backprop.Wants(kBias)) SetSummed(backprop, kBias, gradient);
+}
+
+}  // namespace internal
+
+NDArray MatMul(const NDArray& a, const NDArray& b, const Name& name) {
+  using internal::BatchOf;
+  using internal::MatMulOp;
+  if (std::min(a.shape().rank(), b.shape().rank()) >= 2 &&
+      BatchOf(a.shape()) == BatchOf(b.shape())) {
+    return internal::Apply(MatMulOp(), name, a, b);
+  }
+  internal::Attributed(name, MatMulOp::kName, [&] {
+    internal::RequireFactors(internal::Specs{internal::SpecOf(a), internal::SpecOf(b)});
+    internal::BroadcastShapes(BatchOf(a.shape()), BatchOf(b.shape()));
+  });
+  const internal::LabelGuard guard(internal::LabelFor(MatMulOp::kName, name));
+  return internal::BroadcastProduct(a, b);
+}
+
+NDArray Linear(const NDArray& x, const NDArray& weight, const Name& name) {
+  return internal::ApplyDense(internal::Pack(x, weight), name);
+}
+
+NDArray Linear(const NDArray& x, const NDArray& weight, const NDArray& bias, const Name& name) {
+  return internal::ApplyDense(internal::Pack(x, weight, bias), name);
+}
+
+}  // namespace tally

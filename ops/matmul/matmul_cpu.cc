@@ -1,0 +1,82 @@
+#include <algorithm>
+
+#include "tally/backend/cpu/cpu_call.h"
+#include "tally/backend/cpu/gemm/gemm.h"
+#include "tally/ops/matmul/matmul_op.h"
+
+namespace tally::internal {
+namespace {
+
+// A task takes enough matrices of a batch to make this many multiply-adds.
+constexpr int64_t kTaskCost = int64_t{1} << 19;
+
+// The matrix at a row-major position among the leading axes.
+template <typename T>
+MatrixView<T> MatrixAt(const TensorView& view, int64_t index) {
+  const int rank = view.shape.rank();
+  const T* data = view.As<T>();
+  for (int axis = rank - 3; axis >= 0; --axis) {
+    data += index % view.shape[axis] * view.strides[axis];
+    index /= view.shape[axis];
+  }
+  return {data, view.strides[rank - 2], view.strides[rank - 1]};
+}
+
+// `first` is the offset of the product in the output.
+template <typename T>
+void MultiplyAndFinish(GemmProblem<T> problem, const Parallel& parallel, const Epilogue& epilogue,
+                       int64_t first = 0) {
+  const auto apply = [&, n = problem.n](int64_t row, int64_t rows, int64_t column,
+                                        int64_t columns) {
+    epilogue.Finish(first + row * n + column, columns, rows, n);
+  };
+  const GemmFinish finish = apply;
+  if (!epilogue.empty()) problem.finish = &finish;
+  Gemm(problem, parallel);
+}
+
+}  // namespace
+
+void MatMulOp::Run(const CpuCall& call, const Epilogue& epilogue) const {
+  const TensorView& a = call.inputs[0];
+  const TensorView& b = call.inputs[1];
+  const TensorView& c = call.outputs[0];
+  if (c.size() == 0) return;
+  const int64_t m = c.shape[-2];
+  const int64_t n = c.shape[-1];
+  const int64_t k = a.shape[-1];
+  const int64_t grain = std::max<int64_t>(kTaskCost / (m * n * (k + 1)), 1);
+  VisitFloating(c.dtype, [&]<typename T>() {
+    call.parallel.ForRanges(c.size() / (m * n), grain, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        MultiplyAndFinish(GemmProblem<T>{.m = m,
+                                         .n = n,
+                                         .k = k,
+                                         .a = MatrixAt<T>(a, i),
+                                         .b = MatrixAt<T>(b, i),
+                                         .c = c.As<T>() + i * m * n,
+                                         .c_row_stride = n},
+                          call.parallel, epilogue, i * m * n);
+      }
+    });
+  });
+}
+
+void DenseOp::Run(const CpuCall& call, const Epilogue& epilogue) const {
+  const TensorView& x = call.inputs[0];
+  const TensorView& weight = call.inputs[1];
+  const TensorView& y = call.outputs[0];
+  VisitFloating(y.dtype, [&]<typename T>() {
+    MultiplyAndFinish(GemmProblem<T>{.m = y.shape[0],
+                                     .n = y.shape[1],
+                                     .k = x.shape[1],
+                                     .a = {x.As<T>(), x.strides[0], x.strides[1]},
+                                     .b = {weight.As<T>(), weight.strides[1], weight.strides[0]},
+                                     .c = y.As<T>(),
+                                     .c_row_stride = y.shape[1],
+                                     .bias = has_bias ? call.inputs[kBias].As<T>() : nullptr},
+                      call.parallel, epilogue);
+  });
+}
+
+}  // namespace tally::internal

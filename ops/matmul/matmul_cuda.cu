@@ -1,0 +1,84 @@
+#include <cstddef>
+#include <span>
+
+#include "tally/backend/cuda/blas.h"
+#include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ops/common/run_on.cuh"
+#include "tally/ops/fused/chain.cuh"
+#include "tally/ops/matmul/blas_layout.h"
+#include "tally/ops/matmul/matmul_op.h"
+
+namespace tally::internal {
+namespace {
+
+// Where that takes a copy, it is cut from the front of `workspace`.
+BlasMatrices ReadableByBlas(const CudaCall& call, TensorView factor,
+                            std::span<std::byte>& workspace) {
+  if (const size_t bytes = BlasLayout::CopyBytes(factor); bytes > 0) {
+    const TensorView copy{TensorSpec::RowMajor(factor.dtype, factor.shape), workspace.data()};
+    RunOn(CopyOp(factor.dtype), call, {factor}, copy);
+    workspace = workspace.subspan(bytes);
+    factor = copy;
+  }
+  const BlasLayout layout = BlasLayout::Of(factor).value();
+  return {factor.data, layout.transposed, layout.leading_stride, layout.batch_stride};
+}
+
+// Of the first two inputs. With `transpose_second`, that one is [n, k].
+void MultiplyInputs(const CudaCall& call, bool transpose_second) {
+  const TensorView& c = call.outputs[0];
+  const int64_t k = call.inputs[0].shape[-1];
+  if (c.size() == 0) return;
+  if (k == 0) return RunOn(FillOp(c, 0), call, {}, c);
+  std::span<std::byte> workspace = call.workspace;
+  const BlasMatrices a = ReadableByBlas(call, call.inputs[0], workspace);
+  BlasMatrices b = ReadableByBlas(call, call.inputs[1], workspace);
+  if (transpose_second) b.transposed = !b.transposed;
+  const int64_t m = c.shape[-2];
+  const int64_t n = c.shape[-1];
+  call.blas.Multiply({c.dtype, c.size() / (m * n), m, n, k, a, b, c.data, /*accumulate=*/false},
+                     workspace);
+}
+
+// `bias` may be null.
+template <typename T, typename Store>
+__global__ void FinishProductKernel(int64_t size, int64_t columns, const T* product, const T* bias,
+                                    Store store) {
+  ForEachQuadInGrid(size, [&](int64_t first, int64_t left) {
+    Quad<T> values = LoadQuad(product + first, left);
+    if (bias != nullptr) {
+      int64_t column = first % columns;
+      for (int i = 0; i < kQuadSize; ++i) {
+        values[i] += bias[column];
+        if (++column == columns) column = 0;
+      }
+    }
+    store(values, first, left);
+  });
+}
+
+// Adds the bias, if there is one, and applies the epilogue, in one kernel.
+void FinishProduct(const CudaCall& call, const void* bias, const Epilogue& epilogue) {
+  const TensorView& c = call.outputs[0];
+  if (c.size() == 0 || (bias == nullptr && epilogue.empty())) return;
+  VisitFloating(c.dtype, [&]<typename T>() {
+    WithStore(c.As<T>(), epilogue, [&]<typename Store>(const Store& store) {
+      LaunchKernel(call, FinishProductKernel<T, Store>, BlocksFor(QuadsIn(c.size())), kBlockThreads,
+                   c.size(), c.shape[-1], c.As<const T>(), static_cast<const T*>(bias), store);
+    });
+  });
+}
+
+}  // namespace
+
+void MatMulOp::Run(const CudaCall& call, const Epilogue& epilogue) const {
+  MultiplyInputs(call, /*transpose_second=*/false);
+  FinishProduct(call, /*bias=*/nullptr, epilogue);
+}
+
+void DenseOp::Run(const CudaCall& call, const Epilogue& epilogue) const {
+  MultiplyInputs(call, /*transpose_second=*/true);
+  FinishProduct(call, has_bias ? call.inputs[kBias].data : nullptr, epilogue);
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "tally/ops/fused/epilogue.h"
+
+namespace tally::internal {
+
+// [..., m, k] by [..., k, n], with equal leading axes.
+struct MatMulOp final : ProducerOp<MatMulOp> {
+  static constexpr std::string_view kName = "matmul";
+
+  Specs Infer(InputSpecs inputs) const override;
+  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
+  bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  void Save(Saver& saver) const override;
+  void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return {}; }
+  void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
+  void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
+};
+
+// Takes [rows, in], a weight [out, in] and, optionally, a bias [out].
+struct DenseOp final : ProducerOp<DenseOp> {
+  static constexpr std::string_view kName = "dense";
+  static constexpr int kBias = 2;
+
+  explicit DenseOp(bool has_bias) : has_bias(has_bias) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
+  bool AcceptsLayout(int input, const TensorSpec& spec) const override {
+    return input != kBias || spec.IsRowMajor();
+  }
+  void Save(Saver& saver) const override;
+  void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return has_bias ? "" : "no bias"; }
+  void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
+  void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
+
+  bool has_bias;
+};
+
+}  // namespace tally::internal

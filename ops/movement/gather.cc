@@ -1,0 +1,106 @@
+#include "tally/ops/gather.h"
+
+#include <utility>
+#include <vector>
+
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/common/shape_rules.h"
+#include "tally/ops/movement/gather_op.h"
+
+namespace tally {
+namespace internal {
+
+Specs GatherOp::Infer(InputSpecs inputs) const {
+  const TensorSpec& x = inputs[0];
+  const TensorSpec& indices = inputs[1];
+  if (indices.dtype != DType::kInt64 && indices.dtype != DType::kInt32) {
+    Reject("the indices are ", indices.dtype, ", but must be int64 or int32; Cast them first");
+  }
+  return {TensorSpec::RowMajor(x.dtype, ReplaceAxis(x.shape, axis, indices.shape))};
+}
+
+// What is not picked is not read.
+int64_t GatherOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
+  return Operator::Cost(inputs.subspan(1), outputs);
+}
+
+void GatherOp::Save(Saver& saver) const { saver.Input(1); }
+
+void GatherOp::Gradient(Backprop& backprop) const {
+  backprop.ChainRule(GatherGradientOp(backprop.InputShape(0), axis), backprop.Input(1));
+}
+
+Specs GatherGradientOp::Infer(InputSpecs inputs) const {
+  return {TensorSpec::RowMajor(inputs[0].dtype, shape)};
+}
+
+void GatherOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
+  GatherGradientOp(args.inputs[0].shape, axis).RejectIndex(args, position, index);
+}
+
+void GatherGradientOp::RejectIndex(const KernelArgs& /*args*/, int64_t position,
+                                   int64_t index) const {
+  Reject("index ", index, " at position ", position, " is out of range for axis ", axis,
+         " of shape ", shape);
+}
+
+Specs SetRowsOp::Infer(InputSpecs inputs) const {
+  const TensorSpec& rows = inputs[0];
+  const Shape expected = GatherOp(0).Infer(Specs{target, inputs[1]}).front().shape;
+  RequireSameType(Specs{target, rows});
+  if (rows.shape != expected) {
+    Reject("the rows are ", rows.shape, ", but indices ", inputs[1].shape, " into ", target.shape,
+           " expect ", expected);
+  }
+  return {target.Compacted()};
+}
+
+void SetRowsOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
+  GatherGradientOp(target.shape, 0).RejectIndex(args, position, index);
+}
+
+AxisWalk WalkOfRow(const TensorSpec& x) {
+  AxisWalk walk;
+  for (int axis = 1; axis < x.shape.rank(); ++axis) walk.Append(x.shape[axis], x.strides[axis]);
+  return walk;
+}
+
+Specs OneHotOp::Infer(InputSpecs inputs) const {
+  const TensorSpec& labels = inputs[0];
+  RequireLabelType(labels);
+  if (classes < 1) Reject("there are ", classes, " classes, but there must be at least one");
+  std::vector<int64_t> sizes(labels.shape.dims().begin(), labels.shape.dims().end());
+  sizes.push_back(classes);
+  return {TensorSpec::RowMajor(dtype, Shape(sizes))};
+}
+
+void OneHotOp::RejectIndex(const KernelArgs& /*args*/, int64_t position, int64_t index) const {
+  Reject("position ", position, " has label ", index, ", but there are ", classes,
+         " classes, numbered from 0");
+}
+
+}  // namespace internal
+
+NDArray Gather(const NDArray& x, int axis, const NDArray& indices, const Name& name) {
+  return internal::Apply(internal::GatherOp(axis), name, x, indices);
+}
+
+void SetRows(const NDArray& x, const NDArray& indices, const NDArray& rows, const Name& name) {
+  using internal::SetRowsOp;
+  const SetRowsOp op = internal::Attributed(name, SetRowsOp::kName, [&] {
+    for (const NDArray* array : {&x, &rows}) {
+      if (!internal::IsRecorded({array, 1})) continue;
+      internal::Reject(array->name(),
+                       " is being recorded, but no gradient passes through SetRows; ",
+                       "Detach it, or use PauseRecording");
+    }
+    return SetRowsOp(internal::SpecOf(x));
+  });
+  Invoke(op, internal::Pack(rows, indices), name, {.targets = {&x, 1}, .guarded = true});
+}
+
+NDArray OneHot(const NDArray& labels, int64_t classes, DType dtype, const Name& name) {
+  return internal::Apply(internal::OneHotOp(classes, dtype), name, labels);
+}
+
+}  // namespace tally

@@ -1,0 +1,13 @@
+#include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ops/common/run_on.cuh"
+#include "tally/ops/movement/join_op.h"
+
+namespace tally::internal {
+
+void JoinOp::Run(const CudaCall& call) const {
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    RunOn(CopyOp(call.inputs[i].dtype), call, {call.inputs[i]}, Destination(call, i));
+  }
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,160 @@
+#include "tally/ops/views.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/imperative/builtin/basic_ops.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+using ViewSizes = SmallVector<int64_t, Shape::kMaxRank>;
+
+struct ReshapeRule final : GradientRule {
+  static constexpr std::string_view kName = "reshape";
+
+  std::string_view name() const override { return kName; }
+  void Gradient(Backprop& backprop) const override {
+    backprop.Set(0, Reshape(std::exchange(backprop.OutputGradient(), {}), backprop.InputShape(0)));
+  }
+};
+
+// An order of all possible axes, in which those past an array's rank keep their places.
+using Permutation = std::array<int, Shape::kMaxRank>;
+
+constexpr Permutation kSameOrder = {0, 1, 2, 3, 4, 5, 6, 7};
+static_assert(kSameOrder.back() == Shape::kMaxRank - 1);
+
+NDArray PermutedView(const NDArray& x, const Permutation& order, const Name& name);
+
+struct PermuteRule final : GradientRule {
+  static constexpr std::string_view kName = "transpose";
+
+  explicit PermuteRule(const Permutation& order) : order(order) {}
+
+  std::string_view name() const override { return kName; }
+  void Gradient(Backprop& backprop) const override {
+    Permutation inverse{};
+    for (const int axis : kSameOrder) inverse[order[axis]] = axis;
+    backprop.Set(0, PermutedView(std::exchange(backprop.OutputGradient(), {}), inverse, {}));
+  }
+
+  Permutation order;
+};
+
+struct SliceRule final : GradientRule {
+  static constexpr std::string_view kName = "slice";
+
+  SliceRule(int axis, int64_t begin, int64_t end) : axis(axis), begin(begin), end(end) {}
+
+  std::string_view name() const override { return kName; }
+  void Gradient(Backprop& backprop) const override {
+    const NDArray& part = backprop.OutputGradient();
+    // In place, so that the slices of a sequence cost no more than the sequence.
+    const NDArray sum = Slice(backprop.OpenSum(0, *StateOf(part).device), axis, begin, end);
+    Invoke(AddOp(), Pack(sum, part), {}, {.targets = {&sum, 1}});
+  }
+
+  int axis;
+  int64_t begin;
+  int64_t end;
+};
+
+Shape ResolveSizes(const Shape& from, const Shape& to) {
+  ViewSizes sizes(to.dims().begin(), to.dims().end());
+  const auto unknowns = std::ranges::count(sizes, -1);
+  if (unknowns > 1) Reject("shape ", to, " has more than one size of -1");
+  if (unknowns == 1) {
+    const int64_t known = -to.num_elements();
+    if (known == 0) Reject("the -1 in shape ", to, " could stand for any size");
+    *std::ranges::find(sizes, -1) = from.num_elements() / known;
+  }
+  const Shape resolved(sizes);
+  if (resolved.num_elements() != from.num_elements()) {
+    Reject("the ", from.num_elements(), " elements of shape ", from, " do not fill shape ", to);
+  }
+  return resolved;
+}
+
+NDArray PermutedView(const NDArray& x, const Permutation& order, const Name& name) {
+  const TensorSpec& from = SpecOf(x);
+  ViewSizes sizes;
+  Strides strides{};
+  for (int axis = 0; axis < from.shape.rank(); ++axis) {
+    sizes.push_back(from.shape[order[axis]]);
+    strides[axis] = from.strides[order[axis]];
+  }
+  return MakeView(MakeRecycled<PermuteRule>(order), x, {from.dtype, Shape(sizes), strides}, 0,
+                  name);
+}
+
+}  // namespace
+}  // namespace internal
+
+using internal::Attributed;
+using internal::MakeRecycled;
+using internal::MakeView;
+using internal::Reject;
+using internal::TensorSpec;
+
+NDArray Reshape(const NDArray& x, const Shape& shape, const Name& name) {
+  using internal::CopyOp;
+  using internal::ReshapeRule;
+  const TensorSpec spec = Attributed(name, ReshapeRule::kName, [&] {
+    return TensorSpec::RowMajor(x.dtype(), internal::ResolveSizes(x.shape(), shape));
+  });
+  NDArray base = x;
+  if (!internal::SpecOf(x).IsRowMajor()) {
+    const internal::LabelGuard guard(internal::LabelFor(ReshapeRule::kName, name));
+    base = Apply(CopyOp(x.dtype(), CopyOp::Order::kRowMajor), name, x);
+  }
+  return MakeView(MakeRecycled<ReshapeRule>(), base, spec, 0, name);
+}
+
+NDArray Transpose(const NDArray& x, const Name& name) { return Transpose(x, -2, -1, name); }
+
+NDArray Transpose(const NDArray& x, int axis, int other_axis, const Name& name) {
+  const Shape& shape = x.shape();
+  internal::Permutation order = internal::kSameOrder;
+  Attributed(name, internal::PermuteRule::kName, [&] {
+    std::swap(order[shape.ResolveAxis(axis)], order[shape.ResolveAxis(other_axis)]);
+  });
+  return internal::PermutedView(x, order, name);
+}
+
+NDArray Permute(const NDArray& x, const std::vector<int>& axes, const Name& name) {
+  internal::Permutation order = internal::kSameOrder;
+  Attributed(name, internal::PermuteRule::kName, [&] {
+    const Shape& shape = x.shape();
+    for (int i = 0; i < std::min<int64_t>(std::ssize(axes), shape.rank()); ++i)
+      order[i] = shape.ResolveAxis(axes[i]);
+    if (std::ssize(axes) != shape.rank() ||
+        !std::ranges::is_permutation(order, internal::kSameOrder)) {
+      Reject("axes [", absl::StrJoin(axes, ", "), "] must list each axis of ", shape, " once");
+    }
+  });
+  return internal::PermutedView(x, order, name);
+}
+
+NDArray Slice(const NDArray& x, int axis, int64_t begin, int64_t end, const Name& name) {
+  const auto rule = Attributed(name, internal::SliceRule::kName, [&] {
+    const int64_t size = x.shape()[axis];
+    const int64_t first = begin < 0 ? begin + size : begin;
+    const int64_t last = end < 0 ? end + size : end;
+    if (first < 0 || first > last || last > size) {
+      Reject("[", begin, ", ", end, ") is no range of axis ", axis, " of shape ", x.shape());
+    }
+    return MakeRecycled<internal::SliceRule>(x.shape().ResolveAxis(axis), first, last);
+  });
+  TensorSpec spec = internal::SpecOf(x);
+  internal::ViewSizes sizes(spec.shape.dims().begin(), spec.shape.dims().end());
+  sizes[rule->axis] = rule->end - rule->begin;
+  spec.shape = Shape(sizes);
+  return MakeView(rule, x, spec, rule->begin * spec.strides[rule->axis], name);
+}
+
+}  // namespace tally

@@ -1,0 +1,132 @@
+#include "tally/ops/batch_norm.h"
+
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/imperative/record.h"
+#include "tally/ops/common/axis_order.h"
+#include "tally/ops/norm/batch_norm_op.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+// All that could stop the update of the running statistics, before any work is done for it.
+void CheckBatchNormTraining(const BatchNormOp& op, const Arrays& inputs) {
+  const Specs specs = SpecsOf(inputs);
+  op.Infer(specs);
+  RequireSeveralPerChannel(specs[BatchNormOp::kX].shape);
+  if (!specs[BatchNormOp::kMean].IsRowMajor() || !specs[BatchNormOp::kVariance].IsRowMajor()) {
+    Reject("the running statistics are views with gaps or repeats, which cannot be updated");
+  }
+}
+
+}  // namespace
+
+void CheckBatchNormOptions(const BatchNormOptions& options) {
+  if (!(options.epsilon >= 0)) Reject("epsilon is ", options.epsilon, ", but must be at least 0");
+  if (std::isnan(options.momentum) || options.momentum < 0 || options.momentum > 1) {
+    Reject("momentum is ", options.momentum, ", but must be from 0 to 1");
+  }
+}
+
+void RequireSeveralPerChannel(const Shape& x) {
+  if (x.num_elements() != x[1]) return;
+  Reject("the input is ", x, ", but training needs more than one value for each channel");
+}
+
+Specs BatchStatisticsOp::Infer(InputSpecs inputs) const {
+  const TensorSpec channels = TensorSpec::RowMajor(inputs[0].dtype, {inputs[0].shape[1]});
+  return {channels, channels};
+}
+
+size_t BatchStatisticsOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  const ChannelSplit split = ChannelSplit::Of(inputs[0]);
+  return target.is_gpu ? GpuChannelPlan(split).WorkspaceBytes()
+                       : ChannelPlan(split).WorkspaceBytes();
+}
+
+Specs BatchNormOp::Infer(InputSpecs inputs) const {
+  const TensorSpec& x = inputs[kX];
+  RequireFloating(x, "the input");
+  RequireSameType(inputs);
+  if (x.shape.rank() < 2) Reject("the input is ", x.shape, ", but must be [batch, channels, ...]");
+  for (const auto& [input, what] :
+       {std::pair(kWeight, "weight"), std::pair(kBias, "bias"), std::pair(kMean, "running mean"),
+        std::pair(kVariance, "running variance")}) {
+    if (inputs[input].shape == Shape{x.shape[1]}) continue;
+    Reject("the input ", x.shape, " has ", x.shape[1], " channels, but the ", what, " is ",
+           inputs[input].shape);
+  }
+  return {x.Compacted()};
+}
+
+void BatchNormOp::Save(Saver& saver) const {
+  saver.Input(kWeight);
+  saver.Input(kVariance);
+  if (of_batch || saver.Wants(kWeight) || saver.Wants(kBias)) {
+    saver.Input(kX);
+    saver.Input(kMean);
+  }
+}
+
+void BatchNormOp::Gradient(Backprop& backprop) const {
+  NDArray gradient = std::move(backprop.OutputGradient());
+  NDArray x;
+  Arrays sums;
+  if (of_batch || backprop.Wants(kWeight) || backprop.Wants(kBias)) {
+    const TensorSpec layout = SpecOf(backprop.Input(kX)).Compacted();
+    x = InLayout(backprop.Input(kX), layout);
+    gradient = InLayout(std::move(gradient), layout);
+    sums = Invoke(BatchNormSumsOp(epsilon),
+                  Pack(gradient, x, backprop.Input(kMean), backprop.Input(kVariance)), {});
+  }
+  if (backprop.Wants(kX)) {
+    const TensorSpec layout = SpecOf(gradient).Compacted();
+    Arrays operands = Pack(InLayout(std::move(gradient), layout), backprop.Input(kWeight),
+                           backprop.Input(kVariance));
+    if (of_batch) operands.insert(operands.end(), {x, backprop.Input(kMean), sums[0], sums[1]});
+    backprop.Compute(kX, BatchNormGradientOp(epsilon), std::move(operands));
+  }
+  if (backprop.Wants(kWeight)) backprop.Set(kWeight, std::move(sums[0]));
+  if (backprop.Wants(kBias)) backprop.Set(kBias, std::move(sums[1]));
+}
+
+}  // namespace internal
+
+NDArray ApplyBatchNorm(const NDArray& x, const NDArray& weight, const NDArray& bias,
+                       const NDArray& running_mean, const NDArray& running_variance,
+                       const BatchNormOptions& options, const Name& name) {
+  using internal::BatchNormOp;
+  internal::Arrays inputs;
+  const bool of_batch = internal::Attributed(name, BatchNormOp::kName, [&] {
+    internal::CheckBatchNormOptions(options);
+    inputs = internal::Pack(x, weight, bias, running_mean.Detach(), running_variance.Detach());
+    // An empty batch has no statistics.
+    if (!internal::CurrentMode().training || x.shape().num_elements() == 0) return false;
+    internal::CheckBatchNormTraining(BatchNormOp(options.epsilon, true), inputs);
+    return true;
+  });
+  const BatchNormOp op(options.epsilon, of_batch);
+  const internal::LabelGuard guard(internal::LabelFor(BatchNormOp::kName, name));
+  if (!of_batch) {
+    if (internal::IsRecorded(inputs)) {  // A call in training may move them before Backward.
+      for (const int i : {BatchNormOp::kMean, BatchNormOp::kVariance})
+        inputs[i] = inputs[i].Clone();
+    }
+    return std::move(Invoke(op, std::move(inputs), name).front());
+  }
+
+  const std::array running = {inputs[BatchNormOp::kMean], inputs[BatchNormOp::kVariance]};
+  const internal::Arrays batch = Invoke(internal::BatchStatisticsOp(), {x.Detach()}, {});
+  NDArray result = Apply(op, {}, x, weight, bias, batch[0], batch[1]);
+  // Last, and it allocates nothing: a call that runs out of memory leaves them alone.
+  const int64_t count = x.shape().num_elements() / x.shape()[1];
+  Invoke(internal::RunningStatisticsOp(options.momentum, count), batch, {},
+         {.targets = running, .guarded = true});
+  return result;
+}
+
+}  // namespace tally

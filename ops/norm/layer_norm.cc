@@ -1,0 +1,73 @@
+#include "tally/ops/layer_norm.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tally/backend/cpu/parallel.h"
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/norm/channel_plan.h"
+#include "tally/ops/norm/layer_norm_op.h"
+
+namespace tally {
+namespace internal {
+
+Specs LayerNormOp::Infer(InputSpecs inputs) const {
+  const TensorSpec& x = inputs[0];
+  const Shape& row = inputs[1].shape;
+  RequireFloating(x, "the input");
+  RequireSameType(inputs);
+  if (!(epsilon >= 0)) Reject("epsilon is ", epsilon, ", but must be at least 0");
+  if (row.rank() == 0 || row.num_elements() == 0) {
+    Reject("the weight is ", row, ", which leaves nothing to normalize over");
+  }
+  if (row.rank() > x.shape.rank() ||
+      !std::ranges::equal(x.shape.dims().last(row.rank()), row.dims())) {
+    Reject("the input is ", x.shape, ", but must end in the weight's shape, ", row);
+  }
+  if (inputs[2].shape != row) Reject("the bias is ", inputs[2].shape, ", but the weight is ", row);
+  return {TensorSpec::RowMajor(x.dtype, x.shape),
+          TensorSpec::RowMajor(x.dtype, {x.size() / row.num_elements(), 2})};
+}
+
+void LayerNormOp::Save(Saver& saver) const {
+  saver.Input(0);
+  saver.Input(1);
+  saver.Output(1);
+}
+
+void LayerNormOp::Gradient(Backprop& backprop) const {
+  Arrays gradients = Invoke(LayerNormGradientOp(),
+                            Pack(std::move(backprop.OutputGradient()), backprop.Input(0),
+                                 backprop.Input(1), backprop.Output(1)),
+                            {});
+  for (int input = 0; input < 3; ++input) {
+    if (backprop.Wants(input)) backprop.Set(input, std::move(gradients[input]));
+  }
+}
+
+int64_t LayerNormGradientOp::RowsPerPart(int64_t rows, int64_t length) {
+  constexpr int64_t kMaxParts = 64;
+  constexpr int64_t kMinRows = 8;  // Fewer would spend as long on their sums as on themselves.
+  return std::max({kTaskElements / length, DivideUp(rows, kMaxParts), kMinRows});
+}
+
+Specs LayerNormGradientOp::Infer(InputSpecs inputs) const {
+  const TensorSpec weight = TensorSpec::RowMajor(inputs[2].dtype, inputs[2].shape);
+  return {TensorSpec::RowMajor(inputs[1].dtype, inputs[1].shape), weight, weight};
+}
+
+size_t LayerNormGradientOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  const int64_t rows = inputs[3].shape[0];
+  const int64_t length = inputs[2].size();
+  if (target.is_gpu) return GpuChannelPlan({.outer = rows, .channels = length}).WorkspaceBytes();
+  return DivideUp(rows, RowsPerPart(rows, length)) * 2 * inputs[2].bytes();
+}
+
+}  // namespace internal
+
+NDArray ApplyLayerNorm(const NDArray& x, const NDArray& weight, const NDArray& bias, double epsilon,
+                       const Name& name) {
+  return internal::Apply(internal::LayerNormOp(epsilon), name, x, weight, bias);
+}
+
+}  // namespace tally

@@ -1,0 +1,129 @@
+#include "tally/ops/pool.h"
+
+#include <cstdint>
+#include <limits>
+#include <utility>
+
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/common/axis_order.h"
+#include "tally/ops/pool/pool_op.h"
+#include "tally/ops/reduce.h"
+#include "tally/ops/views.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+NDArray ChannelsLast(NDArray x) {
+  const TensorSpec layout = WithChannelsLast(x.dtype(), x.shape());
+  return InLayout(std::move(x), layout);
+}
+
+NDArray ApplyPool(const Operator& op, const NDArray& x, const Name& name) {
+  // A call that is refused makes no copy.
+  Attributed(name, op.name(), [&] { op.Infer({&SpecOf(x), 1}); });
+  const LabelGuard guard(LabelFor(op.name(), name));
+  return Apply(op, {}, ChannelsLast(x));
+}
+
+Size2d WholeImage(const NDArray& x, std::string_view op, const Name& name) {
+  return Attributed(name, op, [&] {
+    RequireFloating(SpecOf(x), "the input");
+    RequirePoolable(x.shape());
+    return Size2d(x.shape()[2], x.shape()[-1]);
+  });
+}
+
+}  // namespace
+
+Specs MaxPoolOp::Infer(InputSpecs inputs) const {
+  const TensorSpec& x = inputs[0];
+  RequireFloating(x, "the input");
+  const Shape shape = window.ResultShape(x.shape);
+  const int64_t taps = window.kernel.width * (shape.rank() == 4 ? window.kernel.height : 1);
+  constexpr int64_t kMaxTaps = int64_t{1}
+                               << std::numeric_limits<float>::digits;  // Kernels count in floats.
+  if (taps > kMaxTaps) Reject("a window has ", taps, " elements, but the limit is ", kMaxTaps);
+  Specs outputs = {WithChannelsLast(x.dtype, shape)};
+  if (notes_taps)
+    outputs.push_back(
+        WithChannelsLast(taps - 1 <= UINT8_MAX ? DType::kUInt8 : DType::kInt32, shape));
+  return outputs;
+}
+
+void MaxPoolOp::Save(Saver& saver) const { saver.Output(1); }
+
+void MaxPoolOp::Gradient(Backprop& backprop) const {
+  backprop.Compute(0, MaxPoolGradientOp(window, backprop.InputShape(0)),
+                   Pack(ChannelsLast(std::move(backprop.OutputGradient())), backprop.Output(1)));
+}
+
+Specs AveragePoolOp::Infer(InputSpecs inputs) const {
+  RequireFloating(inputs[0], "the input");
+  return {WithChannelsLast(inputs[0].dtype, window.ResultShape(inputs[0].shape))};
+}
+
+void AveragePoolOp::Gradient(Backprop& backprop) const {
+  backprop.Compute(0, AveragePoolGradientOp(*this, backprop.InputShape(0)),
+                   Pack(ChannelsLast(std::move(backprop.OutputGradient()))));
+}
+
+Specs UpsampleOp::Infer(InputSpecs inputs) const {
+  const Shape& x = inputs[0].shape;
+  const Size2d factor = sum.window.kernel;
+  RequireFloating(inputs[0], "the input");
+  RequirePoolable(x);
+  CheckUpsampleFactor(factor);
+  // Shape refuses a product that would overflow.
+  const auto times = [](int64_t size, int64_t by) { return Shape{size, by}.num_elements(); };
+  if (x.rank() == 4) {
+    return {WithChannelsLast(inputs[0].dtype,
+                             {x[0], x[1], times(x[2], factor.height), times(x[3], factor.width)})};
+  }
+  if (factor.height != factor.width) {
+    Reject("the input ", x, " has one axis to stretch, but ", PairText(factor), " is for two");
+  }
+  return {WithChannelsLast(inputs[0].dtype, {x[0], x[1], times(x[2], factor.width)})};
+}
+
+void UpsampleOp::Gradient(Backprop& backprop) const {
+  backprop.Compute(0, sum, Pack(ChannelsLast(std::move(backprop.OutputGradient()))));
+}
+
+}  // namespace internal
+
+NDArray MaxPool(const NDArray& x, Size2d kernel, const PoolOptions& options, const Name& name) {
+  const bool recorded = internal::Attributed(name, internal::MaxPoolOp::kName,
+                                             [&] { return internal::IsRecorded({&x, 1}); });
+  return internal::ApplyPool(internal::MaxPoolOp({kernel, options}, recorded), x, name);
+}
+
+NDArray AveragePool(const NDArray& x, Size2d kernel, const PoolOptions& options, const Name& name) {
+  using enum internal::PoolDivisor;
+  const internal::AveragePoolOp op(
+      {kernel, options, options.count_padding ? kPaddedTaps : kInputTaps});
+  return internal::ApplyPool(op, x, name);
+}
+
+NDArray GlobalMaximumPool(const NDArray& x, const Name& name) {
+  constexpr std::string_view kLabel = "global_maximum_pool";
+  const Size2d image = internal::WholeImage(x, kLabel, name);
+  const internal::LabelGuard guard(internal::LabelFor(kLabel, name));
+  return MaxPool(x, image);
+}
+
+// As a mean, whose gradient is a view that takes no memory.
+NDArray GlobalAveragePool(const NDArray& x, const Name& name) {
+  constexpr std::string_view kLabel = "global_average_pool";
+  internal::WholeImage(x, kLabel, name);
+  const internal::LabelGuard guard(internal::LabelFor(kLabel, name));
+  const Shape& shape = x.shape();
+  if (shape.rank() == 3) return Reshape(Mean(x, 2), {shape[0], shape[1], 1});
+  return Reshape(Mean(x, {2, 3}), {shape[0], shape[1], 1, 1});
+}
+
+NDArray UpsampleNearest(const NDArray& x, Size2d factor, const Name& name) {
+  return internal::ApplyPool(internal::UpsampleOp(factor), x, name);
+}
+
+}  // namespace tally

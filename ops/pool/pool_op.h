@@ -1,0 +1,101 @@
+// Every array here lies with channels last: the callers see to that, with ChannelsLast.
+#pragma once
+
+#include "tally/backend/convolution.h"
+#include "tally/imperative/operator.h"
+#include "tally/ops/pool/pool_window.h"
+
+namespace tally::internal {
+
+template <typename Derived>
+struct PoolOp : Op<Derived> {
+  bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const final {
+    return HasChannelsLast(spec);
+  }
+};
+
+// With `notes_taps`, a second output says which tap each maximum was: uint8 if that is enough, and
+// else int32.
+struct MaxPoolOp final : PoolOp<MaxPoolOp> {
+  static constexpr std::string_view kName = "max_pool";
+
+  MaxPoolOp(const PoolWindow& window, bool notes_taps) : window(window), notes_taps(notes_taps) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  void Save(Saver& saver) const override;
+  void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return window.Text(); }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  PoolWindow window;
+  bool notes_taps;
+};
+
+// Takes the result's gradient, and the taps.
+struct MaxPoolGradientOp final : PoolOp<MaxPoolGradientOp> {
+  static constexpr std::string_view kName = "max_pool_gradient";
+
+  MaxPoolGradientOp(const PoolWindow& window, const Shape& input_shape)
+      : window(window), input_shape(input_shape) {}
+
+  Specs Infer(InputSpecs inputs) const override {
+    return {WithChannelsLast(inputs[0].dtype, input_shape)};
+  }
+  std::string Settings() const override { return window.Text(); }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  PoolWindow window;
+  Shape input_shape;
+};
+
+struct AveragePoolOp final : PoolOp<AveragePoolOp> {
+  static constexpr std::string_view kName = "average_pool";
+
+  explicit AveragePoolOp(const PoolWindow& window) : window(window) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override {
+    return Message(window.Text(), ", divisor ", static_cast<int>(window.divisor));
+  }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  PoolWindow window;
+};
+
+struct AveragePoolGradientOp final : PoolOp<AveragePoolGradientOp> {
+  static constexpr std::string_view kName = "average_pool_gradient";
+
+  AveragePoolGradientOp(const AveragePoolOp& pool, const Shape& input_shape)
+      : pool(pool), input_shape(input_shape) {}
+
+  Specs Infer(InputSpecs inputs) const override {
+    return {WithChannelsLast(inputs[0].dtype, input_shape)};
+  }
+  std::string Settings() const override { return pool.Settings(); }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  AveragePoolOp pool;
+  Shape input_shape;
+};
+
+// Repeating values and summing windows are each other's gradients.
+struct UpsampleOp final : PoolOp<UpsampleOp> {
+  static constexpr std::string_view kName = "upsample";
+
+  explicit UpsampleOp(Size2d factor) : sum({.kernel = factor}) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  void Gradient(Backprop& backprop) const override;
+  std::string Settings() const override { return sum.Settings(); }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  AveragePoolOp sum;
+};
+
+}  // namespace tally::internal

@@ -1,0 +1,143 @@
+#include "tally/ops/random.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "tally/backend/gpu_grid.h"
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/imperative/record.h"
+#include "tally/ndarray/random_source.h"
+#include "tally/ops/elementwise/arithmetic_op.h"
+#include "tally/ops/random/random_op.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+void RequireFiniteFloat(double value, std::string_view what) {
+  if (!(std::abs(value) <= std::numeric_limits<float>::max())) {
+    Reject(what, " is ", value, ", but must be finite in float32");
+  }
+}
+
+template <typename Bound>
+void RequireOrdered(Bound low, Bound high) {
+  if (low >= high) Reject("low is ", low, ", but must be less than high, which is ", high);
+}
+
+Specs NewValues(DType dtype, const Shape& shape) {
+  RequireKnownSizes(shape);
+  return {TensorSpec::RowMajor(dtype, shape)};
+}
+
+NDArray Generate(const Operator& op, const Device& device, const Name& name) {
+  return Invoke(op, {}, name, {.device = &StateOf(device), .role = Role::kData}).front();
+}
+
+}  // namespace
+
+float UniformOp::Lowest() const {
+  const auto nearest = static_cast<float>(low);
+  return nearest < low ? std::nextafter(nearest, kInfinity) : nearest;
+}
+
+float UniformOp::Highest() const { return std::nextafter(static_cast<float>(high), -kInfinity); }
+
+Specs UniformOp::Infer(InputSpecs /*inputs*/) const {
+  RequireFiniteFloat(low, "low");
+  RequireFiniteFloat(high, "high");
+  RequireOrdered(low, high);
+  RequireFiniteFloat(static_cast<float>(high) - Lowest(), "high - low");
+  if (Lowest() > Highest()) {
+    Reject("high is only ", high - low, " above low, which float32 cannot resolve at ", low);
+  }
+  return NewValues(DType::kFloat32, shape);
+}
+
+StepValues UniformOp::NextStep(RandomSource& random) const {
+  return {.random = fixed ? *fixed : random.Draw()};
+}
+
+Specs NormalOp::Infer(InputSpecs /*inputs*/) const {
+  RequireFiniteFloat(mean, "mean");
+  RequireFiniteFloat(stddev, "stddev");
+  if (stddev < 0) Reject("stddev is ", stddev, ", but must not be negative");
+  return NewValues(DType::kFloat32, shape);
+}
+
+StepValues NormalOp::NextStep(RandomSource& random) const {
+  return {.random = fixed ? *fixed : random.Draw()};
+}
+
+Specs RandomIntOp::Infer(InputSpecs /*inputs*/) const {
+  RequireOrdered(low, high);
+  return NewValues(DType::kInt64, shape);
+}
+
+StepValues RandomIntOp::NextStep(RandomSource& random) const { return {.random = random.Draw()}; }
+
+void RequireDropoutRate(double rate) {
+  if (std::isnan(rate) || rate < 0 || rate > 1) {
+    Reject("the rate is ", rate, ", but must be in [0, 1]");
+  }
+}
+
+uint32_t DropoutOp::Threshold() const {
+  return static_cast<uint32_t>(std::min(rate * 0x1p32, 0x1p32 - 1));
+}
+
+double DropoutOp::Scale() const { return rate == 1 ? 0 : 1 / (1 - rate); }
+
+Specs DropoutOp::Infer(InputSpecs inputs) const {
+  RequireDropoutRate(rate);
+  RequireFloating(inputs[0], "the input");
+  const TensorSpec result = TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape);
+  return {result, result};
+}
+
+// cuDNN's reserve space. Asking for as much as a product does lets them share one block.
+size_t DropoutOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  if (!target.cudnn_dropout) return 0;
+  const size_t reserve = DivideUp(inputs[0].size(), 32) * sizeof(uint32_t);
+  return std::max(reserve, target.blas_workspace_bytes);
+}
+
+StepValues DropoutOp::NextStep(RandomSource& random) const { return {.random = random.Draw()}; }
+
+void DropoutOp::Save(Saver& saver) const { saver.Output(1); }
+
+void DropoutOp::Gradient(Backprop& backprop) const {
+  backprop.ChainRule(MultiplyOp(), backprop.Output(1));
+}
+
+}  // namespace internal
+
+NDArray RandomUniform(const Device& device, const Shape& shape, double low, double high,
+                      const Name& name) {
+  return internal::Generate(internal::UniformOp(shape, low, high), device, name);
+}
+
+NDArray RandomNormal(const Device& device, const Shape& shape, double mean, double stddev,
+                     const Name& name) {
+  return internal::Generate(internal::NormalOp(shape, mean, stddev), device, name);
+}
+
+NDArray RandomInt(const Device& device, const Shape& shape, int64_t low, int64_t high,
+                  const Name& name) {
+  return internal::Generate(internal::RandomIntOp(shape, low, high), device, name);
+}
+
+NDArray ApplyDropout(const NDArray& x, double rate, const Name& name) {
+  const internal::DropoutOp op(rate);
+  // What training would refuse is refused now.
+  internal::Attributed(name, op.name(), [&] { op.Infer({&internal::SpecOf(x), 1}); });
+  if (!internal::CurrentMode().training || rate == 0) return x;
+  internal::StateOf(x).device->PrepareCudnnDropout(name.where());
+  return Apply(op, name, x);
+}
+
+}  // namespace tally

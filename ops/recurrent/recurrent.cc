@@ -1,0 +1,149 @@
+#include "tally/ops/recurrent/recurrent.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tally/backend/cpu/gemm/gemm.h"
+#include "tally/base/round.h"
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ops/matmul.h"
+#include "tally/ops/matmul/matmul_op.h"
+#include "tally/ops/reduce/reduce_op.h"
+#include "tally/ops/views.h"
+
+namespace tally::internal {
+namespace {
+
+NDArray ZerosBeside(const NDArray& array, const Shape& shape) {
+  return Filled(*StateOf(array).device, TensorSpec::RowMajor(array.dtype(), shape), 0, {});
+}
+
+// The rows of `count` positions of a sequence, as one matrix.
+NDArray RowsOfSteps(const NDArray& sequence, int64_t first, int64_t count) {
+  const Shape& shape = sequence.shape();
+  return Reshape(Slice(sequence, 0, first, first + count), {count * shape[1], shape[2]});
+}
+
+// Each step has multiplied the state that the one before it left.
+void SetRecurrentWeightGradient(const Recurrence& recurrence, const NDArray& of_products,
+                                Backprop& backprop) {
+  const int64_t steps = of_products.shape()[0];
+  const int64_t later = std::max<int64_t>(steps - 1, 0);
+  const int64_t shift = steps - later;
+  const NDArray& sequence = backprop.Output(RecurrentOp::kSequence);
+  Arrays factors = Pack(Transpose(RowsOfSteps(of_products, recurrence.reverse ? 0 : shift, later)),
+                        RowsOfSteps(sequence, recurrence.reverse ? shift : 0, later));
+  backprop.Compute(RecurrentOp::kWeight, MatMulOp(), std::move(factors));
+  if (recurrence.from_zero || steps == 0) return;
+  const NDArray of_first = RowsOfSteps(of_products, recurrence.Position(0, steps), 1);
+  backprop.Set(RecurrentOp::kWeight,
+               MatMul(Transpose(of_first), backprop.Input(RecurrentOp::kFirstHidden)));
+}
+
+}  // namespace
+
+std::string Recurrence::Describe() const {
+  return Message(CellName(cell), reverse ? ", reversed" : "", from_zero ? ", from zero" : "");
+}
+
+RecurrentSizes::RecurrentSizes(const TensorSpec& gates, const TensorSpec& weight)
+    : dtype(gates.dtype),
+      steps(gates.shape[0]),
+      batch(gates.shape[1]),
+      hidden(weight.shape[1]),
+      width(weight.shape[0]) {}
+
+size_t RecurrentSizes::PackedBytes(bool transposed) const {
+  constexpr int64_t kFewestSteps = 4;
+  if (dtype != DType::kFloat32 || steps < kFewestSteps) return 0;
+  if (batch == 1 && hidden >= 32) return 0;  // One long row is faster against the weight as it is.
+  return (transposed ? PackedFloats(hidden, width) : PackedFloats(width, hidden)) * sizeof(float);
+}
+
+Specs RecurrentOp::Infer(InputSpecs inputs) const {
+  RequireSameType(inputs);
+  const RecurrentSizes sizes(inputs[kProjections], inputs[kWeight]);
+  const TensorSpec state = TensorSpec::RowMajor(sizes.dtype, {sizes.batch, sizes.hidden});
+  const TensorSpec states =
+      TensorSpec::RowMajor(sizes.dtype, {sizes.steps, sizes.batch, sizes.hidden});
+  Specs outputs = {TensorSpec::RowMajor(sizes.dtype, inputs[kProjections].shape), states, states,
+                   state};
+  if (recurrence.cell == Cell::kLstm) outputs.push_back(state);
+  return outputs;
+}
+
+// One step's products come last.
+size_t RecurrentOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  const RecurrentSizes sizes(inputs[kProjections], inputs[kWeight]);
+  if (inputs[kProjections].size() == 0) return 0;
+  const size_t products = sizes.batch * sizes.width * SizeOf(sizes.dtype);
+  if (!target.is_gpu) return sizes.PackedBytes(/*transposed=*/true) + products;
+  return AlignUp(target.blas_workspace_bytes, kGpuAlignment) + products;
+}
+
+int64_t RecurrentOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
+  return inputs[kProjections].size() * inputs[kWeight].shape[1] + Operator::Cost(inputs, outputs);
+}
+
+void RecurrentOp::Save(Saver& saver) const {
+  saver.Input(kWeight);
+  if (saver.Wants(kWeight) && !recurrence.from_zero) saver.Input(kFirstHidden);
+  for (const int output : {kGates, kMemos, kSequence}) saver.Output(output);
+}
+
+void RecurrentOp::Gradient(Backprop& backprop) const {
+  using Back = RecurrentGradientOp;
+  const bool is_lstm = recurrence.cell == Cell::kLstm;
+  const NDArray& sequence = backprop.Output(kSequence);
+  const Shape state = {sequence.shape()[1], sequence.shape()[2]};
+  Arrays operands =
+      Pack(backprop.Output(kGates), backprop.Input(kWeight), backprop.Output(kMemos), sequence);
+  for (int output = kSequence; output <= (is_lstm ? kLastCell : kLastHidden); ++output) {
+    NDArray& gradient = backprop.OutputGradient(output);
+    operands.push_back(gradient.defined()
+                           ? std::move(gradient)
+                           : ZerosBeside(sequence, output == kSequence ? sequence.shape() : state));
+  }
+  const Arrays of = Invoke(Back(recurrence), std::move(operands), {});
+  const NDArray& of_products = of[is_lstm ? Back::kOfProjections : Back::kOfProducts];
+  if (backprop.Wants(kWeight)) SetRecurrentWeightGradient(recurrence, of_products, backprop);
+  if (backprop.Wants(kProjections)) backprop.Set(kProjections, of[Back::kOfProjections]);
+  if (backprop.Wants(kFirstHidden)) backprop.Set(kFirstHidden, of[Back::kOfFirstHidden]);
+  if (is_lstm && backprop.Wants(kFirstCell)) backprop.Set(kFirstCell, of[Back::kOfFirstCell]);
+  if (!is_lstm && backprop.Wants(kBias)) SetSummed(backprop, kBias, of_products);
+}
+
+Specs RecurrentGradientOp::Infer(InputSpecs inputs) const {
+  const TensorSpec gates = TensorSpec::RowMajor(inputs[kGates].dtype, inputs[kGates].shape);
+  const TensorSpec state = TensorSpec::RowMajor(gates.dtype, inputs[kOfLastHidden].shape);
+  return {gates, state, recurrence.cell == Cell::kLstm ? state : gates};
+}
+
+size_t RecurrentGradientOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  if (inputs[kGates].size() == 0) return 0;
+  if (target.is_gpu) return target.blas_workspace_bytes;
+  return RecurrentSizes(inputs[kGates], inputs[kWeight]).PackedBytes(/*transposed=*/false);
+}
+
+int64_t RecurrentGradientOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
+  return inputs[kGates].size() * inputs[kWeight].shape[1] + Operator::Cost(inputs, outputs);
+}
+
+std::vector<NDArray> Recur(Cell cell, const NDArray& x, const RecurrentWeights& weights,
+                           std::vector<NDArray> state, bool reverse, const Name& name) {
+  const bool is_lstm = cell == Cell::kLstm;
+  const RecurrentOp op({.cell = cell, .reverse = reverse, .from_zero = state.empty()});
+  const LabelGuard guard(LabelFor(CellName(cell), name));
+  if (state.empty()) {
+    state.assign(is_lstm ? 2 : 1, ZerosBeside(x, {x.shape()[1], weights.hidden.shape()[1]}));
+  }
+  const NDArray bias =
+      is_lstm ? Apply(AddOp(), {}, weights.input_bias, weights.hidden_bias) : weights.input_bias;
+  Arrays operands = Pack(Linear(x, weights.input, bias), weights.hidden, state[0],
+                         is_lstm ? state[1] : weights.hidden_bias);
+  const Arrays outputs = Invoke(op, std::move(operands), {});
+  return {outputs.begin() + RecurrentOp::kSequence, outputs.end()};
+}
+
+}  // namespace tally::internal

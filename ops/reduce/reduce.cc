@@ -1,0 +1,181 @@
+#include "tally/ops/reduce.h"
+
+#include <utility>
+
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/arithmetic.h"
+#include "tally/ops/cast.h"
+#include "tally/ops/common/shape_rules.h"
+#include "tally/ops/compare.h"
+#include "tally/ops/reduce/extreme_op.h"
+#include "tally/ops/reduce/reduce_op.h"
+#include "tally/ops/reduce/sum_plan.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+AxisSet FirstAxes(int count) { return {(uint64_t{1} << count) - 1}; }
+
+template <typename Reducer>
+NDArray ReduceAll(const NDArray& x, const Name& name) {
+  return Apply(Reducer(FirstAxes(x.shape().rank())), name, x);
+}
+
+template <typename Reducer>
+NDArray Reduce(const NDArray& x, const Axes& axes, const Name& name) {
+  AxisSet set;
+  Attributed(name, Reducer::kName, [&] {
+    for (const int axis : ListOf(axes).axes) {
+      const int position = x.shape().ResolveAxis(axis);
+      if (set[position]) Reject("axis ", position, " of shape ", x.shape(), " is given twice");
+      set[position] = true;
+    }
+  });
+  return Apply(Reducer(set, ListOf(axes).kept ? set : AxisSet()), name, x);
+}
+
+// A view of `shape` in which each element is the one of `result` that `sum` adds it to.
+NDArray Spread(const SumOp& sum, const NDArray& result, const Shape& shape) {
+  TensorSpec spec{.dtype = result.dtype(), .shape = shape};
+  int result_axis = 0;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (!sum.axes[axis]) spec.strides[axis] = SpecOf(result).strides[result_axis];
+    if (!sum.axes[axis] || sum.retained[axis]) ++result_axis;
+  }
+  return Alias(result, spec);
+}
+
+void RequireSomeAlong(const Shape& shape, int axis, std::string_view noun) {
+  if (shape[axis] == 0) Reject("axis ", axis, " of shape ", shape, " is empty: it has no ", noun);
+}
+
+}  // namespace
+
+const AxisList& ListOf(const Axes& axes) { return axes.list_; }
+
+Specs SumOp::Infer(InputSpecs inputs) const {
+  const TensorSpec& x = inputs[0];
+  absl::InlinedVector<int64_t, Shape::kMaxRank> dims;
+  for (int axis = 0; axis < x.shape.rank(); ++axis) {
+    if (!axes[axis]) dims.push_back(x.shape[axis]);
+    if (retained[axis]) dims.push_back(1);
+  }
+  return {TensorSpec::RowMajor(IsFloating(x.dtype) ? x.dtype : DType::kInt64, Shape(dims))};
+}
+
+size_t SumOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  if (target.is_gpu) return GpuSumPlan(inputs[0], axes).WorkspaceBytes();
+  return SumPlan(inputs[0], axes).WorkspaceBytes();
+}
+
+double SumOp::TermsIn(const Shape& input) const {
+  double terms = 1;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if (axes[axis]) terms *= static_cast<double>(input[axis]);
+  }
+  return terms;
+}
+
+void SumOp::Gradient(Backprop& backprop) const {
+  backprop.Set(0, Spread(*this, backprop.OutputGradient(), backprop.InputShape(0)));
+}
+
+Specs MeanOp::Infer(InputSpecs inputs) const {
+  RequireFloating(inputs[0], "the input");
+  return sum.Infer(inputs);
+}
+
+void MeanOp::Gradient(Backprop& backprop) const {
+  const Shape shape = backprop.InputShape(0);
+  backprop.Set(0, Spread(sum, std::move(backprop.OutputGradient()) / sum.TermsIn(shape), shape));
+}
+
+template <typename Order>
+Specs ExtremeOp<Order>::Infer(InputSpecs inputs) const {
+  const TensorSpec& x = inputs[0];
+  for (int axis = 0; axis < x.shape.rank(); ++axis) {
+    if (sum.axes[axis]) RequireSomeAlong(x.shape, axis, Order::kNoun);
+  }
+  return {TensorSpec::RowMajor(x.dtype, sum.Infer(inputs).front().shape)};
+}
+
+template <typename Order>
+void ExtremeOp<Order>::Save(Saver& saver) const {
+  saver.Input(0);
+  saver.Output();
+}
+
+template <typename Order>
+void ExtremeOp<Order>::Gradient(Backprop& backprop) const {
+  const NDArray& x = backprop.Input(0);
+  NDArray winners = Cast(Equal(x, Spread(sum, backprop.Output(), x.shape())), x.dtype());
+  const NDArray shares = std::move(backprop.OutputGradient()) / Apply(sum, {}, winners);
+  backprop.Set(0, std::move(winners) * Spread(sum, shares, x.shape()));
+}
+
+template <typename Order>
+Specs ArgExtremeOp<Order>::Infer(InputSpecs inputs) const {
+  RequireSomeAlong(inputs[0].shape, axis, Order::kNoun);
+  return {TensorSpec::RowMajor(DType::kInt64, ReplaceAxis(inputs[0].shape, axis, {}))};
+}
+
+void SetSummed(Backprop& backprop, int input, NDArray gradient) {
+  const Shape shape = backprop.InputShape(input);
+  const int added = gradient.shape().rank() - shape.rank();
+  AxisSet stretched;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    stretched[added + axis] = shape[axis] != gradient.shape()[added + axis];
+  }
+  backprop.Compute(input, SumOp(FirstAxes(added) | stretched, stretched),
+                   Pack(std::move(gradient)));
+}
+
+}  // namespace internal
+
+Axes KeepAxes(Axes axes) {
+  axes.list_.kept = true;
+  return axes;
+}
+
+NDArray Sum(const NDArray& x, const Name& name) {
+  return internal::ReduceAll<internal::SumOp>(x, name);
+}
+
+NDArray Sum(const NDArray& x, const Axes& axes, const Name& name) {
+  return internal::Reduce<internal::SumOp>(x, axes, name);
+}
+
+NDArray Mean(const NDArray& x, const Name& name) {
+  return internal::ReduceAll<internal::MeanOp>(x, name);
+}
+
+NDArray Mean(const NDArray& x, const Axes& axes, const Name& name) {
+  return internal::Reduce<internal::MeanOp>(x, axes, name);
+}
+
+NDArray Max(const NDArray& x, const Name& name) {
+  return internal::ReduceAll<internal::ExtremeOp<internal::Greatest>>(x, name);
+}
+
+NDArray Max(const NDArray& x, const Axes& axes, const Name& name) {
+  return internal::Reduce<internal::ExtremeOp<internal::Greatest>>(x, axes, name);
+}
+
+NDArray Min(const NDArray& x, const Name& name) {
+  return internal::ReduceAll<internal::ExtremeOp<internal::Least>>(x, name);
+}
+
+NDArray Min(const NDArray& x, const Axes& axes, const Name& name) {
+  return internal::Reduce<internal::ExtremeOp<internal::Least>>(x, axes, name);
+}
+
+NDArray ArgMax(const NDArray& x, int axis, const Name& name) {
+  return internal::Apply(internal::ArgExtremeOp<internal::Greatest>(axis), name, x);
+}
+
+NDArray ArgMin(const NDArray& x, int axis, const Name& name) {
+  return internal::Apply(internal::ArgExtremeOp<internal::Least>(axis), name, x);
+}
+
+}  // namespace tally

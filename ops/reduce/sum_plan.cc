@@ -1,0 +1,47 @@
+#include "tally/ops/reduce/sum_plan.h"
+
+#include <algorithm>
+
+namespace tally::internal {
+namespace {
+
+constexpr int64_t kEnoughTasks = 64;
+
+}  // namespace
+
+SumWalks::SumWalks(const TensorSpec& input, AxisSet axes) {
+  const auto memory_order = AxesInMemoryOrder(input);
+  for (int axis = 0; axis < input.shape.rank(); ++axis) {
+    if (!axes[axis]) results.Append(input.shape[axis], input.strides[axis]);
+    const int stored = memory_order[axis];
+    if (axes[stored]) terms.Append(input.shape[stored], input.strides[stored]);
+  }
+}
+
+SumPlan::SumPlan(const TensorSpec& input, AxisSet axes) : SumWalks(input, axes) {
+  if (input.size() == 0) return;
+
+  if (results.run_stride() == 1) row_length = results.run_length();
+  tiles_per_row = DivideUp(row_length, kMaxTileWidth);
+  tiles = results.size() / row_length * tiles_per_row;
+  part_length = std::max(kTaskElements / std::min(row_length, kMaxTileWidth),
+                         DivideUp(terms.size(), DivideUp(kEnoughTasks, tiles)));
+  parts = DivideUp(terms.size(), part_length);
+}
+
+GpuSumPlan::GpuSumPlan(const TensorSpec& input, AxisSet axes) : SumWalks(input, axes) {
+  if (terms.size() > 0) {
+    run_quads = QuadsIn(terms.run_length());
+    quads = terms.size() / terms.run_length() * run_quads;
+  }
+  teams = terms.run_stride() == 1 ? Teams::AlongRows(quads)
+                                  : Teams::AlongColumns(quads, results.size());
+  tiles = DivideUp(results.size(), teams.per_block());
+  if (input.size() == 0) return;
+
+  // Parts cost a second launch, which is about what this many quads cost a thread.
+  constexpr int64_t kQuadsPerThread = 16;
+  parts = std::min(DivideUp(quads, teams.size * kQuadsPerThread), DivideUp(kMaxBlocks / 2, tiles));
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tally/backend/gpu_grid.h"
+#include "tally/ops/common/axis_walk.h"
+#include "tally/ops/reduce/reduce_op.h"
+
+namespace tally::internal {
+
+// Where a sum finds its terms: each is at the offset of its result plus its own.
+struct SumWalks {
+  SumWalks(const TensorSpec& input, AxisSet axes);
+
+  // For a float64 or an int64 from each part of each result.
+  size_t BytesOfParts(int64_t parts) const {
+    return parts > 1 ? parts * results.size() * sizeof(double) : 0;
+  }
+
+  AxisWalk results;
+  AxisWalk terms;
+};
+
+// How a sum is divided into tasks. It follows from the layout alone, so the order of the additions
+// is the same on any number of threads.
+struct SumPlan : SumWalks {
+  static constexpr int64_t kMaxTileWidth = 512;
+  static constexpr int64_t kTaskElements = int64_t{1} << 16;
+
+  SumPlan(const TensorSpec& input, AxisSet axes);
+
+  size_t WorkspaceBytes() const { return BytesOfParts(parts); }
+
+  // Results whose terms are neighbours in memory form a row, and are summed a tile at a time.
+  int64_t row_length = 1;
+  int64_t tiles_per_row = 1;
+  int64_t tiles = 0;
+
+  // Where there are few tiles, their terms are summed in parts. An empty input has none.
+  int64_t parts = 0;
+  int64_t part_length = 0;
+};
+
+// The same for a GPU, where a team makes a result, and a block a tile of them.
+struct GpuSumPlan : SumWalks {
+  GpuSumPlan(const TensorSpec& input, AxisSet axes);
+
+  size_t WorkspaceBytes() const { return BytesOfParts(parts); }
+
+  // Of one result's terms. No quad spans two runs.
+  int64_t run_quads = 0;
+  int64_t quads = 0;
+
+  Teams teams;
+  int64_t tiles = 0;
+  int64_t parts = 1;  // They take the quads in turns.
+};
+
+}  // namespace tally::internal

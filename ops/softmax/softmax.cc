@@ -1,0 +1,60 @@
+#include "tally/ops/softmax.h"
+
+#include <utility>
+
+#include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/softmax/softmax_op.h"
+#include "tally/ops/views.h"
+
+namespace tally {
+namespace internal {
+namespace {
+
+// `op` works along the last axis.
+NDArray ApplyAlongAxis(const Operator& op, const NDArray& x, int axis, const Name& name) {
+  const int position = Attributed(name, op.name(), [&] { return x.shape().ResolveAxis(axis); });
+  if (position == x.shape().rank() - 1) return Apply(op, name, x);
+  const LabelGuard guard(LabelFor(op.name(), name));
+  return Transpose(Apply(op, {}, Transpose(x, axis, -1)), axis, -1);
+}
+
+}  // namespace
+
+Specs SoftmaxOp::Infer(InputSpecs inputs) const {
+  RequireFloating(inputs[0], "the input");
+  return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
+}
+
+void SoftmaxOp::Save(Saver& saver) const { saver.Output(); }
+
+void SoftmaxOp::Gradient(Backprop& backprop) const {
+  backprop.ChainRule(SoftmaxGradientOp(), backprop.Output());
+}
+
+Specs SoftmaxGradientOp::Infer(InputSpecs inputs) const { return SoftmaxOp().Infer(inputs); }
+
+Specs LogSoftmaxOp::Infer(InputSpecs inputs) const { return SoftmaxOp().Infer(inputs); }
+
+void LogSoftmaxOp::Save(Saver& saver) const { saver.Output(); }
+
+void LogSoftmaxOp::Gradient(Backprop& backprop) const {
+  backprop.ChainRule(LogSoftmaxGradientOp(), backprop.Output());
+}
+
+Specs LogSoftmaxGradientOp::Infer(InputSpecs inputs) const { return SoftmaxOp().Infer(inputs); }
+
+}  // namespace internal
+
+NDArray Softmax(const NDArray& x, const Name& name) { return Softmax(x, -1, name); }
+
+NDArray Softmax(const NDArray& x, int axis, const Name& name) {
+  return internal::ApplyAlongAxis(internal::SoftmaxOp(), x, axis, name);
+}
+
+NDArray LogSoftmax(const NDArray& x, const Name& name) { return LogSoftmax(x, -1, name); }
+
+NDArray LogSoftmax(const NDArray& x, int axis, const Name& name) {
+  return internal::ApplyAlongAxis(internal::LogSoftmaxOp(), x, axis, name);
+}
+
+}  // namespace tally

@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "tally/backend/cpu/strided_loop.h"
+#include "tally/ops/update/update_op.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tally/ops/update/update_cpu.cc"
+#include "hwy/foreach_target.h"  // Must precede highway.h.
+#include "hwy/highway.h"
+#include "tally/backend/cpu/simd/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tally::internal::HWY_NAMESPACE {
+namespace {
+
+// The rules come by value: no store can alias a copy, so its constants stay in registers.
+
+// `velocities` is null without momentum.
+HWY_FLATTEN void UpdateBySgd(SgdRule rule, double learning_rate, int64_t size,
+                             const float* gradients, float* values, float* velocities) {
+  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    FloatVec value = Load(values + i, count);
+    FloatVec velocity = velocities == nullptr ? FloatVec(0) : Load(velocities + i, count);
+    rule.Update(learning_rate, Load(gradients + i, count), value, velocity);
+    Store(value, values + i, count);
+    if (velocities != nullptr) Store(velocity, velocities + i, count);
+  });
+}
+
+HWY_FLATTEN void UpdateByAdam(AdamRule rule, AdamRule::Factors factors, int64_t size,
+                              const float* gradients, float* values, float* firsts,
+                              float* seconds) {
+  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    FloatVec value = Load(values + i, count);
+    FloatVec first = Load(firsts + i, count);
+    FloatVec second = Load(seconds + i, count);
+    rule.Update(factors, Load(gradients + i, count), value, first, second);
+    Store(value, values + i, count);
+    Store(first, firsts + i, count);
+    Store(second, seconds + i, count);
+  });
+}
+
+}  // namespace
+}  // namespace tally::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tally::internal {
+namespace {
+
+HWY_EXPORT(UpdateBySgd);
+HWY_EXPORT(UpdateByAdam);
+
+// Consecutive elements of one parameter.
+struct Piece {
+  float* Of(const TensorView& array) const { return array.As<float>() + first; }
+
+  size_t parameter;
+  int64_t first;
+  int64_t size;
+};
+
+// Splits the parameters as if they lay end to end, so that small ones share a task.
+void ForEachPiece(const CpuCall& call, absl::FunctionRef<void(const Piece&)> body) {
+  int64_t total = 0;
+  for (const TensorView& gradient : call.inputs) total += gradient.size();
+  call.parallel.ForRanges(total, kElementwiseGrain, [&](int64_t begin, int64_t end) {
+    int64_t start = 0;
+    for (size_t parameter = 0; start < end; ++parameter) {
+      const int64_t stop = start + call.inputs[parameter].size();
+      const int64_t first = std::max(begin, start);
+      const int64_t size = std::min(end, stop) - first;
+      if (size > 0) body({.parameter = parameter, .first = first - start, .size = size});
+      start = stop;
+    }
+  });
+}
+
+}  // namespace
+
+void SgdUpdateOp::Run(const CpuCall& call) const {
+  ForEachPiece(call, [&](const Piece& piece) {
+    const auto targets = call.outputs.subspan(piece.parameter * TargetsPerParameter());
+    const auto update = HWY_DYNAMIC_DISPATCH(UpdateBySgd);
+    update(rule, call.step.learning_rate, piece.size, piece.Of(call.inputs[piece.parameter]),
+           piece.Of(targets[0]), rule.momentum != 0 ? piece.Of(targets[1]) : nullptr);
+  });
+}
+
+void AdamUpdateOp::Run(const CpuCall& call) const {
+  auto* const steps = call.outputs.back().As<int64_t>();
+  for (const int64_t slot : slots) ++steps[slot];
+  ForEachPiece(call, [&](const Piece& piece) {
+    const auto targets = call.outputs.subspan(piece.parameter * kTargetsPerParameter);
+    const auto update = HWY_DYNAMIC_DISPATCH(UpdateByAdam);
+    update(rule, rule.FactorsAt(call.step.learning_rate, steps[slots[piece.parameter]]), piece.size,
+           piece.Of(call.inputs[piece.parameter]), piece.Of(targets[0]), piece.Of(targets[1]),
+           piece.Of(targets[2]));
+  });
+}
+
+}  // namespace tally::internal
+#endif

@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "tally/backend/cuda/quad.cuh"
+#include "tally/ops/update/update_op.h"
+
+namespace tally::internal {
+namespace {
+
+// One parameter, and the blocks that update it.
+struct UpdateJob {
+  template <typename Body>
+  __device__ void ForEachQuad(Body body) const {
+    const int64_t thread = ThreadInGrid() - int64_t{first_block} * kBlockThreads;
+    const int64_t stride = int64_t{blocks} * kBlockThreads * kQuadSize;
+    for (int64_t i = thread * kQuadSize; i < size; i += stride) body(i, size - i);
+  }
+
+  const float* gradient;
+  float* targets[AdamUpdateOp::kTargetsPerParameter];  // Null where there are fewer.
+  int64_t* step_count;                                 // Only Adam has one.
+  int64_t size;
+  unsigned first_block;
+  unsigned blocks;
+};
+
+// What one launch updates.
+struct UpdateBatch {
+  static constexpr int kMaxJobs = 64;
+
+  __device__ bool IsCancelled() const { return fault != nullptr && fault->kernel != 0; }
+
+  __device__ UpdateJob JobOfBlock() const {
+    int job = 0;
+    for (int half = kMaxJobs / 2; half > 0; half /= 2) {
+      if (job + half < size && jobs[job + half].first_block <= blockIdx.x) job += half;
+    }
+    return jobs[job];
+  }
+
+  const IndexFault* fault;
+  StepSource step;
+  int size;
+  UpdateJob jobs[kMaxJobs];
+};
+static_assert(sizeof(UpdateBatch) + sizeof(AdamRule) <= 4096, "the limit on a kernel's arguments");
+
+__global__ void SgdKernel(SgdRule rule, UpdateBatch batch) {
+  if (batch.IsCancelled()) return;
+  const double learning_rate = batch.step.Get().learning_rate;
+  const UpdateJob job = batch.JobOfBlock();
+  job.ForEachQuad([&](int64_t first, int64_t left) {
+    const Quad<float> gradients = LoadQuad(job.gradient + first, left);
+    Quad<float> values = LoadQuad(job.targets[0] + first, left);
+    Quad<float> velocities{};
+    if (rule.momentum != 0) velocities = LoadQuad(job.targets[1] + first, left);
+    for (int i = 0; i < kQuadSize; ++i) {
+      rule.Update(learning_rate, gradients[i], values[i], velocities[i]);
+    }
+    StoreQuad(values, job.targets[0] + first, left);
+    if (rule.momentum != 0) StoreQuad(velocities, job.targets[1] + first, left);
+  });
+}
+
+// Gives the number of this step to one thread of each of the job's blocks. They sign in, in the
+// count's top bits, and the last to do so clears those and advances it. That saves a launch.
+__device__ int64_t JoinStep(const UpdateJob& job) {
+  using Count = unsigned long long;  // As atomicAdd spells it.
+  constexpr Count kOneBlock = Count{1} << 52;
+  static_assert(kMaxBlocks <= ~Count{0} / kOneBlock);
+  auto* const count = reinterpret_cast<Count*>(job.step_count);
+  const Count seen = atomicAdd(count, kOneBlock);
+  if (seen / kOneBlock == job.blocks - 1) atomicAdd(count, 1 - job.blocks * kOneBlock);
+  return static_cast<int64_t>(seen % kOneBlock) + 1;
+}
+
+__global__ void AdamKernel(AdamRule rule, UpdateBatch batch) {
+  if (batch.IsCancelled()) return;
+  const UpdateJob job = batch.JobOfBlock();
+  __shared__ AdamRule::Factors shared;
+  if (threadIdx.x == 0) shared = rule.FactorsAt(batch.step.Get().learning_rate, JoinStep(job));
+  __syncthreads();
+  const AdamRule::Factors factors = shared;
+  job.ForEachQuad([&](int64_t first, int64_t left) {
+    const Quad<float> gradients = LoadQuad(job.gradient + first, left);
+    Quad<float> values = LoadQuad(job.targets[0] + first, left);
+    Quad<float> firsts = LoadQuad(job.targets[1] + first, left);
+    Quad<float> seconds = LoadQuad(job.targets[2] + first, left);
+    for (int i = 0; i < kQuadSize; ++i) {
+      rule.Update(factors, gradients[i], values[i], firsts[i], seconds[i]);
+    }
+    StoreQuad(values, job.targets[0] + first, left);
+    StoreQuad(firsts, job.targets[1] + first, left);
+    StoreQuad(seconds, job.targets[2] + first, left);
+  });
+}
+
+// `slots` is empty unless the last output holds step counts. Even an empty parameter has a block,
+// to advance its count.
+template <typename Rule>
+void LaunchUpdates(const CudaCall& call, void (*kernel)(Rule, UpdateBatch), const Rule& rule,
+                   int targets_per_parameter, std::span<const int64_t> slots) {
+  UpdateBatch batch{.fault = call.fault, .step = call.step_source};
+  unsigned blocks = 0;
+  for (size_t parameter = 0; parameter < call.inputs.size(); ++parameter) {
+    const TensorView& gradient = call.inputs[parameter];
+    UpdateJob& job = batch.jobs[batch.size++];
+    job = {.gradient = gradient.As<float>(),
+           .size = gradient.size(),
+           .first_block = blocks,
+           .blocks = BlocksFor(QuadsIn(gradient.size()))};
+    for (int i = 0; i < targets_per_parameter; ++i) {
+      job.targets[i] = call.outputs[parameter * targets_per_parameter + i].As<float>();
+    }
+    if (!slots.empty()) job.step_count = call.outputs.back().As<int64_t>() + slots[parameter];
+    blocks += job.blocks;
+
+    if (batch.size == UpdateBatch::kMaxJobs || parameter + 1 == call.inputs.size()) {
+      LaunchKernel(call, kernel, blocks, kBlockThreads, rule, batch);
+      batch.size = 0;
+      blocks = 0;
+    }
+  }
+}
+
+}  // namespace
+
+void SgdUpdateOp::Run(const CudaCall& call) const {
+  LaunchUpdates(call, SgdKernel, rule, TargetsPerParameter(), {});
+}
+
+void AdamUpdateOp::Run(const CudaCall& call) const {
+  LaunchUpdates(call, AdamKernel, rule, kTargetsPerParameter, slots);
+}
+
+}  // namespace tally::internal
