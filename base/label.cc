@@ -3,6 +3,7 @@
 #include <array>
 #include <ostream>
 
+#include "tally/base/context.h"
 #include "tally/base/message.h"
 
 namespace tally {
@@ -17,6 +18,10 @@ std::string_view ToString(Role role) {
       "activation", "activation gradient", "optimizer state", "workspace"};
   return kNames.at(static_cast<size_t>(role));
 }
+
+SourceLine::SourceLine(std::source_location where)
+    : SourceLine(context.source_line != nullptr ? *context.source_line
+                                                : SourceLine(where.file_name(), where.line())) {}
 
 std::string Label::FullName() const { return std::string(name.view()).append(suffix); }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "tally/base/op_scope.h"
 
 namespace tally::internal {
 
@@ -19,6 +20,12 @@ std::string JoinParts(std::initializer_list<MessagePart> parts) {
   out.imbue(std::locale::classic());
   for (const MessagePart& part : parts) part.WriteTo(out);
   return std::move(out).str();
+}
+
+std::string WithPlace(const std::string& message) {
+  const OpScope* scope = context.op;
+  if (scope == nullptr || scope->op().empty()) return message;
+  return Message(scope->label().Describe(scope->op()), ": ", message);
 }
 
 std::string Exactly(double number) {

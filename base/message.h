@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <ostream>
 #include <string>
+#include <type_traits>
 
 #include "tally/base/error.h"
 
@@ -38,10 +39,17 @@ std::string Message(const Parts&... parts) {
   return JoinParts({MessagePart(parts)...});
 }
 
+// `message`, after the place of this thread's OpScope if that names an operator.
+std::string WithPlace(const std::string& message);
+
 // Throws `Exception` with the joined parts. Out of line, to keep checks cheap where they pass.
 template <typename Exception = InvalidArgument, typename... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void Reject(const Parts&... parts) {
-  throw Exception(Message(parts...));
+  if constexpr (std::is_same_v<Exception, InvalidArgument>) {
+    throw Exception(WithPlace(Message(parts...)));
+  } else {
+    throw Exception(Message(parts...));
+  }
 }
 
 // The shortest text that reads back as `number`.

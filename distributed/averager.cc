@@ -57,7 +57,7 @@ void Averager::Add(const ParameterState& parameter) {
 
 void Averager::SetShare(double share) {
   if (share == share_) return;
-  const LabelGuard guard(LabelOf("share"));
+  const OpScope scope(LabelOf("share"));
   Invoke(FillOp(SpecOf(share_array_), share), {}, {}, {.targets = {&share_array_, 1}});
   share_ = share;
 }
@@ -90,7 +90,7 @@ void Averager::Drive(NodeSpan nodes, absl::FunctionRef<void(NodeSpan)> propagate
   }
   propagate(nodes.subspan(done));
 
-  const LabelGuard guard(LabelOf("receive"));
+  const OpScope scope(LabelOf("receive"));
   InvokeInPlace(FinishSumsOp(channel_), turn_and_memories);
   for (size_t i = 0; i < buckets.size(); ++i) {
     for (const Bucket::Member& member : buckets[i].members) {
@@ -102,7 +102,7 @@ void Averager::Drive(NodeSpan nodes, absl::FunctionRef<void(NodeSpan)> propagate
 }
 
 void Averager::Send(const Bucket& bucket, const NDArray& memory) {
-  const LabelGuard guard(LabelOf("send"));
+  const OpScope scope(LabelOf("send"));
   for (const Bucket::Member& member : bucket.members) {
     const NDArray place = PlaceOf(member, memory);
     Invoke(MultiplyOp(), {member.gradient, BroadcastTo(share_array_, place.shape(), {})}, {},
@@ -129,7 +129,7 @@ Label Averager::LabelOf(std::string name) const {
 
 NDArray Averager::NewBuffer(std::string name, const Shape& shape, double value) const {
   const TracerGuard untraced(nullptr);
-  const LabelGuard guard(LabelOf(std::move(name)));
+  const OpScope scope(LabelOf(std::move(name)));
   return Filled(StateOf(device_), TensorSpec::RowMajor(DType::kFloat32, shape), value, {});
 }
 

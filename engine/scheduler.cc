@@ -92,7 +92,8 @@ class Scheduler::PendingTask final : public Request, public Job {
 
   void RunAndDestroyTask() {
     if (blocks_) outer_ = std::exchange(innermost_, this);
-    if (!own_failure_ && !FailureOfInputs(claims())) {
+    outcome_recorded_ = !own_failure_ && task_->tracks_failures();
+    if (outcome_recorded_ || (!own_failure_ && !FailureOfInputs(claims()))) {
       own_failure_ = FailureOf([this] { task_->Run(); });
     }
     task_.reset();
@@ -107,7 +108,9 @@ class Scheduler::PendingTask final : public Request, public Job {
       const std::lock_guard lock(scheduler.mutex_);
       const std::exception_ptr failure = std::exchange(done->own_failure_, nullptr);
       if (!scheduler.unreported_failure_) scheduler.unreported_failure_ = failure;
-      RecordOutcome(done->claims(), failure ? failure : FailureOfInputs(done->claims()));
+      if (!done->outcome_recorded_) {
+        RecordOutcome(done->claims(), failure ? failure : FailureOfInputs(done->claims()));
+      }
       ready = Release(done->claims());
       scheduler.backlog_.Remove(done->ticket);
     }
@@ -135,6 +138,7 @@ class Scheduler::PendingTask final : public Request, public Job {
   const bool blocks_;
   std::unique_ptr<Task> task_;
   std::exception_ptr own_failure_;
+  bool outcome_recorded_ = false;  // By the task itself.
   const PendingTask* outer_ = nullptr;
 };
 
@@ -167,7 +171,8 @@ void Scheduler::Push(std::unique_ptr<Task> task, std::span<const Access> accesse
   Submit(ready);
 }
 
-bool Scheduler::TryRun(absl::FunctionRef<void()> work, std::span<const Access> accesses) {
+bool Scheduler::TryRun(absl::FunctionRef<void()> work, std::span<const Access> accesses,
+                       bool tracks_failures) {
   RejectIfInherited();
   std::unique_lock lock(mutex_);
   for (const auto& [variable, use] : accesses) {
@@ -176,13 +181,13 @@ bool Scheduler::TryRun(absl::FunctionRef<void()> work, std::span<const Access> a
   for (const auto& [variable, use] : accesses) variable->Acquire(use);
   lock.unlock();
 
-  std::exception_ptr failure = FailureOfInputs(accesses);
+  std::exception_ptr failure = tracks_failures ? nullptr : FailureOfInputs(accesses);
   const bool runs = !failure;
   if (runs) failure = FailureOf(work);
 
   lock.lock();
   if (failure && runs && !unreported_failure_) unreported_failure_ = failure;
-  RecordOutcome(accesses, failure);
+  if (!tracks_failures) RecordOutcome(accesses, failure);
   ReadyList ready = Release(accesses);
   lock.unlock();
   if (!ready.empty()) Submit(ready);

@@ -36,7 +36,8 @@ class Scheduler {
             const std::shared_ptr<const void>& variable_owner = nullptr);
 
   // As Push, but runs `work` here and now. Does nothing, and returns false, if it is not ready.
-  bool TryRun(absl::FunctionRef<void()> work, std::span<const Access> accesses);
+  bool TryRun(absl::FunctionRef<void()> work, std::span<const Access> accesses,
+              bool tracks_failures = false);
 
   // Waits for its turn, then runs `work` here. Throws the failure of what it reads, or of `work`,
   // and leaves that on no variable.

@@ -14,6 +14,10 @@ class Task {
   // scheduler.
   virtual bool blocks() const { return false; }
 
+  // Whether it decides for each variable whether that has failed, by Variable::Record. Such a task
+  // runs even if something that it reads has failed, and what it throws is only reported.
+  virtual bool tracks_failures() const { return false; }
+
   // How errors refer to it.
   virtual std::string Describe() const { return "a task"; }
 };

@@ -63,7 +63,7 @@ class Variable {
   // Whoever holds the variable may read this without the mutex.
   const std::exception_ptr& failure() const { return failure_; }
 
-  // Takes note of how a holder ended; null is success.
+  // Takes note of how a holder ended; null is success. A writer may call it without the mutex.
   void Record(Use use, const std::exception_ptr& outcome) {
     if (!Writes(use) || failure_ == outcome) return;
     if (!outcome || use != Use::kGuardedUpdate) failure_ = outcome;

@@ -73,7 +73,7 @@ Label AsWorkspace(Label label) {
 
 NDArray RowMajorCopy(const NDArray& input, const Label& label) {
   const PauseRecording pause;
-  const LabelGuard guard(AsWorkspace(label));
+  const OpScope scope(AsWorkspace(label));
   return Apply(CopyOp(input.dtype(), CopyOp::Order::kRowMajor), {}, input);
 }
 

@@ -2,17 +2,17 @@
 
 #include <utility>
 
+#include "tally/base/context.h"
+
 namespace tally::internal {
-namespace {
 
-thread_local Mode current_mode;
+ModeGuard::ModeGuard(Mode mode)
+    : previous_{std::exchange(context.recording, mode.recording),
+                std::exchange(context.training, mode.training)} {}
 
-}  // namespace
-
-Mode CurrentMode() { return current_mode; }
-
-ModeGuard::ModeGuard(Mode mode) : previous_(std::exchange(current_mode, mode)) {}
-
-ModeGuard::~ModeGuard() { current_mode = previous_; }
+ModeGuard::~ModeGuard() {
+  context.recording = previous_.recording;
+  context.training = previous_.training;
+}
 
 }  // namespace tally::internal

@@ -8,9 +8,6 @@ struct Mode {
   bool training = false;
 };
 
-// This thread's.
-Mode CurrentMode();
-
 // Replaces this thread's mode while it lives.
 class ModeGuard {
  public:

@@ -71,7 +71,7 @@ void Batcher::Select(const NDArray& order, int64_t index, std::span<NDArray> arr
   const int64_t begin = index * options_.size;
   const NDArray indices = Slice(order, 0, begin, std::min(begin + options_.size, rows_));
   for (NDArray& array : arrays) {
-    const LabelGuard guard(LabelFor("batch", Name(array.name(), where_), Role::kData));
+    const OpScope scope(LabelFor("batch", Name(array.name(), where_), Role::kData));
     array = Gather(array, 0, indices);
   }
 }

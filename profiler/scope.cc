@@ -1,31 +1,26 @@
 #include "tally/profiler/scope.h"
 
-#include <cstddef>
 #include <new>
 #include <utility>
 
+#include "tally/base/context.h"
 #include "tally/base/label.h"
+#include "tally/base/recycled.h"
 
 namespace tally {
 namespace internal {
-namespace {
 
-// Never destroyed, because static objects may use it after the main thread's destructors have run.
-// It holds nothing once the last guard is gone.
-SharedText& ThisThreadsScope() {
-  alignas(SharedText) thread_local std::byte storage[sizeof(SharedText)];
-  thread_local SharedText* const kScope = new (storage) SharedText();
-  return *kScope;
-}
-
-}  // namespace
-
-const SharedText& CurrentScope() { return ThisThreadsScope(); }
-
+// A guard frees the current path and not its own, so guards may end in any order.
 ScopeGuard::ScopeGuard(SharedText path)
-    : previous_(std::exchange(ThisThreadsScope(), std::move(path))) {}
+    : previous_(std::exchange(context.scope,
+                              new(SpareBlocks::Take(sizeof path)) SharedText(std::move(path)))) {}
 
-ScopeGuard::~ScopeGuard() { ThisThreadsScope() = std::move(previous_); }
+ScopeGuard::~ScopeGuard() {
+  if (SharedText* path = std::exchange(context.scope, previous_)) {
+    path->~SharedText();
+    SpareBlocks::Give(path, sizeof *path);
+  }
+}
 
 }  // namespace internal
 

@@ -7,9 +7,6 @@
 namespace tally {
 namespace internal {
 
-// The path that this thread's operators and allocations are booked under.
-const SharedText& CurrentScope();
-
 // Replaces this thread's scope while it lives.
 class ScopeGuard {
  public:
@@ -19,7 +16,7 @@ class ScopeGuard {
   ScopeGuard& operator=(const ScopeGuard&) = delete;
 
  private:
-  SharedText previous_;
+  SharedText* previous_;
 };
 
 }  // namespace internal

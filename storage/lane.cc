@@ -2,17 +2,12 @@
 
 #include <utility>
 
+#include "tally/base/context.h"
+
 namespace tally {
-namespace {
 
-thread_local int current_lane = 0;
+Lane::Lane(int lane) : previous_(std::exchange(internal::context.lane, lane)) {}
 
-}  // namespace
-
-Lane::Lane(int lane) : previous_(std::exchange(current_lane, lane)) {}
-
-Lane::~Lane() { current_lane = previous_; }
-
-int internal::CurrentLane() { return current_lane; }
+Lane::~Lane() { internal::context.lane = previous_; }
 
 }  // namespace tally

@@ -16,9 +16,4 @@ class Lane {
   int previous_;
 };
 
-namespace internal {
-
-int CurrentLane();
-
-}  // namespace internal
 }  // namespace tally

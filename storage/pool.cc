@@ -4,10 +4,10 @@
 #include <iterator>
 
 #include "absl/cleanup/cleanup.h"
+#include "tally/base/context.h"
 #include "tally/base/message.h"
 #include "tally/base/round.h"
 #include "tally/profiler/report/table.h"
-#include "tally/storage/lane.h"
 
 namespace tally::internal {
 
@@ -39,7 +39,7 @@ Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) 
                           : ChunkSize(bytes, policy_.rounding, alignment_);
   const bool apart = policy_.separate_workspaces && label.role == Role::kWorkspace;
   std::unique_lock lock(mutex_);
-  FreeList& free_list = free_lists_[{apart ? kWorkspaceLane : CurrentLane(), size}];
+  FreeList& free_list = free_lists_[{apart ? kWorkspaceLane : context.lane, size}];
   bool reused = false;
   for (int attempt = 0;; ++attempt) {
     // The pool is over its budget only if that was set below what was live.
@@ -97,6 +97,7 @@ bool Pool::RelievePressure(size_t requested, int attempt) const {
   // A handler that allocates would otherwise be called without end.
   if (!policy_.on_pressure || std::exchange(in_pressure_handler, true)) return false;
   const absl::Cleanup leave = [] { in_pressure_handler = false; };
+  const Override not_this_operator(context.op, nullptr);
   return policy_.on_pressure(requested, attempt);
 }
 

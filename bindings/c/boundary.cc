@@ -11,6 +11,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/hash/hash.h"
+#include "tally/base/context.h"
 #include "tally/base/source_line.h"
 #include "tally/ndarray/array_state.h"
 
@@ -77,7 +78,8 @@ TallyStatus ApiCall(absl::FunctionRef<void()> body) noexcept {
   return StatusOf([&] {
     // The thread is then in the middle of an operator.
     if (api_thread.under_pressure) Reject("a pressure callback may call only TallyRelease");
-    const SourceLineGuard source(api_thread.source);
+    const SourceLine line = api_thread.source;
+    const Override source(context.source_line, &line);
     body();
   });
 }

@@ -4,6 +4,7 @@
 #include <iostream>
 #include <utility>
 
+#include "tally/base/context.h"
 #include "tally/base/message.h"
 #include "tally/imperative/record.h"
 #include "tally/profiler/scope.h"
@@ -22,8 +23,9 @@ std::string GraphKey(std::span<const NDArray> arguments, std::string_view bucket
     (key.append(reinterpret_cast<const char*>(&numbers), sizeof numbers), ...);
   };
   // The scope is in the names that a graph reports.
-  const std::string_view scope = CurrentScope().view();
-  add(CurrentMode().recording, CurrentMode().training, bucket.size(), scope.size());
+  const SharedText path = CurrentScope();
+  const std::string_view scope = path.view();
+  add(context.recording, context.training, bucket.size(), scope.size());
   key.append(bucket).append(scope);
   for (const NDArray& argument : arguments) {
     const ArrayState& state = StateOf(argument);

@@ -136,7 +136,7 @@ class GraphBuilder {
       const ArrayState& argument = StateOf(arguments[i]);
       // MXNet computes the gradient of every argument, wanted or not.
       const bool unwanted = argument.InGluonReference() && IsFloating(argument.spec.dtype) &&
-                            CurrentMode().recording && !argument.link.node;
+                            context.recording && !argument.link.node;
       if (!argument.link.node && !unwanted) continue;
       const auto slot = SlotOf(arguments[i]);
       const NDArray gradient = slot ? StandInFor(slot->gradient) : NDArray();
@@ -159,8 +159,8 @@ class GraphBuilder {
   // A function that calls Backward itself has used up the history of what it returns.
   bool KeepsHistory(const ArrayState& output, bool all_differentiable) const {
     if (!output.link.node) return false;
-    if (output.link.node->slot) return CurrentMode().recording;
-    if (!output.link.node->traced && !CurrentMode().recording) return false;
+    if (output.link.node->slot) return context.recording;
+    if (!output.link.node->traced && !context.recording) return false;
     RequireTracedHistory(output);
     try {
       if (!all_differentiable) DifferentiableNodes({&output.link, 1});
@@ -184,7 +184,7 @@ class GraphBuilder {
       const Label label = HeadGradientLabel(*output.link.node);
       const NDArray gradient = trace_.NewArgument(*output.device, output.spec.Compacted(), label);
       graph_.outputs[i].head_port = PortOf(gradient);
-      const LabelGuard guard(label);
+      const OpScope scope(label);
       sums.Add(heads.emplace_back(output.link), gradient);
     }
     const PauseRecording pause;
@@ -215,7 +215,7 @@ class GraphBuilder {
     const int value = trace_.ViewOf(gradient).value;
     if (HasPort(value) || !StateOf(gradient).CoversBuffer() || !SpecOf(gradient).SameLayout(spec) ||
         trace_.values()[value].label.role != Role::kActivationGradient) {
-      const LabelGuard guard(trace_.values()[value].label);
+      const OpScope scope(trace_.values()[value].label);
       const NDArray copy = NewArray(*StateOf(gradient).device, spec, LabelFor("copy", {}));
       Invoke(CopyOp(spec.dtype), {gradient}, {}, {.targets = {&copy, 1}});
       gradient = copy;

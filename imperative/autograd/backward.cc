@@ -64,7 +64,7 @@ Label BackwardLabel(const TapeNode& node, std::string_view suffix) {
 }
 
 NDArray FirstGradient(const NDArray& head, const NDArray* given, const Nodes& nodes) {
-  const LabelGuard guard(HeadGradientLabel(*StateOf(head).link.node));
+  const OpScope scope(HeadGradientLabel(*StateOf(head).link.node));
   // With `head` as an input, so that a loss that failed fails every gradient.
   if (given == nullptr) return Apply(FillOp(SpecOf(head).Compacted(), 1), {}, head);
   const bool will_be_overwritten = std::ranges::any_of(nodes, [&](const auto& node) {
@@ -158,7 +158,7 @@ void Propagate(NodeSpan nodes, GradientSums& sums, bool retain_graph) {
   for (const auto& node : nodes) {
     if (node->slot) continue;
     RequireDifferentiable(*node);  // Again: this pass may have overwritten a saved gradient.
-    const LabelGuard guard(BackwardLabel(*node, "_backward"));
+    const OpScope scope(BackwardLabel(*node, "_backward"));
     Backprop backprop(*node, sums);
     node->rule->Gradient(backprop);
     if (retain_graph) continue;

@@ -48,7 +48,7 @@ uint64_t NextTapeTime(RuntimeState& runtime) {
 }
 
 bool IsRecorded(std::span<const NDArray> inputs) {
-  return CurrentMode().recording && std::ranges::any_of(inputs, [](const NDArray& input) {
+  return context.recording && std::ranges::any_of(inputs, [](const NDArray& input) {
            return StateOf(input).link.node != nullptr;
          });
 }
@@ -121,7 +121,7 @@ NDArray MakeView(std::shared_ptr<const GradientRule> rule, const NDArray& base,
 void MakeLeaf(const NDArray& array, Label label) {
   const ArrayState& state = StateOf(array);
   const bool of_parameter = std::exchange(label.role, Role::kGradient) == Role::kParameter;
-  const LabelGuard labelled(label);
+  const OpScope scope(label);
   // The gradient of a real array is real, and outlasts the trace.
   const TracerGuard traced(state.buffer->placeholder() == nullptr ? nullptr : CurrentTracer());
   MakeLeaf(array, label, Filled(*state.device, state.spec.Compacted(), 0, {}));

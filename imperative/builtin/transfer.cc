@@ -67,7 +67,7 @@ NDArray Transfer(NDArray source, DeviceState& device, const Name& name) {
     }
   });
   if (!SpecOf(source).IsDense()) {
-    const LabelGuard guard(label);
+    const OpScope scope(label);
     source = Apply(CopyOp(source.dtype()), name, source);
   }
   const std::shared_ptr<TapeNode> node =

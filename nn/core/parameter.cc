@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/hash/hash.h"
+#include "tally/base/context.h"
 #include "tally/imperative/autograd/tape.h"
 #include "tally/imperative/labelling.h"
 #include "tally/ndarray/tracer.h"
@@ -21,7 +22,7 @@ void CreateValue(ParameterState& state, const Shape& shape, const nn::Initialize
     Reject(state.label.Path(), " was declared as ", state.known_sizes, ", not as ", shape);
   }
   const TracerGuard untraced(nullptr);
-  const LabelGuard guard(state.label);
+  const OpScope scope(state.label);
   const NDArray value = Sample(initializer.distribution(), *state.device, shape, state.key);
   if (state.label.role == Role::kParameter && !state.frozen) MakeLeaf(value, state.label);
   state.leaf = StateOf(value).link;

@@ -19,11 +19,11 @@ namespace {
 
 class SummaryTable {
  public:
-  explicit SummaryTable(const ResultShapes& results) : results_(results) {}
+  explicit SummaryTable(const Context::ShapesByBlock& results) : results_(results) {}
 
   void Add(const BlockState& block, const std::string& name, size_t depth) {
     std::vector<std::string> results;
-    if (const auto noted = results_.by_block.find(&block); noted != results_.by_block.end()) {
+    if (const auto noted = results_.find(&block); noted != results_.end()) {
       for (const Shape& shape : noted->second) results.push_back(ToString(shape));
     }
     std::vector<std::string> parameters;
@@ -60,7 +60,7 @@ class SummaryTable {
     return ToString(shape) + (parameter.frozen ? " (frozen)" : "");
   }
 
-  const ResultShapes& results_;
+  const Context::ShapesByBlock& results_;
   std::vector<TextRow> rows_ = {{"block", "result", "parameters", "count"}};
   std::set<const ParameterState*> seen_;
   int64_t trained_ = 0;
@@ -69,7 +69,8 @@ class SummaryTable {
 };
 
 std::string Summarize(const BlockState& block, absl::FunctionRef<void()> call) {
-  ResultShapes results;
+  Context::ShapesByBlock results;
+  const Override noted(context.block_results, &results);
   const PauseRecording pause;
   call();
   SummaryTable table(results);

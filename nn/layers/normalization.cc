@@ -48,7 +48,7 @@ void BatchNorm::Materialize(const NDArray& x) const {
   internal::Attributed(Name(), internal::BatchNormOp::kName, [&] {
     RequireNormalizable(x, 2);
     if (x.shape()[1] == 0) Reject("the input has shape ", x.shape(), ", and so no channels");
-    if (internal::CurrentMode().training) internal::RequireSeveralPerChannel(x.shape());
+    if (internal::context.training) internal::RequireSeveralPerChannel(x.shape());
   });
   weight_.Materialize({x.shape()[1]}, Constant(1));
   const Shape channels = weight_.value().shape();
@@ -58,9 +58,8 @@ void BatchNorm::Materialize(const NDArray& x) const {
 }
 
 NDArray BatchNorm::Forward(const NDArray& x) {
-  internal::Mode mode = internal::CurrentMode();
-  if (frozen()) mode.training = false;
-  const internal::ModeGuard guard(mode);
+  const internal::Override training(internal::context.training,
+                                    internal::context.training && !frozen());
   Materialize(x);
   return ApplyBatchNorm(x, weight_.value(), bias_.value(), running_mean_.value(),
                         running_variance_.value(), options_, BlockCall::OutputName());

@@ -39,7 +39,7 @@ NDArray ClipGradNorm(const std::vector<NamedParameter>& parameters, double max_n
   constexpr double kEpsilon = 1e-6;  // As in PyTorch.
   std::vector<NDArray> gradients = GradientsToClip(parameters, "ClipGradNorm", max_norm);
   const PauseRecording pause;
-  const internal::LabelGuard guard(internal::LabelFor("clip_grad_norm", name));
+  const internal::OpScope scope(internal::LabelFor("clip_grad_norm", name));
   NDArray squares;
   for (const NDArray& gradient : gradients) {
     const NDArray part = Sum(gradient * gradient);
@@ -54,7 +54,7 @@ NDArray ClipGradNorm(const std::vector<NamedParameter>& parameters, double max_n
 void ClipGradValue(const std::vector<NamedParameter>& parameters, double limit, const Name& name) {
   std::vector<NDArray> gradients = GradientsToClip(parameters, "ClipGradValue", limit);
   const PauseRecording pause;
-  const internal::LabelGuard guard(internal::LabelFor("clip_grad_value", name));
+  const internal::OpScope scope(internal::LabelFor("clip_grad_value", name));
   for (NDArray& gradient : gradients) gradient.CopyFrom(Clip(gradient, -limit, limit));
 }
 

@@ -55,7 +55,7 @@ std::vector<int64_t> EntriesToUpdate(const OptimizerState& state) {
 NDArray NewState(DeviceState& device, const TensorSpec& spec, Label label) {
   label.role = Role::kOptimizerState;
   const TracerGuard untraced(nullptr);
-  const LabelGuard guard(std::move(label));
+  const OpScope scope(std::move(label));
   return Filled(device, spec, 0, {});
 }
 

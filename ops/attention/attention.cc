@@ -73,7 +73,7 @@ NDArray Attend(Arrays operands, const AttentionOptions& options, const Name& nam
                         .causal = options.causal,
                         .packed = operands.size() == 1,
                         .padded = options.padding.defined(),
-                        .dropout = CurrentMode().training ? options.dropout : 0});
+                        .dropout = context.training ? options.dropout : 0});
   if (op.settings.padded) operands.push_back(options.padding);
   return Invoke(op, std::move(operands), name).front();
 }

@@ -77,7 +77,7 @@ NDArray ApplyBroadcast(const Operator& op, Arrays operands, const Name& name) {
 
 NDArray ScalarLike(const NDArray& x, double number, std::string_view op, const Name& name) {
   Attributed(name, op, [&] { RequireRepresentable(number, x.dtype()); });
-  const LabelGuard guard(LabelFor(op, name));
+  const OpScope scope(LabelFor(op, name));
   return Filled(*StateOf(x).device, TensorSpec::RowMajor(x.dtype(), {}), number, {});
 }
 

@@ -93,7 +93,7 @@ std::vector<NDArray> ApplyCustom(std::shared_ptr<const CustomOperator> op,
   Label label = LabelFor("", name);
   if (label.name.empty()) label.name = SharedText(op->name());  // Rows outlive the operator.
   Specs results = Attributed(label, op->name(), [&] { return InferCustom(*op, inputs); });
-  const LabelGuard guard(std::move(label));
+  const OpScope scope(std::move(label));
   const CustomOp adapted(std::move(op), static_cast<int>(inputs.size()), std::move(results));
   const Arrays outputs = Invoke(adapted, Arrays(inputs.begin(), inputs.end()), name);
   return {outputs.begin(), outputs.end()};

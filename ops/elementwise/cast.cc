@@ -9,7 +9,7 @@ namespace tally {
 namespace {
 
 NDArray CopyAs(std::string_view op, const NDArray& x, DType dtype, const Name& name) {
-  const internal::LabelGuard guard(internal::LabelFor(op, name));
+  const internal::OpScope scope(internal::LabelFor(op, name));
   return Apply(internal::CopyOp(dtype), name, x);
 }
 

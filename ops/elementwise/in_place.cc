@@ -52,7 +52,7 @@ NDArray& Update(NDArray& target, const Operator& op, Arrays operands, const Name
     return target;
   }
   RequireRecordable(target, op.name(), name);
-  const LabelGuard guard(LabelFor(op.name(), name));
+  const OpScope scope(LabelFor(op.name(), name));
   for (NDArray& operand : operands) {
     // The node may save it, and it is about to be overwritten.
     if (StateOf(operand).buffer == StateOf(target).buffer) operand = operand.Clone();

@@ -67,7 +67,7 @@ NDArray Pow(const NDArray& base, double exponent, const Name& name) {
     }
   });
   // The usual exponents have far cheaper forms.
-  const internal::LabelGuard guard(internal::LabelFor(PowOp::kName, name));
+  const internal::OpScope scope(internal::LabelFor(PowOp::kName, name));
   if (exponent == 2) return base * base;
   if (exponent == 3) return base * base * base;
   if (exponent == 0.5) return Sqrt(base);

@@ -157,7 +157,7 @@ NDArray CrossEntropy(const NDArray& logits, const NDArray& labels,
     internal::CheckCrossEntropy(internal::SpecOf(logits), internal::SpecOf(labels));
     if (weighted) internal::CheckClassWeights(options.weights, logits);
   });
-  const internal::LabelGuard guard(internal::LabelFor(CrossEntropyOp::kName, name));
+  const internal::OpScope scope(internal::LabelFor(CrossEntropyOp::kName, name));
   const bool mean = options.reduction == Reduction::kMean;
   if (mean && !weighted && !options.ignored_label) {
     return internal::CrossEntropyOfRows(logits, labels, {});

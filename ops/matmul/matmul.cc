@@ -92,7 +92,7 @@ NDArray ApplyDense(Arrays operands, const Name& name) {
   const DenseOp op(/*has_bias=*/operands.size() > DenseOp::kBias);
   if (operands[0].shape().rank() == 2) return Invoke(op, std::move(operands), name).front();
   Attributed(name, DenseOp::kName, [&] { RequireDenseOperands(SpecsOf(operands)); });
-  const LabelGuard guard(LabelFor(DenseOp::kName, name));
+  const OpScope scope(LabelFor(DenseOp::kName, name));
   return ApplyToRows(op, std::move(operands));
 }
 
@@ -157,7 +157,7 @@ NDArray MatMul(const NDArray& a, const NDArray& b, const Name& name) {
     internal::RequireFactors(internal::Specs{internal::SpecOf(a), internal::SpecOf(b)});
     internal::BroadcastShapes(BatchOf(a.shape()), BatchOf(b.shape()));
   });
-  const internal::LabelGuard guard(internal::LabelFor(MatMulOp::kName, name));
+  const internal::OpScope scope(internal::LabelFor(MatMulOp::kName, name));
   return internal::BroadcastProduct(a, b);
 }
 

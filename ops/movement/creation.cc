@@ -11,7 +11,7 @@ using internal::TensorSpec;
 
 NDArray FilledAs(std::string_view op, const Device& device, const TensorSpec& spec, double value,
                  const Name& name) {
-  const internal::LabelGuard guard(internal::LabelFor(op, name, Role::kData));
+  const internal::OpScope scope(internal::LabelFor(op, name, Role::kData));
   return internal::Filled(internal::StateOf(device), spec, value, name);
 }
 
@@ -48,7 +48,7 @@ NDArray internal::FromHost(const Device& device, DType dtype, const void* values
   }
   if (CurrentTracer() == nullptr) return array;
   // A graph keeps the values as a constant. Each replay starts from a copy, which it may change.
-  const LabelGuard guard(label);
+  const OpScope scope(label);
   return array.Clone();
 }
 

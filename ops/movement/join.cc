@@ -41,7 +41,7 @@ JoinOp PlanJoin(const std::vector<NDArray>& arrays, int axis, bool adds_axis) {
 NDArray JoinArrays(std::string_view function, const std::vector<NDArray>& arrays, int axis,
                    bool adds_axis, const Name& name) {
   const JoinOp op = Attributed(name, function, [&] { return PlanJoin(arrays, axis, adds_axis); });
-  const LabelGuard guard(LabelFor(function, name));
+  const OpScope scope(LabelFor(function, name));
   return std::move(Invoke(op, Arrays(arrays.begin(), arrays.end()), {}).front());
 }
 

@@ -109,7 +109,7 @@ NDArray Reshape(const NDArray& x, const Shape& shape, const Name& name) {
   });
   NDArray base = x;
   if (!internal::SpecOf(x).IsRowMajor()) {
-    const internal::LabelGuard guard(internal::LabelFor(ReshapeRule::kName, name));
+    const internal::OpScope scope(internal::LabelFor(ReshapeRule::kName, name));
     base = Apply(CopyOp(x.dtype(), CopyOp::Order::kRowMajor), name, x);
   }
   return MakeView(MakeRecycled<ReshapeRule>(), base, spec, 0, name);

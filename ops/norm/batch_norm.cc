@@ -105,12 +105,12 @@ NDArray ApplyBatchNorm(const NDArray& x, const NDArray& weight, const NDArray& b
     internal::CheckBatchNormOptions(options);
     inputs = internal::Pack(x, weight, bias, running_mean.Detach(), running_variance.Detach());
     // An empty batch has no statistics.
-    if (!internal::CurrentMode().training || x.shape().num_elements() == 0) return false;
+    if (!internal::context.training || x.shape().num_elements() == 0) return false;
     internal::CheckBatchNormTraining(BatchNormOp(options.epsilon, true), inputs);
     return true;
   });
   const BatchNormOp op(options.epsilon, of_batch);
-  const internal::LabelGuard guard(internal::LabelFor(BatchNormOp::kName, name));
+  const internal::OpScope scope(internal::LabelFor(BatchNormOp::kName, name));
   if (!of_batch) {
     if (internal::IsRecorded(inputs)) {  // A call in training may move them before Backward.
       for (const int i : {BatchNormOp::kMean, BatchNormOp::kVariance})

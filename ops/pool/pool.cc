@@ -22,7 +22,7 @@ NDArray ChannelsLast(NDArray x) {
 NDArray ApplyPool(const Operator& op, const NDArray& x, const Name& name) {
   // A call that is refused makes no copy.
   Attributed(name, op.name(), [&] { op.Infer({&SpecOf(x), 1}); });
-  const LabelGuard guard(LabelFor(op.name(), name));
+  const OpScope scope(LabelFor(op.name(), name));
   return Apply(op, {}, ChannelsLast(x));
 }
 
@@ -108,7 +108,7 @@ NDArray AveragePool(const NDArray& x, Size2d kernel, const PoolOptions& options,
 NDArray GlobalMaximumPool(const NDArray& x, const Name& name) {
   constexpr std::string_view kLabel = "global_maximum_pool";
   const Size2d image = internal::WholeImage(x, kLabel, name);
-  const internal::LabelGuard guard(internal::LabelFor(kLabel, name));
+  const internal::OpScope scope(internal::LabelFor(kLabel, name));
   return MaxPool(x, image);
 }
 
@@ -116,7 +116,7 @@ NDArray GlobalMaximumPool(const NDArray& x, const Name& name) {
 NDArray GlobalAveragePool(const NDArray& x, const Name& name) {
   constexpr std::string_view kLabel = "global_average_pool";
   internal::WholeImage(x, kLabel, name);
-  const internal::LabelGuard guard(internal::LabelFor(kLabel, name));
+  const internal::OpScope scope(internal::LabelFor(kLabel, name));
   const Shape& shape = x.shape();
   if (shape.rank() == 3) return Reshape(Mean(x, 2), {shape[0], shape[1], 1});
   return Reshape(Mean(x, {2, 3}), {shape[0], shape[1], 1, 1});

@@ -135,7 +135,7 @@ NDArray ApplyDropout(const NDArray& x, double rate, const Name& name) {
   const internal::DropoutOp op(rate);
   // What training would refuse is refused now.
   internal::Attributed(name, op.name(), [&] { op.Infer({&internal::SpecOf(x), 1}); });
-  if (!internal::CurrentMode().training || rate == 0) return x;
+  if (!internal::context.training || rate == 0) return x;
   internal::StateOf(x).device->PrepareCudnnDropout(name.where());
   return Apply(op, name, x);
 }

@@ -14,7 +14,7 @@ namespace {
 NDArray ApplyAlongAxis(const Operator& op, const NDArray& x, int axis, const Name& name) {
   const int position = Attributed(name, op.name(), [&] { return x.shape().ResolveAxis(axis); });
   if (position == x.shape().rank() - 1) return Apply(op, name, x);
-  const LabelGuard guard(LabelFor(op.name(), name));
+  const OpScope scope(LabelFor(op.name(), name));
   return Transpose(Apply(op, {}, Transpose(x, axis, -1)), axis, -1);
 }
 

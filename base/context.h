@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <source_location>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tally/base/shape.h"
+#include "tally/base/shared_text.h"
+#include "tally/base/source_line.h"
+
+namespace tally::internal {
+
+class OpScope;
+class Tracer;
+
+// All that a call takes from its thread and not from its arguments. It has no destructor, so static
+// objects can still use it while the program exits.
+struct Context {
+  struct BlockCall {
+    std::source_location site;
+    bool delegated = false;  // Whether one default Forward method has called the other.
+  };
+  struct BackwardPass {
+    uint64_t runtime_id = 0;
+    uint64_t time = 0;
+  };
+  using ShapesByBlock = std::map<const void*, std::vector<Shape>>;
+
+  bool recording = false;
+  bool training = false;
+  int lane = 0;
+  SharedText* scope = nullptr;  // The innermost ScopeGuard frees it.
+  const OpScope* op = nullptr;
+  Tracer* tracer = nullptr;
+
+  // A binding for another language sets this, since its own C++ lines would tell the user nothing.
+  const SourceLine* source_line = nullptr;
+
+  BlockCall block;                         // The innermost.
+  ShapesByBlock* block_results = nullptr;  // Where blocks note what they return, for a summary.
+  BackwardPass unfinished_backward;        // The last pass, unless that ran to its end.
+};
+
+inline thread_local constinit Context context;
+
+// The path that this thread's operators and allocations are booked under.
+inline SharedText CurrentScope() {
+  return context.scope != nullptr ? *context.scope : SharedText();
+}
+
+// Gives a variable, such as a field of the context, another value while it lives.
+template <typename T>
+class Override {
+ public:
+  [[nodiscard]] Override(T& variable, std::type_identity_t<T> value)
+      : variable_(variable), previous_(std::exchange(variable, std::move(value))) {}
+  ~Override() { variable_ = std::move(previous_); }
+  Override(const Override&) = delete;
+  Override& operator=(const Override&) = delete;
+
+ private:
+  T& variable_;
+  T previous_;
+};
+
+}  // namespace tally::internal
