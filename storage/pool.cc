@@ -36,7 +36,7 @@ Pool::~Pool() {
 Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) {
   const size_t size = parts && policy_.rounding == PoolRounding::kSizeClasses
                           ? AlignUp(bytes, alignment_)
-                          : ChunkSize(bytes, policy_.rounding, alignment_);
+                          : SizeFor(bytes);
   const bool apart = policy_.separate_workspaces && label.role == Role::kWorkspace;
   std::unique_lock lock(mutex_);
   FreeList& free_list = free_lists_[{apart ? kWorkspaceLane : context.lane, size}];
@@ -58,6 +58,16 @@ Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) 
   chunk->row->parts = parts;
   Report(*chunk->row, +1);
   return {chunk};
+}
+
+void Pool::RequireRoom(size_t bytes, const Label& label) {
+  const auto fits = [&] {
+    const std::scoped_lock lock(mutex_);
+    return ledger_.live_bytes() <= budget_ && bytes <= budget_ - ledger_.live_bytes();
+  };
+  for (int attempt = 0; !fits(); ++attempt) {
+    if (!RelievePressure(bytes, attempt)) RefuseRequest(bytes, label, /*over_budget=*/true);
+  }
 }
 
 Pool::Growth Pool::Grow(FreeList& free_list, size_t size, std::unique_lock<SpinMutex>& lock) {

@@ -59,6 +59,13 @@ class Pool {
   void Release(const Lease& lease) noexcept;
   void Relabel(const Lease& lease, const Label& label);
 
+  // The size of the chunk that Acquire takes for `bytes`, unless they are an arena.
+  size_t SizeFor(size_t bytes) const { return ChunkSize(bytes, policy_.rounding, alignment_); }
+
+  // Asks the pressure handler and throws OutOfMemory as Acquire does, unless `bytes` fit the budget
+  // beside what is live. It rounds nothing, reserves nothing and changes no statistic.
+  void RequireRoom(size_t bytes, const Label& label);
+
   // Calls `visit` under the pool's lock. It may change only a row's Gluon label.
   void VisitRow(const Lease& lease, absl::FunctionRef<void(LedgerRow&)> visit);
 

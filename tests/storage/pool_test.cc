@@ -218,5 +218,41 @@ TEST_F(PoolTest, ThePressureHandlerAlsoHearsOfTheSystemsRefusal) {
   EXPECT_EQ(source_.held, 128);
 }
 
+TEST_F(PoolTest, SizeForIsWhatAcquireTakes) {
+  for (const size_t bytes : {0, 1, 64, 1025, 802816}) {
+    const Lease lease = Acquire(bytes);
+    EXPECT_EQ(pool_.SizeFor(bytes), pool_.stats().live_bytes);
+    pool_.Release(lease);
+  }
+}
+
+TEST_F(PoolTest, RequireRoomCountsOnlyLiveBytesAndChangesNothing) {
+  pool_.SetBudget(4096);
+  const Lease held = Acquire(3072, "weight");
+  Cycle(1024);
+  pool_.RequireRoom(1024, {});
+  const auto require = [&] { pool_.RequireRoom(1025, {.name = SharedText("batch")}); };
+  EXPECT_THROW_WITH(require(), OutOfMemory, "batch");
+  EXPECT_THROW_WITH(require(), OutOfMemory, "weight (data) 3.0 KiB");
+  EXPECT_THROW(pool_.RequireRoom(SIZE_MAX, {}), OutOfMemory);
+  EXPECT_EQ(pool_.stats().allocations, 2);
+  EXPECT_EQ(pool_.stats().reserved_bytes, 4096);
+  pool_.Release(held);
+}
+
+TEST_F(PoolTest, RequireRoomAsksThePressureHandler) {
+  std::function<void()> drop;
+  const auto drop_at_second_attempt = [&](size_t bytes, int attempt) {
+    EXPECT_EQ(bytes, 100);
+    if (attempt == 1) drop();
+    return attempt <= 1;
+  };
+  Pool pool("test", source_, scheduler_, {.on_pressure = drop_at_second_attempt});
+  pool.SetBudget(128);
+  drop = [&pool, lease = pool.Acquire(64, {})] { pool.Release(lease); };
+  pool.RequireRoom(100, {});
+  EXPECT_EQ(pool.stats().live_bytes, 0);
+}
+
 }  // namespace
 }  // namespace tally::internal
