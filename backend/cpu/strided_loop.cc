@@ -6,15 +6,15 @@
 namespace tally::internal {
 namespace {
 
-using Body = absl::FunctionRef<void(const Stretch&)>;
+using Body = absl::FunctionRef<void(const ContiguousRun&)>;
 
 constexpr int64_t kTileSize = 512;
 
-// Shorter rows are joined in tiles, because that costs less than a stretch for each.
+// Shorter rows are joined in tiles, because that costs less than a run for each.
 constexpr int64_t kLongRow = 256;
 
-// Presents one operand of a nest as contiguous stretches.
-class Window {
+// Presents one operand of a nest as contiguous runs.
+class OperandTile {
  public:
   void Open(const LoopNest& nest, int operand, const TensorView& view) {
     nest_ = &nest;
@@ -85,10 +85,10 @@ class Window {
 };
 
 void CoverRange(const CpuCall& call, const LoopNest& nest, int64_t begin, int64_t end, Body body) {
-  Window output;
+  OperandTile output;
   output.Open(nest, 0, call.outputs[0]);
   bool tiled = !output.direct();
-  std::array<Window, LoopNest::kMaxOperands - 1> inputs;
+  std::array<OperandTile, LoopNest::kMaxOperands - 1> inputs;
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     inputs[i].Open(nest, static_cast<int>(i) + 1, call.inputs[i]);
     tiled = tiled || !inputs[i].direct();
@@ -96,20 +96,20 @@ void CoverRange(const CpuCall& call, const LoopNest& nest, int64_t begin, int64_
 
   const int64_t row = nest.sizes[0];
   for (int64_t first = begin; first < end;) {
-    Stretch stretch{.size = end - first, .output = output.Address(first)};
-    if (row >= kLongRow) stretch.size = std::min(stretch.size, row - first % row);
-    if (tiled) stretch.size = std::min(stretch.size, kTileSize);
+    ContiguousRun run{.size = end - first, .output = output.Address(first)};
+    if (row >= kLongRow) run.size = std::min(run.size, row - first % row);
+    if (tiled) run.size = std::min(run.size, kTileSize);
     for (size_t i = 0; i < call.inputs.size(); ++i) {
-      stretch.inputs[i] = inputs[i].Read(first, stretch.size);
+      run.inputs[i] = inputs[i].Read(first, run.size);
     }
-    body(stretch);
-    output.Commit(first, stretch.size);
-    first += stretch.size;
+    body(run);
+    output.Commit(first, run.size);
+    first += run.size;
   }
 }
 
 // For tiny arrays, building a nest would take longer than the arithmetic.
-bool IsOneStretch(const CpuCall& call) {
+bool IsOneRun(const CpuCall& call) {
   const TensorView& output = call.outputs[0];
   return output.size() <= kElementwiseGrain && output.IsRowMajor() &&
          std::ranges::all_of(call.inputs,
@@ -118,13 +118,13 @@ bool IsOneStretch(const CpuCall& call) {
 
 }  // namespace
 
-void ForEachStretch(const CpuCall& call, Body body) {
+void ForEachRun(const CpuCall& call, Body body) {
   const TensorView& output = call.outputs[0];
   if (output.size() == 0) return;
-  if (IsOneStretch(call)) {
-    Stretch stretch{.size = output.size(), .output = output.data};
-    for (size_t i = 0; i < call.inputs.size(); ++i) stretch.inputs[i] = call.inputs[i].data;
-    return body(stretch);
+  if (IsOneRun(call)) {
+    ContiguousRun run{.size = output.size(), .output = output.data};
+    for (size_t i = 0; i < call.inputs.size(); ++i) run.inputs[i] = call.inputs[i].data;
+    return body(run);
   }
   const LoopNest nest(output, call.inputs);
   call.parallel.ForRanges(output.size(), kElementwiseGrain, [&](int64_t begin, int64_t end) {

@@ -13,15 +13,15 @@ namespace tally::internal {
 inline constexpr int64_t kElementwiseGrain = 16384;
 
 // Corresponding elements of a call's operands, each lot contiguous. The output may be an input.
-struct Stretch {
+struct ContiguousRun {
   int64_t size = 0;
   void* output = nullptr;
   std::array<const void*, LoopNest::kMaxOperands - 1> inputs{};
 };
 
 // Covers a call's one output and its inputs, which have one shape and any layouts and types, with
-// stretches, in parallel. `body` writes the whole output of each. What is not contiguous in memory
+// runs, in parallel. `body` writes the whole output of each. What is not contiguous in memory
 // passes through a small tile, so a kernel needs just one loop.
-void ForEachStretch(const CpuCall& call, absl::FunctionRef<void(const Stretch&)> body);
+void ForEachRun(const CpuCall& call, absl::FunctionRef<void(const ContiguousRun&)> body);
 
 }  // namespace tally::internal

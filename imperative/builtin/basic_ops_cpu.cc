@@ -11,13 +11,13 @@ namespace tally::internal {
 namespace {
 
 template <typename To, typename From>
-void CopyStretch(const Stretch& stretch) {
-  const auto* from = static_cast<const From*>(stretch.inputs[0]);
-  auto* to = static_cast<To*>(stretch.output);
+void CopyRun(const ContiguousRun& run) {
+  const auto* from = static_cast<const From*>(run.inputs[0]);
+  auto* to = static_cast<To*>(run.output);
   if constexpr (std::same_as<To, From>) {
-    std::copy_n(from, stretch.size, to);
+    std::copy_n(from, run.size, to);
   } else {
-    std::transform(from, from + stretch.size, to, [](From value) { return Convert<To>(value); });
+    std::transform(from, from + run.size, to, [](From value) { return Convert<To>(value); });
   }
 }
 
@@ -25,8 +25,8 @@ void CopyStretch(const Stretch& stretch) {
 
 void FillOp::Run(const CpuCall& call) const {
   VisitDType(spec.dtype, [&]<typename T>() {
-    ForEachStretch(call, [&](const Stretch& stretch) {
-      std::fill_n(static_cast<T*>(stretch.output), stretch.size, static_cast<T>(value));
+    ForEachRun(call, [&](const ContiguousRun& run) {
+      std::fill_n(static_cast<T*>(run.output), run.size, static_cast<T>(value));
     });
   });
 }
@@ -34,10 +34,9 @@ void FillOp::Run(const CpuCall& call) const {
 void CopyOp::Run(const CpuCall& call) const {
   const TensorView& input = call.inputs[0];
   if (input.dtype == dtype && TryTranspose(input, call.outputs[0], call.parallel)) return;
-  ForEachStretch(call, VisitDType(dtype, [&]<typename To>() {
-                   return VisitDType(input.dtype,
-                                     []<typename From>() { return &CopyStretch<To, From>; });
-                 }));
+  ForEachRun(call, VisitDType(dtype, [&]<typename To>() {
+               return VisitDType(input.dtype, []<typename From>() { return &CopyRun<To, From>; });
+             }));
 }
 
 template void Elementwise<AddFormula>::Run(const CpuCall&) const;

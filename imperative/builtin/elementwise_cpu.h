@@ -22,7 +22,7 @@ namespace tally::internal {
 // HWY_DYNAMIC_DISPATCH, which cannot take a template.
 template <typename Formula>
 auto MapFloatsForThisProcessor() {
-  using Map = void (*)(Formula, const Stretch&);
+  using Map = void (*)(Formula, const ContiguousRun&);
   static constexpr Map kByTarget[] = {nullptr, HWY_CHOOSE_TARGET_LIST(MapFloats<Formula>),
                                       HWY_CHOOSE_FALLBACK(MapFloats<Formula>)};
   hwy::ChosenTarget& chosen = hwy::GetChosenTarget();
@@ -31,11 +31,11 @@ auto MapFloatsForThisProcessor() {
 }
 
 template <typename T, typename Formula, int... kInput>
-void MapScalars(Formula formula, const Stretch& stretch, std::integer_sequence<int, kInput...>) {
+void MapScalars(Formula formula, const ContiguousRun& run, std::integer_sequence<int, kInput...>) {
   using V = std::conditional_t<std::integral<T>, Wrapping<T>, T>;
-  const T* const inputs[] = {static_cast<const T*>(stretch.inputs[kInput])...};
-  auto* const output = static_cast<T*>(stretch.output);
-  for (int64_t i = 0, size = stretch.size; i < size; ++i) {
+  const T* const inputs[] = {static_cast<const T*>(run.inputs[kInput])...};
+  auto* const output = static_cast<T*>(run.output);
+  for (int64_t i = 0, size = run.size; i < size; ++i) {
     output[i] = static_cast<T>(formula(V(inputs[kInput][i])...));
   }
 }
@@ -46,11 +46,11 @@ void Elementwise<Formula>::Run(const CpuCall& call) const {
     constexpr bool kInteger = std::integral<T> && !std::same_as<T, bool>;
     if constexpr (std::same_as<T, float>) {
       const auto map = MapFloatsForThisProcessor<Formula>();
-      ForEachStretch(call, [&](const Stretch& stretch) { map(formula_, stretch); });
+      ForEachRun(call, [&](const ContiguousRun& run) { map(formula_, run); });
     } else if constexpr (std::same_as<T, double> ||
                          (kInteger && kTypesOf<Formula> == Types::kNumeric)) {
-      ForEachStretch(call, [&](const Stretch& stretch) {
-        MapScalars<T>(formula_, stretch, std::make_integer_sequence<int, kInputsOf<Formula>>());
+      ForEachRun(call, [&](const ContiguousRun& run) {
+        MapScalars<T>(formula_, run, std::make_integer_sequence<int, kInputsOf<Formula>>());
       });
     }
   });

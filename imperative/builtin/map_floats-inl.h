@@ -17,19 +17,19 @@ HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {
 
 template <typename Formula, int... kInput>
-HWY_INLINE void MapVectors(const Formula& formula, const Stretch& stretch,
+HWY_INLINE void MapVectors(const Formula& formula, const ContiguousRun& run,
                            std::integer_sequence<int, kInput...>) {
-  const float* const inputs[] = {static_cast<const float*>(stretch.inputs[kInput])...};
-  auto* const output = static_cast<float*>(stretch.output);
-  ForEachVector(stretch.size, [&](int64_t i, int64_t count) HWY_ATTR {
+  const float* const inputs[] = {static_cast<const float*>(run.inputs[kInput])...};
+  auto* const output = static_cast<float*>(run.output);
+  ForEachVector(run.size, [&](int64_t i, int64_t count) HWY_ATTR {
     Store(formula(Load(inputs[kInput] + i, count)...), output + i, count);
   });
 }
 
 // `formula` is a copy that no store can alias, so its constants stay in registers.
 template <typename Formula>
-HWY_FLATTEN void MapFloats(Formula formula, const Stretch& stretch) {
-  MapVectors(formula, stretch, std::make_integer_sequence<int, kInputsOf<Formula>>());
+HWY_FLATTEN void MapFloats(Formula formula, const ContiguousRun& run) {
+  MapVectors(formula, run, std::make_integer_sequence<int, kInputsOf<Formula>>());
 }
 
 }  // namespace tally::internal::HWY_NAMESPACE

@@ -14,10 +14,10 @@ TALLY_FOR_EACH_FORMULA(TALLY_CPU_KERNEL)
 namespace {
 
 template <typename Formula>
-void MapWithNumber([[maybe_unused]] double number, const Stretch& stretch) {
+void MapWithNumber([[maybe_unused]] double number, const ContiguousRun& run) {
   Formula formula{};
   if constexpr (!std::is_empty_v<Formula>) formula.number = number;
-  MapFloatsForThisProcessor<Formula>()(formula, stretch);
+  MapFloatsForThisProcessor<Formula>()(formula, run);
 }
 
 }  // namespace

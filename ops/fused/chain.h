@@ -15,7 +15,7 @@ class Chain {
   static constexpr int kMaxInputs = 3;
   static constexpr int kMaxStages = 8;
 
-  using FloatKernel = void (*)(double number, const Stretch& stretch);
+  using FloatKernel = void (*)(double number, const ContiguousRun& run);
 
   struct Stage {
     FormulaId formula;
@@ -29,7 +29,7 @@ class Chain {
   const std::vector<Stage>& stages() const { return stages_; }
   const std::string& name() const { return name_; }  // "multiply+add".
 
-  void Map(const Stretch& stretch) const;
+  void Map(const ContiguousRun& run) const;
   void Run(const CudaCall& call) const;
 
  private:

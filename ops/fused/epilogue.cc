@@ -9,11 +9,11 @@ void Epilogue::Finish(int64_t first, int64_t width, int64_t rows, int64_t row_st
   if (width == row_stride) width *= std::exchange(rows, 1);
   for (int64_t row = 0; row < rows; ++row) {
     const int64_t offset = first + row * row_stride;
-    Stretch stretch{.size = width, .output = result + offset};
+    ContiguousRun run{.size = width, .output = result + offset};
     for (size_t i = 0; i < inputs.size() && inputs[i] != nullptr; ++i) {
-      stretch.inputs[i] = inputs[i] + offset;
+      run.inputs[i] = inputs[i] + offset;
     }
-    chain->Map(stretch);
+    chain->Map(run);
   }
 }
 

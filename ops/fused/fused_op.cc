@@ -9,7 +9,7 @@ namespace tally::internal {
 Specs ChainOp::Infer(InputSpecs inputs) const { return InferElementwise(inputs, Types::kFloating); }
 
 void ChainOp::Launch(const CpuCall& call) const {
-  ForEachStretch(call, [&](const Stretch& stretch) { chain_.Map(stretch); });
+  ForEachRun(call, [&](const ContiguousRun& run) { chain_.Map(run); });
 }
 
 void ChainOp::Launch([[maybe_unused]] const CudaCall& call) const {
