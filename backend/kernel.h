@@ -47,6 +47,23 @@ struct KernelArgs {
   const Label* label = nullptr;
 };
 
+// What the engine, the backends and a graph's passes must know of an operator.
+struct OpTraits {
+  // Whether the kernel reads its call's `step`.
+  constexpr bool uses_step() const { return random || reads_learning_rate; }
+
+  // Whether its outputs follow from its inputs and attributes, and it does nothing else. A graph
+  // may drop or repeat such a call.
+  constexpr bool pure() const { return !uses_step() && !updates_state && !has_side_effects; }
+
+  bool random = false;
+  bool reads_learning_rate = false;
+  bool updates_state = false;     // It reads its targets too, and a failure leaves them unchanged.
+  bool checks_indices = false;    // It overrides RejectIndex.
+  bool has_side_effects = false;  // It may do more than write its outputs.
+  bool fits_cuda_graph = true;    // A GPU may repeat it from a CUDA graph, without its host side.
+};
+
 // The part of an operator that a backend runs. It allocates nothing and reads no thread-local.
 class Kernel {
  public:
@@ -54,12 +71,7 @@ class Kernel {
   virtual void Launch(const CpuCall& call) const = 0;
   virtual void Launch(const CudaCall& call) const = 0;
 
-  // Whether it reads `step`, and whether it overrides RejectIndex.
-  virtual bool UsesStep() const = 0;
-  virtual bool ChecksIndices() const = 0;
-
-  // Whether a GPU may repeat it from a CUDA graph, without its host side.
-  virtual bool FitsCudaGraph() const { return true; }
+  virtual OpTraits traits() const { return {}; }
 
   // Throws InvalidArgument for the first index that is out of range. A CPU kernel calls this
   // itself. A GPU kernel cannot throw, so its backend does, afterwards.

@@ -32,13 +32,13 @@ void DisconnectNccl(Nccl& nccl);
 // Works in place: it is given the same arrays as inputs and as targets.
 template <typename Derived>
 struct ChannelOp : Op<Derived> {
+  // NCCL demands that all ranks capture together, but each traces when its own batch is new.
+  static constexpr OpTraits kTraits = {.has_side_effects = true, .fits_cuda_graph = false};
+
   explicit ChannelOp(std::weak_ptr<Channel> channel) : channel(std::move(channel)) {}
 
   Specs Infer(InputSpecs inputs) const override { return {inputs.begin(), inputs.end()}; }
   bool MayOverwrite(int /*input*/) const override { return true; }
-
-  // NCCL demands that all ranks capture together, but each traces when its own batch is new.
-  bool FitsCudaGraph() const override { return false; }
 
   std::shared_ptr<Channel> Open() const {
     if (std::shared_ptr<Channel> open = channel.lock()) return open;
@@ -55,7 +55,7 @@ struct StartSumOp final : ChannelOp<StartSumOp> {
   StartSumOp(std::weak_ptr<Channel> channel, std::string what)
       : ChannelOp(std::move(channel)), what(std::move(what)) {}
 
-  std::string Settings() const override { return what; }
+  Attributes attributes() const override { return {{"what", std::string_view(what)}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -68,7 +68,7 @@ struct FinishSumsOp final : ChannelOp<FinishSumsOp> {
 
   using ChannelOp::ChannelOp;
 
-  std::string Settings() const override { return {}; }
+  Attributes attributes() const override { return {}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 };

@@ -43,14 +43,15 @@ class KernelTask final : public Task {
   Operands operands_;
 };
 
-Use UseOfOutput(const ArrayState& output, bool guarded) {
-  if (guarded) return Use::kGuardedUpdate;
+Use UseOfOutput(const ArrayState& output, bool updates_state) {
+  if (updates_state) return Use::kGuardedUpdate;
   return output.CoversBuffer() ? Use::kOverwrite : Use::kUpdate;
 }
 
 }  // namespace
 
 void Dispatch(const Call& call) {
+  const OpTraits traits = call.op.traits();
   Operands operands;
   operands.input_count = call.inputs.size();
   SmallVector<Access, 8> accesses;
@@ -62,18 +63,18 @@ void Dispatch(const Call& call) {
   for (const NDArray& array : call.outputs) {
     const ArrayState& output = StateOf(array);
     operands.views.emplace_back(output.spec, output.data());
-    accesses.emplace_back(&output.buffer->variable(), UseOfOutput(output, call.guarded));
+    accesses.emplace_back(&output.buffer->variable(), UseOfOutput(output, traits.updates_state));
   }
   if (call.workspace) {
     operands.workspace = {call.workspace->data(), call.workspace->bytes()};
     accesses.push_back({&call.workspace->variable(), Use::kOverwrite});
   }
   RuntimeState& runtime = call.device.runtime;
-  operands.step = call.op.NextStep(runtime.random);
+  if (traits.uses_step()) operands.step = call.op.NextStep(runtime.random);
 
   Scheduler& scheduler = runtime.scheduler;
   const auto launch = [&] { Launch(*call.device.backend, call.op, call.label, operands); };
-  if (call.device.PrefersCaller(call.cost, call.op.ChecksIndices()) &&
+  if (call.device.PrefersCaller(call.cost, traits.checks_indices) &&
       scheduler.TryRun(launch, accesses))
     return;
   scheduler.Push(std::make_unique<KernelTask>(call, std::move(operands)), accesses);

@@ -17,7 +17,6 @@ struct Call {
   std::span<const NDArray> inputs;
   std::span<const NDArray> outputs;
   const std::shared_ptr<Buffer>& workspace;  // May be null.
-  bool guarded;
   int64_t cost;
 };
 

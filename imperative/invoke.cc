@@ -157,7 +157,6 @@ Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeO
                   .inputs = inputs,
                   .outputs = outputs,
                   .workspace = workspace,
-                  .guarded = options.guarded,
                   .cost = op.Cost(specs, results)};
   if (Tracer* tracer = CurrentTracer()) {
     tracer->Record(call);

@@ -28,9 +28,6 @@ struct InvokeOptions {
 
   // Arrays to write the outputs to, in place of new ones. The kernel must accept their layouts.
   std::span<const NDArray> targets;
-
-  // The kernel reads its targets too, and a failure leaves them unchanged and readable.
-  bool guarded = false;
 };
 
 // The one way that an operator runs: it checks, allocates and records on this thread, then hands

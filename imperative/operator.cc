@@ -1,10 +1,61 @@
 #include "tally/imperative/operator.h"
 
 #include <algorithm>
+#include <bit>
+#include <ostream>
 
+#include "absl/strings/str_join.h"
 #include "tally/base/message.h"
 
 namespace tally::internal {
+
+bool Attribute::operator==(const Attribute& other) const {
+  const double* mine = std::get_if<double>(&value);
+  const double* theirs = std::get_if<double>(&other.value);
+  if (name != other.name) return false;
+  if (mine == nullptr || theirs == nullptr) return value == other.value;
+  return std::bit_cast<uint64_t>(*mine) == std::bit_cast<uint64_t>(*theirs);
+}
+
+std::ostream& operator<<(std::ostream& out, const Attribute& attribute) {
+  out << attribute.name << '=';
+  std::visit(
+      [&]<typename T>(const T& value) {
+        if constexpr (std::is_same_v<T, bool>) {
+          out << (value ? "true" : "false");
+        } else if constexpr (std::is_same_v<T, double>) {
+          out << Exactly(value);
+        } else if constexpr (std::is_same_v<T, std::vector<int64_t>>) {
+          out << '[' << absl::StrJoin(value, ", ") << ']';
+        } else {
+          out << value;
+        }
+      },
+      attribute.value);
+  return out;
+}
+
+std::ostream& operator<<(std::ostream& out, const Attributes& attributes) {
+  for (size_t i = 0; i < attributes.size(); ++i) out << (i > 0 ? ", " : "") << attributes[i];
+  return out;
+}
+
+Attributes Joined(Attributes first, const Attributes& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Attributes AttributesOf(const TensorSpec& spec) {
+  Attributes attributes = {{"dtype", spec.dtype}, {"shape", ListOf(spec.shape)}};
+  if (spec.IsRowMajor()) return attributes;
+  const auto strides = std::span(spec.strides).first(spec.shape.rank());
+  attributes.push_back({"strides", std::vector(strides.begin(), strides.end())});
+  return attributes;
+}
+
+std::vector<int64_t> ListOf(const Shape& shape) {
+  return {shape.dims().begin(), shape.dims().end()};
+}
 
 void GradientRule::Gradient(Backprop& /*backprop*/) const {
   Reject("Backward: ", name(), " has no gradient");

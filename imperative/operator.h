@@ -2,12 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <iosfwd>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <variant>
+#include <vector>
 
 #include "tally/backend/kernel.h"
 #include "tally/base/message.h"
@@ -28,6 +31,24 @@ struct FormulaId {
   std::string_view name;
   double number = 0;
 };
+
+// A field of an operator. Its text is a literal, or belongs to the operator.
+struct Attribute {
+  // Doubles compare by their bits, so NaN equals itself and 0 differs from -0.
+  bool operator==(const Attribute& other) const;
+
+  std::string_view name;
+  std::variant<bool, int64_t, double, DType, std::string_view, std::vector<int64_t>> value;
+};
+
+using Attributes = std::vector<Attribute>;
+
+std::ostream& operator<<(std::ostream& out, const Attribute& attribute);    // "stride=[1, 2]".
+std::ostream& operator<<(std::ostream& out, const Attributes& attributes);  // With commas between.
+
+Attributes Joined(Attributes first, const Attributes& second);
+Attributes AttributesOf(const TensorSpec& spec);
+std::vector<int64_t> ListOf(const Shape& shape);
 
 // What the tape keeps of a call. It holds no arrays: what it needs later, it lists in Save.
 class GradientRule {
@@ -71,36 +92,46 @@ class Operator : public GradientRule, public Kernel {
   // An operator that has one may be fused with its neighbours in a graph.
   virtual std::optional<FormulaId> formula() const { return std::nullopt; }
 
-  // Its fields as text, by which a capture's check tells two calls apart. Op demands it.
-  virtual std::string Settings() const { return {}; }
+  // Every field that affects what it computes. Two operators of one name and equal attributes
+  // compute the same function.
+  virtual Attributes attributes() const { return {}; }
 
   // Called once for each run, in program order, when nothing can fail any more.
   virtual StepValues NextStep(RandomSource& /*random*/) const { return {}; }
 };
 
-// `Derived` has a `kName`, and a `Run` for each backend's call.
+// `Derived` has a `kName`, a `Run` for each backend's call and, unless it is pure, `kTraits`. If a
+// trait depends on a field, `kTraits` has it and an override of traits() clears it.
 template <typename Derived>
 class Op : public Operator {
  public:
+  static constexpr OpTraits kTraits = {};
+
   std::string_view name() const final { return Derived::kName; }
+  OpTraits traits() const override { return Derived::kTraits; }
   std::shared_ptr<const Operator> Clone() const final {
-    static_assert(sizeof(Derived) == sizeof(Op) ||
-                      !std::is_same_v<decltype(&Derived::Settings), decltype(&Operator::Settings)>,
-                  "an operator with fields must override Settings");
+    static_assert(
+        sizeof(Derived) == sizeof(Op) || Differ(&Derived::attributes, &Operator::attributes),
+        "an operator with fields must override attributes");
+    static_assert(Derived::kTraits.uses_step() == Differ(&Derived::NextStep, &Operator::NextStep),
+                  "override NextStep if and only if kTraits has random or reads_learning_rate");
+    static_assert(
+        Derived::kTraits.checks_indices == Differ(&Derived::RejectIndex, &Kernel::RejectIndex),
+        "override RejectIndex if and only if kTraits has checks_indices");
     return MakeRecycled<Derived>(self());
   }
   void Launch(const CpuCall& call) const final { self().Run(call); }
   void Launch([[maybe_unused]] const CudaCall& call) const final {
     if constexpr (kWithCuda) self().Run(call);
   }
-  bool UsesStep() const final {
-    return !std::is_same_v<decltype(&Derived::NextStep), decltype(&Operator::NextStep)>;
-  }
-  bool ChecksIndices() const final {
-    return !std::is_same_v<decltype(&Derived::RejectIndex), decltype(&Kernel::RejectIndex)>;
-  }
 
  private:
+  // A pointer to an override has another type than a pointer to the function that it overrides.
+  template <typename A, typename B>
+  static constexpr bool Differ(A /*a*/, B /*b*/) {
+    return !std::is_same_v<A, B>;
+  }
+
   const Derived& self() const { return static_cast<const Derived&>(*this); }
 };
 

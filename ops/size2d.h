@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tally {
 
@@ -24,6 +25,7 @@ using tally::Size2d;
 namespace internal {
 
 std::string PairText(Size2d size);  // "3", or "1 x 3".
+inline std::vector<int64_t> ListOf(Size2d size) { return {size.height, size.width}; }
 
 // Throws InvalidArgument unless both its parts are from `least` to `most`.
 void RequireWithin(std::string_view what, Size2d size, int64_t least, int64_t most);

@@ -127,7 +127,7 @@ IndexFault CudaBackend::Enqueue(bool checks, absl::FunctionRef<void(IndexFault*)
 }
 
 void CudaBackend::Launch(const Kernel& kernel, const KernelArgs& args) {
-  const IndexFault found = Enqueue(kernel.ChecksIndices(), [&](IndexFault* fault) {
+  const IndexFault found = Enqueue(kernel.traits().checks_indices, [&](IndexFault* fault) {
     Start(kernel, args, nullptr, fault, 1, settings_.history.running());
   });
   if (found.kernel != 0) kernel.RejectIndex(args, found.position, found.index);
@@ -152,8 +152,8 @@ void CudaBackend::Replay(const KernelSequence& kernels) {
       const StepValues* step = kernels.step_table();
       for (size_t i = 0; i < kernels.size(); ++i) {
         kernels.Visit(i, [&](const Kernel& kernel, const KernelArgs& args) {
-          fits_graph &= kernel.FitsCudaGraph();
-          Start(kernel, args, kernel.UsesStep() ? step++ : nullptr, fault,
+          fits_graph &= kernel.traits().fits_cuda_graph;
+          Start(kernel, args, kernel.traits().uses_step() ? step++ : nullptr, fault,
                 static_cast<int64_t>(i) + 1, timed);
         });
       }

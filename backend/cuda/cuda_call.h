@@ -35,8 +35,8 @@ struct CudaCall : KernelArgs {
   StepSource step_source;  // In place of `step`.
 
   // In device memory; null if nothing in this call or replay checks indices. A replay goes on after
-  // a fault, so kernels must stay in bounds whatever their indices, and a guarded one must return
-  // at once if there is a fault.
+  // a fault, so kernels must stay in bounds whatever their indices, and one that updates state must
+  // return at once if there is a fault.
   IndexFault* fault;
   int64_t ordinal;
 

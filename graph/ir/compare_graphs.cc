@@ -51,9 +51,9 @@ void CompareCalls(const Graph& cached, const TracedCall& before, const Graph& fr
       before.inputs.size() != now.inputs.size() || before.outputs.size() != now.outputs.size()) {
     RejectChange(Message(Place(now), " stands where ", Place(before), " was"));
   }
-  if (before.op->Settings() != now.op->Settings()) {
-    RejectChange(
-        Message(Place(now), " had ", before.op->Settings(), ", and now has ", now.op->Settings()));
+  if (before.op->attributes() != now.op->attributes()) {
+    RejectChange(Message(Place(now), " had ", before.op->attributes(), ", and now has ",
+                         now.op->attributes()));
   }
   for (size_t i = 0; i < now.inputs.size(); ++i) {
     CompareViews(cached, before.inputs[i], fresh, now.inputs[i], Place(now));

@@ -73,7 +73,7 @@ std::vector<TracedCall> FinishInProducers(std::vector<TracedCall> calls, const V
         call.inputs, {}, [&](const ValueView& input) { return last[input.value].writer; });
     const int64_t at = last[product.value].writer;
     if (at < 0 || !CanFinish(fused[at], at, call, product, last)) return next;
-    if (fused[at].op->UsesStep() || fused[at].op->ChecksIndices()) return next;
+    if (fused[at].op->traits().uses_step() || fused[at].op->traits().checks_indices) return next;
     const bool vanishes = uses.CanVanish(fused[at], {&call, 1});
     if (!vanishes && next - at - 1 > kMostCallsPassed) return next;
     // Storing it for its name alone would cost more memory than running the chain in place.

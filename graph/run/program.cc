@@ -62,7 +62,7 @@ class Program::Replay final : public Task, public KernelSequence {
                     .outputs = std::span(views).last(call.outputs.size()),
                     .label = &call.label};
     if (call.workspace) args.workspace = {Address(*call.workspace), call.workspace->spec.bytes()};
-    if (call.op->UsesStep()) args.step = steps_[program_->step_of_call_[index]];
+    if (call.op->traits().uses_step()) args.step = steps_[program_->step_of_call_[index]];
     Attributed(call.label, call.op->name(), [&] { visit(*call.op, args); });
   }
 
@@ -107,9 +107,9 @@ Program::Program(std::vector<TracedCall> calls, std::span<const Value> values,
       note(output, UseOfResult(output, values[output.value], call.guarded));
     }
     largest_cost_ = std::max(largest_cost_, call.cost);
-    checks_indices_ |= call.op->ChecksIndices();
+    checks_indices_ |= call.op->traits().checks_indices;
     step_of_call_.push_back(stepping_.size());
-    if (call.op->UsesStep()) stepping_.push_back(&call);
+    if (call.op->traits().uses_step()) stepping_.push_back(&call);
   }
   for (int port = 0; port < std::ssize(uses); ++port) {
     if (const std::optional<Use> use = uses[port]) uses_.push_back({port, *use});

@@ -70,8 +70,10 @@ ValueView Trace::ViewOf(const NDArray& array) {
 }
 
 void Trace::Record(const Call& call) {
-  TracedCall traced{
-      .op = call.op.Clone(), .label = call.label, .guarded = call.guarded, .cost = call.cost};
+  TracedCall traced{.op = call.op.Clone(),
+                    .label = call.label,
+                    .guarded = call.op.traits().updates_state,
+                    .cost = call.cost};
   traced.inputs.reserve(call.inputs.size());
   for (const NDArray& input : call.inputs) traced.inputs.push_back(ViewOf(input));
   for (const NDArray& output : call.outputs) {

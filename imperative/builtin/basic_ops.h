@@ -22,7 +22,7 @@ struct FillOp final : Op<FillOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
-  std::string Settings() const override { return Exactly(value); }
+  Attributes attributes() const override { return Joined({{"value", value}}, AttributesOf(spec)); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -41,7 +41,9 @@ struct CopyOp final : Op<CopyOp> {
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return Message(dtype); }
+  Attributes attributes() const override {
+    return {{"dtype", dtype}, {"row_major", order == Order::kRowMajor}};
+  }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 

@@ -57,8 +57,9 @@ class Elementwise final : public Op<Elementwise<Formula>> {
       return FormulaId{kName, formula_.number};
     }
   }
-  std::string Settings() const override {
-    return std::is_empty_v<Formula> ? "" : Exactly(formula()->number);
+  Attributes attributes() const override {
+    if constexpr (!std::is_empty_v<Formula>) return {{"number", formula_.number}};
+    return {};
   }
 
   void Save(Saver& saver) const override {

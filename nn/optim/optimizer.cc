@@ -133,7 +133,7 @@ void Optimizer::Step(std::source_location where) {
   if (state.method.counts_steps) targets.push_back(state.step_counts);
 
   Invoke(*state.method.make_operator(state.learning_rate, indices, count), std::move(gradients),
-         where, {.targets = targets, .guarded = true});
+         where, {.targets = targets});
   for (const int64_t index : indices) {
     SetStatus(internal::SlotIfAny(state.entries[index]), internal::Status::kUsed);
   }

@@ -80,9 +80,12 @@ NDArray Attend(Arrays operands, const AttentionOptions& options, const Name& nam
 
 }  // namespace
 
-std::string AttentionSettings::Describe() const {
-  return Message(heads, " heads, dropout ", Exactly(dropout), causal ? ", causal" : "",
-                 packed ? ", packed" : "", padded ? ", padded" : "");
+Attributes AttentionSettings::attributes() const {
+  return {{"heads", heads},
+          {"causal", causal},
+          {"packed", packed},
+          {"padded", padded},
+          {"dropout", dropout}};
 }
 
 AttentionFactors::AttentionFactors(const AttentionSettings& settings,

@@ -12,7 +12,7 @@ namespace tally::internal {
 struct AttentionSettings {
   int factors() const { return packed ? 1 : 3; }
   int operands() const { return factors() + (padded ? 1 : 0); }
-  std::string Describe() const;
+  Attributes attributes() const;
 
   int64_t heads;
   bool causal, packed, padded;
@@ -72,6 +72,7 @@ struct AttentionProblem : AttentionFactors {
 // [batch, heads, queries], and from the random key, which is an output if there is dropout.
 struct AttentionOp final : Op<AttentionOp> {
   static constexpr std::string_view kName = "attention";
+  static constexpr OpTraits kTraits = {.random = true};
   enum Output { kResult, kLogTotals, kRandomKey };
 
   explicit AttentionOp(const AttentionSettings& settings) : settings(settings) {}
@@ -79,10 +80,11 @@ struct AttentionOp final : Op<AttentionOp> {
   Specs Infer(InputSpecs inputs) const override;
   size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
+  OpTraits traits() const override { return {.random = settings.dropout > 0}; }
   StepValues NextStep(RandomSource& random) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return settings.Describe(); }
+  Attributes attributes() const override { return settings.attributes(); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -100,7 +102,7 @@ struct AttentionGradientOp final : Op<AttentionGradientOp> {
   Specs Infer(InputSpecs inputs) const override;
   size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
-  std::string Settings() const override { return settings.Describe(); }
+  Attributes attributes() const override { return settings.attributes(); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 

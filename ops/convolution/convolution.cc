@@ -114,9 +114,12 @@ int64_t ConvolutionPassOp<Derived>::Cost(InputSpecs inputs, InputSpecs /*outputs
   return Planned(*this, inputs).Cost();
 }
 
-template <typename Derived>
-std::string ConvolutionPassOp<Derived>::Settings() const {
-  return OptionsText(options);
+Attributes AttributesOf(const ConvolutionOptions& options) {
+  const auto& [stride, padding, dilation, groups] = options;
+  return {{"stride", ListOf(stride)},
+          {"padding", ListOf(padding)},
+          {"dilation", ListOf(dilation)},
+          {"groups", groups}};
 }
 
 template struct ConvolutionPassOp<ConvolutionOp>;

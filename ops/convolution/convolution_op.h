@@ -9,6 +9,8 @@ namespace tally::internal {
 // Throws unless each option is in range.
 void RequireValid(const ConvolutionOptions& options);
 
+Attributes AttributesOf(const ConvolutionOptions& options);
+
 // What the three passes share. Each says which Convolution its operands make.
 template <typename Derived>
 struct ConvolutionPassOp : Op<Derived> {
@@ -18,7 +20,6 @@ struct ConvolutionPassOp : Op<Derived> {
 
   size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const final;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const final;
-  std::string Settings() const final;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -39,6 +40,9 @@ struct ConvolutionOp final : ConvolutionPassOp<ConvolutionOp> {
   }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  Attributes attributes() const override {
+    return Joined(AttributesOf(options), {{"has_bias", has_bias}});
+  }
   Convolution Describe(const KernelArgs& args) const override;
 
   bool has_bias;
@@ -53,6 +57,9 @@ struct ConvolutionInputGradientOp final : ConvolutionPassOp<ConvolutionInputGrad
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  Attributes attributes() const override {
+    return Joined(AttributesOf(options), {{"input_shape", ListOf(input_shape)}});
+  }
   Convolution Describe(const KernelArgs& args) const override;
 
   Shape input_shape;
@@ -68,6 +75,10 @@ struct ConvolutionWeightGradientOp final : ConvolutionPassOp<ConvolutionWeightGr
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  Attributes attributes() const override {
+    return Joined(AttributesOf(options),
+                  {{"weight_shape", ListOf(weight_shape)}, {"has_bias", has_bias}});
+  }
   Convolution Describe(const KernelArgs& args) const override;
 
   Shape weight_shape;

@@ -19,8 +19,7 @@ class CustomOp final : public Operator {
     return std::make_shared<CustomOp>(*this);
   }
   Specs Infer(InputSpecs /*inputs*/) const override { return results_; }
-  bool UsesStep() const override { return false; }
-  bool ChecksIndices() const override { return false; }
+  OpTraits traits() const override { return {.has_side_effects = true}; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
 

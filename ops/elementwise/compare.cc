@@ -42,9 +42,13 @@ Specs CompareOp::Infer(InputSpecs inputs) const {
   return results;
 }
 
-std::string CompareOp::Settings() const {
-  return Message(relation.negated ? "!" : "", relation.less ? "<" : "", relation.greater ? ">" : "",
-                 relation.equal ? "=" : "", number ? Exactly(*number) : "");
+Attributes CompareOp::attributes() const {
+  Attributes attributes = {{"less", relation.less != 0},
+                           {"equal", relation.equal != 0},
+                           {"greater", relation.greater != 0},
+                           {"negated", relation.negated != 0}};
+  if (number) attributes.push_back({"number", *number});
+  return attributes;
 }
 
 Specs WhereOp::Infer(InputSpecs inputs) const {

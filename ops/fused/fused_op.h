@@ -22,8 +22,6 @@ class ChainOp final : public Operator {
   }
   Specs Infer(InputSpecs inputs) const override;
   bool MayOverwrite(int /*input*/) const override { return true; }
-  bool UsesStep() const override { return false; }
-  bool ChecksIndices() const override { return false; }
 
   void Launch(const CpuCall& call) const override;
   void Launch(const CudaCall& call) const override;
@@ -53,8 +51,6 @@ class FinishedOp final : public Operator {
   }
   Specs Infer(InputSpecs /*inputs*/) const override { return parts_.outputs; }
   bool MayOverwrite(int input) const override;
-  bool UsesStep() const override { return false; }  // Nor does any producer that is fused.
-  bool ChecksIndices() const override { return false; }
 
   void Launch(const CpuCall& call) const override;
   void Launch(const CudaCall& call) const override;

@@ -14,8 +14,9 @@ namespace tally::internal {
 unsigned GpuLossParts(const TensorSpec& prediction);
 
 struct CrossEntropyForm {
-  std::string ToString() const {
-    return Message(per_row ? "per row" : "mean", ignored ? Message(", ignoring ", *ignored) : "");
+  Attributes attributes() const {
+    if (ignored) return {{"per_row", per_row}, {"ignored", *ignored}};
+    return {{"per_row", per_row}};
   }
 
   bool per_row = false;                           // A loss for each, in place of their mean.
@@ -25,6 +26,7 @@ struct CrossEntropyForm {
 // Takes logits of [rows, classes], and the labels.
 struct CrossEntropyOp final : Op<CrossEntropyOp> {
   static constexpr std::string_view kName = "cross_entropy";
+  static constexpr OpTraits kTraits = {.checks_indices = true};
 
   explicit CrossEntropyOp(CrossEntropyForm form) : form(form) {}
 
@@ -32,7 +34,7 @@ struct CrossEntropyOp final : Op<CrossEntropyOp> {
   size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return form.ToString(); }
+  Attributes attributes() const override { return form.attributes(); }
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -44,13 +46,14 @@ struct CrossEntropyOp final : Op<CrossEntropyOp> {
 // forward pass keeps nothing but its inputs.
 struct CrossEntropyGradientOp final : Op<CrossEntropyGradientOp> {
   static constexpr std::string_view kName = "cross_entropy_gradient";
+  static constexpr OpTraits kTraits = {.checks_indices = true};
 
   explicit CrossEntropyGradientOp(CrossEntropyForm form) : form(form) {}
 
   Specs Infer(InputSpecs inputs) const override {
     return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
   }
-  std::string Settings() const override { return form.ToString(); }
+  Attributes attributes() const override { return form.attributes(); }
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -59,8 +62,8 @@ struct CrossEntropyGradientOp final : Op<CrossEntropyGradientOp> {
 };
 
 template <typename Slopes>
-std::string SettingsOfLoss(const Slopes& slopes) {
-  if constexpr (requires { slopes.delta; }) return Exactly(slopes.delta);
+Attributes AttributesOfLoss(const Slopes& slopes) {
+  if constexpr (requires { slopes.delta; }) return {{"delta", slopes.delta}};
   return {};
 }
 
@@ -75,7 +78,7 @@ struct MeanLossOp final : Op<MeanLossOp<Formula>> {
   size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return SettingsOfLoss(term.slopes); }
+  Attributes attributes() const override { return AttributesOfLoss(term.slopes); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -92,8 +95,8 @@ struct MeanLossGradientOp final : Op<MeanLossGradientOp<Slopes>> {
   Specs Infer(InputSpecs inputs) const override {
     return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
   }
-  std::string Settings() const override {
-    return SettingsOfLoss(slopes) + (of_target ? " of the target" : "");
+  Attributes attributes() const override {
+    return Joined(AttributesOfLoss(slopes), {{"of_target", of_target}});
   }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

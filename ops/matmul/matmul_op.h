@@ -14,7 +14,7 @@ struct MatMulOp final : ProducerOp<MatMulOp> {
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return {}; }
+  Attributes attributes() const override { return {}; }
   void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
   void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
 };
@@ -34,7 +34,7 @@ struct DenseOp final : ProducerOp<DenseOp> {
   }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return has_bias ? "" : "no bias"; }
+  Attributes attributes() const override { return {{"has_bias", has_bias}}; }
   void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
   void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
 

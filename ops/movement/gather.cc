@@ -96,7 +96,7 @@ void SetRows(const NDArray& x, const NDArray& indices, const NDArray& rows, cons
     }
     return SetRowsOp(internal::SpecOf(x));
   });
-  Invoke(op, internal::Pack(rows, indices), name, {.targets = {&x, 1}, .guarded = true});
+  Invoke(op, internal::Pack(rows, indices), name, {.targets = {&x, 1}});
 }
 
 NDArray OneHot(const NDArray& labels, int64_t classes, DType dtype, const Name& name) {

@@ -8,6 +8,7 @@ namespace tally::internal {
 // Takes the values and the indices.
 struct GatherOp final : Op<GatherOp> {
   static constexpr std::string_view kName = "gather";
+  static constexpr OpTraits kTraits = {.checks_indices = true};
 
   explicit GatherOp(int axis, bool wraps = true) : axis(axis), wraps(wraps) {}
 
@@ -17,7 +18,7 @@ struct GatherOp final : Op<GatherOp> {
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return Message("axis ", axis, wraps ? "" : ", no wrap"); }
+  Attributes attributes() const override { return {{"axis", axis}, {"wraps", wraps}}; }
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -29,11 +30,12 @@ struct GatherOp final : Op<GatherOp> {
 // Takes slices and their indices, and adds the slices to zeros of `shape`, in the order given.
 struct GatherGradientOp final : Op<GatherGradientOp> {
   static constexpr std::string_view kName = "gather_gradient";
+  static constexpr OpTraits kTraits = {.checks_indices = true};
 
   GatherGradientOp(const Shape& shape, int axis) : shape(shape), axis(axis) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  std::string Settings() const override { return Message("axis ", axis); }
+  Attributes attributes() const override { return {{"shape", ListOf(shape)}, {"axis", axis}}; }
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -42,9 +44,10 @@ struct GatherGradientOp final : Op<GatherGradientOp> {
   int axis;
 };
 
-// Takes the rows and their indices. Its target, of any layout, is guarded.
+// Takes the rows and their indices. Its target may have any layout.
 struct SetRowsOp final : Op<SetRowsOp> {
   static constexpr std::string_view kName = "set_rows";
+  static constexpr OpTraits kTraits = {.updates_state = true, .checks_indices = true};
 
   explicit SetRowsOp(const TensorSpec& target) : target(target) {}
 
@@ -52,7 +55,7 @@ struct SetRowsOp final : Op<SetRowsOp> {
   int64_t Cost(InputSpecs inputs, InputSpecs /*outputs*/) const override {
     return Operator::Cost(inputs, inputs.first(1));
   }
-  std::string Settings() const override { return Message(target.shape); }
+  Attributes attributes() const override { return AttributesOf(target); }
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -65,11 +68,12 @@ AxisWalk WalkOfRow(const TensorSpec& x);
 
 struct OneHotOp final : Op<OneHotOp> {
   static constexpr std::string_view kName = "one_hot";
+  static constexpr OpTraits kTraits = {.checks_indices = true};
 
   OneHotOp(int64_t classes, DType dtype) : classes(classes), dtype(dtype) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  std::string Settings() const override { return Message(classes, " classes of ", dtype); }
+  Attributes attributes() const override { return {{"classes", classes}, {"dtype", dtype}}; }
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

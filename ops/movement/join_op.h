@@ -19,7 +19,9 @@ struct JoinOp final : Op<JoinOp> {
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return Message("axis ", axis); }
+  Attributes attributes() const override {
+    return {{"axis", axis}, {"adds_axis", adds_axis}, {"starts", starts}};
+  }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 

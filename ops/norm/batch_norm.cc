@@ -124,8 +124,7 @@ NDArray ApplyBatchNorm(const NDArray& x, const NDArray& weight, const NDArray& b
   NDArray result = Apply(op, {}, x, weight, bias, batch[0], batch[1]);
   // Last, and it allocates nothing: a call that runs out of memory leaves them alone.
   const int64_t count = x.shape().num_elements() / x.shape()[1];
-  Invoke(internal::RunningStatisticsOp(options.momentum, count), batch, {},
-         {.targets = running, .guarded = true});
+  Invoke(internal::RunningStatisticsOp(options.momentum, count), batch, {}, {.targets = running});
   return result;
 }
 

@@ -43,9 +43,10 @@ struct BatchStatisticsOp final : Op<BatchStatisticsOp> {
   void Run(const CudaCall& call) const;
 };
 
-// Takes those two. Invoke it guarded, with the running mean and variance as its targets.
+// Takes those two. Its targets are the running mean and variance.
 struct RunningStatisticsOp final : Op<RunningStatisticsOp> {
   static constexpr std::string_view kName = "running_statistics_update";
+  static constexpr OpTraits kTraits = {.updates_state = true};
 
   struct Rule {
     template <typename T>
@@ -63,8 +64,8 @@ struct RunningStatisticsOp final : Op<RunningStatisticsOp> {
       : rule{momentum, static_cast<double>(count) / static_cast<double>(count - 1)} {}
 
   Specs Infer(InputSpecs inputs) const override { return {inputs[0], inputs[1]}; }
-  std::string Settings() const override {
-    return Message("momentum ", Exactly(rule.momentum), ", correction ", Exactly(rule.unbias));
+  Attributes attributes() const override {
+    return {{"momentum", rule.momentum}, {"unbias", rule.unbias}};
   }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -85,9 +86,7 @@ struct BatchNormOp final : ProducerOp<BatchNormOp> {
   bool MayOverwrite(int input) const override { return input == kX; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override {
-    return Message("epsilon ", Exactly(epsilon), of_batch ? ", of the batch" : "");
-  }
+  Attributes attributes() const override { return {{"epsilon", epsilon}, {"of_batch", of_batch}}; }
   void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
   void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
 
@@ -109,7 +108,7 @@ struct BatchNormSumsOp final : Op<BatchNormSumsOp> {
   bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override {
     return spec.IsDense();
   }
-  std::string Settings() const override { return "epsilon " + Exactly(epsilon); }
+  Attributes attributes() const override { return {{"epsilon", epsilon}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -128,7 +127,7 @@ struct BatchNormGradientOp final : Op<BatchNormGradientOp> {
     return spec.IsDense();
   }
   bool MayOverwrite(int input) const override { return input == kGradient; }
-  std::string Settings() const override { return "epsilon " + Exactly(epsilon); }
+  Attributes attributes() const override { return {{"epsilon", epsilon}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 

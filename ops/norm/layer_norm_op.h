@@ -17,7 +17,7 @@ struct LayerNormOp final : Op<LayerNormOp> {
   bool MayOverwrite(int input) const override { return input == 0; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return "epsilon " + Exactly(epsilon); }
+  Attributes attributes() const override { return {{"epsilon", epsilon}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 

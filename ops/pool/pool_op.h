@@ -24,7 +24,9 @@ struct MaxPoolOp final : PoolOp<MaxPoolOp> {
   Specs Infer(InputSpecs inputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return window.Text(); }
+  Attributes attributes() const override {
+    return Joined(window.attributes(), {{"notes_taps", notes_taps}});
+  }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -42,7 +44,9 @@ struct MaxPoolGradientOp final : PoolOp<MaxPoolGradientOp> {
   Specs Infer(InputSpecs inputs) const override {
     return {WithChannelsLast(inputs[0].dtype, input_shape)};
   }
-  std::string Settings() const override { return window.Text(); }
+  Attributes attributes() const override {
+    return Joined(window.attributes(), {{"input_shape", ListOf(input_shape)}});
+  }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -57,9 +61,7 @@ struct AveragePoolOp final : PoolOp<AveragePoolOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override {
-    return Message(window.Text(), ", divisor ", static_cast<int>(window.divisor));
-  }
+  Attributes attributes() const override { return window.attributes(); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -75,7 +77,9 @@ struct AveragePoolGradientOp final : PoolOp<AveragePoolGradientOp> {
   Specs Infer(InputSpecs inputs) const override {
     return {WithChannelsLast(inputs[0].dtype, input_shape)};
   }
-  std::string Settings() const override { return pool.Settings(); }
+  Attributes attributes() const override {
+    return Joined(pool.attributes(), {{"input_shape", ListOf(input_shape)}});
+  }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -91,7 +95,7 @@ struct UpsampleOp final : PoolOp<UpsampleOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return sum.Settings(); }
+  Attributes attributes() const override { return {{"factor", ListOf(sum.window.kernel)}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 

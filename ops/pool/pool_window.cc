@@ -80,6 +80,16 @@ std::string PoolWindow::Text() const {
                  options.ceil_mode ? ", ceil mode" : "");
 }
 
+Attributes PoolWindow::attributes() const {
+  static constexpr std::array<std::string_view, 3> kDivisors = {"one", "input_taps", "padded_taps"};
+  return {{"kernel", ListOf(kernel)},
+          {"stride", ListOf(options.stride == 0 ? kernel : options.stride)},
+          {"padding", ListOf(options.padding)},
+          {"dilation", ListOf(options.dilation)},
+          {"ceil_mode", options.ceil_mode},
+          {"divisor", kDivisors.at(static_cast<size_t>(divisor))}};
+}
+
 void RequirePoolable(const Shape& input) {
   RequireSequencesOrImages(input);
   if (input[2] == 0 || input[-1] == 0) {

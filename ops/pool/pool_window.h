@@ -5,6 +5,7 @@
 #include <string>
 
 #include "tally/backend/gpu_grid.h"
+#include "tally/imperative/operator.h"
 #include "tally/ops/pool.h"
 
 namespace tally::internal {
@@ -101,6 +102,7 @@ struct PoolWindow {
   Shape ResultShape(const Shape& input) const;
 
   std::string Text() const;
+  Attributes attributes() const;
 
   Size2d kernel;
   PoolOptions options;

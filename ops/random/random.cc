@@ -58,6 +58,13 @@ Specs UniformOp::Infer(InputSpecs /*inputs*/) const {
   return NewValues(DType::kFloat32, shape);
 }
 
+Attributes WithKey(Attributes attributes, std::optional<RandomKey> key) {
+  if (!key) return attributes;
+  attributes.push_back(
+      {"key", std::vector{static_cast<int64_t>(key->seed), static_cast<int64_t>(key->stream)}});
+  return attributes;
+}
+
 StepValues UniformOp::NextStep(RandomSource& random) const {
   return {.random = fixed ? *fixed : random.Draw()};
 }

@@ -10,9 +10,13 @@
 
 namespace tally::internal {
 
+// Adds the attribute "key" if there is one.
+Attributes WithKey(Attributes attributes, std::optional<RandomKey> key);
+
 // With a `fixed` key, this and NormalOp draw nothing from the runtime.
 struct UniformOp final : Op<UniformOp> {
   static constexpr std::string_view kName = "random_uniform";
+  static constexpr OpTraits kTraits = {.random = true};
 
   UniformOp(const Shape& shape, double low, double high, std::optional<RandomKey> fixed = {})
       : shape(shape), low(low), high(high), fixed(fixed) {}
@@ -23,7 +27,9 @@ struct UniformOp final : Op<UniformOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   StepValues NextStep(RandomSource& random) const override;
-  std::string Settings() const override { return Message(Exactly(low), ", ", Exactly(high)); }
+  Attributes attributes() const override {
+    return WithKey({{"shape", ListOf(shape)}, {"low", low}, {"high", high}}, fixed);
+  }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -35,13 +41,16 @@ struct UniformOp final : Op<UniformOp> {
 
 struct NormalOp final : Op<NormalOp> {
   static constexpr std::string_view kName = "random_normal";
+  static constexpr OpTraits kTraits = {.random = true};
 
   NormalOp(const Shape& shape, double mean, double stddev, std::optional<RandomKey> fixed = {})
       : shape(shape), mean(mean), stddev(stddev), fixed(fixed) {}
 
   Specs Infer(InputSpecs inputs) const override;
   StepValues NextStep(RandomSource& random) const override;
-  std::string Settings() const override { return Message(Exactly(mean), ", ", Exactly(stddev)); }
+  Attributes attributes() const override {
+    return WithKey({{"shape", ListOf(shape)}, {"mean", mean}, {"stddev", stddev}}, fixed);
+  }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -53,12 +62,15 @@ struct NormalOp final : Op<NormalOp> {
 
 struct RandomIntOp final : Op<RandomIntOp> {
   static constexpr std::string_view kName = "random_int";
+  static constexpr OpTraits kTraits = {.random = true};
 
   RandomIntOp(const Shape& shape, int64_t low, int64_t high) : shape(shape), low(low), high(high) {}
 
   Specs Infer(InputSpecs inputs) const override;
   StepValues NextStep(RandomSource& random) const override;
-  std::string Settings() const override { return Message(low, ", ", high); }
+  Attributes attributes() const override {
+    return {{"shape", ListOf(shape)}, {"low", low}, {"high", high}};
+  }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -72,6 +84,7 @@ void RequireDropoutRate(double rate);
 // The outputs are the result and the mask that the input was multiplied by.
 struct DropoutOp final : Op<DropoutOp> {
   static constexpr std::string_view kName = "dropout";
+  static constexpr OpTraits kTraits = {.random = true};
 
   explicit DropoutOp(double rate) : rate(rate) {}
 
@@ -86,7 +99,7 @@ struct DropoutOp final : Op<DropoutOp> {
   StepValues NextStep(RandomSource& random) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return Exactly(rate); }
+  Attributes attributes() const override { return {{"rate", rate}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 

@@ -43,8 +43,8 @@ void SetRecurrentWeightGradient(const Recurrence& recurrence, const NDArray& of_
 
 }  // namespace
 
-std::string Recurrence::Describe() const {
-  return Message(CellName(cell), reverse ? ", reversed" : "", from_zero ? ", from zero" : "");
+Attributes Recurrence::attributes() const {
+  return {{"cell", CellName(cell)}, {"reverse", reverse}, {"from_zero", from_zero}};
 }
 
 RecurrentSizes::RecurrentSizes(const TensorSpec& gates, const TensorSpec& weight)

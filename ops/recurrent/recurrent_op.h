@@ -21,7 +21,7 @@ struct Recurrence {
   // Whether the state that enters that step has to be multiplied.
   bool Multiplies(int64_t step) const { return step > 0 || !from_zero; }
 
-  std::string Describe() const;
+  Attributes attributes() const;
 
   Cell cell;
   bool reverse;    // From the last position to the first.
@@ -58,7 +58,7 @@ struct RecurrentOp final : Op<RecurrentOp> {
   bool MayOverwrite(int input) const override { return input == kProjections; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return recurrence.Describe(); }
+  Attributes attributes() const override { return recurrence.attributes(); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -81,7 +81,7 @@ struct RecurrentGradientOp final : Op<RecurrentGradientOp> {
   size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool MayOverwrite(int input) const override { return input == kGates; }
-  std::string Settings() const override { return recurrence.Describe(); }
+  Attributes attributes() const override { return recurrence.attributes(); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 

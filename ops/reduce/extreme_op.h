@@ -65,7 +65,7 @@ struct ExtremeOp final : Op<ExtremeOp<Order>> {
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return sum.Settings(); }
+  Attributes attributes() const override { return sum.attributes(); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -79,7 +79,7 @@ struct ArgExtremeOp final : Op<ArgExtremeOp<Order>> {
   explicit ArgExtremeOp(int axis) : axis(axis) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  std::string Settings() const override { return Message("axis ", axis); }
+  Attributes attributes() const override { return {{"axis", axis}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 

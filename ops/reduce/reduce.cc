@@ -54,6 +54,17 @@ void RequireSomeAlong(const Shape& shape, int axis, std::string_view noun) {
 
 const AxisList& ListOf(const Axes& axes) { return axes.list_; }
 
+Attributes SumOp::attributes() const {
+  const auto list = [](AxisSet set) {
+    std::vector<int64_t> members;
+    for (int axis = 0; axis < Shape::kMaxRank; ++axis) {
+      if (set[axis]) members.push_back(axis);
+    }
+    return members;
+  };
+  return {{"axes", list(axes)}, {"retained", list(retained)}};
+}
+
 Specs SumOp::Infer(InputSpecs inputs) const {
   const TensorSpec& x = inputs[0];
   absl::InlinedVector<int64_t, Shape::kMaxRank> dims;

@@ -22,7 +22,7 @@ struct SumOp final : Op<SumOp> {
   size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return Message("axis mask ", axes); }
+  Attributes attributes() const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -43,7 +43,7 @@ struct MeanOp final : Op<MeanOp> {
   }
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Gradient(Backprop& backprop) const override;
-  std::string Settings() const override { return sum.Settings(); }
+  Attributes attributes() const override { return sum.attributes(); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 

@@ -1,5 +1,5 @@
 // The optimizers' steps, with PyTorch's formulas: one pass over all parameters. The inputs are the
-// float32 gradients. Invoke them guarded, with targets that are laid out as their gradients are.
+// float32 gradients. Their targets are laid out as their gradients are.
 #pragma once
 
 #include <cmath>
@@ -65,6 +65,8 @@ struct AdamRule {
 
 template <typename Derived>
 struct UpdateOp : Op<Derived> {
+  static constexpr OpTraits kTraits = {.reads_learning_rate = true, .updates_state = true};
+
   explicit UpdateOp(std::shared_ptr<const double> learning_rate)
       : learning_rate(std::move(learning_rate)) {}
 
@@ -86,9 +88,10 @@ struct SgdUpdateOp final : UpdateOp<SgdUpdateOp> {
   int TargetsPerParameter() const { return rule.momentum != 0 ? 2 : 1; }
 
   Specs Infer(InputSpecs inputs) const override;
-  std::string Settings() const override {
-    return Message("momentum ", rule.momentum, ", decay ", rule.weight_decay,
-                   rule.nesterov ? ", Nesterov" : "");
+  Attributes attributes() const override {
+    return {{"momentum", rule.momentum},
+            {"weight_decay", rule.weight_decay},
+            {"nesterov", rule.nesterov}};
   }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -110,9 +113,11 @@ struct AdamUpdateOp final : UpdateOp<AdamUpdateOp> {
         slot_count(slot_count) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  std::string Settings() const override {
-    return Message("betas ", rule.beta1, ", ", rule.beta2, ", epsilon ", rule.epsilon,
-                   rule.decoupled ? ", decoupled" : ",", " decay ", rule.weight_decay);
+  Attributes attributes() const override {
+    return {{"beta1", rule.beta1},         {"beta2", rule.beta2},
+            {"epsilon", rule.epsilon},     {"weight_decay", rule.weight_decay},
+            {"decoupled", rule.decoupled}, {"slots", slots},
+            {"slot_count", slot_count}};
   }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

@@ -263,7 +263,7 @@ TEST_F(GpuOperators, AdamStepsMoreParametersThanOneLaunchHolds) {
     targets.push_back(FromVector(device, counts, {kParameters + 1}));
     const internal::AdamUpdateOp op(std::make_shared<double>(0.1), {}, slots, kParameters + 1);
     for (int step = 0; step < 2; ++step) {
-      internal::Invoke(op, gradients, {}, {.targets = targets, .guarded = true});
+      internal::Invoke(op, gradients, {}, {.targets = targets});
     }
     std::vector<double> all;
     for (const NDArray& target : targets) {

@@ -28,7 +28,7 @@ struct ConvolutionTrial {
 std::string TrialText(const ConvolutionTrial& t) {
   return internal::Message(Shape{t.batch, t.group_inputs, t.group_outputs, t.image.height,
                                  t.image.width, t.kernel.height, t.kernel.width},
-                           ", ", internal::ConvolutionOp(t.options, true).Settings(),
+                           ", ", internal::AttributesOf(t.options),
                            t.channels_last ? ", channels last" : "");
 }
 

@@ -270,8 +270,7 @@ class UpdateKernelTest : public SimdTest {
       for (int i = 1; i < per_parameter; ++i) targets.push_back(Zeros(cpu_, {size}));
     }
     if (steps.defined()) targets.push_back(steps);
-    for (int i = 0; i < kSteps; ++i)
-      Invoke(op, gradients, {}, {.targets = targets, .guarded = true});
+    for (int i = 0; i < kSteps; ++i) Invoke(op, gradients, {}, {.targets = targets});
 
     for (size_t p = 0; p < gradients.size(); ++p) {
       const Doubles gradient = gradients[p].ToVector<double>();

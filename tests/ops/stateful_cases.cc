@@ -87,7 +87,7 @@ NDArray Stepped(A x, const internal::Operator& op, int moments,
   for (int i = 0; i < moments; ++i) targets.push_back(x[1] * 0);
   targets.insert(targets.end(), more.begin(), more.end());
   for (int step = 0; step < kSteps; ++step) {
-    internal::Invoke(op, {x[1]}, {}, {.targets = targets, .guarded = true});
+    internal::Invoke(op, {x[1]}, {}, {.targets = targets});
   }
   return targets[0];
 }

@@ -157,7 +157,7 @@ struct FaultyOp final : internal::Op<FaultyOp> {
   explicit FaultyOp(Mistake mistake) : mistake(mistake) {}
 
   internal::Specs Infer(internal::InputSpecs inputs) const override { return {inputs[0]}; }
-  std::string Settings() const override { return "a mistake"; }
+  internal::Attributes attributes() const override { return {}; }
   size_t WorkspaceBytes(internal::InputSpecs /*inputs*/,
                         const internal::Target& /*target*/) const override {
     return sizeof(float);
