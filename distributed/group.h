@@ -12,7 +12,7 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
-#include "tally/engine/worker_pool.h"
+#include "tally/engine/exec/worker_pool.h"
 
 namespace tally::internal {
 

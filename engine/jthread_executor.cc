@@ -2,9 +2,9 @@
 #include <memory>
 #include <utility>
 
+#include "tally/engine/exec/worker_pool.h"
 #include "tally/engine/executor.h"
 #include "tally/engine/threaded_executor.h"
-#include "tally/engine/worker_pool.h"
 
 namespace tally::internal {
 namespace {

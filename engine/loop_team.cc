@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "absl/container/fixed_array.h"
-#include "tally/engine/cores.h"
+#include "tally/engine/exec/cores.h"
 #include "tally/engine/waiter.h"
 
 namespace tally::internal {

@@ -5,17 +5,35 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "tally/engine/backlog.h"
 #include "tally/engine/executor.h"
 #include "tally/engine/fork.h"
-#include "tally/engine/task.h"
 #include "tally/engine/variable.h"
 
 namespace tally::internal {
 
 class ReadyList;
+
+// Work that a scheduler owns until it has run or been skipped.
+class Task {
+ public:
+  virtual ~Task() = default;
+  virtual void Run() = 0;
+
+  // Whether it may wait for something other than the processor. Only such a task may call its
+  // scheduler.
+  virtual bool blocks() const { return false; }
+
+  // Whether it decides for each variable whether that has failed, by Variable::Record. Such a task
+  // runs even if something that it reads has failed, and what it throws is only reported.
+  virtual bool tracks_failures() const { return false; }
+
+  // How errors refer to it.
+  virtual std::string Describe() const { return "a task"; }
+};
 
 // Orders tasks by the variables that they use; a list of accesses may repeat a variable. A task
 // that fails leaves its exception on what it writes. One that reads such a variable is skipped, and

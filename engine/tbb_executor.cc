@@ -12,10 +12,10 @@
 
 #include "absl/base/config.h"
 #include "absl/cleanup/cleanup.h"
+#include "tally/engine/exec/worker_pool.h"
 #include "tally/engine/executor.h"
 #include "tally/engine/fork.h"
 #include "tally/engine/threaded_executor.h"
-#include "tally/engine/worker_pool.h"
 
 namespace tally::internal {
 namespace {

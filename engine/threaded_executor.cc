@@ -9,7 +9,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "tally/base/message.h"
-#include "tally/engine/cores.h"
+#include "tally/engine/exec/cores.h"
 
 namespace tally::internal {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "tally/base/message.h"
-#include "tally/profiler/report/columns.h"
+#include "tally/profiler/report/text.h"
 
 namespace tally::internal {
 namespace {

@@ -1,6 +1,7 @@
 #include "tally/storage/pool.h"
 
 #include <algorithm>
+#include <bit>
 #include <iterator>
 
 #include "absl/cleanup/cleanup.h"
@@ -8,6 +9,15 @@
 #include "tally/base/message.h"
 #include "tally/base/round.h"
 #include "tally/profiler/report/table.h"
+#include "tally/storage/lane.h"
+
+namespace tally {
+
+Lane::Lane(int lane) : previous_(std::exchange(internal::context.lane, lane)) {}
+
+Lane::~Lane() { internal::context.lane = previous_; }
+
+}  // namespace tally
 
 namespace tally::internal {
 
@@ -18,6 +28,24 @@ constexpr int64_t kWorkspaceLane = INT64_MIN;  // No Lane guard can choose it.
 thread_local bool in_pressure_handler = false;
 
 }  // namespace
+
+size_t ChunkSize(size_t bytes, PoolRounding rounding, size_t alignment) {
+  constexpr size_t kPage = size_t{4} << 10;
+  constexpr size_t kLargePage = size_t{2} << 20;
+  constexpr size_t kLastPowerOfTwo = size_t{16} << 20;
+  bytes = std::max<size_t>(bytes, 1);
+  switch (rounding) {
+    case PoolRounding::kSizeClasses:
+      return AlignUp(bytes, std::max(alignment, std::bit_floor(bytes) / 8));
+    case PoolRounding::kNaive:
+      return AlignUp(bytes, bytes > kLargePage ? kLargePage : kPage);
+    case PoolRounding::kRound:
+      return AlignUp(bytes, std::clamp(std::bit_ceil(bytes), kPage, kLastPowerOfTwo));
+    case PoolRounding::kUnpooled:
+      break;
+  }
+  return bytes;
+}
 
 Pool::Pool(std::string device_name, MemorySource& source, Scheduler& scheduler, PoolPolicy policy)
     : device_name_(std::move(device_name)),

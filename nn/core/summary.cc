@@ -11,7 +11,7 @@
 #include "tally/imperative/record.h"
 #include "tally/nn/core/block_call.h"
 #include "tally/nn/core/parameter_state.h"
-#include "tally/profiler/report/columns.h"
+#include "tally/profiler/report/text.h"
 
 namespace tally {
 namespace internal {

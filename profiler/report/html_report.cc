@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "report_page.h"
-#include "tally/profiler/report/json_text.h"
+#include "tally/profiler/report/text.h"
 
 namespace tally::internal {
 namespace {

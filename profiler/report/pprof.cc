@@ -10,7 +10,7 @@
 
 #include "absl/strings/numbers.h"
 #include "tally/base/message.h"
-#include "tally/profiler/report/json_text.h"
+#include "tally/profiler/report/text.h"
 
 namespace tally::internal {
 namespace {

@@ -10,7 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "tally/base/message.h"
-#include "tally/profiler/report/columns.h"
+#include "tally/profiler/report/text.h"
 
 namespace tally::internal {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "tally/profiler/report/json_text.h"
+#include "tally/profiler/report/text.h"
 
 namespace tally::internal {
 namespace {

@@ -13,7 +13,7 @@
 
 #include "absl/base/config.h"
 #include "tally/base/error.h"
-#include "tally/engine/cores.h"
+#include "tally/engine/exec/cores.h"
 #include "tests/engine/fixture.h"
 
 namespace tally::internal {

@@ -1,9 +1,17 @@
+// Puts names, which may hold any bytes, into tables and JSON.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tally::internal {
+
+using TextRow = std::vector<std::string>;
+
+// The first column, which may hold any UTF-8, to the left, and the others to the right.
+std::string AlignColumns(std::span<const TextRow> rows);
 
 // A JSON string, quotes included, that is also safe inside an HTML script element. Bytes that are
 // not UTF-8 become U+FFFD.

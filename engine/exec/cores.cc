@@ -1,4 +1,4 @@
-#include "tally/engine/cores.h"
+#include "tally/engine/exec/cores.h"
 
 #include <dlfcn.h>
 #include <sched.h>

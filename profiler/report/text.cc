@@ -1,6 +1,9 @@
-#include "tally/profiler/report/columns.h"
+#include "tally/profiler/report/text.h"
 
 #include <algorithm>
+
+#include "absl/strings/str_replace.h"
+#include "nlohmann/json.hpp"
 
 namespace tally::internal {
 namespace {
@@ -32,5 +35,13 @@ std::string AlignColumns(std::span<const TextRow> rows) {
   }
   return text;
 }
+
+std::string JsonText(std::string_view text) {
+  const std::string quoted = nlohmann::json(text).dump(-1, ' ', /*ensure_ascii=*/true,
+                                                       nlohmann::json::error_handler_t::replace);
+  return absl::StrReplaceAll(quoted, {{"<", "\\u003c"}});
+}
+
+std::string ValidUtf8(std::string_view text) { return nlohmann::json::parse(JsonText(text)); }
 
 }  // namespace tally::internal

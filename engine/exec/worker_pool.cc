@@ -1,4 +1,4 @@
-#include "tally/engine/worker_pool.h"
+#include "tally/engine/exec/worker_pool.h"
 
 #include <algorithm>
 #include <utility>
