@@ -53,10 +53,13 @@ class Executor {
   virtual bool AllowsShortcuts() const { return true; }
 };
 
-// On oneTBB. `threads` counts the caller; 0 is one per usable core. As many jobs that block run
-// on threads of their own. Where oneTBB cannot be used, which is under ThreadSanitizer and after a
-// fork, this is MakeThreadExecutor.
+// A team of workers on oneTBB's threads. `threads` counts the caller, and 0 is one per usable core.
+// Up to as many jobs that block run on threads of their own. Under ThreadSanitizer and after a
+// fork, this is MakeThreadExecutor. Throws InvalidArgument for a negative or absurd number.
 std::unique_ptr<Executor> MakeParallelExecutor(int threads);
+
+// The same team on plain threads.
+std::unique_ptr<Executor> MakeThreadExecutor(int threads);
 
 // One task at a time, with no thread of its own: the reference for the others. A task that
 // waits runs other tasks inside itself, so none of those may wait for it in turn.
@@ -64,8 +67,5 @@ std::unique_ptr<Executor> MakeSerialExecutor();
 
 // Runs nothing until a thread waits, then ready jobs and loop indices in a seeded random order.
 std::unique_ptr<Executor> MakeShuffledExecutor(uint64_t seed);
-
-// On plain std::jthreads, whose synchronization ThreadSanitizer can see.
-std::unique_ptr<Executor> MakeThreadExecutor(int threads);
 
 }  // namespace tally::internal

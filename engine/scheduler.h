@@ -54,6 +54,7 @@ class Scheduler {
             const std::shared_ptr<const void>& variable_owner = nullptr);
 
   // As Push, but runs `work` here and now. Does nothing, and returns false, if it is not ready.
+  // The flag is Task::tracks_failures.
   bool TryRun(absl::FunctionRef<void()> work, std::span<const Access> accesses,
               bool tracks_failures = false);
 

@@ -16,7 +16,11 @@ WorkerPool::StepAside::StepAside() {
   const std::lock_guard lock(pool->mutex_);
   --pool->running_;
   ++pool->aside_;
-  pool->ProvideThread(pool->queue_.size());
+  try {
+    pool->ProvideThread(pool->queue_.size());
+  } catch (...) {
+    // Dropping an array may wait, and must not fail. The queue moves on when a thread is free.
+  }
 }
 
 WorkerPool::StepAside::~StepAside() {

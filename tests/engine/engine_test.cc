@@ -115,7 +115,7 @@ TEST_P(EngineTest, ATaskThatWouldWaitForItselfThrows) {
 }
 
 using AsynchronyTest = EngineFixture;
-INSTANTIATE_TEST_SUITE_P(, AsynchronyTest, testing::Values(kJthreads, kParallel, kOneThread),
+INSTANTIATE_TEST_SUITE_P(, AsynchronyTest, testing::Values(kPlainThreads, kParallel, kOneThread),
                          testing::PrintToStringParamName());
 
 TEST_P(AsynchronyTest, ATaskRunsWhileThePusherDoesSomethingElse) {
@@ -159,7 +159,7 @@ TEST_P(AsynchronyTest, MoreTasksThanThreadsMayWaitForTheirOwnTasks) {
 }
 
 using OverlapTest = EngineFixture;
-INSTANTIATE_TEST_SUITE_P(, OverlapTest, testing::Values(kJthreads, kParallel),
+INSTANTIATE_TEST_SUITE_P(, OverlapTest, testing::Values(kPlainThreads, kParallel),
                          testing::PrintToStringParamName());
 
 TEST_P(OverlapTest, IndependentTasksOverlap) {

@@ -1,14 +1,18 @@
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/parallel_for.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <new>
 #include <optional>
 #include <stdexcept>
+#include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "absl/base/config.h"
@@ -85,6 +89,54 @@ TEST(ExecutorPolicyTest, EveryLoopGetsItsHelpersWhetherTheyLingerOrHaveLeft) {
   }
 }
 
+// No call returns before all have begun, so nobody can take another's share. The threads are plain
+// ones, because oneTBB may lend others from one loop to the next.
+TEST(ExecutorPolicyTest, AThreadKeepsItsShareFromLoopToLoop) {
+  constexpr int kThreads = 5;
+  const auto executor = MakeThreadExecutor(kThreads);
+  const auto owners_of_shares = [&] {
+    std::vector<std::thread::id> owners(kThreads);
+    Rendezvous all(kThreads);
+    executor->ParallelFor(kThreads, [&](int64_t index) {
+      owners[index] = std::this_thread::get_id();
+      all.ArriveAndWait();
+    });
+    return owners;
+  };
+  const std::vector<std::thread::id> first = owners_of_shares();
+  for (int pause = 0; pause < 1000; pause += 20) {
+    std::this_thread::sleep_for(std::chrono::microseconds(pause));
+    ASSERT_EQ(owners_of_shares(), first);
+  }
+}
+
+TEST(ExecutorPolicyTest, NoMoreCallsOverlapThanThereAreThreads) {
+  Scheduler scheduler(MakeParallelExecutor(2));
+  std::atomic<int> running = 0;
+  const auto body = [&](int64_t) {
+    EXPECT_LE(++running, 2);
+    std::this_thread::yield();
+    --running;
+  };
+  Engine engine(scheduler);
+  engine.Push([&] { scheduler.executor().ParallelFor(500, body); }, {});
+  engine.WaitAll();
+}
+
+TEST(ExecutorPolicyTest, AKernelMayOutliveTheThreadThatPushedIt) {
+  Scheduler scheduler(MakeParallelExecutor(2));
+  Rendezvous pusher_gone(1);
+  bool ran = false;
+  const auto kernel = [&] {
+    pusher_gone.Wait();
+    ran = true;
+  };
+  std::jthread([&] { scheduler.Push(std::make_unique<FunctionTask>(kernel), {}); }).join();
+  pusher_gone.Arrive();
+  scheduler.WaitAll();
+  EXPECT_TRUE(ran);
+}
+
 TEST(ExecutorPolicyTest, AnExecutorEndsThoughEveryWorkerIsTaken) {
 #ifdef ABSL_HAVE_THREAD_SANITIZER
   GTEST_SKIP() << "ThreadSanitizer cannot see oneTBB's synchronization.";
@@ -95,6 +147,24 @@ TEST(ExecutorPolicyTest, AnExecutorEndsThoughEveryWorkerIsTaken) {
     all.ArriveAndWait();
     ExpectEachIndexOnce(*MakeParallelExecutor(2));
   });
+}
+
+TEST(ExecutorPolicyTest, ThreadsThatWaitRunTheKernelsIfEveryWorkerIsTaken) {
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+  GTEST_SKIP() << "ThreadSanitizer cannot see oneTBB's synchronization.";
+#endif
+  Scheduler scheduler(MakeParallelExecutor(2));
+  const int workers = tbb::this_task_arena::max_concurrency();
+  Rendezvous all(workers);
+  std::atomic<int> count = 0;
+  tbb::parallel_for(0, workers, [&](int) {
+    all.ArriveAndWait();
+    for (int i = 0; i < 100; ++i) {
+      scheduler.Push(std::make_unique<FunctionTask>([&] { ++count; }), {});
+      scheduler.WaitAll();
+    }
+  });
+  EXPECT_EQ(count, 100 * workers);
 }
 
 TEST(ExecutorPolicyTest, AThreadThatAvoidsACoreIsNotPinned) {
@@ -152,7 +222,7 @@ bool PassesInChild(absl::FunctionRef<void()> body) {
 }
 
 using ForkTest = testing::TestWithParam<ExecutorCase>;
-INSTANTIATE_TEST_SUITE_P(, ForkTest, testing::Values(kJthreads, kParallel),
+INSTANTIATE_TEST_SUITE_P(, ForkTest, testing::Values(kPlainThreads, kParallel),
                          testing::PrintToStringParamName());
 
 TEST_P(ForkTest, AChildGetsAnErrorFromItsParentsScheduler) {
@@ -199,6 +269,31 @@ TEST_P(ForkTest, AChildCanStartThreadsOfItsOwn) {
   EXPECT_TRUE(PassesInChild([&] {
     Scheduler own(GetParam().make(1));
     use_all_threads(own);
+  }));
+}
+
+TEST_P(ForkTest, WithoutThreadsTheCallerDoesTheWork) {
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+  GTEST_SKIP() << "ThreadSanitizer forbids threads in the child of a process that has several.";
+#endif
+  const auto parents = GetParam().make(1);
+  EXPECT_TRUE(PassesInChild([] {
+    pthread_attr_t impossible;
+    pthread_attr_init(&impossible);
+    pthread_attr_setstacksize(&impossible, size_t{1} << 60);
+    pthread_setattr_default_np(&impossible);
+    Scheduler scheduler(GetParam().make(1));
+    std::thread::id runner;
+    const auto kernel = [&] {
+      runner = std::this_thread::get_id();
+      ExpectEachIndexOnce(scheduler.executor());
+    };
+    scheduler.Push(std::make_unique<FunctionTask>(kernel), {});
+    scheduler.WaitAll();
+    EXPECT_EQ(runner, std::this_thread::get_id());
+    Engine engine(scheduler);
+    engine.Push([] {}, {});
+    EXPECT_THROW(engine.WaitAll(), std::system_error);
   }));
 }
 

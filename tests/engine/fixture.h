@@ -28,14 +28,15 @@ struct ExecutorCase {
 
 inline constexpr ExecutorCase kSerial{"Serial", [](uint64_t) { return MakeSerialExecutor(); }};
 inline constexpr ExecutorCase kShuffled{"Shuffled", MakeShuffledExecutor};
-inline constexpr ExecutorCase kJthreads{"Jthreads", [](uint64_t) { return MakeThreadExecutor(3); }};
+inline constexpr ExecutorCase kPlainThreads{"PlainThreads",
+                                            [](uint64_t) { return MakeThreadExecutor(3); }};
 inline constexpr ExecutorCase kParallel{"Parallel",
                                         [](uint64_t) { return MakeParallelExecutor(3); }};
 inline constexpr ExecutorCase kOneThread{"OneThread",
                                          [](uint64_t) { return MakeParallelExecutor(1); }};
 
 inline auto AllExecutors() {
-  return testing::Values(kSerial, kShuffled, kJthreads, kParallel, kOneThread);
+  return testing::Values(kSerial, kShuffled, kPlainThreads, kParallel, kOneThread);
 }
 
 class FunctionTask final : public Task {

@@ -252,6 +252,42 @@ TEST_P(SchedulerTest, TryRunFailsAsAPushedTaskDoes) {
   EXPECT_NO_THROW(Read(b));
 }
 
+// Passes the failure of `from` to `to`, clears that of `cleared`, and then throws.
+class TrackingTask final : public Task {
+ public:
+  TrackingTask(Variable& from, Variable& to, Variable& cleared)
+      : from_(from), to_(to), cleared_(cleared) {}
+  bool tracks_failures() const override { return true; }
+  void Run() override {
+    to_.Record(kOverwrite, from_.failure());
+    cleared_.Record(kOverwrite, nullptr);
+    throw Error("only reported");
+  }
+
+ private:
+  Variable& from_;
+  Variable& to_;
+  Variable& cleared_;
+};
+
+TEST_P(SchedulerTest, ATaskThatTracksFailuresRunsAndDecidesForEachVariable) {
+  for (const bool pushed : {true, false}) {
+    PushKernel(Fail, {{&a, kOverwrite}, {&c, kOverwrite}});
+    PushKernel([] {}, {{&b, kOverwrite}});
+    EXPECT_THAT([&] { scheduler.WaitAll(); }, Fails());
+    auto task = std::make_unique<TrackingTask>(a, b, c);
+    const Accesses accesses{{&a, kRead}, {&b, kOverwrite}, {&c, kOverwrite}};
+    if (pushed) {
+      scheduler.Push(std::move(task), accesses);
+    } else {
+      EXPECT_TRUE(scheduler.TryRun([&] { task->Run(); }, accesses, /*tracks_failures=*/true));
+    }
+    EXPECT_THAT([&] { Read(b); }, Fails());
+    EXPECT_NO_THROW(Read(c));
+    EXPECT_THAT([&] { scheduler.WaitAll(); }, ThrowsWith<Error>("only reported"));
+  }
+}
+
 TEST_P(SchedulerTest, RunFailsToItsCallerAlone) {
   EXPECT_THAT([&] { scheduler.Run([] { Fail(); }, Accesses{{&a, kUpdate}}); }, Fails());
   EXPECT_NO_THROW(Read(a));
