@@ -21,7 +21,7 @@ std::exception_ptr FailureOf(absl::FunctionRef<void()> work) noexcept {
 }
 
 // A thread's wait for variables that it will then hold.
-class Turn final : public Request {
+class ThreadRequest final : public Request {
  public:
   using Request::Request;
   Waiter waiter;
@@ -30,11 +30,11 @@ class Turn final : public Request {
   void OnGranted(ReadyList& /*ready*/) override { waiter.Signal(); }
 };
 
-// A thread's wait for the earlier users of a variable. It holds the variable for no time at all,
-// because that thread may be busy with a job that needs it.
-class Marker final : public Request {
+// A thread's wait for the earlier users of a variable. It releases the variable as soon as it is
+// granted, because that thread may be busy with a job that needs it.
+class Fence final : public Request {
  public:
-  explicit Marker(const Access& access) : Request({&access, 1}) {}
+  explicit Fence(const Access& access) : Request({&access, 1}) {}
   Waiter waiter;
   std::exception_ptr failure;
 
@@ -117,7 +117,7 @@ class Scheduler::PendingTask final : public Request, public Job {
     if (ready.empty()) return nullptr;  // The scheduler may be gone already.
 
     const bool may_continue =
-        !done->blocks_ && scheduler.executor_->AllowsShortcuts() && !Waiter::ThisThreadIsDue();
+        !done->blocks_ && scheduler.executor_->AllowsShortcuts() && !Waiter::ThisThreadCanReturn();
     PendingTask* successor = nullptr;
     ReadyList others;
     while (!ready.empty()) {
@@ -197,19 +197,19 @@ bool Scheduler::TryRun(absl::FunctionRef<void()> work, std::span<const Access> a
 void Scheduler::Run(absl::FunctionRef<void()> work, std::span<const Access> accesses) {
   RejectIfInherited();
   RejectIfHeldByThisThread(accesses);
-  Turn turn(accesses);
+  ThreadRequest request(accesses);
   ReadyList ready;
   std::unique_lock lock(mutex_);
-  turn.Enqueue(ready);
-  turn.waiter.Await(*executor_, lock);
+  request.Enqueue(ready);
+  request.waiter.Await(*executor_, lock);
   lock.unlock();
 
-  std::exception_ptr failure = FailureOfInputs(turn.claims());
+  std::exception_ptr failure = FailureOfInputs(request.claims());
   if (!failure) failure = FailureOf(work);
 
   lock.lock();
-  if (!failure) RecordOutcome(turn.claims(), nullptr);
-  ready = Release(turn.claims());
+  if (!failure) RecordOutcome(request.claims(), nullptr);
+  ready = Release(request.claims());
   lock.unlock();
   Submit(ready);
   if (failure) std::rethrow_exception(failure);
@@ -219,12 +219,12 @@ std::exception_ptr Scheduler::WaitUntilUnused(Variable& variable) {
   RejectIfInherited();
   const Access exclusive{&variable, Use::kUpdate};
   RejectIfHeldByThisThread({&exclusive, 1});
-  Marker marker(exclusive);
+  Fence fence(exclusive);
   ReadyList ready;  // Stays empty: joining a queue lets nobody else in.
   std::unique_lock lock(mutex_);
-  marker.Enqueue(ready);
-  marker.waiter.Await(*executor_, lock);
-  return marker.failure;
+  fence.Enqueue(ready);
+  fence.waiter.Await(*executor_, lock);
+  return fence.failure;
 }
 
 void Scheduler::WaitAll() {

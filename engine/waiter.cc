@@ -27,7 +27,7 @@ void Waiter::Await(Executor& executor, std::unique_lock<SchedulerMutex>& lock) n
   innermost_waiter = outer;
 }
 
-bool Waiter::ThisThreadIsDue() {
+bool Waiter::ThisThreadCanReturn() {
   return innermost_waiter != nullptr && innermost_waiter->signalled_;
 }
 

@@ -9,8 +9,8 @@
 
 namespace tally::internal {
 
-// Held for moments, and twice by every eager operator. Releasing it is a plain store, which halves
-// the cost of std::mutex. A thread that finds it taken soon yields its core.
+// It is held briefly, and twice by every eager operator. Releasing it is a plain store, which
+// halves the cost of std::mutex. A thread that finds it taken soon yields its core.
 using SchedulerMutex = tbb::spin_mutex;
 
 // A one-time event that a thread waits for while it helps an executor. Signal and Await are called
@@ -22,8 +22,8 @@ class Waiter {
   // Unlocks `lock` while it waits.
   void Await(Executor& executor, std::unique_lock<SchedulerMutex>& lock) noexcept;
 
-  // Whether this thread runs jobs within an Await that could return by now.
-  static bool ThisThreadIsDue();
+  // Whether this thread is inside an Await whose event has come, and so should start no more jobs.
+  static bool ThisThreadCanReturn();
 
  private:
   std::atomic<bool> signalled_ = false;
