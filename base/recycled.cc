@@ -1,30 +1,48 @@
 #include "tally/base/recycled.h"
 
+#include <pthread.h>
+
+#include <atomic>
+
 namespace tally::internal {
 
-// The shelves have room only while it lives: an array may be dropped after its thread's
-// destructors have run.
+// Gives a thread's shelves room, and empties them when it ends. That takes a POSIX key: to register
+// the destructor of a thread_local, glibc allocates, and aborts if it cannot.
 class SpareBlocks::Opening {
  public:
-  Opening() {
+  Opening() : has_key_(pthread_key_create(&key_, Close) == 0) {}
+  ~Opening() {
+    // This library may be about to be unloaded, so threads that end later must not call Close.
+    if (has_key_.exchange(false)) pthread_key_delete(key_);
+  }
+  Opening(const Opening&) = delete;
+  Opening& operator=(const Opening&) = delete;
+
+  void Open() {
+    if (!has_key_ || pthread_setspecific(key_, this) != 0) return;
     for (size_t i = 0; i < kShelves; ++i) shelves_[i].room = kBytesPerShelf / BlockBytes(i);
   }
-  ~Opening() {
+
+ private:
+  // It leaves no room, because the thread may still drop an array afterwards.
+  static void Close(void* /*opening*/) {
     for (Shelf& shelf : shelves_) {
       while (shelf.first != nullptr)
         ::operator delete(std::exchange(shelf.first, shelf.first->next));
       shelf.room = 0;
     }
   }
-  Opening(const Opening&) = delete;
-  Opening& operator=(const Opening&) = delete;
+
+  pthread_key_t key_{};
+  std::atomic<bool> has_key_;
 };
 
 void SpareBlocks::Discard(void* block) noexcept {
   ::operator delete(block);
   thread_local bool opened = false;
   if (std::exchange(opened, true)) return;
-  thread_local const Opening kOpening;
+  static Opening opening;
+  opening.Open();
 }
 
 }  // namespace tally::internal

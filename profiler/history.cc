@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <new>
 
 #include "absl/hash/hash.h"
 #include "tally/base/message.h"
@@ -85,21 +86,32 @@ int History::SiteNumber(const KernelSpan& span, int device) {
   return sites_[hash] = static_cast<int>(recording_.sites.size()) - 1;
 }
 
-void History::Add(const KernelSpan& span) {
+// No event after a lost one is kept, since the series add up their changes.
+void History::AddEvent(absl::FunctionRef<void()> add) noexcept {
   const std::scoped_lock lock(mutex_);
-  if (!HasRoom(1)) return;
-  const int device = DeviceNumber(span.device);
-  const int site = SiteNumber(span, device);
-  if (site < 0) return;
-  recording_.kernels.push_back({Nanoseconds(span.begin - start_), Nanoseconds(span.end - start_),
-                                site, TrackNumber(device, span.thread)});
+  try {
+    if (HasRoom(1)) add();
+  } catch (const std::bad_alloc&) {
+    HasRoom(kMaxEvents);
+  }
 }
 
-void History::AddMemory(std::string_view device, int series, int64_t change, bool from_before) {
-  const std::scoped_lock lock(mutex_);
-  if (!HasRoom(1)) return;
-  recording_.memory.push_back(
-      {from_before ? 0 : Nanoseconds(Clock::now() - start_), change, DeviceNumber(device), series});
+void History::Add(const KernelSpan& span) noexcept {
+  AddEvent([&] {
+    const int device = DeviceNumber(span.device);
+    const int site = SiteNumber(span, device);
+    if (site < 0) return;
+    recording_.kernels.push_back({Nanoseconds(span.begin - start_), Nanoseconds(span.end - start_),
+                                  site, TrackNumber(device, span.thread)});
+  });
+}
+
+void History::AddMemory(std::string_view device, int series, int64_t change,
+                        bool from_before) noexcept {
+  AddEvent([&] {
+    recording_.memory.push_back({from_before ? 0 : Nanoseconds(Clock::now() - start_), change,
+                                 DeviceNumber(device), series});
+  });
 }
 
 Recording History::Snapshot() const {

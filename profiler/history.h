@@ -7,10 +7,11 @@
 #include <cstddef>
 #include <string_view>
 #include <thread>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "tally/profiler/recording.h"
 
 namespace tally::internal {
@@ -27,7 +28,8 @@ struct KernelSpan {
   Clock::time_point end;
 };
 
-// Collects a Recording, up to a limit, and then counts what it drops. Thread-safe.
+// Collects a Recording until it reaches a limit or the heap runs out, and then counts what it
+// drops. Thread-safe.
 class History {
  public:
   static constexpr size_t kMaxEvents = size_t{1} << 21;  // 48 MiB.
@@ -36,14 +38,15 @@ class History {
   void Stop() { running_ = false; }
   bool running() const { return running_.load(std::memory_order_relaxed); }
 
-  void Add(const KernelSpan& span);
+  void Add(const KernelSpan& span) noexcept;
 
-  // What is `from_before` the history began has the time 0.
-  void AddMemory(std::string_view device, int series, int64_t change, bool from_before);
+  // With `from_before`, the memory was held when the history began, and gets the time 0.
+  void AddMemory(std::string_view device, int series, int64_t change, bool from_before) noexcept;
 
   Recording Snapshot() const;
 
  private:
+  void AddEvent(absl::FunctionRef<void()> add) noexcept;
   bool HasRoom(size_t events);
   int DeviceNumber(std::string_view device);
   int TrackNumber(int device, std::thread::id thread);
@@ -55,7 +58,7 @@ class History {
   size_t events_ = 0;
   Recording recording_;
   std::vector<std::pair<int, std::thread::id>> tracks_;
-  absl::flat_hash_map<size_t, int> sites_;  // By hash; one that collides takes the next.
+  std::unordered_map<size_t, int> sites_;  // By hash; one that collides takes the next.
 };
 
 }  // namespace tally::internal

@@ -73,15 +73,19 @@ void Ledger::Open(Row row, const Label& label, size_t requested_bytes, bool reus
 void Ledger::Close(Row row) noexcept {
   live_bytes_ -= row->actual_bytes;
   closed_.splice(closed_.end(), live_, row);
+  KeepForPeak(*row);
+}
+
+void Ledger::KeepForPeak(const LedgerRow& row) noexcept {
   try {
-    if (IsInPeak(*row)) closed_since_peak_.push_back(*row);
+    if (IsInPeak(row)) closed_since_peak_.push_back(row);
   } catch (const std::bad_alloc&) {
     // Freeing an array must work without heap, at the price of this row in the peak's report.
   }
 }
 
-void Ledger::Relabel(Row row, const Label& label) {
-  if (IsInPeak(*row)) closed_since_peak_.push_back(*row);
+void Ledger::Relabel(Row row, const Label& label) noexcept {
+  KeepForPeak(*row);
   row->renamed_after_peak = peaks_;
   row->label = label;
   row->gluon_label = nullptr;

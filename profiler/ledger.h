@@ -13,7 +13,7 @@
 
 namespace tally::internal {
 
-// A share of an arena.
+// The part of an arena that one label accounts for.
 struct LedgerPart {
   Label label;
   size_t requested_bytes = 0;
@@ -41,7 +41,7 @@ std::array<size_t, kRoleCount> BytesByRole(const LedgerRow& row);
 // `rows` in allocation order, with each arena taken apart.
 std::vector<LedgerRow> Itemize(std::vector<LedgerRow> rows);
 
-// Follows a ledger from some moment on.
+// The live bytes of a ledger when a watch began, and their peak since.
 struct LedgerWatch {
   uint64_t after_serial = 0;
   size_t first_bytes = 0;
@@ -57,14 +57,14 @@ class Ledger {
   using Rows = std::list<LedgerRow, Recycled<LedgerRow>>;
   using Row = Rows::iterator;
 
-  // A row stands for one piece of memory, and is opened for each of its tenants. While it is closed
+  // A row stands for one piece of memory, and is opened for each lease on it. While it is closed
   // it counts for nothing, and describes the last of them.
   Row Add(size_t actual_bytes);
   void Open(Row row, const Label& label, size_t requested_bytes, bool reused) noexcept;
   void Close(Row row) noexcept;
   void Remove(Row closed) noexcept { closed_.erase(closed); }
 
-  void Relabel(Row row, const Label& label);  // The peak keeps the label that it saw.
+  void Relabel(Row row, const Label& label) noexcept;  // The peak keeps the label that it saw.
   void ResetPeak() noexcept;
 
   void Watch(LedgerWatch& watch);
@@ -85,6 +85,7 @@ class Ledger {
   bool IsInPeak(const LedgerRow& row) const {
     return row.serial <= peak_serial_ && row.renamed_after_peak != peaks_;
   }
+  void KeepForPeak(const LedgerRow& row) noexcept;
 
   Rows live_;
   Rows closed_;

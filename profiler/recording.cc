@@ -41,6 +41,8 @@ std::vector<OperatorTime> OperatorTimes(const Recording& recording) {
     time.max = std::max(time.max, seconds);
     time.total += seconds;
   }
+  // The heap may have run out between a site and its first kernel.
+  std::erase_if(times, [](const OperatorTime& time) { return time.count == 0; });
   std::ranges::sort(times, std::greater(), &OperatorTime::total);
   return times;
 }

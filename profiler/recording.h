@@ -38,7 +38,7 @@ struct Recording {
   std::vector<std::string> tracks;  // A CPU's threads and a GPU's stream.
   std::vector<Site> sites;
   std::deque<Kernel> kernels;       // In the order in which they were reported.
-  std::deque<MemoryChange> memory;  // Each device's in the order of time, from what was live at 0.
+  std::deque<MemoryChange> memory;  // In the order of time, for each device.
   uint64_t dropped = 0;             // Events after those that were kept.
 };
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <iterator>
+#include <exception>
 
 #include "absl/cleanup/cleanup.h"
 #include "tally/base/context.h"
@@ -56,9 +56,7 @@ Pool::Pool(std::string device_name, MemorySource& source, Scheduler& scheduler, 
 
 Pool::~Pool() {
   scheduler_.Drain();
-  for (const auto& [key, free_list] : free_lists_) {
-    for (const Chunk& chunk : free_list) source_.Free(chunk.data, chunk.size);
-  }
+  for (const auto& chunk : cached_) source_.Free(chunk->data, chunk->size);
 }
 
 Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) {
@@ -66,22 +64,27 @@ Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) 
                           ? AlignUp(bytes, alignment_)
                           : SizeFor(bytes);
   const bool apart = policy_.separate_workspaces && label.role == Role::kWorkspace;
+  const FreeList::Key key{apart ? kWorkspaceLane : context.lane, size};
   std::unique_lock lock(mutex_);
-  FreeList& free_list = free_lists_[{apart ? kWorkspaceLane : context.lane, size}];
-  bool reused = false;
+  Chunk* chunk = nullptr;
+  bool reused = true;
   for (int attempt = 0;; ++attempt) {
+    const auto found = free_lists_.find(key);
     // The pool is over its budget only if that was set below what was live.
-    reused = !free_list.empty() && reserved_bytes_ <= budget_;
-    if (reused) break;
+    if (found != free_lists_.end() && reserved_bytes_ <= budget_) chunk = found->second.newest;
+    if (chunk != nullptr) break;
     lock.unlock();
-    const Growth growth = Grow(free_list, size, lock);
-    if (growth == Growth::kDone) break;
+    const Growth growth = Grow(key, lock);
+    if (growth == Growth::kDone) {
+      chunk = cached_.back().get();
+      reused = false;
+      break;
+    }
     if (!RelievePressure(bytes, attempt))
       RefuseRequest(bytes, label, growth == Growth::kOverBudget);
     lock.lock();
   }
-  const auto chunk = std::prev(free_list.end());
-  leased_.splice(leased_.end(), free_list, chunk);
+  Uncache(*chunk, leased_);  // Nothing throws from here on.
   ledger_.Open(chunk->row, label, bytes, reused);
   chunk->row->parts = parts;
   Report(*chunk->row, +1);
@@ -98,37 +101,77 @@ void Pool::RequireRoom(size_t bytes, const Label& label) {
   }
 }
 
-Pool::Growth Pool::Grow(FreeList& free_list, size_t size, std::unique_lock<SpinMutex>& lock) {
-  const std::scoped_lock source_lock(source_mutex_);
-  const MemoryStats now = stats();
+Pool::Growth Pool::Grow(FreeList::Key key, std::unique_lock<SpinMutex>& lock) {
+  const size_t size = key.second;
+  // Other threads go on while this one trims, so it looks again each time.
+  for (bool refused = false;;) {
+    std::unique_lock source_lock(source_mutex_);
+    lock.lock();
+    size_t target = TrimTargetFor(size);
+    const bool has_room = reserved_bytes_ <= target || cached_.empty();
+    lock.unlock();
+    if (has_room) {
+      const Growth growth = AddChunk(key, lock);
+      if (growth != Growth::kSystemRefused || std::exchange(refused, true)) return growth;
+      target = 0;
+    }
+    source_lock.unlock();
+    TrimTo(target);
+  }
+}
+
+// How much the pool should hold at most, before it adds a chunk of `size`.
+size_t Pool::TrimTargetFor(size_t size) const {
   size_t limit = budget_;
   if (policy_.rounding == PoolRounding::kSizeClasses) {
-    limit = std::min(limit, 2 * std::max(now.peak_bytes, now.live_bytes + size));
+    limit = std::min(limit, 2 * std::max(ledger_.peak_bytes(), ledger_.live_bytes() + size));
   }
-  TrimTo(limit - std::min(limit, size));
-  if (reserved_bytes_ + size > budget_) return Growth::kOverBudget;
+  return limit - std::min(limit, size);
+}
 
-  FreeList fresh(1);
-  Chunk& chunk = fresh.back();
+Pool::Growth Pool::AddChunk(FreeList::Key key, std::unique_lock<SpinMutex>& lock) {
+  const size_t size = key.second;
+  if (reserved_bytes_ + size > budget_) return Growth::kOverBudget;
+  Chunk::List fresh{std::make_shared<Chunk>()};
+  Chunk& chunk = *fresh.front();
+  chunk.position = fresh.begin();
   chunk.size = size;
-  chunk.free_list = &free_list;
   chunk.data = source_.Allocate(size);
-  if (chunk.data == nullptr) {
-    TrimTo(0);
-    chunk.data = source_.Allocate(size);
-  }
   if (chunk.data == nullptr) return Growth::kSystemRefused;
 
-  absl::Cleanup give_back = [&] { source_.Free(chunk.data, size); };
   lock.lock();
+  absl::Cleanup give_back = [&] {
+    lock.unlock();
+    source_.Free(chunk.data, size);
+  };
   chunk.row = ledger_.Add(size);
+  absl::Cleanup remove_row = [&] { ledger_.Remove(chunk.row); };
+  chunk.free_list = &free_lists_.try_emplace(key, FreeList{key}).first->second;
+  std::move(remove_row).Cancel();
   std::move(give_back).Cancel();
+
+  ++chunk.free_list->chunks;
   ++system_allocations_;
   reserved_bytes_ += size;
   ReportReserved(static_cast<int64_t>(size));
   peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes_);
-  free_list.splice(free_list.end(), fresh);
+  Cache(chunk, fresh);
   return Growth::kDone;
+}
+
+void Pool::Cache(Chunk& chunk, Chunk::List& from) noexcept {
+  cached_.splice(cached_.end(), from, chunk.position);
+  chunk.released_at = ++releases_;
+  chunk.newer = nullptr;
+  chunk.older = std::exchange(chunk.free_list->newest, &chunk);
+  if (chunk.older != nullptr) chunk.older->newer = &chunk;
+}
+
+void Pool::Uncache(Chunk& chunk, Chunk::List& to) noexcept {
+  to.splice(to.end(), cached_, chunk.position);
+  chunk.released_at = 0;
+  (chunk.newer != nullptr ? chunk.newer->older : chunk.free_list->newest) = chunk.older;
+  if (chunk.older != nullptr) chunk.older->newer = chunk.newer;
 }
 
 bool Pool::RelievePressure(size_t requested, int attempt) const {
@@ -145,11 +188,14 @@ void Pool::Release(const Lease& lease) noexcept {
     const std::scoped_lock lock(mutex_);
     Report(*lease.chunk->row, -1);
     ledger_.Close(lease.chunk->row);
-    lease.chunk->released_at = ++releases_;
-    FreeList& free_list = *lease.chunk->free_list;
-    free_list.splice(free_list.end(), leased_, lease.chunk);
+    Cache(*lease.chunk, leased_);
   }
-  if (policy_.rounding == PoolRounding::kUnpooled) ReleaseCached();
+  if (policy_.rounding != PoolRounding::kUnpooled) return;
+  try {
+    ReleaseCached();
+  } catch (const std::exception&) {
+    // A task cannot wait for a chunk that it uses. The next release frees it.
+  }
 }
 
 void Pool::VisitRow(const Lease& lease, absl::FunctionRef<void(LedgerRow&)> visit) {
@@ -192,30 +238,32 @@ void Pool::ReportReserved(int64_t change, bool from_before) const {
 }
 
 void Pool::TrimTo(size_t reserved_bytes) {
-  for (Chunk& chunk : TakeOldestDownTo(reserved_bytes)) {
-    scheduler_.WaitUntilUnused(chunk.variable);
-    source_.Free(chunk.data, chunk.size);
+  std::unique_lock lock(mutex_);
+  const uint64_t horizon = releases_;  // Or other threads could keep this going for ever.
+  for (; reserved_bytes_ > reserved_bytes && !cached_.empty(); lock.lock()) {
+    const std::shared_ptr<Chunk> oldest = cached_.front();
+    const uint64_t released_at = oldest->released_at;
+    if (released_at > horizon) return;
+    lock.unlock();
+    // The chunk stays cached while this waits, so it still counts against the budget.
+    scheduler_.WaitUntilUnused(oldest->variable);
+    Evict(*oldest, released_at);
   }
 }
 
-Pool::FreeList Pool::TakeOldestDownTo(size_t reserved_bytes) {
-  const std::scoped_lock lock(mutex_);
-  FreeList victims;
-  while (reserved_bytes_ > reserved_bytes) {
-    FreeList* oldest = nullptr;
-    for (auto& [key, free_list] : free_lists_) {
-      if (free_list.empty()) continue;
-      if (oldest == nullptr || free_list.front().released_at < oldest->front().released_at) {
-        oldest = &free_list;
-      }
-    }
-    if (oldest == nullptr) break;
-    reserved_bytes_ -= oldest->front().size;
-    ReportReserved(-static_cast<int64_t>(oldest->front().size));
-    ledger_.Remove(oldest->front().row);
-    victims.splice(victims.end(), *oldest, oldest->begin());
+void Pool::Evict(Chunk& chunk, uint64_t released_at) {
+  const std::scoped_lock source_lock(source_mutex_);
+  Chunk::List evicted;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (chunk.released_at != released_at) return;  // Somebody has leased or evicted it since.
+    Uncache(chunk, evicted);
+    if (--chunk.free_list->chunks == 0) free_lists_.erase(free_lists_.find(chunk.free_list->key));
+    ledger_.Remove(chunk.row);
+    reserved_bytes_ -= chunk.size;
+    ReportReserved(-static_cast<int64_t>(chunk.size));
   }
-  return victims;
+  source_.Free(chunk.data, chunk.size);
 }
 
 void Pool::RefuseRequest(size_t requested, const Label& label, bool over_budget) {
@@ -233,18 +281,16 @@ void Pool::RefuseRequest(size_t requested, const Label& label, bool over_budget)
 }
 
 void Pool::SetBudget(size_t bytes) {
-  const std::scoped_lock source_lock(source_mutex_);
+  const size_t budget = bytes == 0 ? SIZE_MAX : bytes;
   {
+    const std::scoped_lock source_lock(source_mutex_);
     const std::scoped_lock lock(mutex_);
-    budget_ = bytes == 0 ? SIZE_MAX : bytes;
+    budget_ = budget;
   }
-  TrimTo(budget_);
+  TrimTo(budget);
 }
 
-void Pool::ReleaseCached() {
-  const std::scoped_lock source_lock(source_mutex_);
-  TrimTo(0);
-}
+void Pool::ReleaseCached() { TrimTo(0); }
 
 void Pool::ResetPeak() {
   const std::scoped_lock source_lock(source_mutex_);

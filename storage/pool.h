@@ -5,12 +5,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "absl/container/node_hash_map.h"
+#include "absl/hash/hash.h"
 #include "tally/base/label.h"
 #include "tally/engine/fork.h"
 #include "tally/engine/scheduler.h"
@@ -22,19 +24,37 @@
 
 namespace tally::internal {
 
+struct Chunk;
+
+// The chunks of one lane and size. It exists only while the pool has such a chunk.
+struct FreeList {
+  using Key = std::pair<int64_t, size_t>;
+
+  Key key;
+  Chunk* newest = nullptr;  // Of those that are cached.
+  size_t chunks = 0;        // Leased or cached.
+};
+
 // Memory, and the variable that orders its users. The variable stays with the memory from one
-// tenant to the next, so a chunk can be leased again while kernels are still pending on it.
+// lease to the next, so a chunk can be leased again while kernels are still pending on it.
 struct Chunk {
+  using List = std::list<std::shared_ptr<Chunk>>;
+
   void* data = nullptr;
   size_t size = 0;
   Variable variable;
-  std::list<Chunk>* free_list = nullptr;  // Where it returns to.
-  uint64_t released_at = 0;
+
+  // The rest is the pool's.
   Ledger::Row row;
+  List::iterator position;  // Among the leased or the cached chunks.
+  FreeList* free_list = nullptr;
+  Chunk* older = nullptr;  // Its neighbours in the free list.
+  Chunk* newer = nullptr;
+  uint64_t released_at = 0;  // 0 unless it is cached.
 };
 
 struct Lease {
-  std::list<Chunk>::iterator chunk;
+  Chunk* chunk = nullptr;
 };
 
 struct PoolPolicy {
@@ -69,7 +89,7 @@ class Pool {
   // Calls `visit` under the pool's lock. It may change only a row's Gluon label.
   void VisitRow(const Lease& lease, absl::FunctionRef<void(LedgerRow&)> visit);
 
-  void VisitLedger(absl::FunctionRef<void(Ledger&)> visit);  // Likewise, to watch it.
+  void VisitLedger(absl::FunctionRef<void(Ledger&)> visit);  // Also under the lock.
 
   // Tells `history` what is held now and then, until this is called with null, every change.
   void ReportTo(History* history);
@@ -82,25 +102,31 @@ class Pool {
   std::vector<Allocation> Live() const;
   std::vector<Allocation> AtPeak() const;
 
-  // Every chunk, leased or cached, under its latest tenant. Itemized.
+  // Every chunk, leased or cached, under its latest label. Itemized.
   std::vector<LedgerRow> Chunks() const;
 
  private:
-  using FreeList = std::list<Chunk>;  // Oldest first.
   using SpinMutex = RuntimeMutex<tbb::spin_mutex>;
 
   enum class Growth { kDone, kOverBudget, kSystemRefused };
 
-  // Adds a chunk to `free_list`. It takes `lock` for that, and if done returns with it held.
-  Growth Grow(FreeList& free_list, size_t size, std::unique_lock<SpinMutex>& lock);
+  // Caches a new chunk. It takes `lock` for that, and if done returns with it held.
+  Growth Grow(FreeList::Key key, std::unique_lock<SpinMutex>& lock);
+  Growth AddChunk(FreeList::Key key, std::unique_lock<SpinMutex>& lock);
+  size_t TrimTargetFor(size_t size) const;
+  void Cache(Chunk& chunk, Chunk::List& from) noexcept;
+  void Uncache(Chunk& chunk, Chunk::List& to) noexcept;
   bool RelievePressure(size_t requested, int attempt) const;
   void Report(const LedgerRow& row, int64_t sign, bool from_before = false) const {
     if (history_ != nullptr) ReportByRole(row, sign, from_before);
   }
   void ReportByRole(const LedgerRow& row, int64_t sign, bool from_before) const;
   void ReportReserved(int64_t change, bool from_before = false) const;
+
+  // Frees the oldest cached chunks, each after its kernels. Call it with no lock held: a thread
+  // that waits may run a user's task, or wait for one, and that task may allocate.
   void TrimTo(size_t reserved_bytes);
-  FreeList TakeOldestDownTo(size_t reserved_bytes);
+  void Evict(Chunk& chunk, uint64_t released_at);
   [[noreturn]] void RefuseRequest(size_t requested, const Label& label, bool over_budget);
 
   const std::string device_name_;
@@ -109,11 +135,14 @@ class Pool {
   const PoolPolicy policy_;
   const size_t alignment_;
 
-  // Held, before `mutex_`, while the pool deals with its source, which may wait for kernels.
+  // Held, before `mutex_`, while the pool calls its source, which may be slow.
   RuntimeMutex<> source_mutex_;
   mutable SpinMutex mutex_;  // Taken twice by every operator, so see SchedulerMutex.
-  absl::node_hash_map<std::pair<int64_t, size_t>, FreeList> free_lists_;  // By lane and size.
-  std::list<Chunk> leased_;
+
+  // Not one of Abseil's maps, which an insertion that runs out of heap leaves corrupt.
+  std::unordered_map<FreeList::Key, FreeList, absl::Hash<FreeList::Key>> free_lists_;
+  Chunk::List leased_;
+  Chunk::List cached_;  // Oldest first.
   Ledger ledger_;
   uint64_t releases_ = 0;
   History* history_ = nullptr;

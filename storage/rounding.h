@@ -14,7 +14,7 @@ enum class PoolRounding {
 
 namespace internal {
 
-// Never 0: an empty array needs a chunk too, for the sake of the chunk's variable.
+// It is never 0, because an empty array needs a chunk's variable too.
 size_t ChunkSize(size_t bytes, PoolRounding rounding, size_t alignment);
 
 }  // namespace internal

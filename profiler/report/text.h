@@ -10,7 +10,7 @@ namespace tally::internal {
 
 using TextRow = std::vector<std::string>;
 
-// The first column, which may hold any UTF-8, to the left, and the others to the right.
+// Aligns the first column, which may hold any UTF-8, to the left, and the others to the right.
 std::string AlignColumns(std::span<const TextRow> rows);
 
 // A JSON string, quotes included, that is also safe inside an HTML script element. Bytes that are

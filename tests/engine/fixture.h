@@ -36,7 +36,7 @@ inline constexpr ExecutorCase kOneThread{"OneThread",
                                          [](uint64_t) { return MakeParallelExecutor(1); }};
 
 inline auto AllExecutors() {
-  return testing::Values(kSerial, kShuffled, kPlainThreads, kParallel, kOneThread);
+  return ::testing::Values(kSerial, kShuffled, kPlainThreads, kParallel, kOneThread);
 }
 
 class FunctionTask final : public Task {
@@ -75,7 +75,7 @@ class Rendezvous {
   int missing_;
 };
 
-class EngineFixture : public testing::TestWithParam<ExecutorCase> {
+class EngineFixture : public ::testing::TestWithParam<ExecutorCase> {
  protected:
   using Accesses = std::initializer_list<Access>;
 
@@ -97,7 +97,7 @@ class EngineFixture : public testing::TestWithParam<ExecutorCase> {
 
 template <typename Exception>
 auto ThrowsWith(const char* text) {
-  return testing::ThrowsMessage<Exception>(testing::HasSubstr(text));
+  return ::testing::ThrowsMessage<Exception>(::testing::HasSubstr(text));
 }
 
 }  // namespace tally::internal

@@ -1,9 +1,14 @@
 #include "tally/storage/pool.h"
 
+#include <algorithm>
+#include <chrono>
 #include <cstdlib>
+#include <functional>
 #include <random>
+#include <thread>
 #include <tuple>
 
+#include "tests/engine/fixture.h"
 #include "tests/support/runtime_test.h"
 
 namespace tally::internal {
@@ -19,6 +24,7 @@ class CountingSource final : public MemorySource {
   void* Allocate(size_t bytes) override {
     if (held + bytes > capacity) return nullptr;
     held += bytes;
+    most_held = std::max(most_held, held);
     return std::malloc(1);
   }
   void Free(void* data, size_t bytes) noexcept override {
@@ -28,6 +34,7 @@ class CountingSource final : public MemorySource {
 
   size_t capacity = SIZE_MAX;
   size_t held = 0;
+  size_t most_held = 0;
 };
 
 class PoolTest : public ::testing::Test {
@@ -162,7 +169,7 @@ TEST_F(PoolTest, WaitsForPendingWorkBeforeFreeing) {
   EXPECT_EQ(source_.held, 0);
 }
 
-TEST_F(PoolTest, RandomSizesKeepTheCacheBoundedAndTheBooksExact) {
+TEST_F(PoolTest, RandomSizesKeepTheCacheBoundedAndTheLedgerExact) {
   std::mt19937 random(7);
   std::vector<Lease> leases;
   std::vector<Allocation> snapshot;
@@ -216,6 +223,89 @@ TEST_F(PoolTest, ThePressureHandlerAlsoHearsOfTheSystemsRefusal) {
   source_.capacity = 0;
   pool.Release(pool.Acquire(128, {}));
   EXPECT_EQ(source_.held, 128);
+}
+
+// Every way to make the pool wait for a kernel, while that kernel waits for a user's task that
+// uses the pool too.
+class TrimmingTest : public ::testing::TestWithParam<ExecutorCase> {
+ protected:
+  void ExpectNoDeadlock(PoolRounding rounding, absl::FunctionRef<void(Pool&)> trim,
+                        bool kernel_follows_task = true) {
+    Scheduler scheduler(GetParam().make(1));
+    Pool pool("test", source_, scheduler, {.rounding = rounding});
+    const Lease lease = pool.Acquire(4096, {});
+    Variable gate;
+    const auto task = [&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));  // Lets the trimming begin.
+      const Lane lane(1);
+      kept_ = pool.Acquire(64, {});
+    };
+    const Access accesses[] = {{&gate, Use::kUpdate}, {&lease.chunk->variable, Use::kRead}};
+    scheduler.Push(std::make_unique<BlockingTask>(task),
+                   std::span(accesses).first(kernel_follows_task ? 1 : 0));
+    scheduler.Push(std::make_unique<FunctionTask>([] {}), accesses);
+    pool.Release(lease);
+    trim(pool);
+    scheduler.WaitAll();
+    pool.Release(kept_);
+    pool.ReleaseCached();
+    EXPECT_EQ(source_.held, 0);
+  }
+
+  struct BlockingTask final : Task {
+    explicit BlockingTask(std::function<void()> work) : work(std::move(work)) {}
+    void Run() override { work(); }
+    bool blocks() const override { return true; }
+    std::function<void()> work;
+  };
+
+  CountingSource source_;
+  Lease kept_;
+};
+INSTANTIATE_TEST_SUITE_P(, TrimmingTest, AllExecutors(), ::testing::PrintToStringParamName());
+
+TEST_P(TrimmingTest, AUsersTaskMayAllocateMeanwhile) {
+  using enum PoolRounding;
+  ExpectNoDeadlock(kUnpooled, [](Pool&) {});
+  ExpectNoDeadlock(kSizeClasses, [](Pool& pool) { pool.ReleaseCached(); });
+  const auto lower_budget = [](Pool& pool) {
+    pool.SetBudget(4095);
+    EXPECT_LE(pool.stats().reserved_bytes, 64);
+  };
+  // Here the task needs the kernel's memory, so the kernel cannot come after it.
+  ExpectNoDeadlock(kSizeClasses, lower_budget, /*kernel_follows_task=*/false);
+  ExpectNoDeadlock(kSizeClasses, [](Pool& pool) {
+    pool.SetBudget(5000);
+    pool.Release(pool.Acquire(2048, {}));
+  });
+  source_.capacity = 5000;
+  ExpectNoDeadlock(kSizeClasses, [](Pool& pool) { pool.Release(pool.Acquire(2048, {})); });
+}
+
+TEST_P(TrimmingTest, ThreadsThatTrimAtOnceStayWithinTheBudget) {
+  constexpr size_t kThreads = 4;
+  constexpr size_t kLargest = 1024;
+  Scheduler scheduler(GetParam().make(1));
+  Pool pool("test", source_, scheduler);
+  pool.SetBudget(kThreads * kLargest);
+  const auto churn = [&](unsigned seed) {
+    std::mt19937 random(seed);
+    for (int i = 0; i < 500; ++i) {
+      const Lease lease = pool.Acquire(random() % kLargest, {});
+      const Access access{&lease.chunk->variable, Use::kOverwrite};
+      auto* const data = static_cast<char*>(lease.chunk->data);
+      scheduler.Push(std::make_unique<FunctionTask>([data] { *data = 1; }), {&access, 1});
+      pool.Release(lease);
+      if (random() % 16 == 0) pool.ReleaseCached();
+    }
+  };
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(kThreads);
+    for (unsigned seed = 0; seed < kThreads; ++seed) threads.emplace_back(churn, seed);
+  }
+  EXPECT_LE(source_.most_held, kThreads * kLargest);
+  EXPECT_EQ(source_.held, pool.stats().reserved_bytes);
 }
 
 TEST_F(PoolTest, SizeForIsWhatAcquireTakes) {
