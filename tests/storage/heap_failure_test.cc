@@ -24,7 +24,8 @@ thread_local int64_t blocks_held = 0;
 
 }  // namespace
 
-void* operator new(size_t bytes) {
+// If GCC inlines these, it takes them for a mismatched pair.
+[[gnu::noinline]] void* operator new(size_t bytes) {
   void* const block = requests_granted-- > 0 ? std::malloc(bytes == 0 ? 1 : bytes) : nullptr;
   if (block == nullptr) throw std::bad_alloc();
   ++blocks_held;
