@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/invoke.h"
 #include "tally/nn/core/block_call.h"
@@ -54,7 +55,8 @@ MultiHeadAttention::MultiHeadAttention(int64_t width, int64_t heads,
       weight_(AddParameter("in_proj_weight", {3 * width, width}, Xavier())),
       bias_(AddParameter("in_proj_bias", {3 * width}, Constant(0))),
       output_(&AddChild("out_proj", Dense(width, {.bias_initializer = Constant(0)}))) {
-  internal::Attributed(Name(), "attention", [&] { internal::RequireDropoutRate(options.dropout); });
+  const internal::OpScope scope("attention", {});
+  internal::RequireDropoutRate(options.dropout);
 }
 
 std::vector<NDArray> MultiHeadAttention::ForwardMany(std::span<const NDArray> inputs) {
@@ -63,12 +65,13 @@ std::vector<NDArray> MultiHeadAttention::ForwardMany(std::span<const NDArray> in
                                  .causal = options_.causal,
                                  .padding = TakePadding(inputs),
                                  .dropout = options_.dropout};
-  internal::Attributed(BlockCall::OutputName(), "attention", [&] {
+  {
+    const internal::OpScope scope("attention", BlockCall::OutputName());
     if (inputs.empty() || inputs.size() > 3) {
       Reject("it takes one to three arrays and a padding mask, but was given ", inputs.size());
     }
     for (const NDArray& input : inputs) RequireSequences(input, width_);
-  });
+  }
   const Name projection("in_proj", BlockCall::Site());
   const auto project = [&](const NDArray& x, int64_t part) {
     const auto rows = [&](const Parameter& parameter) {
@@ -105,10 +108,11 @@ TransformerLayer::TransformerLayer(int64_t width, int64_t heads, TransformerLaye
 std::vector<NDArray> TransformerLayer::ForwardMany(std::span<const NDArray> inputs) {
   const std::source_location where = BlockCall::Site();
   const NDArray padding = TakePadding(inputs);
-  internal::Attributed(BlockCall::OutputName(), "transformer", [&] {
+  {
+    const internal::OpScope scope("transformer", BlockCall::OutputName());
     for (const NDArray& input : inputs) RequireSequences(input, width_);
     if (inputs.size() != 1) Reject("it takes {x} or {x, padding}, where the padding is bool");
-  });
+  }
   const auto drop = [&](const NDArray& x) {
     return ApplyDropout(x, options_.dropout, {"dropout", where});
   };

@@ -1,5 +1,6 @@
 #include "tally/nn/convolution.h"
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/invoke.h"
 #include "tally/nn/core/block_call.h"
 #include "tally/nn/layers/sizes.h"
@@ -15,14 +16,13 @@ ConvolutionOptions SlidingOf(const nn::Conv2dOptions& options) {
 
 Shape CheckedFilterShape(int axes, int64_t channels, Size2d kernel,
                          const nn::Conv2dOptions& options) {
-  Attributed(Name(), ConvolutionOp::kName, [&] {
-    RequireValid(SlidingOf(options));
-    AtLeastOne(channels, "channels");
-    if (channels % options.groups != 0) {
-      Reject(channels, " channels do not divide into ", options.groups, " groups");
-    }
-    for (const int64_t size : {kernel.height, kernel.width}) AtLeastOne(size, "a kernel's size");
-  });
+  const OpScope scope(ConvolutionOp::kName, {});
+  RequireValid(SlidingOf(options));
+  AtLeastOne(channels, "channels");
+  if (channels % options.groups != 0) {
+    Reject(channels, " channels do not divide into ", options.groups, " groups");
+  }
+  for (const int64_t size : {kernel.height, kernel.width}) AtLeastOne(size, "a kernel's size");
   if (axes == 1) return {channels, -1, kernel.width};
   return {channels, -1, kernel.height, kernel.width};
 }
@@ -40,7 +40,9 @@ ConvLayer::ConvLayer(int axes, int64_t channels, Size2d kernel, const nn::Conv2d
 void ConvLayer::Materialize(const NDArray& x) const {
   if (weight_.has_value() && (!bias_ || bias_->has_value())) return;
   // An input that the operator would refuse must not fix the channels.
-  const Shape shape = Attributed(Name(), ConvolutionOp::kName, [&] {
+  Shape shape;
+  {
+    const OpScope scope(ConvolutionOp::kName, {});
     RequireParameterType(x);
     if (x.shape().rank() != open_shape_.rank()) {
       Reject("the input is ", x.shape(), ", but must be [batch, channels, ",
@@ -52,11 +54,10 @@ void ConvLayer::Materialize(const NDArray& x) const {
       Reject("the input has ", inputs, " channels, which do not divide into ", options_.groups,
              " groups");
     }
-    const Shape fixed = ReplaceAxis(open_shape_, 1, {inputs / options_.groups});
+    shape = ReplaceAxis(open_shape_, 1, {inputs / options_.groups});
     ConvolutionOp(SlidingOf(options_), /*has_bias=*/false)
-        .Infer(Specs{SpecOf(x), TensorSpec::RowMajor(x.dtype(), fixed)});
-    return fixed;
-  });
+        .Infer(Specs{SpecOf(x), TensorSpec::RowMajor(x.dtype(), shape)});
+  }
   const int64_t fan_in = shape.num_elements() / shape[0];
   const nn::Initializer usual = UsualInitializer(fan_in);
   weight_.Materialize(shape, options_.weight_initializer.value_or(usual));

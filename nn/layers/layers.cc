@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/invoke.h"
 #include "tally/nn/core/block_call.h"
 #include "tally/nn/layers/sizes.h"
@@ -55,12 +56,13 @@ Dense::Dense(int64_t units, DenseOptions options)
 void Dense::Materialize(const NDArray& x) const {
   if (weight_.has_value() && (!bias_ || bias_->has_value())) return;
   // An input that the operator would refuse must not fix the width.
-  internal::Attributed(Name(), "dense", [&] {
+  {
+    const internal::OpScope scope("dense", {});
     internal::RequireParameterType(x);
     if (x.shape().rank() == 0 || x.shape()[-1] == 0) {
       Reject("the input has shape ", x.shape(), ", and so no features");
     }
-  });
+  }
   const int64_t inputs = x.shape()[-1];
   const Initializer usual = internal::UsualInitializer(inputs);
   weight_.Materialize({units_, inputs}, options_.weight_initializer.value_or(usual));
@@ -82,8 +84,8 @@ Activation::Activation(Act kind) : Block("activation"), kind_(kind) {}
 NDArray Activation::Forward(const NDArray& x) { return Activate(x, kind_); }
 
 Dropout::Dropout(double rate) : Block("dropout"), rate_(rate) {
-  internal::Attributed(Name(), internal::DropoutOp::kName,
-                       [&] { internal::RequireDropoutRate(rate); });
+  const internal::OpScope scope(internal::DropoutOp::kName, {});
+  internal::RequireDropoutRate(rate);
 }
 
 NDArray Dropout::Forward(const NDArray& x) {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tally/imperative/labelling.h"
+#include "tally/base/op_scope.h"
 #include "tally/imperative/record.h"
 #include "tally/nn/core/block_call.h"
 #include "tally/ops/layer_norm.h"
@@ -39,17 +39,18 @@ BatchNorm::BatchNorm(BatchNormOptions options)
       bias_(AddParameter("bias", {-1})),
       running_mean_(AddState("running_mean", {-1})),
       running_variance_(AddState("running_var", {-1})) {
-  internal::Attributed(Name(), internal::BatchNormOp::kName,
-                       [&] { internal::CheckBatchNormOptions(options); });
+  const internal::OpScope scope(internal::BatchNormOp::kName, {});
+  internal::CheckBatchNormOptions(options);
 }
 
 void BatchNorm::Materialize(const NDArray& x) const {
   if (running_variance_.has_value()) return;
-  internal::Attributed(Name(), internal::BatchNormOp::kName, [&] {
+  {
+    const internal::OpScope scope(internal::BatchNormOp::kName, {});
     RequireNormalizable(x, 2);
     if (x.shape()[1] == 0) Reject("the input has shape ", x.shape(), ", and so no channels");
     if (internal::context.training) internal::RequireSeveralPerChannel(x.shape());
-  });
+  }
   weight_.Materialize({x.shape()[1]}, Constant(1));
   const Shape channels = weight_.value().shape();
   bias_.Materialize(channels, Constant(0));
@@ -77,13 +78,14 @@ LayerNorm::LayerNorm(LayerNormOptions options)
 
 NDArray LayerNorm::Forward(const NDArray& x) {
   if (!bias_.has_value()) {
-    const Shape row = internal::Attributed(Name(), "layer_norm", [&] {
+    Shape row;
+    {
+      const internal::OpScope scope("layer_norm", {});
       RequireNormalizable(x, options_.axes);
-      const Shape last(x.shape().dims().last(options_.axes));
-      if (last.num_elements() == 0)
+      row = Shape(x.shape().dims().last(options_.axes));
+      if (row.num_elements() == 0)
         Reject("the input has shape ", x.shape(), ", and so no features");
-      return last;
-    });
+    }
     weight_.Materialize(row, Constant(1));
     bias_.Materialize(weight_.value().shape(), Constant(0));
   }

@@ -1,6 +1,6 @@
 #include "tally/nn/pooling.h"
 
-#include "tally/imperative/labelling.h"
+#include "tally/base/op_scope.h"
 #include "tally/nn/core/block_call.h"
 #include "tally/ops/pool/pool_window.h"
 #include "tally/ops/views.h"
@@ -15,15 +15,16 @@ PoolLayer::PoolLayer(const char* kind, Function function, int rank, Size2d kerne
       rank_(rank),
       kernel_(kernel),
       options_(options) {
-  Attributed(Name(), kind, [&] { PoolWindow{kernel, options}.Check(); });
+  const OpScope scope(kind, {});
+  PoolWindow{kernel, options}.Check();
 }
 
 NDArray PoolLayer::Forward(const NDArray& x) {
-  Attributed(Name(), kind_, [&] {
-    if (x.shape().rank() == rank_) return;
+  if (x.shape().rank() != rank_) {
+    const OpScope scope(kind_, {});
     Reject("the input is ", x.shape(), ", but must be [batch, channels, ",
            rank_ == 3 ? "length]" : "height, width]");
-  });
+  }
   return function_(x, kernel_, options_, BlockCall::OutputName());
 }
 
@@ -31,8 +32,8 @@ NDArray PoolLayer::Forward(const NDArray& x) {
 
 namespace tally::nn {
 
-using internal::Attributed;
 using internal::BlockCall;
+using internal::OpScope;
 using internal::Reject;
 
 NDArray GlobalMaxPool::Forward(const NDArray& x) {
@@ -44,7 +45,8 @@ NDArray GlobalAvgPool::Forward(const NDArray& x) {
 }
 
 Upsample::Upsample(Size2d factor) : Block("upsample"), factor_(factor) {
-  Attributed(Name(), "upsample", [&] { internal::CheckUpsampleFactor(factor); });
+  const OpScope scope("upsample", {});
+  internal::CheckUpsampleFactor(factor);
 }
 
 NDArray Upsample::Forward(const NDArray& x) {
@@ -53,9 +55,10 @@ NDArray Upsample::Forward(const NDArray& x) {
 
 NDArray Flatten::Forward(const NDArray& x) {
   const Shape& shape = x.shape();
-  Attributed(Name(), "flatten", [&] {
-    if (shape.rank() == 0) Reject("the input is a scalar, but must be [batch, ...]");
-  });
+  if (shape.rank() == 0) {
+    const OpScope scope("flatten", {});
+    Reject("the input is a scalar, but must be [batch, ...]");
+  }
   return Reshape(x, {shape[0], Shape(shape.dims().subspan(1)).num_elements()},
                  BlockCall::OutputName());
 }

@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/invoke.h"
 #include "tally/nn/core/block_call.h"
 #include "tally/nn/layers/sizes.h"
@@ -22,11 +23,12 @@ size_t StateArrays(Cell cell) { return cell == Cell::kLstm ? 2 : 1; }
 
 RecurrentLayer::RecurrentLayer(Cell cell, int64_t hidden, nn::RecurrentOptions options)
     : Block(std::string(CellName(cell))), cell_(cell), hidden_(hidden), options_(options) {
-  Attributed(Name(), CellName(cell), [&] {
+  {
+    const OpScope scope(CellName(cell), {});
     AtLeastOne(hidden, "hidden");
     AtLeastOne(options.layers, "layers");
     RequireDropoutRate(options.dropout);
-  });
+  }
   const int64_t width = GateCount(cell) * hidden;
   const nn::Initializer usual = UsualInitializer(hidden);
   for (int layer = 0; layer < options.layers; ++layer) {
@@ -58,7 +60,10 @@ void RecurrentLayer::Check(const NDArray& x, std::span<const NDArray> first_stat
 NDArray RecurrentLayer::RunLayers(NDArray x, std::span<const NDArray> first_state,
                                   std::vector<std::vector<NDArray>>& last_states) const {
   const Name site = BlockCall::OutputName();
-  Attributed(site, CellName(cell_), [&] { Check(x, first_state); });
+  {
+    const OpScope scope(CellName(cell_), site);
+    Check(x, first_state);
+  }
   last_states.resize(StateArrays(cell_));
   const Shape state_shape = {x.shape()[1], hidden_};
   int64_t index = 0;
@@ -93,11 +98,11 @@ NDArray RecurrentLayer::Forward(const NDArray& x) {
 
 std::vector<NDArray> RecurrentLayer::ForwardMany(std::span<const NDArray> inputs) {
   const Name site = BlockCall::OutputName();
-  Attributed(site, CellName(cell_), [&] {
-    if (inputs.size() == 1 || inputs.size() == 1 + StateArrays(cell_)) return;
+  if (inputs.size() != 1 && inputs.size() != 1 + StateArrays(cell_)) {
+    const OpScope scope(CellName(cell_), site);
     Reject("it takes ", cell_ == Cell::kLstm ? "{x} or {x, hidden, cell}" : "{x} or {x, hidden}",
            ", but was given ", inputs.size(), " arrays");
-  });
+  }
   std::vector<std::vector<NDArray>> last_states;
   std::vector<NDArray> outputs = {RunLayers(inputs.front(), inputs.subspan(1), last_states)};
   for (const std::vector<NDArray>& states : last_states) outputs.push_back(Stack(states, 0, site));

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tally/backend/gpu_grid.h"
+#include "tally/base/op_scope.h"
 #include "tally/base/round.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/record.h"
@@ -67,8 +68,8 @@ int64_t PairCost(const AttentionSettings& settings, InputSpecs inputs) {
 }
 
 NDArray Attend(Arrays operands, const AttentionOptions& options, const Name& name) {
-  // What training would refuse is refused now.
-  Attributed(name, AttentionOp::kName, [&] { RequireDropoutRate(options.dropout); });
+  const OpScope scope(AttentionOp::kName, name);
+  RequireDropoutRate(options.dropout);  // What training would refuse is refused now.
   const AttentionOp op({.heads = options.heads,
                         .causal = options.causal,
                         .packed = operands.size() == 1,

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/reduce/reduce_op.h"
@@ -60,13 +61,14 @@ void BroadcastTogether(const Operator& op, std::span<NDArray> operands, const Na
     return operand.defined() && SpecOf(operand).shape == SpecOf(operands.front()).shape;
   };
   if (operands.front().defined() && std::ranges::all_of(operands.subspan(1), fits)) return;
-  const Shape shape = Attributed(name, op.name(), [&] {
-    Shape common = operands.front().shape();
+  Shape shape;
+  {
+    const OpScope scope(op.name(), name);  // The views have labels of their own.
+    shape = operands.front().shape();
     for (const NDArray& operand : operands) {
-      if (operand.shape() != common) common = BroadcastShapes(common, operand.shape());
+      if (operand.shape() != shape) shape = BroadcastShapes(shape, operand.shape());
     }
-    return common;
-  });
+  }
   for (NDArray& operand : operands) operand = BroadcastTo(std::move(operand), shape, name);
 }
 
@@ -76,8 +78,8 @@ NDArray ApplyBroadcast(const Operator& op, Arrays operands, const Name& name) {
 }
 
 NDArray ScalarLike(const NDArray& x, double number, std::string_view op, const Name& name) {
-  Attributed(name, op, [&] { RequireRepresentable(number, x.dtype()); });
-  const OpScope scope(LabelFor(op, name));
+  const OpScope scope(op, name);
+  RequireRepresentable(number, x.dtype());
   return Filled(*StateOf(x).device, TensorSpec::RowMajor(x.dtype(), {}), number, {});
 }
 

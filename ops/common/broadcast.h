@@ -7,7 +7,7 @@
 
 namespace tally::internal {
 
-// NumPy's rule. Throws InvalidArgument, without a place, if the two do not combine.
+// NumPy's rule. Throws InvalidArgument if the two do not combine.
 Shape BroadcastShapes(const Shape& a, const Shape& b);
 
 // `x` itself if it has this shape, else a view that repeats it, and that must not be written to.

@@ -1,6 +1,7 @@
 #include "tally/ops/custom.h"
 
 #include "tally/backend/cpu/cpu_call.h"
+#include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/custom/custom_op.h"
@@ -26,7 +27,8 @@ void* KernelData(std::span<const TensorView> arrays, std::string_view what, int 
   return array.data;
 }
 
-Specs InferCustom(const CustomOperator& op, const std::vector<NDArray>& inputs) {
+Specs InferCustom(const CustomOperator& op, const std::vector<NDArray>& inputs,
+                  const Label& label) {
   if (inputs.empty()) Reject("an operator needs an input, which chooses its device");
   if (StateOf(inputs.front()).device->target.is_gpu && !op.options().runs_on_gpu) {
     Reject(
@@ -35,8 +37,9 @@ Specs InferCustom(const CustomOperator& op, const std::vector<NDArray>& inputs) 
   std::vector<ArrayType> types;
   types.reserve(inputs.size());
   for (const NDArray& input : inputs) types.push_back({input.dtype(), input.shape()});
+  CallUserCode(op, label, [&] { types = op.Infer(types); });
   Specs results;
-  for (const auto& [dtype, shape] : op.Infer(types)) {
+  for (const auto& [dtype, shape] : types) {
     RequireKnownSizes(shape);
     results.push_back(TensorSpec::RowMajor(dtype, shape));
   }
@@ -45,6 +48,15 @@ Specs InferCustom(const CustomOperator& op, const std::vector<NDArray>& inputs) 
 }
 
 }  // namespace
+
+void CallUserCode(const CustomOperator& op, const Label& label, absl::FunctionRef<void()> code) {
+  try {
+    const Override no_place(context.op, nullptr);  // Else Reject would add the place as well.
+    code();
+  } catch (const InvalidArgument& error) {
+    throw InvalidArgument(Message(label.Describe(op.name()), ": ", error.what()));
+  }
+}
 
 void CustomOp::Save(Saver& saver) const {
   if (custom_->options().saves_inputs) {
@@ -82,7 +94,9 @@ void CustomOp::Gradient(Backprop& backprop) const {
   }
 }
 
-void CustomOp::Launch(const CpuCall& call) const { custom_->Run(KernelArrays(call)); }
+void CustomOp::Launch(const CpuCall& call) const {
+  CallUserCode(*custom_, *call.label, [&] { custom_->Run(KernelArrays(call)); });
+}
 
 void CustomOp::Launch([[maybe_unused]] const CudaCall& call) const {
   if constexpr (kWithCuda) Run(call);
@@ -90,10 +104,10 @@ void CustomOp::Launch([[maybe_unused]] const CudaCall& call) const {
 
 std::vector<NDArray> ApplyCustom(std::shared_ptr<const CustomOperator> op,
                                  const std::vector<NDArray>& inputs, const Name& name) {
-  Label label = LabelFor("", name);
+  Label label = OpScope("", name).label();
   if (label.name.empty()) label.name = SharedText(op->name());  // Rows outlive the operator.
-  Specs results = Attributed(label, op->name(), [&] { return InferCustom(*op, inputs); });
-  const OpScope scope(std::move(label));
+  const OpScope scope(std::move(label), op->name());
+  Specs results = InferCustom(*op, inputs, scope.label());
   const CustomOp adapted(std::move(op), static_cast<int>(inputs.size()), std::move(results));
   const Arrays outputs = Invoke(adapted, Arrays(inputs.begin(), inputs.end()), name);
   return {outputs.begin(), outputs.end()};

@@ -4,7 +4,7 @@
 namespace tally::internal {
 
 void CustomOp::Run(const CudaCall& call) const {
-  custom_->RunOnGpu(KernelArrays(call), call.stream);
+  CallUserCode(*custom_, *call.label, [&] { custom_->RunOnGpu(KernelArrays(call), call.stream); });
 }
 
 }  // namespace tally::internal

@@ -3,10 +3,14 @@
 #include <memory>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "tally/imperative/operator.h"
 #include "tally/ops/custom.h"
 
 namespace tally::internal {
+
+// Calls a member of `op`, and puts the place in front of any InvalidArgument that it throws.
+void CallUserCode(const CustomOperator& op, const Label& label, absl::FunctionRef<void()> code);
 
 // A user's operator, in the form that Invoke takes.
 class CustomOp final : public Operator {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/common/broadcast.h"
@@ -89,11 +90,10 @@ NDArray Clip(const NDArray& x, double low, double high, const Name& name) {
     if (high == INFINITY && std::isfinite(low)) return Maximum(x, low, name);
     if (low == -INFINITY && std::isfinite(high)) return Minimum(x, high, name);
   }
-  internal::Attributed(name, op.name(), [&] {
-    if (!(low <= high)) internal::Reject("[", low, ", ", high, "] is no range");
-    op.Infer({&internal::SpecOf(x), 1});
-    for (const double bound : {low, high}) internal::RequireRepresentable(bound, x.dtype());
-  });
+  const internal::OpScope scope(op.name(), name);
+  if (!(low <= high)) internal::Reject("[", low, ", ", high, "] is no range");
+  op.Infer({&internal::SpecOf(x), 1});
+  for (const double bound : {low, high}) internal::RequireRepresentable(bound, x.dtype());
   return ApplyBroadcast(
       op, Pack(x, ScalarLike(x, low, op.name(), name), ScalarLike(x, high, op.name(), name)), name);
 }

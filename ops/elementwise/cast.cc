@@ -2,6 +2,7 @@
 
 #include "tally/ops/cast.h"
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/invoke.h"
 
@@ -9,7 +10,7 @@ namespace tally {
 namespace {
 
 NDArray CopyAs(std::string_view op, const NDArray& x, DType dtype, const Name& name) {
-  const internal::OpScope scope(internal::LabelFor(op, name));
+  const internal::OpScope scope(op, name);
   return Apply(internal::CopyOp(dtype), name, x);
 }
 

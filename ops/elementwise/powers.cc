@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/common/broadcast.h"
@@ -59,15 +60,14 @@ NDArray Pow(const NDArray& base, const NDArray& exponent, const Name& name) {
 }
 
 NDArray Pow(const NDArray& base, double exponent, const Name& name) {
-  internal::Attributed(name, PowOp::kName, [&] {
-    if (internal::IsFloating(base.dtype())) return;
+  const internal::OpScope scope(PowOp::kName, name);
+  if (!internal::IsFloating(base.dtype())) {
     internal::RequireRepresentable(exponent, base.dtype());
     if (exponent < 0) {
       internal::Reject(base.dtype(), " cannot hold a power of ", exponent, "; use a floating type");
     }
-  });
+  }
   // The usual exponents have far cheaper forms.
-  const internal::OpScope scope(internal::LabelFor(PowOp::kName, name));
   if (exponent == 2) return base * base;
   if (exponent == 3) return base * base * base;
   if (exponent == 0.5) return Sqrt(base);

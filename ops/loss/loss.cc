@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tally/backend/gpu_grid.h"
+#include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/bounds.h"
@@ -153,11 +154,9 @@ NDArray CrossEntropy(const NDArray& logits, const NDArray& labels,
                      const CrossEntropyOptions& options, const Name& name) {
   using internal::CrossEntropyOp;
   const bool weighted = options.weights.defined();
-  internal::Attributed(name, CrossEntropyOp::kName, [&] {
-    internal::CheckCrossEntropy(internal::SpecOf(logits), internal::SpecOf(labels));
-    if (weighted) internal::CheckClassWeights(options.weights, logits);
-  });
-  const internal::OpScope scope(internal::LabelFor(CrossEntropyOp::kName, name));
+  const internal::OpScope scope(CrossEntropyOp::kName, name);
+  internal::CheckCrossEntropy(internal::SpecOf(logits), internal::SpecOf(labels));
+  if (weighted) internal::CheckClassWeights(options.weights, logits);
   const bool mean = options.reduction == Reduction::kMean;
   if (mean && !weighted && !options.ignored_label) {
     return internal::CrossEntropyOfRows(logits, labels, {});
@@ -185,9 +184,8 @@ NDArray MeanSquaredError(const NDArray& prediction, const NDArray& target, const
 NDArray HuberLoss(const NDArray& prediction, const NDArray& target, double delta,
                   const Name& name) {
   const internal::MeanLossOp<internal::HuberFormula> op({.slopes = {delta}});
-  internal::Attributed(name, op.name(), [&] {
-    if (!(delta > 0)) internal::Reject("delta is ", delta, ", but must be positive");
-  });
+  const internal::OpScope scope(op.name(), name);
+  if (!(delta > 0)) internal::Reject("delta is ", delta, ", but must be positive");
   return internal::Apply(op, name, prediction, target);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/common/broadcast.h"
 #include "tally/ops/common/shape_rules.h"
@@ -91,8 +92,8 @@ NDArray BroadcastProduct(const NDArray& a, const NDArray& b) {
 NDArray ApplyDense(Arrays operands, const Name& name) {
   const DenseOp op(/*has_bias=*/operands.size() > DenseOp::kBias);
   if (operands[0].shape().rank() == 2) return Invoke(op, std::move(operands), name).front();
-  Attributed(name, DenseOp::kName, [&] { RequireDenseOperands(SpecsOf(operands)); });
-  const OpScope scope(LabelFor(DenseOp::kName, name));
+  const OpScope scope(DenseOp::kName, name);
+  RequireDenseOperands(SpecsOf(operands));
   return ApplyToRows(op, std::move(operands));
 }
 
@@ -153,11 +154,9 @@ NDArray MatMul(const NDArray& a, const NDArray& b, const Name& name) {
       BatchOf(a.shape()) == BatchOf(b.shape())) {
     return internal::Apply(MatMulOp(), name, a, b);
   }
-  internal::Attributed(name, MatMulOp::kName, [&] {
-    internal::RequireFactors(internal::Specs{internal::SpecOf(a), internal::SpecOf(b)});
-    internal::BroadcastShapes(BatchOf(a.shape()), BatchOf(b.shape()));
-  });
-  const internal::OpScope scope(internal::LabelFor(MatMulOp::kName, name));
+  const internal::OpScope scope(MatMulOp::kName, name);
+  internal::RequireFactors(internal::Specs{internal::SpecOf(a), internal::SpecOf(b)});
+  internal::BroadcastShapes(BatchOf(a.shape()), BatchOf(b.shape()));
   return internal::BroadcastProduct(a, b);
 }
 

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/movement/gather_op.h"
@@ -87,16 +88,13 @@ NDArray Gather(const NDArray& x, int axis, const NDArray& indices, const Name& n
 
 void SetRows(const NDArray& x, const NDArray& indices, const NDArray& rows, const Name& name) {
   using internal::SetRowsOp;
-  const SetRowsOp op = internal::Attributed(name, SetRowsOp::kName, [&] {
-    for (const NDArray* array : {&x, &rows}) {
-      if (!internal::IsRecorded({array, 1})) continue;
-      internal::Reject(array->name(),
-                       " is being recorded, but no gradient passes through SetRows; ",
-                       "Detach it, or use PauseRecording");
-    }
-    return SetRowsOp(internal::SpecOf(x));
-  });
-  Invoke(op, internal::Pack(rows, indices), name, {.targets = {&x, 1}});
+  const internal::OpScope scope(SetRowsOp::kName, name);
+  for (const NDArray* array : {&x, &rows}) {
+    if (!internal::IsRecorded({array, 1})) continue;
+    internal::Reject(array->name(), " is being recorded, but no gradient passes through SetRows; ",
+                     "Detach it, or use PauseRecording");
+  }
+  Invoke(SetRowsOp(internal::SpecOf(x)), internal::Pack(rows, indices), name, {.targets = {&x, 1}});
 }
 
 NDArray OneHot(const NDArray& labels, int64_t classes, DType dtype, const Name& name) {

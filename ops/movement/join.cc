@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/movement/join_op.h"
@@ -40,8 +41,8 @@ JoinOp PlanJoin(const std::vector<NDArray>& arrays, int axis, bool adds_axis) {
 
 NDArray JoinArrays(std::string_view function, const std::vector<NDArray>& arrays, int axis,
                    bool adds_axis, const Name& name) {
-  const JoinOp op = Attributed(name, function, [&] { return PlanJoin(arrays, axis, adds_axis); });
-  const OpScope scope(LabelFor(function, name));
+  const OpScope scope(function, name);
+  const JoinOp op = PlanJoin(arrays, axis, adds_axis);
   return std::move(Invoke(op, Arrays(arrays.begin(), arrays.end()), {}).front());
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
 
@@ -95,7 +96,6 @@ NDArray PermutedView(const NDArray& x, const Permutation& order, const Name& nam
 }  // namespace
 }  // namespace internal
 
-using internal::Attributed;
 using internal::MakeRecycled;
 using internal::MakeView;
 using internal::Reject;
@@ -104,12 +104,10 @@ using internal::TensorSpec;
 NDArray Reshape(const NDArray& x, const Shape& shape, const Name& name) {
   using internal::CopyOp;
   using internal::ReshapeRule;
-  const TensorSpec spec = Attributed(name, ReshapeRule::kName, [&] {
-    return TensorSpec::RowMajor(x.dtype(), internal::ResolveSizes(x.shape(), shape));
-  });
+  const internal::OpScope scope(ReshapeRule::kName, name);
+  const auto spec = TensorSpec::RowMajor(x.dtype(), internal::ResolveSizes(x.shape(), shape));
   NDArray base = x;
   if (!internal::SpecOf(x).IsRowMajor()) {
-    const internal::OpScope scope(internal::LabelFor(ReshapeRule::kName, name));
     base = Apply(CopyOp(x.dtype(), CopyOp::Order::kRowMajor), name, x);
   }
   return MakeView(MakeRecycled<ReshapeRule>(), base, spec, 0, name);
@@ -120,36 +118,33 @@ NDArray Transpose(const NDArray& x, const Name& name) { return Transpose(x, -2, 
 NDArray Transpose(const NDArray& x, int axis, int other_axis, const Name& name) {
   const Shape& shape = x.shape();
   internal::Permutation order = internal::kSameOrder;
-  Attributed(name, internal::PermuteRule::kName, [&] {
-    std::swap(order[shape.ResolveAxis(axis)], order[shape.ResolveAxis(other_axis)]);
-  });
+  const internal::OpScope scope(internal::PermuteRule::kName, name);
+  std::swap(order[shape.ResolveAxis(axis)], order[shape.ResolveAxis(other_axis)]);
   return internal::PermutedView(x, order, name);
 }
 
 NDArray Permute(const NDArray& x, const std::vector<int>& axes, const Name& name) {
   internal::Permutation order = internal::kSameOrder;
-  Attributed(name, internal::PermuteRule::kName, [&] {
-    const Shape& shape = x.shape();
-    for (int i = 0; i < std::min<int64_t>(std::ssize(axes), shape.rank()); ++i)
-      order[i] = shape.ResolveAxis(axes[i]);
-    if (std::ssize(axes) != shape.rank() ||
-        !std::ranges::is_permutation(order, internal::kSameOrder)) {
-      Reject("axes [", absl::StrJoin(axes, ", "), "] must list each axis of ", shape, " once");
-    }
-  });
+  const internal::OpScope scope(internal::PermuteRule::kName, name);
+  const Shape& shape = x.shape();
+  for (int i = 0; i < std::min<int64_t>(std::ssize(axes), shape.rank()); ++i)
+    order[i] = shape.ResolveAxis(axes[i]);
+  if (std::ssize(axes) != shape.rank() ||
+      !std::ranges::is_permutation(order, internal::kSameOrder)) {
+    Reject("axes [", absl::StrJoin(axes, ", "), "] must list each axis of ", shape, " once");
+  }
   return internal::PermutedView(x, order, name);
 }
 
 NDArray Slice(const NDArray& x, int axis, int64_t begin, int64_t end, const Name& name) {
-  const auto rule = Attributed(name, internal::SliceRule::kName, [&] {
-    const int64_t size = x.shape()[axis];
-    const int64_t first = begin < 0 ? begin + size : begin;
-    const int64_t last = end < 0 ? end + size : end;
-    if (first < 0 || first > last || last > size) {
-      Reject("[", begin, ", ", end, ") is no range of axis ", axis, " of shape ", x.shape());
-    }
-    return MakeRecycled<internal::SliceRule>(x.shape().ResolveAxis(axis), first, last);
-  });
+  const internal::OpScope scope(internal::SliceRule::kName, name);
+  const int64_t size = x.shape()[axis];
+  const int64_t first = begin < 0 ? begin + size : begin;
+  const int64_t last = end < 0 ? end + size : end;
+  if (first < 0 || first > last || last > size) {
+    Reject("[", begin, ", ", end, ") is no range of axis ", axis, " of shape ", x.shape());
+  }
+  const auto rule = MakeRecycled<internal::SliceRule>(x.shape().ResolveAxis(axis), first, last);
   TensorSpec spec = internal::SpecOf(x);
   internal::ViewSizes sizes(spec.shape.dims().begin(), spec.shape.dims().end());
   sizes[rule->axis] = rule->end - rule->begin;

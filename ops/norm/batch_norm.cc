@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/record.h"
 #include "tally/ops/common/axis_order.h"
@@ -100,17 +101,14 @@ NDArray ApplyBatchNorm(const NDArray& x, const NDArray& weight, const NDArray& b
                        const NDArray& running_mean, const NDArray& running_variance,
                        const BatchNormOptions& options, const Name& name) {
   using internal::BatchNormOp;
-  internal::Arrays inputs;
-  const bool of_batch = internal::Attributed(name, BatchNormOp::kName, [&] {
-    internal::CheckBatchNormOptions(options);
-    inputs = internal::Pack(x, weight, bias, running_mean.Detach(), running_variance.Detach());
-    // An empty batch has no statistics.
-    if (!internal::context.training || x.shape().num_elements() == 0) return false;
-    internal::CheckBatchNormTraining(BatchNormOp(options.epsilon, true), inputs);
-    return true;
-  });
+  const internal::OpScope scope(BatchNormOp::kName, name);
+  internal::CheckBatchNormOptions(options);
+  internal::Arrays inputs =
+      internal::Pack(x, weight, bias, running_mean.Detach(), running_variance.Detach());
+  // An empty batch has no statistics.
+  const bool of_batch = internal::context.training && x.shape().num_elements() > 0;
   const BatchNormOp op(options.epsilon, of_batch);
-  const internal::OpScope scope(internal::LabelFor(BatchNormOp::kName, name));
+  if (of_batch) internal::CheckBatchNormTraining(op, inputs);
   if (!of_batch) {
     if (internal::IsRecorded(inputs)) {  // A call in training may move them before Backward.
       for (const int i : {BatchNormOp::kMean, BatchNormOp::kVariance})

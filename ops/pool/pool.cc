@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/common/axis_order.h"
 #include "tally/ops/pool/pool_op.h"
@@ -20,18 +21,15 @@ NDArray ChannelsLast(NDArray x) {
 }
 
 NDArray ApplyPool(const Operator& op, const NDArray& x, const Name& name) {
-  // A call that is refused makes no copy.
-  Attributed(name, op.name(), [&] { op.Infer({&SpecOf(x), 1}); });
-  const OpScope scope(LabelFor(op.name(), name));
+  const OpScope scope(op.name(), name);
+  op.Infer({&SpecOf(x), 1});  // A call that is refused makes no copy.
   return Apply(op, {}, ChannelsLast(x));
 }
 
-Size2d WholeImage(const NDArray& x, std::string_view op, const Name& name) {
-  return Attributed(name, op, [&] {
-    RequireFloating(SpecOf(x), "the input");
-    RequirePoolable(x.shape());
-    return Size2d(x.shape()[2], x.shape()[-1]);
-  });
+Size2d WholeImage(const NDArray& x) {
+  RequireFloating(SpecOf(x), "the input");
+  RequirePoolable(x.shape());
+  return {x.shape()[2], x.shape()[-1]};
 }
 
 }  // namespace
@@ -93,8 +91,8 @@ void UpsampleOp::Gradient(Backprop& backprop) const {
 }  // namespace internal
 
 NDArray MaxPool(const NDArray& x, Size2d kernel, const PoolOptions& options, const Name& name) {
-  const bool recorded = internal::Attributed(name, internal::MaxPoolOp::kName,
-                                             [&] { return internal::IsRecorded({&x, 1}); });
+  const internal::OpScope scope(internal::MaxPoolOp::kName, name);
+  const bool recorded = internal::IsRecorded({&x, 1});
   return internal::ApplyPool(internal::MaxPoolOp({kernel, options}, recorded), x, name);
 }
 
@@ -106,17 +104,14 @@ NDArray AveragePool(const NDArray& x, Size2d kernel, const PoolOptions& options,
 }
 
 NDArray GlobalMaximumPool(const NDArray& x, const Name& name) {
-  constexpr std::string_view kLabel = "global_maximum_pool";
-  const Size2d image = internal::WholeImage(x, kLabel, name);
-  const internal::OpScope scope(internal::LabelFor(kLabel, name));
-  return MaxPool(x, image);
+  const internal::OpScope scope("global_maximum_pool", name);
+  return MaxPool(x, internal::WholeImage(x));
 }
 
 // As a mean, whose gradient is a view that takes no memory.
 NDArray GlobalAveragePool(const NDArray& x, const Name& name) {
-  constexpr std::string_view kLabel = "global_average_pool";
-  internal::WholeImage(x, kLabel, name);
-  const internal::OpScope scope(internal::LabelFor(kLabel, name));
+  const internal::OpScope scope("global_average_pool", name);
+  internal::WholeImage(x);
   const Shape& shape = x.shape();
   if (shape.rank() == 3) return Reshape(Mean(x, 2), {shape[0], shape[1], 1});
   return Reshape(Mean(x, {2, 3}), {shape[0], shape[1], 1, 1});

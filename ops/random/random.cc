@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "tally/backend/gpu_grid.h"
+#include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/record.h"
 #include "tally/ndarray/random_source.h"
@@ -140,8 +141,8 @@ NDArray RandomInt(const Device& device, const Shape& shape, int64_t low, int64_t
 
 NDArray ApplyDropout(const NDArray& x, double rate, const Name& name) {
   const internal::DropoutOp op(rate);
-  // What training would refuse is refused now.
-  internal::Attributed(name, op.name(), [&] { op.Infer({&internal::SpecOf(x), 1}); });
+  const internal::OpScope scope(op.name(), name);
+  op.Infer({&internal::SpecOf(x), 1});  // What training would refuse is refused now.
   if (!internal::context.training || rate == 0) return x;
   internal::StateOf(x).device->PrepareCudnnDropout(name.where());
   return Apply(op, name, x);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tally/backend/cpu/gemm/gemm.h"
+#include "tally/base/op_scope.h"
 #include "tally/base/round.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
@@ -134,7 +135,7 @@ std::vector<NDArray> Recur(Cell cell, const NDArray& x, const RecurrentWeights& 
                            std::vector<NDArray> state, bool reverse, const Name& name) {
   const bool is_lstm = cell == Cell::kLstm;
   const RecurrentOp op({.cell = cell, .reverse = reverse, .from_zero = state.empty()});
-  const OpScope scope(LabelFor(CellName(cell), name));
+  const OpScope scope(CellName(cell), name);
   if (state.empty()) {
     state.assign(is_lstm ? 2 : 1, ZerosBeside(x, {x.shape()[1], weights.hidden.shape()[1]}));
   }

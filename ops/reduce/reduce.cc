@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/cast.h"
@@ -24,14 +25,13 @@ NDArray ReduceAll(const NDArray& x, const Name& name) {
 
 template <typename Reducer>
 NDArray Reduce(const NDArray& x, const Axes& axes, const Name& name) {
+  const OpScope scope(Reducer::kName, name);
   AxisSet set;
-  Attributed(name, Reducer::kName, [&] {
-    for (const int axis : ListOf(axes).axes) {
-      const int position = x.shape().ResolveAxis(axis);
-      if (set[position]) Reject("axis ", position, " of shape ", x.shape(), " is given twice");
-      set[position] = true;
-    }
-  });
+  for (const int axis : ListOf(axes).axes) {
+    const int position = x.shape().ResolveAxis(axis);
+    if (set[position]) Reject("axis ", position, " of shape ", x.shape(), " is given twice");
+    set[position] = true;
+  }
   return Apply(Reducer(set, ListOf(axes).kept ? set : AxisSet()), name, x);
 }
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/softmax/softmax_op.h"
 #include "tally/ops/views.h"
@@ -12,9 +13,8 @@ namespace {
 
 // `op` works along the last axis.
 NDArray ApplyAlongAxis(const Operator& op, const NDArray& x, int axis, const Name& name) {
-  const int position = Attributed(name, op.name(), [&] { return x.shape().ResolveAxis(axis); });
-  if (position == x.shape().rank() - 1) return Apply(op, name, x);
-  const OpScope scope(LabelFor(op.name(), name));
+  const OpScope scope(op.name(), name);
+  if (x.shape().ResolveAxis(axis) == x.shape().rank() - 1) return Apply(op, name, x);
   return Transpose(Apply(op, {}, Transpose(x, axis, -1)), axis, -1);
 }
 
