@@ -75,8 +75,15 @@ class Operator : public GradientRule, public Kernel {
   // The outputs, which are dense. Every check of the arguments is here, by Reject. Pure.
   virtual Specs Infer(InputSpecs inputs) const = 0;
 
-  // Pure: it may depend neither on the machine nor on the number of threads.
-  virtual size_t WorkspaceBytes(InputSpecs /*inputs*/, const Target& /*target*/) const { return 0; }
+  // The scratch memory that each backend's kernel needs. Pure: it may depend neither on the machine
+  // nor on the number of threads. Both exist in every build, so that a dry run can plan for a GPU.
+  virtual size_t CpuWorkspaceBytes(InputSpecs /*inputs*/) const { return 0; }
+  virtual size_t GpuWorkspaceBytes(InputSpecs /*inputs*/, const Target& /*target*/) const {
+    return 0;
+  }
+  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+    return target.is_gpu ? GpuWorkspaceBytes(inputs, target) : CpuWorkspaceBytes(inputs);
+  }
 
   // Roughly, in multiply-adds. It decides only whether the caller runs the kernel itself.
   virtual int64_t Cost(InputSpecs inputs, InputSpecs outputs) const;

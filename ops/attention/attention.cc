@@ -3,7 +3,6 @@
 #include <cmath>
 #include <utility>
 
-#include "tally/backend/gpu_grid.h"
 #include "tally/base/op_scope.h"
 #include "tally/base/round.h"
 #include "tally/imperative/autograd/backprop.h"
@@ -57,7 +56,7 @@ int64_t PairCount(const AttentionSettings& settings, InputSpecs inputs) {
 size_t PairWorkspace(const AttentionSettings& settings, InputSpecs inputs, const Target& target,
                      int matrices) {
   const int64_t pairs = PairCount(settings, inputs);
-  if (!target.is_gpu || pairs == 0) return 0;
+  if (pairs == 0) return 0;
   return AlignUp(target.blas_workspace_bytes, kGpuAlignment) +
          matrices * pairs * SizeOf(inputs[0].dtype);
 }
@@ -148,7 +147,7 @@ Specs AttentionOp::Infer(InputSpecs inputs) const {
   return outputs;
 }
 
-size_t AttentionOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+size_t AttentionOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
   return PairWorkspace(settings, inputs, target, 1);
 }
 
@@ -190,7 +189,7 @@ Specs AttentionGradientOp::Infer(InputSpecs inputs) const {
   return outputs;
 }
 
-size_t AttentionGradientOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+size_t AttentionGradientOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
   return PairWorkspace(settings, inputs, target, 2);
 }
 

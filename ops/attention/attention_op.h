@@ -78,7 +78,7 @@ struct AttentionOp final : Op<AttentionOp> {
   explicit AttentionOp(const AttentionSettings& settings) : settings(settings) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   OpTraits traits() const override { return {.random = settings.dropout > 0}; }
   StepValues NextStep(RandomSource& random) const override;
@@ -100,7 +100,7 @@ struct AttentionGradientOp final : Op<AttentionGradientOp> {
   explicit AttentionGradientOp(const AttentionSettings& settings) : settings(settings) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   Attributes attributes() const override { return settings.attributes(); }
   void Run(const CpuCall& call) const;

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "tally/backend/convolution_workspace.h"
+#include "tally/backend/cudnn_workspace.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/convolution/convolution_op.h"
@@ -84,16 +84,6 @@ Convolution MakeConvolution(Pass pass, const ConvolutionOptions& options, const 
       .groups = options.groups};
 }
 
-// What `op` would compute from such inputs, without any data.
-template <typename AnyPass>
-Convolution Planned(const AnyPass& op, InputSpecs inputs) {
-  absl::InlinedVector<TensorView, 4> views;
-  for (const TensorSpec& spec : inputs) views.push_back({spec});
-  for (const TensorSpec& spec : op.Infer(inputs)) views.push_back({spec});
-  const std::span<const TensorView> all = views;
-  return op.Describe({.inputs = all.first(inputs.size()), .outputs = all.subspan(inputs.size())});
-}
-
 }  // namespace
 
 void RequireValid(const ConvolutionOptions& options) {
@@ -105,13 +95,23 @@ void RequireValid(const ConvolutionOptions& options) {
 }
 
 template <typename Derived>
-size_t ConvolutionPassOp<Derived>::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
-  return ConvolutionWorkspaceBytes(Planned(*this, inputs), target);
+Convolution ConvolutionPassOp<Derived>::Planned(InputSpecs inputs) const {
+  absl::InlinedVector<TensorView, 4> views;
+  for (const TensorSpec& spec : inputs) views.push_back({spec});
+  for (const TensorSpec& spec : this->Infer(inputs)) views.push_back({spec});
+  const std::span<const TensorView> all = views;
+  return Describe({.inputs = all.first(inputs.size()), .outputs = all.subspan(inputs.size())});
+}
+
+template <typename Derived>
+size_t ConvolutionPassOp<Derived>::GpuWorkspaceBytes(InputSpecs inputs,
+                                                     const Target& /*target*/) const {
+  return CudnnWorkspaceBytes(Planned(inputs));
 }
 
 template <typename Derived>
 int64_t ConvolutionPassOp<Derived>::Cost(InputSpecs inputs, InputSpecs /*outputs*/) const {
-  return Planned(*this, inputs).Cost();
+  return Planned(inputs).Cost();
 }
 
 Attributes AttributesOf(const ConvolutionOptions& options) {

@@ -1,8 +1,8 @@
 #include <cstddef>
 #include <span>
 
-#include "tally/backend/convolution_workspace.h"
 #include "tally/backend/cuda/cudnn_convolution.h"
+#include "tally/backend/cudnn_workspace.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/common/run_on.cuh"
 #include "tally/ops/convolution/convolution_op.h"

@@ -17,8 +17,10 @@ struct ConvolutionPassOp : Op<Derived> {
   explicit ConvolutionPassOp(const ConvolutionOptions& options) : options(options) {}
 
   virtual Convolution Describe(const KernelArgs& args) const = 0;
+  Convolution Planned(InputSpecs inputs) const;  // The same from shapes alone, without data.
 
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const final;
+  size_t CpuWorkspaceBytes(InputSpecs inputs) const final;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const final;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const final;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

@@ -1,6 +1,5 @@
 #include "tally/ops/custom.h"
 
-#include "tally/backend/cpu/cpu_call.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
@@ -30,10 +29,6 @@ void* KernelData(std::span<const TensorView> arrays, std::string_view what, int 
 Specs InferCustom(const CustomOperator& op, const std::vector<NDArray>& inputs,
                   const Label& label) {
   if (inputs.empty()) Reject("an operator needs an input, which chooses its device");
-  if (StateOf(inputs.front()).device->target.is_gpu && !op.options().runs_on_gpu) {
-    Reject(
-        "it does not run on a GPU; give it RunOnGpu and runs_on_gpu, or move its inputs with To");
-  }
   std::vector<ArrayType> types;
   types.reserve(inputs.size());
   for (const NDArray& input : inputs) types.push_back({input.dtype(), input.shape()});
@@ -56,6 +51,11 @@ void CallUserCode(const CustomOperator& op, const Label& label, absl::FunctionRe
   } catch (const InvalidArgument& error) {
     throw InvalidArgument(Message(label.Describe(op.name()), ": ", error.what()));
   }
+}
+
+size_t CustomOp::GpuWorkspaceBytes(InputSpecs /*inputs*/, const Target& /*target*/) const {
+  if (custom_->options().runs_on_gpu) return 0;
+  Reject("it does not run on a GPU; give it RunOnGpu and runs_on_gpu, or move its inputs with To");
 }
 
 void CustomOp::Save(Saver& saver) const {
@@ -92,10 +92,6 @@ void CustomOp::Gradient(Backprop& backprop) const {
     const auto spec = TensorSpec::RowMajor(backprop.InputType(i), backprop.InputShape(i));
     backprop.Set(i, gradients[i].defined() ? gradients[i] : Filled(*device, spec, 0, {}));
   }
-}
-
-void CustomOp::Launch(const CpuCall& call) const {
-  CallUserCode(*custom_, *call.label, [&] { custom_->Run(KernelArrays(call)); });
 }
 
 void CustomOp::Launch([[maybe_unused]] const CudaCall& call) const {

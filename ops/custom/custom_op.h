@@ -23,6 +23,8 @@ class CustomOp final : public Operator {
     return std::make_shared<CustomOp>(*this);
   }
   Specs Infer(InputSpecs /*inputs*/) const override { return results_; }
+  // Throws if the operator has no kernel for a GPU.
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   OpTraits traits() const override { return {.has_side_effects = true}; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;

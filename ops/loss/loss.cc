@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "tally/backend/gpu_grid.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/arithmetic.h"
@@ -28,11 +27,6 @@ void SaveBothInputs(Saver& saver) {
 
 Arrays GradientOperands(Backprop& backprop) {
   return Pack(backprop.Input(0), backprop.Input(1), backprop.OutputGradient());
-}
-
-size_t LossWorkspaceBytes(InputSpecs inputs, const Target& target) {
-  const unsigned parts = GpuLossParts(inputs[0]);
-  return target.is_gpu && parts > 1 ? parts * sizeof(double) : 0;
 }
 
 void CheckCrossEntropy(const TensorSpec& logits, const TensorSpec& labels) {
@@ -82,18 +76,9 @@ NDArray LabelWeights(const NDArray& labels, DType dtype, const CrossEntropyOptio
 
 }  // namespace
 
-unsigned GpuLossParts(const TensorSpec& prediction) {
-  constexpr int64_t kElementsPerPart = 4096;
-  return BlocksFor(prediction.size(), kElementsPerPart);
-}
-
 Specs CrossEntropyOp::Infer(InputSpecs inputs) const {
   CheckCrossEntropy(inputs[0], inputs[1]);
   return {TensorSpec::RowMajor(inputs[0].dtype, form.per_row ? inputs[1].shape : Shape())};
-}
-
-size_t CrossEntropyOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
-  return form.per_row ? 0 : LossWorkspaceBytes(inputs, target);
 }
 
 void CrossEntropyOp::Save(Saver& saver) const { SaveBothInputs(saver); }
@@ -113,11 +98,6 @@ Specs MeanLossOp<Formula>::Infer(InputSpecs inputs) const {
   }
   if (prediction.size() == 0) Reject("the prediction is ", prediction.shape, ", which is empty");
   return {TensorSpec::RowMajor(prediction.dtype, {})};
-}
-
-template <typename Formula>
-size_t MeanLossOp<Formula>::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
-  return LossWorkspaceBytes(inputs, target);
 }
 
 template <typename Formula>

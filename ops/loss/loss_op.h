@@ -12,6 +12,7 @@ namespace tally::internal {
 
 // How many blocks of a GPU may each sum a part of a loss. One needs no workspace or second launch.
 unsigned GpuLossParts(const TensorSpec& prediction);
+size_t GpuLossWorkspaceBytes(const TensorSpec& prediction);
 
 struct CrossEntropyForm {
   Attributes attributes() const {
@@ -31,7 +32,7 @@ struct CrossEntropyOp final : Op<CrossEntropyOp> {
   explicit CrossEntropyOp(CrossEntropyForm form) : form(form) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   Attributes attributes() const override { return form.attributes(); }
@@ -75,7 +76,9 @@ struct MeanLossOp final : Op<MeanLossOp<Formula>> {
   explicit MeanLossOp(Formula term = {}) : term(term) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const override {
+    return GpuLossWorkspaceBytes(inputs[0]);
+  }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   Attributes attributes() const override { return AttributesOfLoss(term.slopes); }

@@ -51,7 +51,7 @@ int64_t ProductCost(const Operator& op, InputSpecs inputs, InputSpecs outputs) {
 }
 
 size_t ProductWorkspaceBytes(InputSpecs inputs, const Target& target) {
-  if (!target.is_gpu || inputs[0].size() == 0 || inputs[1].size() == 0) return 0;
+  if (inputs[0].size() == 0 || inputs[1].size() == 0) return 0;
   return BlasLayout::CopyBytes(inputs[0]) + BlasLayout::CopyBytes(inputs[1]) +
          target.blas_workspace_bytes;
 }
@@ -105,7 +105,7 @@ Specs MatMulOp::Infer(InputSpecs inputs) const {
   return {TensorSpec::RowMajor(inputs[0].dtype, shape)};
 }
 
-size_t MatMulOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+size_t MatMulOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
   return ProductWorkspaceBytes(inputs, target);
 }
 
@@ -126,7 +126,7 @@ Specs DenseOp::Infer(InputSpecs inputs) const {
   return {TensorSpec::RowMajor(inputs[0].dtype, {inputs[0].shape[0], inputs[1].shape[0]})};
 }
 
-size_t DenseOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+size_t DenseOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
   return ProductWorkspaceBytes(inputs, target);
 }
 

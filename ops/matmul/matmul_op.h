@@ -9,7 +9,7 @@ struct MatMulOp final : ProducerOp<MatMulOp> {
   static constexpr std::string_view kName = "matmul";
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Save(Saver& saver) const override;
@@ -27,7 +27,7 @@ struct DenseOp final : ProducerOp<DenseOp> {
   explicit DenseOp(bool has_bias) : has_bias(has_bias) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool AcceptsLayout(int input, const TensorSpec& spec) const override {
     return input != kBias || spec.IsRowMajor();

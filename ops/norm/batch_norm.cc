@@ -43,12 +43,6 @@ Specs BatchStatisticsOp::Infer(InputSpecs inputs) const {
   return {channels, channels};
 }
 
-size_t BatchStatisticsOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
-  const ChannelSplit split = ChannelSplit::Of(inputs[0]);
-  return target.is_gpu ? GpuChannelPlan(split).WorkspaceBytes()
-                       : ChannelPlan(split).WorkspaceBytes();
-}
-
 Specs BatchNormOp::Infer(InputSpecs inputs) const {
   const TensorSpec& x = inputs[kX];
   RequireFloating(x, "the input");

@@ -7,7 +7,7 @@
 #include "tally/backend/formula.h"
 #include "tally/ops/batch_norm.h"
 #include "tally/ops/fused/epilogue.h"
-#include "tally/ops/norm/channel_plan.h"
+#include "tally/ops/norm/channels.h"
 
 namespace tally::internal {
 
@@ -35,7 +35,8 @@ struct BatchStatisticsOp final : Op<BatchStatisticsOp> {
   static constexpr std::string_view kName = "batch_statistics";
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override {
     return spec.IsDense();
   }
@@ -102,8 +103,11 @@ struct BatchNormSumsOp final : Op<BatchNormSumsOp> {
   explicit BatchNormSumsOp(double epsilon) : epsilon(epsilon) {}
 
   Specs Infer(InputSpecs inputs) const override { return BatchStatisticsOp().Infer(inputs); }
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override {
-    return BatchStatisticsOp().WorkspaceBytes(inputs, target);
+  size_t CpuWorkspaceBytes(InputSpecs inputs) const override {
+    return BatchStatisticsOp().CpuWorkspaceBytes(inputs);
+  }
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override {
+    return BatchStatisticsOp().GpuWorkspaceBytes(inputs, target);
   }
   bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override {
     return spec.IsDense();

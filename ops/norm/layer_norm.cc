@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "tally/backend/cpu/parallel.h"
 #include "tally/imperative/autograd/backprop.h"
-#include "tally/ops/norm/channel_plan.h"
 #include "tally/ops/norm/layer_norm_op.h"
 
 namespace tally {
@@ -45,22 +43,9 @@ void LayerNormOp::Gradient(Backprop& backprop) const {
   }
 }
 
-int64_t LayerNormGradientOp::RowsPerPart(int64_t rows, int64_t length) {
-  constexpr int64_t kMaxParts = 64;
-  constexpr int64_t kMinRows = 8;  // Fewer would spend as long on their sums as on themselves.
-  return std::max({kTaskElements / length, DivideUp(rows, kMaxParts), kMinRows});
-}
-
 Specs LayerNormGradientOp::Infer(InputSpecs inputs) const {
   const TensorSpec weight = TensorSpec::RowMajor(inputs[2].dtype, inputs[2].shape);
   return {TensorSpec::RowMajor(inputs[1].dtype, inputs[1].shape), weight, weight};
-}
-
-size_t LayerNormGradientOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
-  const int64_t rows = inputs[3].shape[0];
-  const int64_t length = inputs[2].size();
-  if (target.is_gpu) return GpuChannelPlan({.outer = rows, .channels = length}).WorkspaceBytes();
-  return DivideUp(rows, RowsPerPart(rows, length)) * 2 * inputs[2].bytes();
 }
 
 }  // namespace internal

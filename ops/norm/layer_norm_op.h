@@ -33,7 +33,8 @@ struct LayerNormGradientOp final : Op<LayerNormGradientOp> {
   static int64_t RowsPerPart(int64_t rows, int64_t length);
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   bool MayOverwrite(int input) const override { return input == 0; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

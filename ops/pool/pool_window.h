@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "tally/backend/gpu_grid.h"
+#include "tally/base/round.h"
 #include "tally/imperative/operator.h"
 #include "tally/ops/pool.h"
 

@@ -5,8 +5,8 @@
 #include <limits>
 #include <utility>
 
-#include "tally/backend/gpu_grid.h"
 #include "tally/base/op_scope.h"
+#include "tally/base/round.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/record.h"
 #include "tally/ndarray/random_source.h"
@@ -108,7 +108,7 @@ Specs DropoutOp::Infer(InputSpecs inputs) const {
 }
 
 // cuDNN's reserve space. Asking for as much as a product does lets them share one block.
-size_t DropoutOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+size_t DropoutOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
   if (!target.cudnn_dropout) return 0;
   const size_t reserve = DivideUp(inputs[0].size(), 32) * sizeof(uint32_t);
   return std::max(reserve, target.blas_workspace_bytes);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "tally/backend/cpu/gemm/gemm.h"
 #include "tally/base/op_scope.h"
 #include "tally/base/round.h"
 #include "tally/imperative/autograd/backprop.h"
@@ -55,13 +54,6 @@ RecurrentSizes::RecurrentSizes(const TensorSpec& gates, const TensorSpec& weight
       hidden(weight.shape[1]),
       width(weight.shape[0]) {}
 
-size_t RecurrentSizes::PackedBytes(bool transposed) const {
-  constexpr int64_t kFewestSteps = 4;
-  if (dtype != DType::kFloat32 || steps < kFewestSteps) return 0;
-  if (batch == 1 && hidden >= 32) return 0;  // One long row is faster against the weight as it is.
-  return (transposed ? PackedFloats(hidden, width) : PackedFloats(width, hidden)) * sizeof(float);
-}
-
 Specs RecurrentOp::Infer(InputSpecs inputs) const {
   RequireSameType(inputs);
   const RecurrentSizes sizes(inputs[kProjections], inputs[kWeight]);
@@ -75,11 +67,10 @@ Specs RecurrentOp::Infer(InputSpecs inputs) const {
 }
 
 // One step's products come last.
-size_t RecurrentOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
+size_t RecurrentOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
   const RecurrentSizes sizes(inputs[kProjections], inputs[kWeight]);
   if (inputs[kProjections].size() == 0) return 0;
   const size_t products = sizes.batch * sizes.width * SizeOf(sizes.dtype);
-  if (!target.is_gpu) return sizes.PackedBytes(/*transposed=*/true) + products;
   return AlignUp(target.blas_workspace_bytes, kGpuAlignment) + products;
 }
 
@@ -121,10 +112,8 @@ Specs RecurrentGradientOp::Infer(InputSpecs inputs) const {
   return {gates, state, recurrence.cell == Cell::kLstm ? state : gates};
 }
 
-size_t RecurrentGradientOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
-  if (inputs[kGates].size() == 0) return 0;
-  if (target.is_gpu) return target.blas_workspace_bytes;
-  return RecurrentSizes(inputs[kGates], inputs[kWeight]).PackedBytes(/*transposed=*/false);
+size_t RecurrentGradientOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  return inputs[kGates].size() == 0 ? 0 : target.blas_workspace_bytes;
 }
 
 int64_t RecurrentGradientOp::Cost(InputSpecs inputs, InputSpecs outputs) const {

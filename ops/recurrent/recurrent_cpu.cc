@@ -140,6 +140,25 @@ void CopyState(const TensorView& from, const TensorView& to) {
 
 }  // namespace
 
+size_t RecurrentSizes::PackedBytes(bool transposed) const {
+  constexpr int64_t kFewestSteps = 4;
+  if (dtype != DType::kFloat32 || steps < kFewestSteps) return 0;
+  if (batch == 1 && hidden >= 32) return 0;  // One long row is faster against the weight as it is.
+  return (transposed ? PackedFloats(hidden, width) : PackedFloats(width, hidden)) * sizeof(float);
+}
+
+// One step's products come last.
+size_t RecurrentOp::CpuWorkspaceBytes(InputSpecs inputs) const {
+  if (inputs[kProjections].size() == 0) return 0;
+  const RecurrentSizes sizes(inputs[kProjections], inputs[kWeight]);
+  return sizes.PackedBytes(/*transposed=*/true) + sizes.batch * sizes.width * SizeOf(sizes.dtype);
+}
+
+size_t RecurrentGradientOp::CpuWorkspaceBytes(InputSpecs inputs) const {
+  if (inputs[kGates].size() == 0) return 0;
+  return RecurrentSizes(inputs[kGates], inputs[kWeight]).PackedBytes(/*transposed=*/false);
+}
+
 void RecurrentOp::Run(const CpuCall& call) const {
   CopyState(call.inputs[kFirstHidden], call.outputs[kLastHidden]);
   if (recurrence.cell == Cell::kLstm) CopyState(call.inputs[kFirstCell], call.outputs[kLastCell]);

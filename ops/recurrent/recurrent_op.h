@@ -53,7 +53,8 @@ struct RecurrentOp final : Op<RecurrentOp> {
   explicit RecurrentOp(Recurrence recurrence) : recurrence(recurrence) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool MayOverwrite(int input) const override { return input == kProjections; }
   void Save(Saver& saver) const override;
@@ -78,7 +79,8 @@ struct RecurrentGradientOp final : Op<RecurrentGradientOp> {
   explicit RecurrentGradientOp(Recurrence recurrence) : recurrence(recurrence) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool MayOverwrite(int input) const override { return input == kGates; }
   Attributes attributes() const override { return recurrence.attributes(); }

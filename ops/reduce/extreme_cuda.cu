@@ -5,7 +5,7 @@
 #include "tally/ops/common/ordered_type.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/reduce/extreme_op.h"
-#include "tally/ops/reduce/sum_plan.h"
+#include "tally/ops/reduce/gpu_plan.h"
 
 namespace tally::internal {
 namespace {

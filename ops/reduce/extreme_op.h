@@ -59,8 +59,11 @@ struct ExtremeOp final : Op<ExtremeOp<Order>> {
   explicit ExtremeOp(AxisSet axes, AxisSet retained = {}) : sum(axes, retained) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override {
-    return sum.WorkspaceBytes(inputs, target);
+  size_t CpuWorkspaceBytes(InputSpecs inputs) const override {
+    return sum.CpuWorkspaceBytes(inputs);
+  }
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override {
+    return sum.GpuWorkspaceBytes(inputs, target);
   }
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Save(Saver& saver) const override;

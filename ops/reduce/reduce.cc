@@ -10,7 +10,6 @@
 #include "tally/ops/compare.h"
 #include "tally/ops/reduce/extreme_op.h"
 #include "tally/ops/reduce/reduce_op.h"
-#include "tally/ops/reduce/sum_plan.h"
 
 namespace tally {
 namespace internal {
@@ -54,6 +53,15 @@ void RequireSomeAlong(const Shape& shape, int axis, std::string_view noun) {
 
 const AxisList& ListOf(const Axes& axes) { return axes.list_; }
 
+SumWalks::SumWalks(const TensorSpec& input, AxisSet axes) {
+  const auto memory_order = AxesInMemoryOrder(input);
+  for (int axis = 0; axis < input.shape.rank(); ++axis) {
+    if (!axes[axis]) results.Append(input.shape[axis], input.strides[axis]);
+    const int stored = memory_order[axis];
+    if (axes[stored]) terms.Append(input.shape[stored], input.strides[stored]);
+  }
+}
+
 Attributes SumOp::attributes() const {
   const auto list = [](AxisSet set) {
     std::vector<int64_t> members;
@@ -73,11 +81,6 @@ Specs SumOp::Infer(InputSpecs inputs) const {
     if (retained[axis]) dims.push_back(1);
   }
   return {TensorSpec::RowMajor(IsFloating(x.dtype) ? x.dtype : DType::kInt64, Shape(dims))};
-}
-
-size_t SumOp::WorkspaceBytes(InputSpecs inputs, const Target& target) const {
-  if (target.is_gpu) return GpuSumPlan(inputs[0], axes).WorkspaceBytes();
-  return SumPlan(inputs[0], axes).WorkspaceBytes();
 }
 
 double SumOp::TermsIn(const Shape& input) const {

@@ -3,6 +3,7 @@
 #include <bitset>
 
 #include "tally/imperative/operator.h"
+#include "tally/ops/common/axis_walk.h"
 
 namespace tally {
 class NDArray;
@@ -12,6 +13,19 @@ namespace tally::internal {
 
 using AxisSet = std::bitset<Shape::kMaxRank>;
 
+// Where a sum finds its terms: each is at the offset of its result plus its own.
+struct SumWalks {
+  SumWalks(const TensorSpec& input, AxisSet axes);
+
+  // For a float64 or an int64 from each part of each result.
+  size_t BytesOfParts(int64_t parts) const {
+    return parts > 1 ? parts * results.size() * sizeof(double) : 0;
+  }
+
+  AxisWalk results;
+  AxisWalk terms;
+};
+
 // Floating values are added as float64, whatever their type.
 struct SumOp final : Op<SumOp> {
   static constexpr std::string_view kName = "sum";
@@ -19,7 +33,8 @@ struct SumOp final : Op<SumOp> {
   explicit SumOp(AxisSet axes, AxisSet retained = {}) : axes(axes), retained(retained) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Gradient(Backprop& backprop) const override;
   Attributes attributes() const override;
@@ -38,8 +53,11 @@ struct MeanOp final : Op<MeanOp> {
   explicit MeanOp(AxisSet axes, AxisSet retained = {}) : sum(axes, retained) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t WorkspaceBytes(InputSpecs inputs, const Target& target) const override {
-    return sum.WorkspaceBytes(inputs, target);
+  size_t CpuWorkspaceBytes(InputSpecs inputs) const override {
+    return sum.CpuWorkspaceBytes(inputs);
+  }
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override {
+    return sum.GpuWorkspaceBytes(inputs, target);
   }
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Gradient(Backprop& backprop) const override;

@@ -158,10 +158,7 @@ struct FaultyOp final : internal::Op<FaultyOp> {
 
   internal::Specs Infer(internal::InputSpecs inputs) const override { return {inputs[0]}; }
   internal::Attributes attributes() const override { return {}; }
-  size_t WorkspaceBytes(internal::InputSpecs /*inputs*/,
-                        const internal::Target& /*target*/) const override {
-    return sizeof(float);
-  }
+  size_t CpuWorkspaceBytes(internal::InputSpecs /*inputs*/) const override { return sizeof(float); }
   void Run(const internal::CpuCall& call) const {
     mistake(call.inputs[0].As<float>(), call.outputs[0].As<float>(),
             reinterpret_cast<float*>(call.workspace.data()));

@@ -117,7 +117,7 @@ Convolution ForDirectKernels(const Convolution& conv) {
 }  // namespace
 
 size_t CpuWorkspaceBytes(const Convolution& conv) {
-  if (conv.x.dtype == DType::kFloat64) return 0;
+  if (conv.batch() == 0 || conv.x.dtype == DType::kFloat64) return 0;
   if (SuitsWinograd(conv)) return WinogradWorkspaceBytes(conv);
   return std::max(DirectWorkspaceBytes(ForDirectKernels(conv)),
                   SuitsOneDnn(conv) ? OneDnnWorkspaceBytes(conv) : 0);

@@ -1,6 +1,6 @@
-#include "tally/backend/convolution_workspace.h"
+#include "tally/backend/cudnn_workspace.h"
 
-#include "tally/backend/cpu/convolution/convolve.h"
+#include "tally/backend/kernel.h"
 #include "tally/base/round.h"
 
 namespace tally::internal {
@@ -23,9 +23,8 @@ size_t CudnnScratchBytes(const Convolution& conv) {
                  kGpuAlignment);
 }
 
-size_t ConvolutionWorkspaceBytes(const Convolution& conv, const Target& target) {
+size_t CudnnWorkspaceBytes(const Convolution& conv) {
   if (conv.batch() == 0) return 0;
-  if (!target.is_gpu) return CpuWorkspaceBytes(conv);
   return CudnnCopyBytes(conv.x) + CudnnCopyBytes(conv.weight) + CudnnCopyBytes(conv.y) +
          CudnnScratchBytes(conv);
 }

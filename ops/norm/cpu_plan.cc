@@ -1,18 +1,14 @@
-#include "tally/ops/norm/channel_plan.h"
+#include "tally/ops/norm/cpu_plan.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "tally/backend/cpu/parallel.h"
+#include "tally/base/round.h"
+#include "tally/ops/norm/batch_norm_op.h"
+#include "tally/ops/norm/layer_norm_op.h"
 
 namespace tally::internal {
-
-ChannelSplit ChannelSplit::Of(const TensorSpec& spec) {
-  const int64_t channels = spec.shape[1];
-  if (spec.size() == 0) return {.channels = channels};
-  const int64_t inner = channels == 1 ? 1 : spec.strides[1];
-  return {.outer = spec.size() / (channels * inner), .channels = channels, .inner = inner};
-}
 
 ChannelPlan::ChannelPlan(const ChannelSplit& split) : ChannelSplit(split) {
   if (size() == 0) return;
@@ -50,14 +46,19 @@ ChannelTile ChannelPlan::Tile(int64_t index) const {
           .row_stride = row_length};
 }
 
-GpuChannelPlan::GpuChannelPlan(const ChannelSplit& split)
-    : ChannelSplit(split),
-      teams(inner == 1 ? Teams::AlongColumns(outer, channels) : Teams::AlongRows(per_channel())),
-      tiles(DivideUp(channels, teams.per_block())) {
-  if (size() == 0) return;
-  constexpr int64_t kTermsPerThread = 32;  // About the cost of the launch that adds up the parts.
-  parts = std::min(DivideUp(per_channel(), teams.size * kTermsPerThread),
-                   DivideUp(kMaxBlocks / 2, tiles));
+size_t BatchStatisticsOp::CpuWorkspaceBytes(InputSpecs inputs) const {
+  return ChannelPlan(ChannelSplit::Of(inputs[0])).WorkspaceBytes();
+}
+
+int64_t LayerNormGradientOp::RowsPerPart(int64_t rows, int64_t length) {
+  constexpr int64_t kMaxParts = 64;
+  constexpr int64_t kMinRows = 8;  // Fewer would spend as long on their sums as on themselves.
+  return std::max({kTaskElements / length, DivideUp(rows, kMaxParts), kMinRows});
+}
+
+size_t LayerNormGradientOp::CpuWorkspaceBytes(InputSpecs inputs) const {
+  const int64_t rows = inputs[3].shape[0];
+  return DivideUp(rows, RowsPerPart(rows, inputs[2].size())) * 2 * inputs[2].bytes();
 }
 
 }  // namespace tally::internal

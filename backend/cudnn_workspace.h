@@ -3,12 +3,11 @@
 #include <cstddef>
 
 #include "tally/backend/convolution.h"
-#include "tally/backend/kernel.h"
 
 namespace tally::internal {
 
 // From shapes and layouts alone, so that a dry run needs neither the hardware nor its libraries.
-size_t ConvolutionWorkspaceBytes(const Convolution& conv, const Target& target);
+size_t CudnnWorkspaceBytes(const Convolution& conv);
 
 // The layout in which cuDNN gets an operand: channels last for float32, else row-major.
 TensorSpec CudnnLayout(const TensorSpec& operand);

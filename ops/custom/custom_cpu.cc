@@ -1,0 +1,10 @@
+#include "tally/backend/cpu/cpu_call.h"
+#include "tally/ops/custom/custom_op.h"
+
+namespace tally::internal {
+
+void CustomOp::Launch(const CpuCall& call) const {
+  CallUserCode(*custom_, *call.label, [&] { custom_->Run(KernelArrays(call)); });
+}
+
+}  // namespace tally::internal

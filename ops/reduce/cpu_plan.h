@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tally/ops/reduce/reduce_op.h"
+
+namespace tally::internal {
+
+// How the CPU divides a sum into tasks. It follows from the layout alone, so the order of the
+// additions is the same on any number of threads.
+struct SumPlan : SumWalks {
+  static constexpr int64_t kMaxTileWidth = 512;
+  static constexpr int64_t kTaskElements = int64_t{1} << 16;
+
+  SumPlan(const TensorSpec& input, AxisSet axes);
+
+  size_t WorkspaceBytes() const { return BytesOfParts(parts); }
+
+  // Results whose terms are neighbours in memory form a row, and are summed a tile at a time.
+  int64_t row_length = 1;
+  int64_t tiles_per_row = 1;
+  int64_t tiles = 0;
+
+  // Where there are few tiles, their terms are summed in parts. An empty input has none.
+  int64_t parts = 0;
+  int64_t part_length = 0;
+};
+
+}  // namespace tally::internal
