@@ -6,8 +6,8 @@
 namespace tally::internal {
 
 TensorSpec CudnnLayout(const TensorSpec& operand) {
-  return operand.dtype == DType::kFloat32 ? WithChannelsLast(operand.dtype, operand.shape)
-                                          : TensorSpec::RowMajor(operand.dtype, operand.shape);
+  return ByPrecision(operand.dtype, WithChannelsLast(operand.dtype, operand.shape),
+                     TensorSpec::RowMajor(operand.dtype, operand.shape));
 }
 
 size_t CudnnCopyBytes(const TensorSpec& operand) {

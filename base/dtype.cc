@@ -1,7 +1,7 @@
 #include "tally/base/dtype.h"
 
-#include <array>
 #include <ostream>
+#include <stdexcept>
 
 namespace tally {
 
@@ -10,9 +10,21 @@ std::ostream& operator<<(std::ostream& out, DType dtype) {
 }
 
 std::string_view internal::ToString(DType dtype) {
-  static constexpr std::array<std::string_view, 6> kNames = {"float32", "float64", "int32",
-                                                             "int64",   "uint8",   "bool"};
-  return kNames.at(static_cast<size_t>(dtype));
+  switch (dtype) {
+    case DType::kFloat32:
+      return "float32";
+    case DType::kFloat64:
+      return "float64";
+    case DType::kInt32:
+      return "int32";
+    case DType::kInt64:
+      return "int64";
+    case DType::kUInt8:
+      return "uint8";
+    case DType::kBool:
+      return "bool";
+  }
+  throw std::out_of_range("no such DType");
 }
 
 }  // namespace tally

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <iosfwd>
 #include <string_view>
 #include <type_traits>
@@ -20,16 +21,36 @@ concept Element = std::same_as<T, float> || std::same_as<T, double> || std::same
 
 namespace internal {
 
+// No switch on a DType has a default, and no chain of choices a catch-all, so that a new type is a
+// compile error wherever it has yet to be handled.
+
 template <Element T>
-inline constexpr DType kDTypeOf = std::same_as<T, float>     ? DType::kFloat32
-                                  : std::same_as<T, double>  ? DType::kFloat64
-                                  : std::same_as<T, int32_t> ? DType::kInt32
-                                  : std::same_as<T, int64_t> ? DType::kInt64
-                                  : std::same_as<T, uint8_t> ? DType::kUInt8
-                                                             : DType::kBool;
+inline constexpr DType kDTypeOf = T::kNeedsASpecialization;
+template <>
+inline constexpr DType kDTypeOf<float> = DType::kFloat32;
+template <>
+inline constexpr DType kDTypeOf<double> = DType::kFloat64;
+template <>
+inline constexpr DType kDTypeOf<int32_t> = DType::kInt32;
+template <>
+inline constexpr DType kDTypeOf<int64_t> = DType::kInt64;
+template <>
+inline constexpr DType kDTypeOf<uint8_t> = DType::kUInt8;
+template <>
+inline constexpr DType kDTypeOf<bool> = DType::kBool;
 
 constexpr bool IsFloating(DType dtype) {
-  return dtype == DType::kFloat32 || dtype == DType::kFloat64;
+  switch (dtype) {
+    case DType::kFloat32:
+    case DType::kFloat64:
+      return true;
+    case DType::kInt32:
+    case DType::kInt64:
+    case DType::kUInt8:
+    case DType::kBool:
+      break;
+  }
+  return false;
 }
 
 // Calls `visit.operator()<T>()` with the element type of `dtype`.
@@ -55,8 +76,27 @@ constexpr decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
 // As VisitDType, for a `dtype` that is known to be floating.
 template <typename Visitor>
 constexpr decltype(auto) VisitFloating(DType dtype, Visitor&& visit) {
-  if (dtype == DType::kFloat32) return visit.template operator()<float>();
-  return visit.template operator()<double>();
+  switch (dtype) {
+    case DType::kFloat32:
+      return visit.template operator()<float>();
+    case DType::kFloat64:
+      return visit.template operator()<double>();
+    case DType::kInt32:
+    case DType::kInt64:
+    case DType::kUInt8:
+    case DType::kBool:
+      break;
+  }
+  std::abort();
+}
+
+// The value for a `dtype` that is known to be floating. A new floating type needs a new parameter.
+template <typename Value>
+constexpr Value ByPrecision(DType dtype, Value of_float32, Value of_float64) {
+  return VisitFloating(dtype, [&]<typename T>() {
+    static_assert(std::same_as<T, float> || std::same_as<T, double>);
+    return std::same_as<T, float> ? of_float32 : of_float64;
+  });
 }
 
 constexpr size_t SizeOf(DType dtype) {

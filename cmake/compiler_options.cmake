@@ -10,7 +10,7 @@ function(tally_add_cxx_options)
 endfunction()
 
 # Option structs are filled by designated initializers that skip fields.
-tally_add_cxx_options(-Wall -Wextra -Wno-missing-field-initializers)
+tally_add_cxx_options(-Wall -Wextra -Werror=switch -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   tally_add_cxx_options(-Wno-restrict)  # False alarms on "text" + std::string: GCC bug 105651.
 endif()

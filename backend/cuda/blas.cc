@@ -68,9 +68,14 @@ void Blas::Multiply(const BlasProduct& product, std::span<std::byte> workspace) 
                 a.batch_stride, &kept, static_cast<T*>(product.c), BlasInt(product.c_row_stride),
                 product.c_batch_stride, BlasInt(product.batch));
   };
-  blas.Check(product.dtype == DType::kFloat32 ? multiply(blas.cublasSgemmStridedBatched, 1.0F)
-                                              : multiply(blas.cublasDgemmStridedBatched, 1.0),
-             "cuBLAS's matrix product");
+  const cublasStatus_t status = VisitFloating(product.dtype, [&]<typename T>() {
+    if constexpr (std::same_as<T, float>) {
+      return multiply(blas.cublasSgemmStridedBatched, T(1));
+    } else {
+      return multiply(blas.cublasDgemmStridedBatched, T(1));
+    }
+  });
+  blas.Check(status, "cuBLAS's matrix product");
 }
 
 }  // namespace tally::internal

@@ -31,8 +31,9 @@ struct CudnnConvolution::State : CudnnHandle {
 
   void Describe(const Convolution& conv, bool tf32) const {
     const bool single = conv.x.dtype == DType::kFloat32;
-    const cudnnDataType_t type = single ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
-    const cudnnTensorFormat_t format = single ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW;
+    const cudnnDataType_t type = ByPrecision(conv.x.dtype, CUDNN_DATA_FLOAT, CUDNN_DATA_DOUBLE);
+    const cudnnTensorFormat_t format =
+        ByPrecision(conv.x.dtype, CUDNN_TENSOR_NHWC, CUDNN_TENSOR_NCHW);
     const auto narrow = [](int64_t size) { return static_cast<int>(size); };
     const auto sizes = [&](const Shape& shape) {
       if (shape.num_elements() > INT_MAX) Reject(shape, " has more elements than cuDNN takes");

@@ -66,8 +66,7 @@ void CudnnDropout::Apply(const TensorView& values, double rate, std::span<std::b
   dnn.Check(dnn.cudnnRestoreDropoutDescriptor(dnn.dropout, dnn.handle, static_cast<float>(rate),
                                               dnn.generator.data(), dnn.generator.size(), dnn.seed),
             "cudnnRestoreDropoutDescriptor");
-  const cudnnDataType_t type =
-      values.dtype == DType::kFloat32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
+  const cudnnDataType_t type = ByPrecision(values.dtype, CUDNN_DATA_FLOAT, CUDNN_DATA_DOUBLE);
   dnn.Check(dnn.cudnnSetTensor4dDescriptor(dnn.tensor, CUDNN_TENSOR_NCHW, type, 1, 1, 1,
                                            static_cast<int>(values.size())),
             "cudnnSetTensor4dDescriptor");

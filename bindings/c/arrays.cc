@@ -24,6 +24,14 @@ DType TypeFor(TallyDType dtype) {
   return kApiTypes[dtype];
 }
 
+TallyDType ApiTypeFor(DType dtype) {
+  return VisitDType(dtype, []<typename T>() {
+    constexpr auto kType = std::ranges::find(kApiTypes, kDTypeOf<T>) - kApiTypes.begin();
+    static_assert(kType < std::ssize(kApiTypes), "this type needs a TallyDType");
+    return static_cast<TallyDType>(kType);
+  });
+}
+
 }  // namespace
 
 extern "C" {
@@ -45,8 +53,7 @@ TallyStatus TallyArrayCreate(TallyRuntime runtime, const char* name, TallyDType 
 TallyStatus TallyArrayDescribe(TallyArray array, TallyArrayInfo* result) {
   return ApiCall([&] {
     const auto x = Lookup<NDArray>(array);
-    *NonNull(result, "result") = {.dtype = static_cast<TallyDType>(
-                                      std::ranges::find(kApiTypes, x->dtype()) - kApiTypes.begin()),
+    *NonNull(result, "result") = {.dtype = ApiTypeFor(x->dtype()),
                                   .count = static_cast<size_t>(x->shape().num_elements()),
                                   .rank = x->shape().dims().size()};
     std::ranges::copy(x->shape().dims(), result->shape);

@@ -27,8 +27,7 @@ template <typename Formula>
 void Elementwise<Formula>::Run(const CudaCall& call) const {
   constexpr int kInputs = kInputsOf<Formula>;  // nvcc takes it for no constant inside the lambda.
   VisitDType(call.outputs[0].dtype, [&]<typename T>() {
-    if constexpr (std::floating_point<T> ||
-                  (kTypesOf<Formula> == Types::kNumeric && !std::same_as<T, bool>)) {
+    if constexpr (TakesType<Formula, T>()) {
       MapElements<T, T, kInputs>(call, FormulaOn<Formula, T>{formula_});
     }
   });

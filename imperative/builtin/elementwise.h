@@ -27,6 +27,13 @@ template <typename Formula>
   requires requires { Formula::kTypes; }
 inline constexpr Types kTypesOf<Formula> = Formula::kTypes;
 
+// Whether a formula has a kernel for elements of type T. Infer refuses the others.
+template <typename Formula, typename T>
+constexpr bool TakesType() {
+  static_assert(std::floating_point<T> || std::integral<T>, "this type needs elementwise kernels");
+  return std::floating_point<T> || (kTypesOf<Formula> == Types::kNumeric && !std::same_as<T, bool>);
+}
+
 // The operator that applies `Formula` to each element. A formula is a plain struct, the same for
 // every backend, with a kName and a call operator that takes one to three values of a template type
 // (see backend/formula.h). It may also have:

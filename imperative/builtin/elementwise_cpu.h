@@ -43,12 +43,10 @@ void MapScalars(Formula formula, const ContiguousRun& run, std::integer_sequence
 template <typename Formula>
 void Elementwise<Formula>::Run(const CpuCall& call) const {
   VisitDType(call.outputs[0].dtype, [&]<typename T>() {
-    constexpr bool kInteger = std::integral<T> && !std::same_as<T, bool>;
     if constexpr (std::same_as<T, float>) {
       const auto map = MapFloatsForThisProcessor<Formula>();
       ForEachRun(call, [&](const ContiguousRun& run) { map(formula_, run); });
-    } else if constexpr (std::same_as<T, double> ||
-                         (kInteger && kTypesOf<Formula> == Types::kNumeric)) {
+    } else if constexpr (TakesType<Formula, T>()) {
       ForEachRun(call, [&](const ContiguousRun& run) {
         MapScalars<T>(formula_, run, std::make_integer_sequence<int, kInputsOf<Formula>>());
       });

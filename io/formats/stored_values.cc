@@ -81,7 +81,11 @@ const StoredType* FindNumpyType(std::string_view numpy) {
 }
 
 const StoredType& StoredTypeOf(DType dtype) {
-  return *std::ranges::find(kStoredTypes, dtype, &StoredType::dtype);
+  return *VisitDType(dtype, []<typename T>() {
+    constexpr auto kType = std::ranges::find(kStoredTypes, kDTypeOf<T>, &StoredType::dtype);
+    static_assert(kType != kStoredTypes.end(), "this type needs a row in kStoredTypes");
+    return kType;
+  });
 }
 
 void RequireStoredRank(const InputFile& file, int64_t rank) {

@@ -23,7 +23,8 @@ Shape ReplaceAxis(const Shape& shape, int axis, const Shape& sizes) {
 }
 
 void RequireLabelType(const TensorSpec& labels) {
-  if (IsFloating(labels.dtype) || labels.dtype == DType::kBool) {
+  if (labels.dtype != DType::kInt64 && labels.dtype != DType::kInt32 &&
+      labels.dtype != DType::kUInt8) {
     Reject("the labels are ", labels.dtype, ", but must be int64, int32 or uint8; Cast them first");
   }
 }

@@ -114,10 +114,12 @@ Convolution ForDirectKernels(const Convolution& conv) {
           turn(conv.columns),          1};
 }
 
+bool IsOfDoubles(const Convolution& conv) { return ByPrecision(conv.x.dtype, false, true); }
+
 }  // namespace
 
 size_t CpuWorkspaceBytes(const Convolution& conv) {
-  if (conv.batch() == 0 || conv.x.dtype == DType::kFloat64) return 0;
+  if (conv.batch() == 0 || IsOfDoubles(conv)) return 0;
   if (SuitsWinograd(conv)) return WinogradWorkspaceBytes(conv);
   return std::max(DirectWorkspaceBytes(ForDirectKernels(conv)),
                   SuitsOneDnn(conv) ? OneDnnWorkspaceBytes(conv) : 0);
@@ -126,7 +128,7 @@ size_t CpuWorkspaceBytes(const Convolution& conv) {
 void ConvolveOnCpu(const Convolution& conv, std::span<std::byte> workspace,
                    const Parallel& parallel) {
   if (conv.batch() == 0) return ClearResult(conv);
-  if (conv.x.dtype == DType::kFloat64) return ConvolveDoubles(conv, parallel);
+  if (IsOfDoubles(conv)) return ConvolveDoubles(conv, parallel);
   if (SuitsWinograd(conv)) return ConvolveByWinograd(conv, workspace, parallel);
   if (SuitsOneDnn(conv) && OneDnnIsQuicker(conv) && TryOneDnn(conv, workspace, parallel)) return;
   ConvolveDirectly(ForDirectKernels(conv), workspace, parallel);
