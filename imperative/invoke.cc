@@ -31,6 +31,7 @@ DeviceState& CommonDevice(std::span<const NDArray> inputs, const InvokeOptions& 
 void CheckTargets(InputSpecs results, std::span<const NDArray> targets) {
   for (size_t i = 0; i < targets.size(); ++i) {
     const TensorSpec& target = SpecOf(targets[i]);
+    RequireWritable(target);
     if (target.dtype != results[i].dtype || target.shape != results[i].shape) {
       Reject("the result is ", results[i].dtype, " ", results[i].shape, ", but its target is ",
              target.dtype, " ", target.shape);

@@ -88,4 +88,13 @@ void RequireKnownSizes(const Shape& shape) {
   if (std::ranges::count(shape.dims(), -1) > 0) Reject("shape ", shape, " has a negative size");
 }
 
+// Only broadcasting makes elements overlap: every other view leaves them apart.
+void RequireWritable(const TensorSpec& target) {
+  for (int axis = 0; axis < target.shape.rank(); ++axis) {
+    if (target.strides[axis] != 0 || target.shape[axis] == 1 || target.size() == 0) continue;
+    Reject("its target ", target.shape, " is broadcast along axis ", axis,
+           ", so its elements share memory; Clone it before changing it in place");
+  }
+}
+
 }  // namespace tally::internal

@@ -145,6 +145,7 @@ class Op : public Operator {
 // Checks for shape rules. `what` names the argument: "the input".
 void RequireFloating(const TensorSpec& spec, std::string_view what);
 void RequireSameType(InputSpecs inputs);
-void RequireKnownSizes(const Shape& shape);  // Refuses the -1 that only Reshape can resolve.
+void RequireKnownSizes(const Shape& shape);      // Refuses the -1 that only Reshape can resolve.
+void RequireWritable(const TensorSpec& target);  // Refuses an array whose elements overlap.
 
 }  // namespace tally::internal

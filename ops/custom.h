@@ -59,6 +59,8 @@ class KernelArrays {
 };
 
 // What a gradient is computed from. `inputs` and `outputs` are empty unless they were saved.
+// Gradient may change `output_gradients` in place. The other two may be arrays that the program
+// still uses: if Gradient changes such a one, Backward throws InvalidArgument.
 struct GradientArrays {
   std::vector<NDArray> inputs;
   std::vector<NDArray> outputs;
@@ -88,7 +90,8 @@ class CustomOperator {
   // it throws, so does reading an output.
   virtual void Run(const KernelArrays& arrays) const = 0;
 
-  // The same with `runs_on_gpu`, on device memory. It only enqueues work on `stream`.
+  // The same with `runs_on_gpu`, on device memory. It only enqueues work on `stream`. If a
+  // launch is refused, reading an output throws Error.
   virtual void RunOnGpu(const KernelArrays& arrays, CUstream_st* stream) const;
 
   // One array for each input, computed with operators. An array that is not defined stands for

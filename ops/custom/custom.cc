@@ -3,6 +3,7 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ndarray/tracer.h"
 #include "tally/ops/custom/custom_op.h"
 
 namespace tally {
@@ -24,6 +25,14 @@ void* KernelData(std::span<const TensorView> arrays, std::string_view what, int 
     Reject("the kernel takes ", what, " ", index, " for ", dtype, ", but it is ", array.dtype);
   }
   return array.data;
+}
+
+// Whether writing to `array` changes each of its elements once, and nothing else. A trace cannot
+// tell who will share an array when the graph is replayed.
+bool IsPrivate(const NDArray& array) {
+  const auto& state = SharedStateOf(array);
+  return state.use_count() == 1 && state->buffer.use_count() == 1 && state->spec.IsDense() &&
+         CurrentTracer() == nullptr;
 }
 
 Specs InferCustom(const CustomOperator& op, const std::vector<NDArray>& inputs,
@@ -69,13 +78,18 @@ void CustomOp::Save(Saver& saver) const {
 
 void CustomOp::Gradient(Backprop& backprop) const {
   GradientArrays arrays;
+  std::vector<std::pair<const SavedArray*, uint64_t>> shared;  // With their versions.
   for (const SavedArray& saved : backprop.saved()) {
+    if (!IsPrivate(saved.array))
+      shared.emplace_back(&saved, StateOf(saved.array).buffer->version());
     (saved.is_output ? arrays.outputs : arrays.inputs).push_back(saved.array);
   }
   DeviceState* device = nullptr;
   for (int i = 0; i < std::ssize(results_); ++i) {
-    const NDArray& given = arrays.output_gradients.emplace_back(backprop.OutputGradient(i));
-    if (given.defined()) device = StateOf(given).device;
+    NDArray& given = arrays.output_gradients.emplace_back(std::move(backprop.OutputGradient(i)));
+    if (!given.defined()) continue;
+    device = StateOf(given).device;
+    if (!IsPrivate(given)) given = Apply(CopyOp(given.dtype()), {}, given);
   }
   for (size_t i = 0; i < results_.size(); ++i) {
     NDArray& gradient = arrays.output_gradients[i];
@@ -83,6 +97,11 @@ void CustomOp::Gradient(Backprop& backprop) const {
       gradient = Filled(*device, results_[i], 0, {});
   }
   const std::vector<NDArray> gradients = custom_->Gradient(arrays);
+  for (const auto& [saved, version] : shared) {
+    if (StateOf(saved->array).buffer->version() == version) continue;
+    Reject(name(), ": Gradient has changed ", saved->is_output ? "output " : "input ", saved->index,
+           " in place, which other code may still use; Clone it first");
+  }
   if (std::ssize(gradients) != input_count_) {
     Reject(name(), ": Gradient returns ", gradients.size(), " arrays for ", input_count_,
            " inputs");

@@ -1,10 +1,17 @@
 #include "tally/backend/cuda/cuda_call.h"
+#include "tally/backend/cuda/status.h"
+#include "tally/base/message.h"
 #include "tally/ops/custom/custom_op.h"
 
 namespace tally::internal {
 
 void CustomOp::Run(const CudaCall& call) const {
+  cudaGetLastError();  // An error that other code left on this thread is not this operator's.
   CallUserCode(*custom_, *call.label, [&] { custom_->RunOnGpu(KernelArrays(call), call.stream); });
+  // A launch by <<<>>> returns nothing, and a refused one leaves no trace on the stream.
+  if (const cudaError_t status = cudaGetLastError(); status != cudaSuccess) {
+    CheckCuda(status, Message(call.label->Describe(name()), ": a CUDA call in RunOnGpu"));
+  }
 }
 
 }  // namespace tally::internal

@@ -165,6 +165,35 @@ TEST_F(Simulator, InjectsFailures) {
   EXPECT_EQ(fill(), cudaSuccess);
 }
 
+// Launches one block of so many threads and, as with <<<>>>, never sees the status.
+struct LaunchesBlindly : CustomOperator {
+  explicit LaunchesBlindly(unsigned threads)
+      : CustomOperator("blind", {.runs_on_gpu = true}), threads(threads) {}
+
+  void Run(const KernelArrays& /*arrays*/) const override { ADD_FAILURE() << "ran on the CPU"; }
+  void RunOnGpu(const KernelArrays& arrays, cudaStream_t stream) const override {
+    if (threads == 0) throw InvalidArgument("no threads");
+    sim::LaunchProbe(sim::Probe::kIndex, 1, threads, arrays.output<float>(0).data(), stream);
+  }
+
+  unsigned threads;
+};
+
+TEST_F(Simulator, ARefusedLaunchInAUsersOperatorFailsItsOutput) {
+  const NDArray x = Zeros(gpu_, {2});
+  const auto launch = [](unsigned threads) {
+    return
+        [=](const NDArray& a) { return ApplyOperator(LaunchesBlindly(threads), {a}, "mine")[0]; };
+  };
+  const char* const message = "mine (blind): a CUDA call in RunOnGpu failed with CUDA error 9";
+  EXPECT_THROW_WITH(Values(launch(2048)(x)), Error, message);
+  const auto captured = Capture(launch(2048));
+  for (int call = 0; call < 3; ++call) EXPECT_THROW_WITH(Values(captured(x)), Error, message);
+  EXPECT_THAT(sim_->TakeComplaints(), Each(HasSubstr("a block of 2048")));
+  EXPECT_THROW_WITH(Values(launch(0)(x)), InvalidArgument, "mine (blind): no threads");
+  EXPECT_THAT(Values(launch(2)(x)), ElementsAre(0, 1));
+}
+
 TEST_F(Simulator, ListensToNvtx) {
   Values(Sum(FromVector(gpu_, Floats{1, 2}, {2})));
   EXPECT_THAT(sim_->NvtxRanges(), Contains(HasSubstr("sum")));

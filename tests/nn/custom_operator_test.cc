@@ -63,6 +63,33 @@ struct First : CustomOperator {
   }
 };
 
+// Halves the square of its input. Its gradient is computed in place, in the array of its choice.
+struct InPlaceGradient : CustomOperator {
+  explicit InPlaceGradient(bool into_input = false)
+      : CustomOperator("in_place"), into_input(into_input) {}
+
+  void Run(const KernelArrays& arrays) const override {
+    for (size_t i = 0; i < arrays.input<float>(0).size(); ++i)
+      arrays.output<float>(0)[i] = arrays.input<float>(0)[i] * arrays.input<float>(0)[i] / 2;
+  }
+  std::vector<NDArray> Gradient(const GradientArrays& arrays) const override {
+    NDArray product = into_input ? arrays.inputs[0] : arrays.output_gradients[0];
+    product *= into_input ? arrays.output_gradients[0] : arrays.inputs[0];
+    return {product};
+  }
+
+  bool into_input;
+};
+
+struct Refuses : CustomOperator {
+  Refuses() : CustomOperator("refuses") {}
+
+  void Run(const KernelArrays& arrays) const override {
+    arrays.input<float>(0);
+    throw InvalidArgument("no");
+  }
+};
+
 using CustomOperatorTest = RuntimeTest;
 
 TEST_F(CustomOperatorTest, DifferentiatesWithAnOutputUnused) {
@@ -129,6 +156,60 @@ TEST_F(CustomOperatorTest, AFailedKernelFailsItsOutputs) {
   EXPECT_THROW_WITH(Values(unlucky), std::domain_error, "unlucky");
   const NDArray whole = ApplyOperator(Claims(nullptr), {Full(cpu_, {1}, 1, DType::kInt32)})[0];
   EXPECT_THROW_WITH(Values(whole), InvalidArgument, "input 0 for float32, but it is int32");
+}
+
+TEST_F(CustomOperatorTest, AKernelsErrorNamesItsPlaceOnce) {
+  using ::testing::StrEq;
+  using ::testing::ThrowsMessage;
+  const auto eager = [](const NDArray& x) { return ApplyOperator(Refuses(), {x}, "mine")[0]; };
+  const auto captured = Capture(eager);
+  const auto own = ThrowsMessage<InvalidArgument>(StrEq("mine (refuses): no"));
+  EXPECT_THAT([&] { Values(eager(Vector({1}))); }, own);
+  EXPECT_THAT([&] { Values(captured(Vector({1}))); }, own);
+  EXPECT_THAT([&] { Values(eager(Full(cpu_, {1}, 1, DType::kInt32))); },
+              ThrowsMessage<InvalidArgument>(
+                  StrEq("mine (refuses): the kernel takes input 0 for float32, but it is int32")));
+}
+
+TEST_F(CustomOperatorTest, GradientMayOverwriteAGradientThatIsBroadcastOrShared) {
+  const NDArray x = Leaf({2, 3, 5});
+  const NDArray head = Vector({1, 2, 3});
+  const auto check = [&](const auto& function, const NDArray& given, const Floats& expected) {
+    const auto captured = Capture(function);
+    for (const bool eager : {true, false, false}) {
+      const Record record;
+      (eager ? function(x) : captured(x)).Backward(given);
+      EXPECT_EQ(Values(x.grad()), expected) << (eager ? "eager" : "captured");
+      EXPECT_THAT(Values(head), ElementsAre(1, 2, 3));
+    }
+  };
+  const auto op = [](const NDArray& a) { return ApplyOperator(InPlaceGradient(), {a})[0]; };
+  check([&](const NDArray& a) { return Sum(op(a)); }, Ones(cpu_, {}), {2, 3, 5});
+  check(op, head, {2, 6, 15});
+  check([&](const NDArray& a) { return (op(a) + op(a)) * 2; }, head, {8, 24, 60});
+}
+
+TEST_F(CustomOperatorTest, APrivateGradientIsNotCopied) {
+  const NDArray x = Leaf(Floats(1000, 1));
+  const Record record;
+  const NDArray y = ApplyOperator(InPlaceGradient(), {x})[0];
+  const size_t before = runtime_.profiler().AtPeak(cpu_).size();
+  y.Backward();
+  EXPECT_EQ(runtime_.profiler().AtPeak(cpu_).size(), before + 1);  // The ones that it starts from.
+}
+
+TEST_F(CustomOperatorTest, GradientMayOverwriteOnlyASavedArrayThatNothingElseHolds) {
+  const NDArray x = Leaf({2, 3, 5});
+  const auto op = [](const NDArray& a) {
+    return Sum(ApplyOperator(InPlaceGradient(true), {a})[0]);
+  };
+  const Record record;
+  const NDArray of_temporary = op(x + 1);
+  of_temporary.Backward();
+  EXPECT_THAT(Values(x.grad()), ElementsAre(3, 4, 6));
+  const char* const message = "in_place: Gradient has changed input 0 in place";
+  EXPECT_THROW_WITH(op(x).Backward(), InvalidArgument, message);
+  EXPECT_THROW_WITH(Capture(op)(x).Backward(), InvalidArgument, message);
 }
 
 TEST_F(CustomOperatorTest, ChecksWhatGradientReturns) {

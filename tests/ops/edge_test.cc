@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "tally/ops/common/broadcast.h"
 #include "tests/ops/set_rows_checks.h"
 #include "tests/support/runtime_test.h"
 
@@ -45,6 +46,17 @@ TEST_F(OperatorEdges, ABatchOfOnlyIgnoredLabelsHasNoMeanAndNoGradient) {
 
 TEST_F(OperatorEdges, SetRowsKeepsItsTargetAfterABadIndex) {
   CheckSetRowsKeepsItsTargetAfterABadIndex(runtime_, cpu_);
+}
+
+TEST_F(OperatorEdges, NothingWritesToElementsThatOverlap) {
+  const NDArray row = Vector({1, 2});
+  NDArray rows = internal::BroadcastTo(row, {3, 2}, {});
+  const char* const message = "its target [3, 2] is broadcast along axis 0";
+  EXPECT_THROW_WITH(rows += 1, InvalidArgument, message);
+  EXPECT_THROW_WITH(rows.CopyFrom(Counting({3, 2})), InvalidArgument, message);
+  EXPECT_THROW_WITH(SetRows(rows, Full(cpu_, {1}, 0, DType::kInt64), Counting({1, 2})),
+                    InvalidArgument, message);
+  EXPECT_EQ(Values(row), Floats({1, 2}));
 }
 
 TEST_F(OperatorEdges, SetRowsMayReadItsOwnTarget) {
