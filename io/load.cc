@@ -2,7 +2,6 @@
 
 #include "tally/base/message.h"
 #include "tally/io/formats/array_file.h"
-#include "tally/io/formats/npy.h"
 
 namespace tally::io {
 

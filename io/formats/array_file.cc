@@ -5,11 +5,6 @@
 #include <type_traits>
 #include <utility>
 
-#include "tally/io/formats/idx.h"
-#include "tally/io/formats/mxnet_params.h"
-#include "tally/io/formats/npy.h"
-#include "tally/io/formats/npz.h"
-#include "tally/io/formats/safetensors.h"
 #include "tally/ops/creation.h"
 
 namespace tally::internal {

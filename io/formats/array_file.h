@@ -1,10 +1,13 @@
+// Files of arrays: any that Tally reads, and then each format by itself.
 #pragma once
 
 #include <filesystem>
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "tally/io/host_array.h"
+#include "tally/io/input_file.h"
 #include "tally/ndarray/ndarray.h"
 
 namespace tally::internal {
@@ -25,5 +28,29 @@ void WriteSafetensors(const std::filesystem::path& path, const ArrayFile& conten
 HostArray ToHost(const NDArray& array);
 
 NDArray ToDevice(const Device& device, const HostArray& array, const Name& name);
+
+// Reads all of `file` as IDX, the format of MNIST: two zero bytes, an element type, a rank, then
+// 32-bit sizes and the values, both big-endian.
+HostArray ReadIdx(InputFile& file);
+
+inline constexpr std::string_view kMxnetMagic{"\x12\x01\0\0\0\0\0\0", 8};
+
+// Reads all of `file` as MXNet 1's list of arrays: their records, then their names if they have
+// any.
+ArrayFile ReadMxnetParams(InputFile& file);
+
+inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+// Reads all of `file` as NumPy's .npy: a version, a Python dictionary as text, then the values.
+HostArray ReadNpy(InputFile& file);
+
+// Atomic.
+void WriteNpy(const std::filesystem::path& path, const HostArray& array);
+
+// Reads `file` as a zip archive of .npy files, keyed by their names less that extension.
+ArrayFile ReadNpz(const InputFile& file);
+
+// Reads all of `file` as safetensors: a 64-bit length, a JSON header that long, then the values.
+ArrayFile ReadSafetensors(InputFile& file);
 
 }  // namespace tally::internal

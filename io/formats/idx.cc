@@ -1,7 +1,6 @@
-#include "tally/io/formats/idx.h"
-
 #include <map>
 
+#include "tally/io/formats/array_file.h"
 #include "tally/io/formats/stored_values.h"
 
 namespace tally::internal {

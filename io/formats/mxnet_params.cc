@@ -1,10 +1,9 @@
-#include "tally/io/formats/mxnet_params.h"
-
 #include <array>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "tally/io/formats/array_file.h"
 #include "tally/io/formats/stored_values.h"
 
 namespace tally::internal {

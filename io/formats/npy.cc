@@ -1,5 +1,3 @@
-#include "tally/io/formats/npy.h"
-
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -7,6 +5,7 @@
 #include <utility>
 
 #include "tally/base/write_file.h"
+#include "tally/io/formats/array_file.h"
 #include "tally/io/formats/stored_values.h"
 
 namespace tally::internal {

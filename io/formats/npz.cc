@@ -1,11 +1,9 @@
-#include "tally/io/formats/npz.h"
-
 #include <zip.h>
 
 #include <memory>
 #include <string>
 
-#include "tally/io/formats/npy.h"
+#include "tally/io/formats/array_file.h"
 
 namespace tally::internal {
 namespace {

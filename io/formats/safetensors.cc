@@ -1,11 +1,10 @@
-#include "tally/io/formats/safetensors.h"
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
 #include <vector>
 
 #include "tally/base/write_file.h"
+#include "tally/io/formats/array_file.h"
 #include "tally/io/formats/safetensors_header.h"
 #include "tally/io/formats/stored_values.h"
 

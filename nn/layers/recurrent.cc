@@ -10,7 +10,7 @@
 #include "tally/ops/join.h"
 #include "tally/ops/random.h"
 #include "tally/ops/random/random_op.h"
-#include "tally/ops/recurrent/recurrent.h"
+#include "tally/ops/recurrent/recurrent_op.h"
 #include "tally/ops/views.h"
 
 namespace tally::internal {

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <utility>
+#include <vector>
 
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/reduce/reduce_op.h"
+#include "tally/ops/views.h"
 
 namespace tally::internal {
 namespace {
@@ -81,6 +83,15 @@ NDArray ScalarLike(const NDArray& x, double number, std::string_view op, const N
   const OpScope scope(op, name);
   RequireRepresentable(number, x.dtype());
   return Filled(*StateOf(x).device, TensorSpec::RowMajor(x.dtype(), {}), number, {});
+}
+
+NDArray InLayout(NDArray x, const TensorSpec& layout) {
+  if (SpecOf(x).SameLayout(layout)) return x;
+  const auto order = AxesInMemoryOrder(layout);
+  const std::vector<int> axes(order.begin(), order.begin() + layout.shape.rank());
+  std::vector<int> inverse(axes.size());
+  for (size_t i = 0; i < axes.size(); ++i) inverse[axes[i]] = static_cast<int>(i);
+  return Permute(Apply(CopyOp(x.dtype(), CopyOp::Order::kRowMajor), {}, Permute(x, axes)), inverse);
 }
 
 }  // namespace tally::internal

@@ -1,3 +1,4 @@
+// Brings operands to the shape and the layout that a kernel needs.
 #pragma once
 
 #include <span>
@@ -22,5 +23,8 @@ NDArray ApplyBroadcast(const Operator& op, Arrays operands, const Name& name);
 
 // `number` as an operand of `op`: an array without axes, on the device and of the type of `x`.
 NDArray ScalarLike(const NDArray& x, double number, std::string_view op, const Name& name);
+
+// `x` if it lies as `layout`, which is dense and of the same shape; else a recorded copy that does.
+NDArray InLayout(NDArray x, const TensorSpec& layout);
 
 }  // namespace tally::internal

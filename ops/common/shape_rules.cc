@@ -1,8 +1,11 @@
 #include "tally/ops/common/shape_rules.h"
 
+#include <algorithm>
+
 #include "absl/container/inlined_vector.h"
 
 #include "tally/base/message.h"
+#include "tally/ops/size2d.h"
 
 namespace tally::internal {
 
@@ -39,6 +42,16 @@ void RequireSequencesOrImages(const Shape& input) {
   if (input.rank() == 3 || input.rank() == 4) return;
   Reject("the input is ", input, ", but must be [batch, channels, length] or ",
          "[batch, channels, height, width]");
+}
+
+std::string PairText(Size2d size) {
+  return size.height == size.width ? Message(size.height) : Message(size.height, " x ", size.width);
+}
+
+void RequireWithin(std::string_view what, Size2d size, int64_t least, int64_t most) {
+  if (std::min(size.height, size.width) < least || std::max(size.height, size.width) > most) {
+    Reject(what, " is ", PairText(size), ", but must be from ", least, " to ", most);
+  }
 }
 
 }  // namespace tally::internal

@@ -2,9 +2,9 @@
 #include <span>
 
 #include "tally/backend/cuda/cudnn_convolution.h"
+#include "tally/backend/cuda/launch.h"
 #include "tally/backend/cudnn_workspace.h"
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/ops/common/run_on.cuh"
 #include "tally/ops/convolution/convolution_op.h"
 
 namespace tally::internal {

@@ -1,5 +1,5 @@
+#include "tally/backend/cuda/launch.h"
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/ops/common/run_on.cuh"
 #include "tally/ops/movement/join_op.h"
 
 namespace tally::internal {

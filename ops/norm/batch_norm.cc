@@ -7,7 +7,7 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/record.h"
-#include "tally/ops/common/axis_order.h"
+#include "tally/ops/common/broadcast.h"
 #include "tally/ops/norm/batch_norm_op.h"
 
 namespace tally {

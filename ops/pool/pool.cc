@@ -6,7 +6,7 @@
 
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
-#include "tally/ops/common/axis_order.h"
+#include "tally/ops/common/broadcast.h"
 #include "tally/ops/pool/pool_op.h"
 #include "tally/ops/reduce.h"
 #include "tally/ops/views.h"

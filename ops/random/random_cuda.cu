@@ -2,9 +2,9 @@
 #include <numbers>
 
 #include "tally/backend/cuda/cudnn_dropout.h"
+#include "tally/backend/cuda/launch.h"
 #include "tally/backend/cuda/quad.cuh"
 #include "tally/backend/philox.h"
-#include "tally/ops/common/run_on.cuh"
 #include "tally/ops/elementwise/arithmetic_op.h"
 #include "tally/ops/random/random_op.h"
 

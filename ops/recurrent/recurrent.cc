@@ -1,4 +1,4 @@
-#include "tally/ops/recurrent/recurrent.h"
+#include "tally/ops/recurrent/recurrent_op.h"
 
 #include <algorithm>
 #include <utility>

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "tally/imperative/operator.h"
+#include "tally/ndarray/ndarray.h"
 
 namespace tally::internal {
 
@@ -89,5 +91,16 @@ struct RecurrentGradientOp final : Op<RecurrentGradientOp> {
 
   Recurrence recurrence;
 };
+
+// In PyTorch's shapes and order of gates.
+struct RecurrentWeights {
+  NDArray input, hidden, input_bias, hidden_bias;
+};
+
+// Runs one layer in one direction over `x`, [steps, batch, features]. A state is the hidden state
+// and, in an LSTM, the cell state, each [batch, hidden]; none stands for zeros. Returns the hidden
+// state at every position, and then the last state.
+std::vector<NDArray> Recur(Cell cell, const NDArray& x, const RecurrentWeights& weights,
+                           std::vector<NDArray> state, bool reverse, const Name& name = {});
 
 }  // namespace tally::internal

@@ -10,7 +10,7 @@
 #include <string>
 #include <string_view>
 
-#include "tally/io/formats/mxnet_params.h"
+#include "tally/io/formats/array_file.h"
 #include "tally/io/formats/stored_values.h"
 
 namespace tally {

@@ -6,10 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "tally/io/formats/idx.h"
-#include "tally/io/formats/npy.h"
-#include "tally/io/formats/npz.h"
-#include "tally/io/formats/safetensors.h"
+#include "tally/io/formats/array_file.h"
 #include "tally/nn/save/checkpoint_file.h"
 #include "tally/tally.h"
 #include "tests/io/array_files.h"

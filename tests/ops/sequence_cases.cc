@@ -5,7 +5,7 @@
 #include "gtest/gtest.h"
 #include "tally/imperative/invoke.h"
 #include "tally/ops/movement/gather_op.h"
-#include "tally/ops/recurrent/recurrent.h"
+#include "tally/ops/recurrent/recurrent_op.h"
 #include "tests/ops/case.h"
 
 namespace tally::testing {
