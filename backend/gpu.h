@@ -9,12 +9,12 @@
 
 namespace tally::internal {
 
-struct GpuCensus {
+struct GpuCount {
   int count = 0;
   std::string why_none;
 };
 
-GpuCensus CountGpus();
+GpuCount CountGpus();
 
 struct GpuSettings {
   int index = 0;
@@ -23,7 +23,7 @@ struct GpuSettings {
   History& history;  // Must outlive the backend.
 };
 
-// `settings.index` is below the census's count.
+// `settings.index` is below the count of GPUs.
 std::unique_ptr<Backend> MakeGpuBackend(const GpuSettings& settings);
 
 }  // namespace tally::internal

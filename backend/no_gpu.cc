@@ -4,7 +4,7 @@
 
 namespace tally::internal {
 
-GpuCensus CountGpus() { return {.why_none = "Tally was built without the CUDA Toolkit"}; }
+GpuCount CountGpus() { return {.why_none = "Tally was built without the CUDA Toolkit"}; }
 
 std::unique_ptr<Backend> MakeGpuBackend(const GpuSettings& /*settings*/) { return nullptr; }
 

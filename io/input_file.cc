@@ -122,7 +122,7 @@ std::vector<uint8_t> InputFile::Read(size_t count, std::string_view what) {
     const size_t size =
         gzip_ || unpack_ ? std::min(count, std::max(2 * filled, kBlockBytes)) : count;
     try {
-      bytes.reserve(size);  // Alone, resize may take twice as much.
+      bytes.reserve(size);  // Without this, resize may double the capacity.
     } catch (const std::bad_alloc&) {
       Fail("the host has no memory for the ", FormatBytes(count), " of ", what);
     }

@@ -15,10 +15,9 @@ std::atomic<uint64_t> runtimes_made = 0;
 
 void RequireGpu(int index) {
   if (index < 0) Reject("there is no gpu", index, ": they are numbered from 0");
-  const GpuCensus census = CountGpus();
-  if (census.count == 0) Reject<Error>("there is no gpu", index, ", because ", census.why_none);
-  if (index >= census.count)
-    Reject("there is no gpu", index, ": the last is gpu", census.count - 1);
+  const GpuCount gpus = CountGpus();
+  if (gpus.count == 0) Reject<Error>("there is no gpu", index, ", because ", gpus.why_none);
+  if (index >= gpus.count) Reject("there is no gpu", index, ": the last is gpu", gpus.count - 1);
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ void InPieces(size_t bytes, absl::FunctionRef<void(size_t, size_t)> copy) {
 
 }  // namespace
 
-GpuCensus CountGpus() {
+GpuCount CountGpus() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess) return {count, "CUDA finds no device"};
@@ -110,18 +110,18 @@ void CudaBackend::Start(const Kernel& kernel, const KernelArgs& args,
 IndexFault CudaBackend::Enqueue(bool checks, absl::FunctionRef<void(IndexFault*)> enqueue) {
   IndexFault found;
   OnDevice([&] {
-    const Staging::Loan verdict = checks ? staging_.Borrow(sizeof found) : Staging::Loan();
+    const Staging::Loan readback = checks ? staging_.Borrow(sizeof found) : Staging::Loan();
     {
       const std::scoped_lock lock(mutex_);
       if (!checks) return enqueue(nullptr);
       CheckCuda(cudaMemsetAsync(fault_.get(), 0, sizeof found, compute_.get()), "cudaMemsetAsync");
       enqueue(static_cast<IndexFault*>(fault_.get()));
-      CopyAsync(verdict->data.get(), fault_.get(), sizeof found, cudaMemcpyDeviceToHost,
+      CopyAsync(readback->data.get(), fault_.get(), sizeof found, cudaMemcpyDeviceToHost,
                 compute_.get());
-      RecordEvent(verdict->done, compute_.get());
+      RecordEvent(readback->done, compute_.get());
     }
-    AwaitEvent(verdict->done);
-    std::memcpy(&found, verdict->data.get(), sizeof found);
+    AwaitEvent(readback->done);
+    std::memcpy(&found, readback->data.get(), sizeof found);
   });
   return found;
 }

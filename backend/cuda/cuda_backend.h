@@ -18,7 +18,7 @@ namespace tally::internal {
 
 // Kernels run on one stream, in the order of their launches, so an engine task is over once it has
 // enqueued its work. Copies run on a second stream, which events tie to the first. A call waits for
-// the device only to read: values, or the verdict on some indices.
+// the device only to read: values, or whether indices were in range.
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const GpuSettings& settings);  // With its device current.
@@ -54,8 +54,8 @@ class CudaBackend final : public Backend {
   std::once_flag losing_;
   std::string why_lost_;
 
-  // Held for every use of the streams. Then nothing strays into a capture, and the kernels of one
-  // call stay together.
+  // Held for every use of the streams, so that no other work enters a capture, and the kernels of
+  // one call stay together.
   std::mutex mutex_;
   Stream compute_ = NewStream();
   SideStream copy_;

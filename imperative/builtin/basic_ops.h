@@ -14,7 +14,7 @@ namespace tally::internal {
 
 struct DeviceState;
 
-// It reads no input, but fails with one that has. As a target, it accepts any layout.
+// It reads no input, but fails if an input has failed. Its target may have any layout.
 struct FillOp final : Op<FillOp> {
   static constexpr std::string_view kName = "fill";
 

@@ -59,7 +59,7 @@ Table ReadCsvTable(const Device& device, const std::filesystem::path& path, CsvO
   Table table;
   table.columns = like != nullptr ? like->columns : CsvFeatureNames(sheet, label, options.ignore);
   const size_t width = table.columns.size();
-  // Found first, so that a file without them takes no memory for them.
+  // The columns are looked up first, so that a file that lacks one fails before memory is taken.
   std::vector<size_t> sources(width);
   for (size_t i = 0; i < width; ++i) sources[i] = sheet.Find(table.columns[i]);
   std::vector<float> features(sheet.rows().size() * width);

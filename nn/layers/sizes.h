@@ -1,4 +1,4 @@
-// What layers make of their sizes.
+// Checks of a layer's sizes, and the initializer that follows from them.
 #pragma once
 
 #include <cmath>

@@ -68,7 +68,7 @@ int64_t PairCost(const AttentionSettings& settings, InputSpecs inputs) {
 
 NDArray Attend(Arrays operands, const AttentionOptions& options, const Name& name) {
   const OpScope scope(AttentionOp::kName, name);
-  RequireDropoutRate(options.dropout);  // What training would refuse is refused now.
+  RequireDropoutRate(options.dropout);  // Outside training too, to fail early.
   const AttentionOp op({.heads = options.heads,
                         .causal = options.causal,
                         .packed = operands.size() == 1,

@@ -26,7 +26,7 @@ namespace {
 constexpr int64_t kTileKeys = 128;
 constexpr int64_t kTileSize = kTileKeys * kQueryBlock;
 
-// Some queries of one head, and the tile of keys that they have got to.
+// A block of one head's queries, and their current tile of keys.
 template <typename T>
 struct Tile {
   Tile(const AttentionProblem& problem, RandomKey random, int64_t matrix, int64_t block)
@@ -166,8 +166,8 @@ struct RunningSoftmax {
     }
   }
 
-  // Leaves the reciprocals in `correction`, and in `largest` what Exp(score - it) is the weight
-  // for.
+  // Leaves the reciprocals of the totals in `correction`, and the log-sum-exp of each query's
+  // scores in `largest`.
   HWY_FLATTEN void Finish(int64_t queries) {
     using V = LanesOf<T>;
     for (int64_t lane = 0; lane < queries; lane += kLanesOf<T>) {
@@ -254,7 +254,7 @@ void ClearHead(const HeadMatrices& matrices, int64_t sample, int64_t head) {
 
 }  // namespace
 
-// Of the blocks of queries, counted through all heads of all samples.
+// The range counts blocks of queries through all heads of all samples.
 void AttendBlocks(const AttentionProblem& problem, const CpuCall& call, int64_t begin,
                   int64_t end) {
   const TensorView& result = call.outputs[AttentionOp::kResult];
@@ -266,7 +266,8 @@ void AttendBlocks(const AttentionProblem& problem, const CpuCall& call, int64_t 
   });
 }
 
-// Of whole heads, since every block of queries adds to the gradients of the keys and values.
+// The range counts whole heads, since every block of queries adds to the gradients of the keys and
+// values.
 void DifferentiateHeads(const AttentionProblem& problem, std::span<const TensorView> later,
                         const AttentionFactors& gradients, int64_t begin, int64_t end) {
   const RandomKey random =

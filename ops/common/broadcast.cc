@@ -54,7 +54,7 @@ NDArray BroadcastTo(NDArray x, const Shape& shape, const Name& name) {
     spec.strides[shape.rank() - back] = from.strides[from.shape.rank() - back];
   }
   NDArray view = MakeView(MakeRecycled<BroadcastRule>(), x, spec, 0, name);
-  StateOf(view).name = StateOf(x).name;  // The user knows it as `x`, should a message mention it.
+  StateOf(view).name = StateOf(x).name;  // Messages must use the name that the user knows.
   return view;
 }
 

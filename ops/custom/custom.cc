@@ -120,7 +120,7 @@ void CustomOp::Launch([[maybe_unused]] const CudaCall& call) const {
 std::vector<NDArray> ApplyCustom(std::shared_ptr<const CustomOperator> op,
                                  const std::vector<NDArray>& inputs, const Name& name) {
   Label label = OpScope("", name).label();
-  if (label.name.empty()) label.name = SharedText(op->name());  // Rows outlive the operator.
+  if (label.name.empty()) label.name = SharedText(op->name());  // A profile outlives the operator.
   const OpScope scope(std::move(label), op->name());
   Specs results = InferCustom(*op, inputs, scope.label());
   const CustomOp adapted(std::move(op), static_cast<int>(inputs.size()), std::move(results));

@@ -26,7 +26,7 @@ NDArray Map(const Operator& op, Operand& x) { return Apply(op, LineOf(x), Take(x
 // The output's gradient, for its last use.
 NDArray TakeGradient(Backprop& backprop) { return std::move(backprop.OutputGradient()); }
 
-// The same for the gradient of input 0, which is computed before that of input 1.
+// The output's gradient for input 0. It is moved unless input 1, which comes later, needs it.
 NDArray GradientForFirst(Backprop& backprop) {
   return backprop.Wants(1) ? backprop.OutputGradient() : TakeGradient(backprop);
 }

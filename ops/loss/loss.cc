@@ -62,13 +62,14 @@ NDArray CrossEntropyOfRows(const NDArray& logits, const NDArray& labels, CrossEn
   return form.per_row ? Reshape(losses, labels.shape()) : losses;
 }
 
-// Of each label, and zero for an ignored one. `options` has weights or such a label.
+// Returns each label's weight, which is zero if it is ignored. `options` has weights or an ignored
+// label.
 NDArray LabelWeights(const NDArray& labels, DType dtype, const CrossEntropyOptions& options) {
   NDArray counted;
   if (options.ignored_label)
     counted = NotEqual(labels, static_cast<double>(*options.ignored_label));
   if (!options.weights.defined()) return Cast(counted, dtype);
-  // A bad label is for the loss to report.
+  // Labels are clipped, so that it is the loss that reports a bad one.
   const auto last = static_cast<double>(options.weights.shape()[0] - 1);
   NDArray weights = Gather(options.weights, 0, Clip(Cast(labels, DType::kInt64), 0, last));
   return counted.defined() ? Where(counted, weights, 0) : weights;

@@ -11,7 +11,7 @@
 namespace tally::internal {
 namespace {
 
-// Where that takes a copy, it is cut from the front of `workspace`.
+// If cuBLAS needs a copy of the factor, that is cut from the front of `workspace`.
 BlasMatrices ReadableByBlas(const CudaCall& call, TensorView factor,
                             std::span<std::byte>& workspace) {
   if (const size_t bytes = BlasLayout::CopyBytes(factor); bytes > 0) {
@@ -24,7 +24,7 @@ BlasMatrices ReadableByBlas(const CudaCall& call, TensorView factor,
   return {factor.data, layout.transposed, layout.leading_stride, layout.batch_stride};
 }
 
-// Of the first two inputs. With `transpose_second`, that one is [n, k].
+// Multiplies the first two inputs. With `transpose_second`, the second is [n, k].
 void MultiplyInputs(const CudaCall& call, bool transpose_second) {
   const TensorView& c = call.outputs[0];
   const int64_t k = call.inputs[0].shape[-1];

@@ -20,7 +20,7 @@ Specs GatherOp::Infer(InputSpecs inputs) const {
   return {TensorSpec::RowMajor(x.dtype, ReplaceAxis(x.shape, axis, indices.shape))};
 }
 
-// What is not picked is not read.
+// Only the picked elements count, since the others are not read.
 int64_t GatherOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
   return Operator::Cost(inputs.subspan(1), outputs);
 }

@@ -55,7 +55,7 @@ struct SliceRule final : GradientRule {
   std::string_view name() const override { return kName; }
   void Gradient(Backprop& backprop) const override {
     const NDArray& part = backprop.OutputGradient();
-    // In place, so that the slices of a sequence cost no more than the sequence.
+    // It adds in place, so the gradients of all slices together cost one pass over the array.
     const NDArray sum = Slice(backprop.OpenSum(0, *StateOf(part).device), axis, begin, end);
     Invoke(AddOp(), Pack(sum, part), {}, {.targets = {&sum, 1}});
   }

@@ -14,7 +14,7 @@ namespace tally {
 namespace internal {
 namespace {
 
-// All that could stop the update of the running statistics, before any work is done for it.
+// Makes every check that could stop the update of the running statistics, before any kernel runs.
 void CheckBatchNormTraining(const BatchNormOp& op, const Arrays& inputs) {
   const Specs specs = SpecsOf(inputs);
   op.Infer(specs);
@@ -114,7 +114,7 @@ NDArray ApplyBatchNorm(const NDArray& x, const NDArray& weight, const NDArray& b
   const std::array running = {inputs[BatchNormOp::kMean], inputs[BatchNormOp::kVariance]};
   const internal::Arrays batch = Invoke(internal::BatchStatisticsOp(), {x.Detach()}, {});
   NDArray result = Apply(op, {}, x, weight, bias, batch[0], batch[1]);
-  // Last, and it allocates nothing: a call that runs out of memory leaves them alone.
+  // The update comes last and allocates nothing, so running out of memory leaves them alone.
   const int64_t count = x.shape().num_elements() / x.shape()[1];
   Invoke(internal::RunningStatisticsOp(options.momentum, count), batch, {}, {.targets = running});
   return result;

@@ -28,8 +28,8 @@ auto ScalesOf(const TensorView& weight, const TensorView& variance, double epsil
   };
 }
 
-// Each column is measured from its own first value, so that an outlier spoils little. Its sums then
-// move to the origin of its channel, in float64.
+// Each column is shifted by its own first value, so that an outlier costs little precision. Its
+// sums are then shifted, in float64, to the origin of its channel.
 template <typename T>
 HWY_FLATTEN void SumMomentsOfTile(const T* x, const ChannelPlan& plan, const ChannelTile& tile,
                                   TwoSums<double>* sums) {
@@ -98,7 +98,7 @@ HWY_FLATTEN void DifferentiateTile(const CpuCall& call, const ChannelPlan& plan,
       return Load(gradient + offset, count) * scale.From(column);
     });
   }
-  // The statistics absorb the line that fits the gradient as a function of x.
+  // Batch statistics subtract from the gradient its least-squares line in x.
   const T* x = call.inputs[kX].As<T>();
   const T share = T(1) / static_cast<T>(plan.per_channel());
   const auto level_sum = ValuesOf<T>(call.inputs[kBiasGradient]);

@@ -52,7 +52,7 @@ size_t BatchStatisticsOp::CpuWorkspaceBytes(InputSpecs inputs) const {
 
 int64_t LayerNormGradientOp::RowsPerPart(int64_t rows, int64_t length) {
   constexpr int64_t kMaxParts = 64;
-  constexpr int64_t kMinRows = 8;  // Fewer would spend as long on their sums as on themselves.
+  constexpr int64_t kMinRows = 8;  // With fewer, adding up the parts would dominate.
   return std::max({kTaskElements / length, DivideUp(rows, kMaxParts), kMinRows});
 }
 

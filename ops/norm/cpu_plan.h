@@ -18,8 +18,8 @@ struct ChannelTile {
   int64_t row_stride;
 };
 
-// Memory is cut into rows that each run through all channels a whole number of times,
-// and fill whole vectors if they can. So one loop serves every layout and count of channels.
+// Memory is cut into rows that each run through all channels a whole number of times, and fill
+// whole vectors if they can. So one loop serves every layout and count of channels.
 struct ChannelPlan : ChannelSplit {
   static constexpr int64_t kMaxTileWidth = 1024;
 

@@ -32,7 +32,7 @@ HWY_FLATTEN void NormalizeRows(const CpuCall& call, double epsilon, int64_t begi
   const T* x = call.inputs[0].As<T>();
   T* statistics = call.outputs[1].As<T>();
   for (int64_t row = begin; row < end; ++row) {
-    // Measured from one of its values, a row loses no digits to a large mean.
+    // Shifting a row by one of its values keeps a large mean from costing precision.
     const T origin = x[row * length];
     const auto distance = [origin](V v) HWY_ATTR { return v - V(origin); };
     statistics[2 * row] = origin + share * SumOverRow(length, distance, x + row * length);

@@ -6,7 +6,7 @@
 
 namespace tally::internal {
 
-// Takes x, the weight and the bias. A row is what one mean is taken over. The second output is
+// Takes x, the weight and the bias. Each row is normalized by itself. The second output is
 // [rows, 2]: each row's mean, and the reciprocal of its deviation.
 struct LayerNormOp final : Op<LayerNormOp> {
   static constexpr std::string_view kName = "layer_norm";

@@ -1,8 +1,8 @@
 // The two walks of pooling on the CPU: from windows to their results, and back. Each takes a vector
 // of one pixel's channels at a time.
 //
-// The channels need not fill it. A vector then runs on into the next pixels, whose own turn comes
-// later and mends them. Only where a task's memory ends is it cut short, which is slow.
+// If the channels do not fill the vector, a store spills into the next pixels, which are
+// overwritten later. Only at the end of a task's memory is a store masked, which is slow.
 
 // Highway includes this once for each target.
 #if defined(TALLY_POOL_WALK_INL_H_) == defined(HWY_TARGET_TOGGLE)

@@ -142,7 +142,7 @@ NDArray RandomInt(const Device& device, const Shape& shape, int64_t low, int64_t
 NDArray ApplyDropout(const NDArray& x, double rate, const Name& name) {
   const internal::DropoutOp op(rate);
   const internal::OpScope scope(op.name(), name);
-  op.Infer({&internal::SpecOf(x), 1});  // What training would refuse is refused now.
+  op.Infer({&internal::SpecOf(x), 1});  // Outside training too, to fail early.
   if (!internal::context.training || rate == 0) return x;
   internal::StateOf(x).device->PrepareCudnnDropout(name.where());
   return Apply(op, name, x);

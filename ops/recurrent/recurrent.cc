@@ -25,7 +25,7 @@ NDArray RowsOfSteps(const NDArray& sequence, int64_t first, int64_t count) {
   return Reshape(Slice(sequence, 0, first, first + count), {count * shape[1], shape[2]});
 }
 
-// Each step has multiplied the state that the one before it left.
+// Each step multiplied the weight by the hidden state of the step before it.
 void SetRecurrentWeightGradient(const Recurrence& recurrence, const NDArray& of_products,
                                 Backprop& backprop) {
   const int64_t steps = of_products.shape()[0];

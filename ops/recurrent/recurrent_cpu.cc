@@ -1,5 +1,5 @@
-// The rows of a batch never meet, so each task takes some of them through all the steps, and waits
-// for no other. Where there are too few rows for that, the threads share each step's product.
+// The rows of a batch are independent, so each task takes some of them through all the steps, and
+// waits for no other. Where there are too few rows for that, the threads share each step's product.
 
 #include <algorithm>
 #include <concepts>

@@ -38,7 +38,7 @@ struct ExtremeFold {
       return total;
     }
     T lanes[kWidth];
-    std::copy_n(x + size - kWidth, kWidth, lanes);  // Meeting a term twice changes nothing.
+    std::copy_n(x + size - kWidth, kWidth, lanes);  // Visiting a term twice is harmless.
     for (int64_t i = 0; i + kWidth < size; i += kWidth) AddRow(x + i, kWidth, lanes);
     for (int64_t half = kWidth / 2; half > 0; half /= 2) AddRow(lanes + half, half, lanes);
     return lanes[0];

@@ -43,7 +43,7 @@ class TiledReduction {
  private:
   using Total = typename Fold::Total;
 
-  static constexpr int64_t kTileCost = 64;  // Of starting one, in elements.
+  static constexpr int64_t kTileCost = 64;  // The cost of starting a tile, in elements.
 
   Total* partial_totals() const { return reinterpret_cast<Total*>(call_.workspace.data()); }
 

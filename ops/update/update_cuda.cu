@@ -63,8 +63,9 @@ __global__ void SgdKernel(SgdRule rule, UpdateBatch batch) {
   });
 }
 
-// Gives the number of this step to one thread of each of the job's blocks. They sign in, in the
-// count's top bits, and the last to do so clears those and advances it. That saves a launch.
+// Returns the number of this step to one thread of each of the job's blocks. Each block increments
+// an arrival counter in the step count's top bits, and the last one clears it and advances the
+// count. That saves a launch.
 __device__ int64_t JoinStep(const UpdateJob& job) {
   using Count = unsigned long long;  // As atomicAdd spells it.
   constexpr Count kOneBlock = Count{1} << 52;

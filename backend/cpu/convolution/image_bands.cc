@@ -104,7 +104,7 @@ void CopyPixels(const Pixels& from, const Pixels& to, int64_t rows, int64_t widt
       std::copy_n(source, width * channels, target);
       continue;
     }
-    if (channels_adjoin && channels % kRun == 0) {  // Moves of a fixed size need no call.
+    if (channels_adjoin && channels % kRun == 0) {  // Copies of a fixed size are inlined.
       for (int64_t column = 0; column < width; ++column) {
         for (int64_t channel = 0; channel < channels; channel += kRun) {
           std::memcpy(target + column * to.column_stride + channel,

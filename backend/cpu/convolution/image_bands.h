@@ -109,7 +109,7 @@ int64_t WorthwhileWeightSlices(const Convolution& conv);
 void AddSlices(float* first, int64_t stride, int64_t slices, int64_t size,
                const Parallel& parallel);
 
-// A window on a grid of pixels. Strides count floats.
+// A view of a grid of pixels. Strides count floats.
 struct Pixels {
   // Starts at the band's first pixel and its group's first channel.
   static Pixels Of(const TensorView& images, const Band& band, int64_t channels);

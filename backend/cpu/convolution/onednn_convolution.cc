@@ -209,7 +209,8 @@ struct EndOfPlanning {
   if (gettid() == getpid()) {
     thread_local const EndOfPlanning kBeforeAnyStaticIsDestroyed;
   }
-  const OneOpenMpThread looks_up_its_functions;  // Now, so that no fork can interrupt that.
+  // OpenMP's functions are looked up now, so that no fork can interrupt the look-up.
+  const OneOpenMpThread looks_up_its_functions;
   const auto unlock = [] { planning_mutex.unlock(); };
   return pthread_atfork([] { planning_mutex.lock(); }, unlock, unlock);
 }();

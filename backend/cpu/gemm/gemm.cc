@@ -15,7 +15,7 @@ constexpr int64_t kMinPartCost = int64_t{1} << 19;
 // Reading an element of an operand takes about as long as this many multiply-adds.
 constexpr int64_t kReadCost = 8;
 
-// So much is lost on each row of c that two threads write, because each prefetches the other's end.
+// The cost of each row of c that two threads write, because each prefetches the other's end.
 constexpr int64_t kSharedRowCost = 64;
 
 // Parts are whole multiples of these, so that only the last has slow tiles.

@@ -67,8 +67,8 @@ Blocking ChooseBlocking(const Problem& p, const GemmPart& part) {
   if (p.packed_b != nullptr) return {PackedDepth(p.k), kPackedColumns, false, false};
   const bool b_has_rows = p.b.column_stride == 1;
 
-  // Too few rows to repay a copy of b stream it in shallow blocks. That holds for fewer of them
-  // when its rows share cache sets.
+  // With too few rows to repay packing b, it is read where it lies, in shallow blocks. The limit is
+  // lower when its rows share cache sets.
   const bool b_aliases = Aliases(p.b.row_stride);
   if (b_has_rows && !IsCached(p.k, p.b.row_stride) && p.m <= (b_aliases ? 8 : 24)) {
     return {b_aliases ? 16 : 32, part.columns, false, false};
