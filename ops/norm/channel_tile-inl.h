@@ -14,6 +14,7 @@
 
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/ops/common/lanes-inl.h"
+#include "tally/base/round.h"
 #include "tally/ops/norm/cpu_plan.h"
 
 HWY_BEFORE_NAMESPACE();
