@@ -31,8 +31,9 @@ inline auto SimdTargets() {
 }
 
 inline std::string SimdTargetName(const ::testing::TestParamInfo<int64_t>& info) {
-  if (info.param == HWY_AVX3) return "Avx512";
-  return info.param == HWY_AVX2 ? "Avx2" : "Portable";
+  // By position, since the static target may be one of the other two.
+  if (info.index == 0) return "Avx512";
+  return info.index == 1 ? "Avx2" : "Portable";
 }
 
 }  // namespace tally::testing
