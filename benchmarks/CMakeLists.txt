@@ -18,10 +18,10 @@ if(TALLY_BUILD_TESTS)
   endforeach()
   add_test(NAME Bench.TakesEagerAnywhere COMMAND tally_bench gluon_mlp --eager 2 0.01)
   add_test(NAME Bench.TakesOtherSizes COMMAND tally_bench transformer 2 0.01 --batch=1 --odd_widths)
-  add_test(NAME Compare.FindsTheBestAndTheMisses
+  add_test(NAME Compare.ReportsRatiosToTheBest
     COMMAND python3 "${PROJECT_SOURCE_DIR}/tests/scripts/race_test.py")
   set_tests_properties(Bench.TakesEagerAnywhere Bench.TakesOtherSizes
-    Compare.FindsTheBestAndTheMisses PROPERTIES LABELS benchmarks TIMEOUT 300)
+    Compare.ReportsRatiosToTheBest PROPERTIES LABELS benchmarks TIMEOUT 300)
 endif()
 
 add_executable(fma_peak fma_peak/main.cc)

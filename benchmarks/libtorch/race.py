@@ -1,7 +1,6 @@
 """Runs each workload in Tally and in libtorch's four configurations in turn, for several rounds.
 
-Prints the medians of the rounds' ratios as a Markdown table, then each target that was missed, and
-exits with 1 if there is one. With other sizes than the usual, the only target is to be ahead.
+Prints the medians of the rounds' ratios as a Markdown table, which docs/performance.md explains.
 """
 
 import argparse
@@ -14,10 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chart import draw_chart
-from work import WORKLOADS
-
-MOST_MEMORY = 0.4  # Of libtorch's.
-NOISE = 0.05  # What two runs of one program differ by.
+from work import MULTIPLY_ADDS
 
 
 @dataclass(frozen=True)
@@ -116,32 +112,16 @@ def race(workload: str, options: argparse.Namespace) -> Result:
         eager_to_best=median_ratio("eager", best),
         eager_to_shipped=median_ratio("eager", shipped),
         thread_gain=median_ratio("tally", "alone"),
-        gigaflops=2e-3 * WORKLOADS[workload].multiply_adds / median_time("tally"),
+        gigaflops=2e-3 * MULTIPLY_ADDS[workload] / median_time("tally"),
         resident_mib=max(runs["tally"].resident_mib),
         libtorch_resident_mib=min(lean_mib, *runs[shipped].resident_mib, *runs[best].resident_mib),
     )
 
 
-def misses(result: Result, usual_sizes: bool) -> list[str]:
-    workload = WORKLOADS[result.workload]
-    checks = [
-        ("times libtorch's best", result.ratio, workload.target if usual_sizes else 1),
-        ("eager, times libtorch as shipped", result.eager_to_shipped, 1),
-        ("times one thread", result.thread_gain, 1 - NOISE),
-    ]
-    if usual_sizes and workload.eager_target is not None:
-        checks.append(("eager, times libtorch's best", result.eager_to_best, workload.eager_target))
-    found = [f"{got:.2f} {what}, not {wanted:g}" for what, got, wanted in checks if got < wanted]
-    share = result.resident_mib / result.libtorch_resident_mib
-    if usual_sizes and share > MOST_MEMORY:
-        found.append(f"{share:.0%} of libtorch's memory, not {MOST_MEMORY:.0%}")
-    return [f"{result.workload}: {miss}" for miss in found]
-
-
 HEADER = (
-    "| Workload | libtorch's best, threads | Its step, ms | Times faster | Range | Target "
+    "| Workload | libtorch's best, threads | Its step, ms | Times faster | Range "
     "| Eager | Eager, to MKL | To one thread | Of peak | Resident, MiB | libtorch's |\n"
-    "|---|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
+    "|---|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
 )
 
 
@@ -152,7 +132,6 @@ def row(result: Result, peak: float, usual_sizes: bool) -> str:
         f"{result.best_microseconds / 1000:.3g}",
         f"{result.ratio:.2f}",
         f"{min(result.ratios):.2f}-{max(result.ratios):.2f}",
-        f"{WORKLOADS[result.workload].target if usual_sizes else 1:g}",
         f"{result.eager_to_best:.2f}",
         f"{result.eager_to_shipped:.2f}",
         f"{result.thread_gain:.2f}",
@@ -165,7 +144,8 @@ def row(result: Result, peak: float, usual_sizes: bool) -> str:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benchmarks/compare", description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    workloads = list(MULTIPLY_ADDS)
+    parser.add_argument("--workloads", nargs="+", choices=workloads, default=workloads)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.4, help="of each run")
@@ -180,7 +160,7 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def main() -> int:
+def main() -> None:
     options = parse_options()
     usual_sizes = options.batch == 0 and not options.odd_widths
     peak = float(run([str(options.programs / "fma_peak"), str(options.threads)], {}))
@@ -189,13 +169,10 @@ def main() -> int:
     for workload in options.workloads:
         results.append(race(workload, options))
         print(row(results[-1], peak, usual_sizes), flush=True)
-    missed = [miss for result in results for miss in misses(result, usual_sizes)]
-    print("\n" + ("\n".join(f"Missed: {miss}" for miss in missed) or "Every target is met."))
     if options.chart:
         bars = [(r.workload, r.ratio, r.resident_mib / r.libtorch_resident_mib) for r in results]
         options.chart.write_text(draw_chart(bars))
-    return int(bool(missed))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

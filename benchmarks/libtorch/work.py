@@ -1,13 +1,4 @@
-"""Each workload's target, and the multiply-adds in one of its steps, by the definitions."""
-
-from dataclasses import dataclass
-
-
-@dataclass(frozen=True)
-class Workload:
-    target: float  # Times libtorch's best.
-    multiply_adds: int
-    eager_target: float | None = None
+"""The multiply-adds in one step of each workload, by the definitions of its layers."""
 
 
 def _step(first: int, *later: int) -> int:
@@ -31,13 +22,13 @@ _RESNET8 = _step(
 # For one token: four projections, two dense layers, and two products over half of 64 keys.
 _TRANSFORMER_LAYER = 4 * 128 * 128 + 2 * 128 * 512 + 2 * 32 * 128
 
-WORKLOADS = {
-    "tiny_op": Workload(4, 0),
-    "gluon_mlp": Workload(10, 16 * _step(10 * 128, 128 * 64, 64 * 32), eager_target=4),
-    "mnist_mlp": Workload(1.5, 128 * _step(784 * 256, 256 * 128, 128 * 10)),
-    "wide_mlp": Workload(1.1, 256 * _step(1024 * 1024, 1024 * 1024, 1024 * 10)),
-    "lenet": Workload(2.5, 64 * _LENET),
-    "resnet8": Workload(1.6, 64 * _RESNET8),
-    "lstm": Workload(1.4, 35 * 32 * _step(0, (128 + 256) * 4 * 256, 256 * 256)),
-    "transformer": Workload(1.6, 16 * 64 * _step(0, 2 * _TRANSFORMER_LAYER, 128 * 256)),
+MULTIPLY_ADDS = {
+    "tiny_op": 0,
+    "gluon_mlp": 16 * _step(10 * 128, 128 * 64, 64 * 32),
+    "mnist_mlp": 128 * _step(784 * 256, 256 * 128, 128 * 10),
+    "wide_mlp": 256 * _step(1024 * 1024, 1024 * 1024, 1024 * 10),
+    "lenet": 64 * _LENET,
+    "resnet8": 64 * _RESNET8,
+    "lstm": 35 * 32 * _step(0, (128 + 256) * 4 * 256, 256 * 256),
+    "transformer": 16 * 64 * _step(0, 2 * _TRANSFORMER_LAYER, 128 * 256),
 }

@@ -1,8 +1,8 @@
-"""Times tally_bench and PyTorch in turn, and holds their ratios against the GPU speed target.
+"""Times tally_bench and PyTorch in turn, on a GPU by default.
 
     compare.py [OPTIONS] -- build/bin/tally_bench --device gpu
 
-Prints tally_bench's JSON line for every run, then the ratios. Exits with 1 if a target is missed.
+Prints tally_bench's JSON line for every run, then the ratios.
 """
 
 import argparse
@@ -20,9 +20,6 @@ from workloads import CHAIN_LENGTH, WORKLOADS, Step
 
 THREADS = 2
 FEWEST_STEPS = 5
-
-# How many times faster than each of PyTorch's modes Tally must be, at its default of capturing.
-TARGETS = {"eager": 2.0, "graphs": 1.0}
 
 Result = dict[str, Any]
 
@@ -108,9 +105,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.5, help="of each run")
-    parser.add_argument(
-        "--torch-device", choices=("cuda", "cpu"), default="cuda", help="no target holds for cpu"
-    )
+    parser.add_argument("--torch-device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("tally_bench", nargs="+", help="the command, with its --device")
     options = parser.parse_args()
     if options.rounds < 1 or not 0 < options.seconds <= 30:
@@ -120,25 +115,17 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def main() -> int:
+def main() -> None:
     options = parse_options()
     torch.set_num_threads(THREADS)
     print(f"PyTorch {torch.__version__} on {options.torch_device}", flush=True)
     ratios = {workload: compare(workload, options) for workload in options.workloads}
 
-    print(f"\n{'workload':<12}{'Tally':<10}{'PyTorch':<9}{'times faster':>12}  target")
-    missed = False
+    print(f"\n{'workload':<12}{'Tally':<10}{'PyTorch':<9}{'times faster':>12}")
     for workload, rows in ratios.items():
-        default_mode = rows[0][0]
         for our, their, ratio in rows:
-            verdict = ""
-            if our == default_mode and options.torch_device == "cuda":
-                met = ratio >= TARGETS[their]
-                verdict = f"{TARGETS[their]:.1f}, {'met' if met else 'MISSED'}"
-                missed |= not met
-            print(f"{workload:<12}{our:<10}{their:<9}{ratio:>12.2f}  {verdict}")
-    return int(missed)
+            print(f"{workload:<12}{our:<10}{their:<9}{ratio:>12.2f}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

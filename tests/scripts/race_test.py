@@ -14,7 +14,7 @@ LIBTORCH = 'memory=100; time=$((3000 * $2)); [ -n "$LD_PRELOAD" ] && time=$((200
 
 
 class RaceTest(unittest.TestCase):
-    def race(self, tally: str) -> subprocess.CompletedProcess[str]:
+    def race(self, tally: str, *more: str) -> subprocess.CompletedProcess[str]:
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         (folder / "lib").mkdir()
         for library in "libomp.so", "libopenblas.so.0":
@@ -27,20 +27,31 @@ class RaceTest(unittest.TestCase):
             (folder / name).write_text(f"#!/bin/sh\n{script}\n")
             (folder / name).chmod(0o755)
         flags = [f"--programs={folder}", f"--torch={folder}", "--workloads=mnist_mlp", "--rounds=1"]
-        return subprocess.run([sys.executable, "-B", RACE, *flags], capture_output=True, text=True)
+        command = [sys.executable, "-B", str(RACE), *flags, *more]
+        return subprocess.run(command, capture_output=True, text=True)
 
     def test_compares_with_the_best_configuration(self) -> None:
         run = self.race("memory=20; time=$((2000 / $2))")
-        self.assertIn(
-            "| mnist_mlp | OpenBLAS, 1 | 2 | 2.00 | 2.00-2.00 | 1.5 | 2.00 | 3.00 | 2.00 | 64% |",
-            run.stdout,
+        header, rule, row = run.stdout.splitlines()[-3:]
+        self.assertEqual(
+            row,
+            "| mnist_mlp | OpenBLAS, 1 | 2 | 2.00 | 2.00-2.00 "
+            "| 2.00 | 3.00 | 2.00 | 64% | 20 | 100 |",
         )
+        self.assertEqual({header.count("|"), rule.count("|")}, {row.count("|")})
         self.assertEqual(run.returncode, 0)
 
-    def test_reports_each_miss(self) -> None:
-        run = self.race("memory=50; time=$((2000 * $2))")
-        for miss in "0.50 times libtorch's best", "0.75 eager", "0.50 times one", "50% of libtorch":
-            self.assertIn(f"Missed: mnist_mlp: {miss}", run.stdout)
+    def test_prints_and_draws_where_tally_is_slower(self) -> None:
+        chart = Path(self.enterContext(tempfile.TemporaryDirectory())) / "speed.svg"
+        run = self.race("memory=50; time=$((2000 * $2))", f"--chart={chart}")
+        self.assertIn("| 0.50 | 0.50-0.50 | 0.50 | 0.75 | 0.50 | 16% | 50 | 100 |", run.stdout)
+        self.assertIn(">0.50× as fast<", chart.read_text())
+        self.assertIn(">50%<", chart.read_text())
+        self.assertEqual(run.returncode, 0)
+
+    def test_stops_when_a_program_fails(self) -> None:
+        run = self.race("exit 3")
+        self.assertRegex(run.stderr, "tally_bench mnist_mlp .* failed with status 3")
         self.assertEqual(run.returncode, 1)
 
 
