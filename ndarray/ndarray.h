@@ -41,7 +41,8 @@ struct BackwardOptions {
   bool retain_graph = false;  // Keeps what was saved, for another Backward through the same nodes.
 };
 
-// A handle to an array: a copy is the same array. Operators return at once, and reading waits.
+// A handle to an array: a copy is the same array. An operator may return before its kernel has
+// run, and reading waits for it; a small kernel whose inputs are ready runs in the call.
 // Threads may share an array, but not while one of them records a change to it.
 class NDArray {
  public:

@@ -86,8 +86,9 @@ class CustomOperator {
   // the first input.
   virtual std::vector<ArrayType> Infer(const std::vector<ArrayType>& inputs) const;
 
-  // Writes every element of the outputs. It runs later, on any thread, and must not call Tally. If
-  // it throws, so does reading an output.
+  // Writes every element of the outputs. It must not call Tally, and may run later on any thread,
+  // or in the call if it is small and its inputs are ready. If it throws, so does reading an
+  // output.
   virtual void Run(const KernelArrays& arrays) const = 0;
 
   // The same with `runs_on_gpu`, on device memory. It only enqueues work on `stream`. If a

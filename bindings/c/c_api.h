@@ -108,7 +108,7 @@ TallyStatus TallyArrayDescribe(TallyArray array, TallyArrayInfo* result);
 // they depend on. Any type reads as a floating one; an integer type must hold every value.
 TallyStatus TallyArrayRead(TallyArray array, TallyDType dtype, void* values, size_t count);
 
-// Operators. They return at once, and follow the rules of their C++ namesakes.
+// Operators. They follow the rules of their C++ namesakes, and may return before their kernels run.
 
 typedef int32_t TallyUnaryOp;
 enum {
