@@ -43,6 +43,7 @@ endif()
 add_test(NAME Manual.QuotesItsSources COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}"
   "-DPAGES=${pages}" -P "${CMAKE_CURRENT_SOURCE_DIR}/quotes_test.cmake")
 add_test(NAME Manual.LinksLeadSomewhere COMMAND "${CMAKE_COMMAND}"
-  "-DPAGES=${readme};${tutorial};${pages}" -P "${CMAKE_CURRENT_SOURCE_DIR}/links_test.cmake")
+  "-DPAGES=${readme};${PROJECT_SOURCE_DIR}/CHANGELOG.md;${tutorial};${pages}"
+  -P "${CMAKE_CURRENT_SOURCE_DIR}/links_test.cmake")
 get_directory_property(tests TESTS)
 set_tests_properties(${tests} PROPERTIES LABELS manual)
