@@ -24,11 +24,18 @@ class Backend : public MemorySource {
  public:
   virtual void Launch(const Kernel& kernel, const KernelArgs& args) = 0;
 
-  // After a kernel that fails, no guarded kernel changes anything.
-  virtual void Replay(const KernelSequence& kernels) {
+  // Runs the kernels in order, and reports the first that fails. If it throws, it is not known
+  // which have run.
+  virtual std::optional<ReplayFailure> Replay(const KernelSequence& kernels) {
     for (size_t i = 0; i < kernels.size(); ++i) {
-      kernels.Visit(i, [&](const Kernel& kernel, const KernelArgs& args) { Launch(kernel, args); });
+      try {
+        kernels.Visit(i,
+                      [&](const Kernel& kernel, const KernelArgs& args) { Launch(kernel, args); });
+      } catch (...) {
+        return ReplayFailure{i, std::current_exception()};
+      }
     }
+    return std::nullopt;
   }
 
   // Both are done with the host's memory when they return.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <memory>
 #include <span>
 
@@ -9,7 +10,16 @@
 
 namespace tally::internal {
 
-// One replay of a captured program.
+struct ReplayFailure {
+  size_t kernel = 0;
+  std::exception_ptr error;
+
+  // A GPU learns of a bad index too late to stop. The later kernels have then run, but none of them
+  // has updated state, and what they found of their own indices is lost.
+  bool rest_has_run = false;
+};
+
+// One replay of a stage of a captured program.
 class KernelSequence {
  public:
   using Visitor = absl::FunctionRef<void(const Kernel&, const KernelArgs&)>;

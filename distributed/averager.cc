@@ -4,9 +4,8 @@
 #include <string>
 #include <utility>
 
-#include "absl/hash/hash.h"
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/ndarray/tracer.h"
+#include "tally/base/guards.h"
 #include "tally/nn/core/parameter_state.h"
 #include "tally/ops/common/broadcast.h"
 #include "tally/ops/elementwise/arithmetic_op.h"
@@ -33,17 +32,12 @@ Averager::Averager(const std::shared_ptr<Channel>& channel, const Device& device
       share_(1.0 / channel->group.size()),
       turn_(NewBuffer("turn", {}, 0)),
       share_array_(NewBuffer("share", {}, share_)) {
-  StateOf(device_).runtime.backward_driver = this;
+  StateOf(device_).runtime.backward_hook.Set(this);
 }
 
 Averager::~Averager() {
-  StateOf(device_).runtime.backward_driver = nullptr;
-  ChangeSetup(setup_);
-}
-
-void Averager::ChangeSetup(uint64_t change) {
-  setup_ ^= change;
-  StateOf(device_).runtime.training_setup ^= change;
+  const Override untraced(context.tracer, nullptr);
+  StateOf(device_).runtime.backward_hook.Set(nullptr);
 }
 
 void Averager::Add(const ParameterState& parameter) {
@@ -51,8 +45,7 @@ void Averager::Add(const ParameterState& parameter) {
     return known.expired() || known.lock().get() == &parameter;
   });
   parameters_.push_back(parameter.weak_from_this());
-  // With the clock, so that a later job takes no graph that refers to this one.
-  ChangeSetup(absl::HashOf(&parameter, NextTapeTime(StateOf(device_).runtime)));
+  generation_.Advance();
 }
 
 void Averager::SetShare(double share) {
@@ -73,6 +66,7 @@ void Averager::Settle() const {
 }
 
 void Averager::Drive(NodeSpan nodes, absl::FunctionRef<void(NodeSpan)> propagate) {
+  generation_.Guard();
   const std::vector<Bucket> buckets = PlanBuckets(parameters_, nodes, bucket_bytes_);
   if (buckets.empty()) return propagate(nodes);
   Settle();
@@ -85,7 +79,7 @@ void Averager::Drive(NodeSpan nodes, absl::FunctionRef<void(NodeSpan)> propagate
   for (size_t i = 0; i < buckets.size(); ++i) {
     propagate(nodes.subspan(done, buckets[i].ready_after - done));
     done = buckets[i].ready_after;
-    interrupted_ = CurrentTracer() == nullptr;  // A trace that throws has sent nothing.
+    interrupted_ = context.tracer == nullptr;  // A trace that throws has sent nothing.
     Send(buckets[i], turn_and_memories[i + 1]);
   }
   propagate(nodes.subspan(done));
@@ -128,7 +122,7 @@ Label Averager::LabelOf(std::string name) const {
 }
 
 NDArray Averager::NewBuffer(std::string name, const Shape& shape, double value) const {
-  const TracerGuard untraced(nullptr);
+  const Override untraced(context.tracer, nullptr);
   const OpScope scope(LabelOf(std::move(name)));
   return Filled(StateOf(device_), TensorSpec::RowMajor(DType::kFloat32, shape), value, {});
 }

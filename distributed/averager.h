@@ -37,14 +37,13 @@ class Averager final : BackwardDriver {
   NDArray NewBuffer(std::string name, const Shape& shape, double value) const;
   NDArray MemoryFor(size_t bucket, int64_t size);
   void Send(const Bucket& bucket, const NDArray& memory);
-  void ChangeSetup(uint64_t change);
 
   const std::weak_ptr<Channel> channel_;
   const Device device_;
   const size_t bucket_bytes_;
   const std::source_location where_;
   std::vector<WeakParameter> parameters_;
-  uint64_t setup_ = 0;  // Our part of RuntimeState::training_setup.
+  Generation generation_;  // It advances when a parameter is added.
   bool interrupted_ = false;
   double share_;
 

@@ -6,6 +6,7 @@
 
 #include "tally/base/message.h"
 #include "tally/nn/core/parameter_state.h"
+#include "tally/imperative/builtin/transfer.h"
 
 namespace tally::internal {
 namespace {
@@ -40,7 +41,6 @@ void BroadcastParameter(Group& group, const nn::Parameter& parameter) {
                  std::as_writable_bytes(std::span(values)))
       .get();
   Upload(state.value, values.data());
-  StateOf(state.value).buffer->BumpVersion();
 }
 
 void BroadcastRandomState(Group& group, std::string what, RandomSource& random) {

@@ -1,7 +1,7 @@
 #include "tally/distributed/data_parallel_state.h"
 
 #include "tally/distributed/broadcast.h"
-#include "tally/ndarray/tracer.h"
+#include "tally/base/guards.h"
 
 namespace tally::internal {
 namespace {

@@ -23,4 +23,6 @@ std::vector<NDArray> CapturedFunction::Call(std::span<const NDArray> arguments,
 
 CaptureStats CapturedFunction::stats() const { return graphs_->stats(); }
 
+std::string CapturedFunction::GraphText() const { return graphs_->Text(); }
+
 }  // namespace tally::internal

@@ -43,6 +43,7 @@ class CapturedFunction {
 
   std::vector<NDArray> Call(std::span<const NDArray> arguments, std::string_view bucket);
   CaptureStats stats() const;
+  std::string GraphText() const;
 
  private:
   FlatFunction function_;
@@ -66,7 +67,8 @@ class Captured {
     return (*this)(std::span<const NDArray>(list));
   }
   Result operator()(std::span<const NDArray> arguments) const {
-    return internal::Unflatten<Result>(function_->Call(arguments, bucket_));
+    // A copy, because the function may assign to this handle.
+    return internal::Unflatten<Result>(std::shared_ptr(function_)->Call(arguments, bucket_));
   }
 
   // The same function, with graphs of its own for this key: for code that takes another path at
@@ -74,6 +76,10 @@ class Captured {
   Captured Bucket(std::string_view key) const { return Captured(function_, std::string(key)); }
 
   CaptureStats stats() const { return function_->stats(); }
+
+  // The graph that ran last, as it runs: fused and planned. It is for people to read, and its form
+  // may change. Empty while the cache is.
+  std::string GraphText() const { return function_->GraphText(); }
 
  private:
   std::shared_ptr<internal::CapturedFunction> function_;

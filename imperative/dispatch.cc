@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "tally/imperative/labelling.h"
+#include "tally/base/op_scope.h"
 
 namespace tally::internal {
 namespace {
@@ -17,13 +17,12 @@ struct Operands {
 
 void Launch(Backend& backend, const Operator& op, const Label& label, const Operands& operands) {
   const std::span<const TensorView> views = operands.views;
-  Attributed(label, op.name(), [&] {
-    backend.Launch(op, {.inputs = views.first(operands.input_count),
-                        .outputs = views.subspan(operands.input_count),
-                        .workspace = operands.workspace,
-                        .step = operands.step,
-                        .label = &label});
-  });
+  const OpScope scope(&label, op.name());
+  op.Execute(backend, {.inputs = views.first(operands.input_count),
+                       .outputs = views.subspan(operands.input_count),
+                       .workspace = operands.workspace,
+                       .step = operands.step,
+                       .label = &label});
 }
 
 class KernelTask final : public Task {
@@ -74,9 +73,13 @@ void Dispatch(const Call& call) {
 
   Scheduler& scheduler = runtime.scheduler;
   const auto launch = [&] { Launch(*call.device.backend, call.op, call.label, operands); };
-  if (call.device.PrefersCaller(call.cost, traits.checks_indices) &&
-      scheduler.TryRun(launch, accesses))
+  using enum Operator::Placement;
+  const Operator::Placement placement = traits.has_side_effects ? call.op.placement() : kAny;
+  if (placement == kCaller && &call.device == &runtime.cpu) return scheduler.Run(launch, accesses);
+  if (placement != kWorker && call.device.PrefersCaller(call.cost, traits.checks_indices) &&
+      scheduler.TryRun(launch, accesses)) {
     return;
+  }
   scheduler.Push(std::make_unique<KernelTask>(call, std::move(operands)), accesses);
 }
 

@@ -20,6 +20,20 @@ struct Call {
   int64_t cost;
 };
 
+// The tracer of a thread notes its calls, in place of Dispatch. Every tracer is one of these.
+class CallRecorder : public Tracer {
+ public:
+  virtual void Record(const Call& call) = 0;
+
+  bool ran_backward = false;  // Whether a Backward of this trace has ended.
+
+ protected:
+  using Tracer::Tracer;
+  ~CallRecorder() = default;
+};
+
+inline CallRecorder& CurrentRecorder() { return static_cast<CallRecorder&>(*context.tracer); }
+
 // Runs the kernel at once if it is small and ready, else pushes it. Either way, a failure is
 // reported through the outputs. The engine gets raw views, so it keeps no buffer alive.
 void Dispatch(const Call& call);

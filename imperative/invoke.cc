@@ -6,7 +6,6 @@
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/dispatch.h"
 #include "tally/imperative/record.h"
-#include "tally/ndarray/tracer.h"
 
 namespace tally::internal {
 namespace {
@@ -16,16 +15,16 @@ namespace {
   Reject("the arrays are on ", device.name, " and ", other.name, "; move one with To");
 }
 
-DeviceState& CommonDevice(std::span<const NDArray> inputs, const InvokeOptions& options) {
-  DeviceState* device = options.device;
+DeviceState& DeviceOfOutputs(std::span<const NDArray> inputs, const InvokeOptions& options) {
+  DeviceState* device = nullptr;
   const auto check = [&](const ArrayState& array) {
-    RequireInReach(array);
+    array.buffer->RequireInReach();
     if (device == nullptr) device = array.device;
     if (array.device != device) RejectDevices(*device, *array.device);
   };
   for (const NDArray& input : inputs) check(StateOf(input));
   for (const NDArray& target : options.targets) check(StateOf(target));
-  return *device;
+  return *(options.device != nullptr ? options.device : device);
 }
 
 void CheckTargets(InputSpecs results, std::span<const NDArray> targets) {
@@ -79,14 +78,13 @@ NDArray RowMajorCopy(const NDArray& input, const Label& label) {
 }
 
 // An input that no handle, view or tape node can reach after this call, and that fits `result`.
-const NDArray* FindSpentInput(const Operator& op, std::span<const NDArray> inputs,
-                              const TensorSpec& result) {
-  if (CurrentTracer() != nullptr) return nullptr;  // A graph's plan decides that.
+const NDArray* FindDonor(const Operator& op, std::span<const NDArray> inputs,
+                         const TensorSpec& result) {
+  if (context.tracer != nullptr) return nullptr;  // A graph's plan decides that.
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto& state = SharedStateOf(inputs[i]);
     if (state.use_count() == 1 && state->buffer.use_count() == 1 &&
-        op.MayOverwrite(static_cast<int>(i)) && state->spec.dtype == result.dtype &&
-        state->spec.SameLayout(result) && state->CoversBuffer()) {
+        IsDonatable(op, static_cast<int>(i), state->spec, state->buffer->bytes(), result)) {
       return &inputs[i];
     }
   }
@@ -96,10 +94,10 @@ const NDArray* FindSpentInput(const Operator& op, std::span<const NDArray> input
 Arrays MakeOutputs(const Operator& op, std::span<const NDArray> inputs, InputSpecs results,
                    DeviceState& device, const Label& label) {
   Arrays outputs;
-  if (const NDArray* spent = FindSpentInput(op, inputs, results.front())) {
-    ArrayState& output = StateOf(outputs.emplace_back(Alias(*spent, results.front())));
+  if (const NDArray* donor = FindDonor(op, inputs, results.front())) {
+    ArrayState& output = StateOf(outputs.emplace_back(Alias(*donor, results.front())));
     output.name = label.name;
-    output.OpenWindow();
+    output.CountAsView();
     output.buffer->Relabel(label);
   }
   for (const TensorSpec& result : results.subspan(outputs.size())) {
@@ -117,17 +115,12 @@ Specs SpecsOf(std::span<const NDArray> arrays) {
 }
 
 Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeOptions& options) {
-  const std::string_view kind = op.name();
-  const Label label = LabelFor(kind, name, options.role);
-  DeviceState* device = nullptr;
-  Specs specs;
-  Specs results = Attributed(label, kind, [&] {
-    device = &CommonDevice(inputs, options);
-    for (const NDArray& input : inputs) specs.push_back(SpecOf(input));
-    Specs inferred = op.Infer(specs);
-    CheckTargets(inferred, options.targets);
-    return inferred;
-  });
+  const OpScope scope(op.name(), name, options.role);
+  const Label& label = scope.label();
+  DeviceState& device = DeviceOfOutputs(inputs, options);
+  Specs specs = SpecsOf(inputs);
+  Specs results = op.Infer(specs);
+  CheckTargets(results, options.targets);
 
   std::shared_ptr<TapeNode> node;
   if (IsRecorded(inputs) && std::ranges::any_of(results, IsFloating, &TensorSpec::dtype)) {
@@ -145,22 +138,22 @@ Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeO
   }
   if (copied) results = op.Infer(specs);  // A result may follow its operand's layout.
 
-  Arrays outputs = options.targets.empty() ? MakeOutputs(op, inputs, results, *device, label)
+  Arrays outputs = options.targets.empty() ? MakeOutputs(op, inputs, results, device, label)
                                            : Arrays(options.targets.begin(), options.targets.end());
   std::shared_ptr<Buffer> workspace;
-  if (const size_t bytes = op.WorkspaceBytes(specs, device->target); bytes > 0) {
-    workspace = device->NewBuffer(bytes, AsWorkspace(label));
+  if (const size_t bytes = op.WorkspaceBytes(specs, device.target); bytes > 0) {
+    workspace = device.NewBuffer(bytes, AsWorkspace(label));
   }
 
   const Call call{.op = op,
                   .label = label,
-                  .device = *device,
+                  .device = device,
                   .inputs = inputs,
                   .outputs = outputs,
                   .workspace = workspace,
                   .cost = op.Cost(specs, results)};
-  if (Tracer* tracer = CurrentTracer()) {
-    tracer->Record(call);
+  if (context.tracer != nullptr) {
+    CurrentRecorder().Record(call);
   } else {
     Dispatch(call);
   }

@@ -22,8 +22,16 @@ Arrays Pack(Handles&&... handles) {
 
 Specs SpecsOf(std::span<const NDArray> arrays);
 
+// Whether `result` can be written over input `index` of `op`, which lies in a buffer of `bytes`, if
+// nothing needs that buffer afterwards. Eager calls and the planner of graphs share this rule.
+inline bool IsDonatable(const Operator& op, int index, const TensorSpec& input, size_t bytes,
+                        const TensorSpec& result) {
+  return op.MayOverwrite(index) && input.dtype == result.dtype && input.SameLayout(result) &&
+         input.bytes() == bytes;
+}
+
 struct InvokeOptions {
-  DeviceState* device = nullptr;  // For an operator with neither inputs nor targets.
+  DeviceState* device = nullptr;  // Of the outputs, unless that is where the inputs are.
   Role role = Role::kActivation;
 
   // Arrays to write the outputs to, in place of new ones. The kernel must accept their layouts.

@@ -12,7 +12,7 @@
 #include <variant>
 #include <vector>
 
-#include "tally/backend/kernel.h"
+#include "tally/backend/backend.h"
 #include "tally/base/message.h"
 #include "tally/base/recycled.h"
 #include "tally/base/tensor_spec.h"
@@ -59,8 +59,9 @@ class GradientRule {
 
   virtual void Save(Saver& /*saver*/) const {}
 
-  // Whether this output depends on this input. Backward follows only the pairs that do.
-  virtual bool Connects(int /*output*/, int /*input*/) const { return true; }
+  // For each input, whether one of these outputs depends on it. Backward follows only those that
+  // do. The default, which is empty, stands for all.
+  virtual std::vector<bool> InputsReachedFrom(std::span<const int> /*outputs*/) const { return {}; }
 
   // Gives `backprop` the gradient of every input that it wants. The default throws.
   virtual void Gradient(Backprop& backprop) const;
@@ -102,6 +103,19 @@ class Operator : public GradientRule, public Kernel {
   // Every field that affects what it computes. Two operators of one name and equal attributes
   // compute the same function.
   virtual Attributes attributes() const { return {}; }
+
+  // Which thread may call Execute. Only an operator with side effects is asked.
+  enum class Placement {
+    kAny,
+    kCaller,  // On the CPU, the caller waits for its turn. Waiting for a GPU's would be idling.
+    kWorker,  // It may wait for a device.
+  };
+  virtual Placement placement() const { return Placement::kAny; }
+
+  // Does the work of a call outside a graph. `backend` is that of the outputs.
+  virtual void Execute(Backend& backend, const KernelArgs& args) const {
+    backend.Launch(*this, args);
+  }
 
   // Called once for each run, in program order, when nothing can fail any more.
   virtual StepValues NextStep(RandomSource& /*random*/) const { return {}; }

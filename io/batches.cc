@@ -5,7 +5,9 @@
 #include <random>
 #include <vector>
 
-#include "tally/imperative/labelling.h"
+#include "tally/base/message.h"
+#include "tally/base/op_scope.h"
+#include "tally/imperative/builtin/transfer.h"
 #include "tally/ndarray/array_state.h"
 #include "tally/ops/gather.h"
 #include "tally/ops/views.h"
@@ -43,13 +45,12 @@ void Shuffle(std::span<int64_t> values, RandomKey key) {
 Batcher::Batcher(std::span<const NDArray> arrays, io::BatchOptions options,
                  std::source_location where)
     : options_(options), where_(where) {
-  Attributed(Name(where), "batches", [&] {
-    rows_ = CommonRows(arrays);
-    if (options.size < 1) Reject("the batch size is ", options.size, ", but must be at least 1");
-    if (options.drop_last && options.size > rows_) {
-      Reject("drop_last leaves no batch of ", options.size, " from ", rows_, " rows");
-    }
-  });
+  const OpScope scope("batches", where);
+  rows_ = CommonRows(arrays);
+  if (options.size < 1) Reject("the batch size is ", options.size, ", but must be at least 1");
+  if (options.drop_last && options.size > rows_) {
+    Reject("drop_last leaves no batch of ", options.size, " from ", rows_, " rows");
+  }
 }
 
 int64_t Batcher::batch_count() const {
@@ -58,20 +59,18 @@ int64_t Batcher::batch_count() const {
 }
 
 NDArray Batcher::NewOrder(const Device& device) const {
-  NDArray order = NewArray(StateOf(device), TensorSpec::RowMajor(DType::kInt64, {rows_}),
-                           LabelFor("batch_order", where_, Role::kData));
+  const OpScope scope("batch_order", where_, Role::kData);
   std::vector<int64_t> indices(rows_);
   std::iota(indices.begin(), indices.end(), 0);
   if (options_.shuffle) Shuffle(indices, StateOf(device).runtime.random.Draw());
-  Upload(order, indices.data());
-  return order;
+  return Uploaded(StateOf(device), TensorSpec::RowMajor(DType::kInt64, {rows_}), indices.data());
 }
 
 void Batcher::Select(const NDArray& order, int64_t index, std::span<NDArray> arrays) const {
   const int64_t begin = index * options_.size;
   const NDArray indices = Slice(order, 0, begin, std::min(begin + options_.size, rows_));
   for (NDArray& array : arrays) {
-    const OpScope scope(LabelFor("batch", Name(array.name(), where_), Role::kData));
+    const OpScope scope("batch", Name(array.name(), where_), Role::kData);
     array = Gather(array, 0, indices);
   }
 }

@@ -11,13 +11,8 @@
 
 namespace tally::internal {
 
-struct TapeNode;
-
-// One output of a node on the tape.
-struct TapeLink {
-  std::shared_ptr<TapeNode> node;
-  int output = 0;
-};
+// The base of what autograd records about the call that made an array. An array only keeps it alive.
+struct Origin {};
 
 // What the handles of one array share.
 struct ArrayState {
@@ -28,11 +23,11 @@ struct ArrayState {
         offset(offset),
         spec(spec),
         name(std::move(name)) {
-    Enlist();
+    Register();
   }
   ~ArrayState() {
-    census_entry.Leave(*this);
-    if (is_window) --buffer->windows();
+    registration.Leave(*this);
+    if (is_view) --buffer->views();
   }
   ArrayState(const ArrayState&) = delete;
   ArrayState& operator=(const ArrayState&) = delete;
@@ -42,24 +37,28 @@ struct ArrayState {
   size_t offset;  // In bytes.
   TensorSpec spec;
   SharedText name;
-  TapeLink link;
-  uint64_t linked_version = 0;  // Of the buffer: `link` explains the values that it held then.
-  bool is_window = false;  // False for what is detached or saved: no gradient flows through those.
+  const uint64_t trace = CurrentTrace();  // The one in which it was made, or 0.
 
-  CensusEntry<ArrayState, &Census::arrays> census_entry;
+  std::shared_ptr<Origin> origin;
+  int origin_output = 0;
+  uint64_t origin_version = 0;  // Of the buffer: `origin` explains the values that it held then.
 
-  void Enlist() {
-    if (buffer->placeholder() == nullptr)
-      census_entry.Enter(device->runtime.census, *this, *device);
+  // Whether it counts among the buffer's views. No gradient flows through what is detached or saved,
+  // so those do not.
+  bool is_view = false;
+
+  Registration<ArrayState> registration;
+
+  void Register() {
+    if (buffer->placeholder() == nullptr) registration.Enter(device->runtime.registry, *this, *device);
   }
-  void SetMaker(const Label& maker) { census_entry.SetMaker(*this, maker); }
-  void OpenWindow() {
-    ++buffer->windows();
-    is_window = true;
+  void SetMaker(const Label& maker) { registration.SetMaker(*this, maker); }
+  void CountAsView() {
+    ++buffer->views();
+    is_view = true;
   }
-  bool HasOtherWindows() const { return buffer->windows() > static_cast<int>(is_window); }
+  bool HasOtherViews() const { return buffer->views() > static_cast<int>(is_view); }
 
-  bool InGluonReference() const { return device->runtime.options.gluon_rules; }
   std::byte* data() const { return buffer->data() + offset; }
   TensorView View() const { return {spec, data()}; }
   bool CoversBuffer() const { return spec.bytes() == buffer->bytes() && spec.IsDense(); }
@@ -82,10 +81,10 @@ inline const TensorSpec& SpecOf(const NDArray& array) { return StateOf(array).sp
 // A dense array whose values are not yet written.
 NDArray NewArray(DeviceState& device, const TensorSpec& spec, const Label& label);
 
+// All of `buffer`, as an array of bytes.
+NDArray BytesOf(DeviceState& device, std::shared_ptr<Buffer> buffer, SharedText name);
+
 // Another array in the buffer of `base`, with no history, that starts `offset` elements after it.
 NDArray Alias(const NDArray& base, const TensorSpec& spec, int64_t offset = 0);
-
-// Fills a new row-major array from the host's memory, which is free again on return.
-void Upload(const NDArray& array, const void* values);
 
 }  // namespace tally::internal

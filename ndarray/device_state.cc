@@ -4,7 +4,7 @@
 
 #include "tally/base/recycled.h"
 #include "tally/ndarray/runtime_state.h"
-#include "tally/ndarray/tracer.h"
+#include "tally/base/guards.h"
 
 namespace tally::internal {
 
@@ -15,7 +15,7 @@ DeviceState::DeviceState(RuntimeState& runtime, std::string name, Target target,
       target(target),
       backend(std::move(backend)),
       pool(this->name, *this->backend, runtime.scheduler,
-           {runtime.options.pool_rounding, runtime.options.gluon_rules,
+           {runtime.options.pool_rounding, runtime.policy.separates_workspaces,
             runtime.options.on_memory_pressure}) {
   pool.SetBudget(runtime.options.memory_budget);
   if (runtime.history.running()) pool.ReportTo(&runtime.history);
@@ -30,8 +30,9 @@ Device DeviceState::Handle() { return Device({runtime.shared_from_this(), this})
 std::shared_ptr<Buffer> DeviceState::NewBuffer(size_t bytes, const Label& label,
                                                const LedgerParts& parts) {
   std::shared_ptr<Pool> owner(runtime.shared_from_this(), &pool);
-  if (Tracer* tracer = CurrentTracer())
-    return tracer->NewPlaceholder(std::move(owner), bytes, label);
+  if (const uint64_t trace = CurrentTrace()) {
+    return std::make_shared<Buffer>(std::move(owner), bytes, std::make_unique<Placeholder>(trace, label));
+  }
   return MakeRecycled<Buffer>(std::move(owner), bytes, label, parts);
 }
 

@@ -1,4 +1,4 @@
-// Moves values between arrays and the host's memory. It takes nothing from a pool, so looking at a
+// Reads arrays into the host's memory. It takes nothing from a pool, so looking at a
 // value never changes a profile.
 
 #include <array>
@@ -8,7 +8,7 @@
 
 #include "tally/base/message.h"
 #include "tally/ndarray/array_state.h"
-#include "tally/ndarray/tracer.h"
+#include "tally/base/guards.h"
 
 namespace tally {
 namespace internal {
@@ -19,11 +19,11 @@ void RequireReadable(const ArrayState& array) {
     Reject(array.name.view(), " cannot be read in a dry run, which computes no values; skip the ",
            "read where Runtime::dry_run() is true");
   }
-  if (CurrentTracer() != nullptr) {
+  if (context.tracer != nullptr) {
     Reject(array.name.view(), " cannot be read inside a captured function or hybridized block, ",
            "which runs once and without values; return the array, and read it after the call");
   }
-  RequireInReach(array);
+  array.buffer->RequireInReach();
 }
 
 void Download(const ArrayState& array, void* host) {
@@ -32,22 +32,6 @@ void Download(const ArrayState& array, void* host) {
       [&] { array.device->backend->Download(host, array.View().data, array.spec.ExtentBytes()); },
       {&access, 1});
 }
-
-class DelayedUpload final : public Task {
- public:
-  DelayedUpload(const ArrayState& array, const void* values)
-      : backend_(*array.device->backend),
-        target_(array.View().data),
-        values_(static_cast<const std::byte*>(values),
-                static_cast<const std::byte*>(values) + array.spec.bytes()) {}
-
-  void Run() override { backend_.Upload(target_, values_.data(), values_.size()); }
-
- private:
-  Backend& backend_;
-  void* target_;
-  std::vector<std::byte> values_;
-};
 
 // Calls `visit` with each element's offset, in row-major order.
 template <typename Visit>
@@ -102,19 +86,6 @@ std::vector<T> ReadConverted(const ArrayState& array) {
 }
 
 }  // namespace
-
-void Upload(const NDArray& array, const void* values) {
-  const ArrayState& state = StateOf(array);
-  const Access access{&state.buffer->variable(), Use::kOverwrite};
-  Scheduler& scheduler = state.device->runtime.scheduler;
-  const auto upload = [&] {
-    state.device->backend->Upload(state.View().data, values, state.spec.bytes());
-  };
-  // Waiting for the CPU's kernels means helping with them. Waiting for a GPU's would be idling.
-  if (!state.device->target.is_gpu) return scheduler.Run(upload, {&access, 1});
-  if (scheduler.TryRun(upload, {&access, 1})) return;
-  scheduler.Push(std::make_unique<DelayedUpload>(state, values), {&access, 1});
-}
 
 }  // namespace internal
 

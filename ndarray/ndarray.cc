@@ -14,8 +14,13 @@ void RejectUndefined() {
 NDArray NewArray(DeviceState& device, const TensorSpec& spec, const Label& label) {
   auto state =
       MakeRecycled<ArrayState>(device, device.NewBuffer(spec.bytes(), label), 0, spec, label.name);
-  state->OpenWindow();
+  state->CountAsView();
   return NDArray(std::move(state));
+}
+
+NDArray BytesOf(DeviceState& device, std::shared_ptr<Buffer> buffer, SharedText name) {
+  const auto spec = TensorSpec::RowMajor(DType::kUInt8, {static_cast<int64_t>(buffer->bytes())});
+  return NDArray(MakeRecycled<ArrayState>(device, std::move(buffer), 0, spec, std::move(name)));
 }
 
 NDArray Alias(const NDArray& base, const TensorSpec& spec, int64_t offset) {

@@ -5,6 +5,7 @@
 
 #include "tally/base/random_key.h"
 #include "tally/engine/fork.h"
+#include "tally/base/guards.h"
 
 namespace tally::internal {
 
@@ -27,7 +28,9 @@ class RandomSource {
     return next_;
   }
 
+  // A replay could not repeat what host code does with a key.
   RandomKey Draw() {
+    if (context.tracer != nullptr) context.tracer->MakeSingleUse();
     const std::scoped_lock lock(mutex_);
     return {next_.seed, next_.stream++};
   }

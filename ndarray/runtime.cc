@@ -4,7 +4,7 @@
 
 #include "tally/backend/gpu.h"
 #include "tally/ndarray/runtime_state.h"
-#include "tally/ndarray/tracer.h"
+#include "tally/base/guards.h"
 
 namespace tally {
 

@@ -26,7 +26,7 @@ std::shared_ptr<RuntimeState> RuntimeState::Create(const RuntimeOptions& options
                                                    RuntimeParts parts) {
   if (!parts.executor) {
     parts.executor =
-        options.gluon_rules ? MakeSerialExecutor() : MakeParallelExecutor(options.threads);
+        PolicyFor(options).runs_serially ? MakeSerialExecutor() : MakeParallelExecutor(options.threads);
   }
   if (!parts.wrap_backend) {
     parts.wrap_backend = [](std::unique_ptr<Backend> backend) { return backend; };
@@ -40,6 +40,7 @@ std::shared_ptr<RuntimeState> RuntimeState::Create(const RuntimeOptions& options
 RuntimeState::RuntimeState(const RuntimeOptions& options, RuntimeParts parts)
     : id(++runtimes_made),
       options(options),
+      policy(PolicyFor(options)),
       wrap_backend(std::move(parts.wrap_backend)),
       scheduler(std::move(parts.executor)),
       engine(scheduler),
@@ -57,7 +58,7 @@ DeviceState& RuntimeState::Gpu(int index) {
   const Target target{.is_gpu = true,
                       .index = index,
                       .blas_workspace_bytes = options.gpu_blas_workspace,
-                      .cudnn_dropout = options.gluon_rules};
+                      .cudnn_dropout = policy.cudnn_dropout};
   auto backend =
       wrap_backend(options.dry_run ? MakeDryBackend(target)
                                    : MakeGpuBackend({index, name, options.gpu_tf32, history}));

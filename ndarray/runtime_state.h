@@ -11,15 +11,18 @@
 #include "tally/backend/backend.h"
 #include "tally/engine/fork.h"
 #include "tally/engine/scheduler.h"
-#include "tally/ndarray/census.h"
+#include "tally/ndarray/object_registry.h"
 #include "tally/ndarray/device_state.h"
 #include "tally/ndarray/random_source.h"
 #include "tally/ndarray/runtime.h"
 #include "tally/profiler/history.h"
+#include "tally/base/guards.h"
+#include "tally/ndarray/policy.h"
 
 namespace tally::internal {
 
-class BackwardDriver;
+// The base of what takes over a runtime's backward passes.
+struct BackwardHook {};
 
 // Replacements for a Runtime's own parts, for tests. Each may be empty.
 struct RuntimeParts {
@@ -38,17 +41,16 @@ struct RuntimeState : std::enable_shared_from_this<RuntimeState> {
 
   const uint64_t id;  // From 1. Unlike an address, it is never reused.
   const RuntimeOptions options;
+  const Policy& policy;
   const decltype(RuntimeParts::wrap_backend) wrap_backend;
   History history;
-  Census census;
+  ObjectRegistry registry;
   Scheduler scheduler;
   Engine engine;
   Profiler profiler;
   RandomSource random;
   std::atomic<uint64_t> tape_clock = 0;
-  // A hash of which blocks and parameters are frozen or replicated. A graph holds for just one.
-  std::atomic<uint64_t> training_setup = 0;
-  std::atomic<BackwardDriver*> backward_driver = nullptr;
+  Guarded<BackwardHook*> backward_hook;
   DeviceState cpu;
 
  private:

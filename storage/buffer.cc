@@ -1,5 +1,7 @@
 #include "tally/storage/buffer.h"
 
+#include "tally/base/message.h"
+
 namespace tally::internal {
 
 Label Buffer::label() const {
@@ -7,6 +9,12 @@ Label Buffer::label() const {
   Label label;
   pool_->VisitRow(lease_, [&](const LedgerRow& row) { label = row.label; });
   return label;
+}
+
+void Buffer::RejectPlaceholder() const {
+  Reject(placeholder_->label.Path(), " was made while tracing, at ", placeholder_->label.Source(),
+         ", and has no values; return it from the captured function, or CopyFrom it into an ",
+         "array that was made outside");
 }
 
 void Buffer::SetGluonLabel(const Label& label) {

@@ -6,14 +6,14 @@
 #include <memory>
 #include <utility>
 
+#include "tally/base/guards.h"
 #include "tally/storage/pool.h"
 
 namespace tally::internal {
 
 // What a buffer has in place of memory if it was made while tracing.
 struct Placeholder {
-  std::weak_ptr<const void> trace;
-  int value = 0;  // Its number in that trace.
+  uint64_t trace = 0;
   Label label;
 };
 
@@ -35,29 +35,40 @@ class Buffer {
   size_t bytes() const { return bytes_; }
   const Placeholder* placeholder() const { return placeholder_.get(); }
 
-  // Not for a placeholder.
-  std::byte* data() const { return static_cast<std::byte*>(lease_.chunk->data); }
-  size_t actual_bytes() const { return lease_.chunk->size; }
-  Variable& variable() const { return lease_.chunk->variable; }
-  void Relabel(const Label& label) { pool_->Relabel(lease_, label); }
+  // These throw for a placeholder.
+  std::byte* data() const { return static_cast<std::byte*>(lease().chunk->data); }
+  size_t actual_bytes() const { return lease().chunk->size; }
+  Variable& variable() const { return lease().chunk->variable; }
+  void Relabel(const Label& label) { pool_->Relabel(lease(), label); }
+
+  // Throws for a placeholder that has escaped from its trace.
+  void RequireInReach() const {
+    if (placeholder_ && placeholder_->trace != CurrentTrace()) RejectPlaceholder();
+  }
+  [[noreturn]] void RejectPlaceholder() const;
 
   Label label() const;
   void SetGluonLabel(const Label& label);
 
   // Counts in-place changes, so that the tape can tell when what it saved is gone.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
-  void BumpVersion() { version_.fetch_add(1, std::memory_order_relaxed); }
+  void BumpVersion(int64_t by = 1) { version_.fetch_add(by, std::memory_order_relaxed); }
 
   // How many arrays a user could see a change through: the first, and its views.
-  std::atomic<int>& windows() { return windows_; }
+  std::atomic<int>& views() { return views_; }
 
  private:
+  const Lease& lease() const {
+    if (placeholder_) RejectPlaceholder();
+    return lease_;
+  }
+
   std::shared_ptr<Pool> pool_;
   Lease lease_;
   size_t bytes_;
   std::unique_ptr<const Placeholder> placeholder_;
   std::atomic<uint64_t> version_ = 0;
-  std::atomic<int> windows_ = 0;
+  std::atomic<int> views_ = 0;
 };
 
 }  // namespace tally::internal

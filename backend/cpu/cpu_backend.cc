@@ -45,9 +45,9 @@ class CpuBackend final : public Backend {
         {*args.label, kernel.name(), "cpu", std::this_thread::get_id(), begin, Clock::now()});
   }
 
-  void Replay(const KernelSequence& kernels) override {
+  std::optional<ReplayFailure> Replay(const KernelSequence& kernels) override {
     const FlushDenormals flush;  // So that no launch has to change the mode, which is slow.
-    Backend::Replay(kernels);
+    return Backend::Replay(kernels);
   }
 
   void Upload(void* device, const void* host, size_t bytes) override {

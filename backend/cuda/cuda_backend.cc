@@ -144,7 +144,7 @@ void CudaBackend::SendSteps(const KernelSequence& kernels) {
   });
 }
 
-void CudaBackend::Replay(const KernelSequence& kernels) {
+std::optional<ReplayFailure> CudaBackend::Replay(const KernelSequence& kernels) {
   const IndexFault found = Enqueue(kernels.ChecksIndices(), [&](IndexFault* fault) {
     const bool timed = settings_.history.running();
     bool fits_graph = true;
@@ -169,10 +169,16 @@ void CudaBackend::Replay(const KernelSequence& kernels) {
     start_each();
     if (!execs && fits_graph) execs = std::make_shared<GraphExecs>();
   });
-  if (found.kernel == 0) return;
-  kernels.Visit(found.kernel - 1, [&](const Kernel& kernel, const KernelArgs& args) {
-    kernel.RejectIndex(args, found.position, found.index);
-  });
+  if (found.kernel == 0) return std::nullopt;
+  const auto failed = static_cast<size_t>(found.kernel - 1);
+  try {
+    kernels.Visit(failed, [&](const Kernel& kernel, const KernelArgs& args) {
+      kernel.RejectIndex(args, found.position, found.index);
+    });
+  } catch (const InvalidArgument&) {
+    return ReplayFailure{failed, std::current_exception(), /*rest_has_run=*/true};
+  }
+  return std::nullopt;
 }
 
 void CudaBackend::Upload(void* device, const void* host, size_t bytes) {

@@ -29,7 +29,7 @@ class CudaBackend final : public Backend {
   void Free(void* data, size_t bytes) noexcept override;
 
   void Launch(const Kernel& kernel, const KernelArgs& args) override;
-  void Replay(const KernelSequence& kernels) override;
+  std::optional<ReplayFailure> Replay(const KernelSequence& kernels) override;
   void Upload(void* device, const void* host, size_t bytes) override;
   void Download(void* host, const void* device, size_t bytes) override;
   void Synchronize() override;

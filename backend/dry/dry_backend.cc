@@ -12,7 +12,9 @@ class DryBackend final : public Backend {
   void Free(void* /*data*/, size_t /*bytes*/) noexcept override {}
 
   void Launch(const Kernel& /*kernel*/, const KernelArgs& /*args*/) override {}
-  void Replay(const KernelSequence& /*kernels*/) override {}
+  std::optional<ReplayFailure> Replay(const KernelSequence& /*kernels*/) override {
+    return std::nullopt;
+  }
   void Upload(void* /*device*/, const void* /*host*/, size_t /*bytes*/) override {}
   void Download(void* /*host*/, const void* /*device*/, size_t /*bytes*/) override {}
 

@@ -5,39 +5,31 @@
 #include <vector>
 
 #include "tally/base/message.h"
-#include "tally/graph/run/graph.h"
+#include "tally/graph/trace/graph.h"
 
 namespace tally::internal {
 namespace {
 
+using Entry = ObjectRegistry::Entry;
 using Holders = absl::flat_hash_map<const void*, SharedText>;
 
-size_t HostBytes(const Graph& graph) {
-  size_t bytes = sizeof graph + graph.values.size() * sizeof(Value);
-  for (const Graph::Pass* pass : {&graph.forward, &graph.backward}) {
-    if (!pass->program) continue;
-    for (const TracedCall& call : pass->program->calls()) {
-      bytes += sizeof call + (call.inputs.size() + call.outputs.size()) * sizeof(ValueView);
-    }
-  }
-  return bytes;
-}
-
-void Hold(const NDArray& array, const SharedText& holder, Holders& holders) {
-  holders.try_emplace(&StateOf(array), holder);
-  holders.try_emplace(StateOf(array).buffer.get(), holder);
+void Hold(const ArrayState& array, const SharedText& holder, Holders& holders) {
+  holders.try_emplace(&array, holder);
+  holders.try_emplace(array.buffer.get(), holder);
 }
 
 // Everything that the history of `root` keeps, and that has no holder yet.
 void HoldHistory(const ArrayState& root, Holders& holders) {
-  const Label& label = root.link.node->label;
+  const Label& label = NodeOf(root)->label;
   const SharedText holder(
       Message("the recorded graph of ", root.name.view(), " (", label.Source(), ")"));
-  for (std::vector<const TapeNode*> pending = {root.link.node.get()}; !pending.empty();) {
+  for (std::vector<const TapeNode*> pending = {NodeOf(root)}; !pending.empty();) {
     const TapeNode& node = *pending.back();
     pending.pop_back();
-    for (const SavedArray& saved : node.saved) Hold(saved.array, holder, holders);
-    if (node.slot) Hold(node.slot->gradient, holder, holders);
+    for (const SavedArray& saved : node.saved) {
+      if (saved.array.defined()) Hold(StateOf(saved.array), holder, holders);
+    }
+    if (node.slot) Hold(StateOf(node.slot->gradient), holder, holders);
     for (const TapeLink& input : node.inputs) {
       if (input.node && holders.try_emplace(input.node.get(), holder).second) {
         pending.push_back(input.node.get());
@@ -49,44 +41,46 @@ void HoldHistory(const ArrayState& root, Holders& holders) {
 }  // namespace
 
 void ForEachHolding(const DeviceState& device, absl::FunctionRef<void(const Holding&)> visit) {
-  const Census& census = device.runtime.census;
+  const ObjectRegistry& registry = device.runtime.registry;
   absl::flat_hash_map<const Buffer*, uint64_t> buffers;
-  for (const auto& [array, birth] : census.arrays) {
-    if (birth.device != &device) continue;
-    uint64_t& born = buffers.try_emplace(array->buffer.get(), birth.time).first->second;
-    born = std::min(born, birth.time);
-    visit({array, birth.maker ? *birth.maker : array->buffer->label(), sizeof(ArrayState),
-           birth.time});
+  registry.ForEach<ArrayState>([&](const ArrayState& array, const Entry& entry) {
+    if (entry.device != &device) return;
+    uint64_t& made_at = buffers.try_emplace(array.buffer.get(), entry.made_at).first->second;
+    made_at = std::min(made_at, entry.made_at);
+    visit(
+        {&array, entry.maker ? *entry.maker : array.buffer->label(), sizeof array, entry.made_at});
+  });
+  for (const auto& [buffer, made_at] : buffers) {
+    visit({buffer, buffer->label(), buffer->actual_bytes(), made_at});
   }
-  for (const auto& [buffer, born] : buffers) {
-    visit({buffer, buffer->label(), buffer->actual_bytes(), born});
-  }
-  for (const auto& [node, birth] : census.nodes) {
-    if (birth.device == &device) visit({node, node->label, sizeof(TapeNode), birth.time});
-  }
-  for (const auto& [graph, birth] : census.graphs) {
-    if (birth.device == &device) visit({graph, graph->label, HostBytes(*graph), birth.time});
-  }
+  registry.ForEach<TapeNode>([&](const TapeNode& node, const Entry& entry) {
+    if (entry.device == &device) visit({&node, node.label, sizeof node, entry.made_at});
+  });
+  registry.ForEach<Graph>([&](const Graph& graph, const Entry& entry) {
+    if (entry.device != &device) return;
+    visit({&graph, graph.label, sizeof graph + graph.forward->HostBytes(), entry.made_at});
+  });
 }
 
-Holders FindHolders(const Census& census) {
+Holders FindHolders(const ObjectRegistry& registry) {
   Holders holders;
   const SharedText cache = SharedText::Static("a graph cache");
-  for (const auto& [graph, birth] : census.graphs) {
-    holders.emplace(graph, cache);
-    for (const Graph::External& external : graph->externals) Hold(external.bytes, cache, holders);
-  }
+  registry.ForEach<Graph>(
+      [&](const Graph& graph, const Entry&) { holders.emplace(&graph, cache); });
+  registry.ForEach<ArrayState>([&](const ArrayState& array, const Entry&) {
+    if (array.trace != 0) Hold(array, cache, holders);
+  });
   // What several histories share goes to the oldest array, which has kept it longest.
   std::vector<const ArrayState*> roots;
-  for (const auto& [array, birth] : census.arrays) {
-    if (array->link.node && !array->link.node->slot) roots.push_back(array);
-  }
-  std::ranges::sort(roots, {}, [](const ArrayState* root) { return root->link.node->time; });
+  registry.ForEach<ArrayState>([&](const ArrayState& array, const Entry&) {
+    if (NodeOf(array) != nullptr && !NodeOf(array)->slot) roots.push_back(&array);
+  });
+  std::ranges::sort(roots, {}, [](const ArrayState* root) { return NodeOf(*root)->time; });
   for (const ArrayState* root : roots) HoldHistory(*root, holders);
   // A buffer that a user's array shows would stay without the tape or the cache.
-  for (const auto& [array, birth] : census.arrays) {
-    if (!holders.contains(array)) holders.erase(array->buffer.get());
-  }
+  registry.ForEach<ArrayState>([&](const ArrayState& array, const Entry&) {
+    if (!holders.contains(&array)) holders.erase(array.buffer.get());
+  });
   return holders;
 }
 

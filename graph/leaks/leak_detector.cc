@@ -17,7 +17,7 @@ namespace internal {
 using LeakKey = std::array<std::string, 3>;  // Scope, name and source.
 
 // What was alive at the end of one step.
-struct HeadCount {
+struct Snapshot {
   struct Amount {
     size_t objects = 0;
     size_t bytes = 0;
@@ -29,7 +29,7 @@ struct HeadCount {
   }
 
   uint64_t step = 0;
-  uint64_t clock = 0;  // The census's. What was born before it had been made by then.
+  uint64_t clock = 0;  // The registry's. What has an earlier time had been made by then.
   std::map<LeakKey, Amount> amounts;
 };
 
@@ -39,20 +39,20 @@ namespace {
 // spacing doubles as the loop goes on: a leak costs the detector no more than it costs the loop.
 constexpr size_t kMostCounts = 16;
 
-LeakKey KeyOf(const Label& label) {
+LeakKey LeakKeyOf(const Label& label) {
   return {std::string(label.scope.view()), label.FullName(), label.Source()};
 }
 
 // The later half of a loop, in two quarters.
 struct LaterHalf {
-  explicit LaterHalf(std::span<const HeadCount> counts)
+  explicit LaterHalf(std::span<const Snapshot> counts)
       : first(counts[counts.size() - 1 - counts.size() / 4 * 2]),
         middle(counts[counts.size() - 1 - counts.size() / 4]),
         last(counts.back()) {}
 
-  const HeadCount& first;
-  const HeadCount& middle;
-  const HeadCount& last;
+  const Snapshot& first;
+  const Snapshot& middle;
+  const Snapshot& last;
 };
 
 // What is still alive of the things that were made in the later half, or since.
@@ -64,13 +64,13 @@ struct Survivors {
 
 std::map<LeakKey, Survivors> FindSurvivors(const DeviceState& device, const LaterHalf& half) {
   std::map<LeakKey, Survivors> survivors;
-  const std::scoped_lock lock(device.runtime.census.mutex);
-  const auto holders = FindHolders(device.runtime.census);
+  const std::scoped_lock lock(device.runtime.registry.mutex);
+  const auto holders = FindHolders(device.runtime.registry);
   ForEachHolding(device, [&](const Holding& holding) {
-    if (holding.born < half.first.clock) return;
-    Survivors& found = survivors[KeyOf(holding.label)];
-    if (holding.born < half.last.clock) {
-      (holding.born < half.middle.clock ? found.from_third_quarter : found.from_last_quarter) =
+    if (holding.made_at < half.first.clock) return;
+    Survivors& found = survivors[LeakKeyOf(holding.label)];
+    if (holding.made_at < half.last.clock) {
+      (holding.made_at < half.middle.clock ? found.from_third_quarter : found.from_last_quarter) =
           true;
     }
     const auto holder = holders.find(holding.object);
@@ -83,7 +83,7 @@ std::map<LeakKey, Survivors> FindSurvivors(const DeviceState& device, const Late
 
 // Without old survivors, growth could be a swing that the counts caught on its way up.
 bool PilesUp(const LeakKey& key, const Survivors& survivors, const LaterHalf& half) {
-  const auto grew = [&](const HeadCount& from, const HeadCount& to) {
+  const auto grew = [&](const Snapshot& from, const Snapshot& to) {
     return from.Of(key).objects < to.Of(key).objects && from.Of(key).bytes < to.Of(key).bytes;
   };
   return survivors.from_third_quarter && survivors.from_last_quarter &&
@@ -91,8 +91,8 @@ bool PilesUp(const LeakKey& key, const Survivors& survivors, const LaterHalf& ha
 }
 
 // As many objects as ever, but larger at each of so many counts that it is not chance.
-bool Swells(const LeakKey& key, std::span<const HeadCount> counts) {
-  const auto breaks_the_run = [&](const HeadCount& from, const HeadCount& to) {
+bool Swells(const LeakKey& key, std::span<const Snapshot> counts) {
+  const auto breaks_the_run = [&](const Snapshot& from, const Snapshot& to) {
     return from.Of(key).objects != to.Of(key).objects || from.Of(key).bytes >= to.Of(key).bytes;
   };
   return counts.size() >= kMostCounts / 2 &&
@@ -104,25 +104,25 @@ bool Swells(const LeakKey& key, std::span<const HeadCount> counts) {
 
 struct LeakDetector::State {
   Device device;
-  internal::Census& census = internal::StateOf(device).runtime.census;
+  internal::ObjectRegistry& registry = internal::StateOf(device).runtime.registry;
   uint64_t steps = 0;
   uint64_t spacing = 1;
-  std::vector<internal::HeadCount> counts;
+  std::vector<internal::Snapshot> counts;
 };
 
 LeakDetector::LeakDetector(const Device& device) : state_(std::make_unique<State>(State{device})) {
-  ++state_->census.detectors;
+  ++state_->registry.detectors;
 }
 
-LeakDetector::~LeakDetector() { --state_->census.detectors; }
+LeakDetector::~LeakDetector() { --state_->registry.detectors; }
 
 void LeakDetector::Step() {
   State& state = *state_;
   if (++state.steps % state.spacing != 0) return;
-  const std::scoped_lock lock(state.census.mutex);
-  state.counts.push_back({state.steps, ++state.census.clock});
+  const std::scoped_lock lock(state.registry.mutex);
+  state.counts.push_back({state.steps, ++state.registry.clock});
   ForEachHolding(internal::StateOf(state.device), [&](const internal::Holding& holding) {
-    auto& [objects, bytes] = state.counts.back().amounts[internal::KeyOf(holding.label)];
+    auto& [objects, bytes] = state.counts.back().amounts[internal::LeakKeyOf(holding.label)];
     ++objects;
     bytes += holding.bytes;
   });

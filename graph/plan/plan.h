@@ -1,68 +1,62 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
+#include <string>
 #include <vector>
 
-#include "tally/graph/trace/trace.h"
-#include "tally/profiler/ledger.h"
+#include "tally/graph/ir/ir.h"
+#include "tally/storage/pool.h"
 
 namespace tally::internal {
 
-// One allocation that a pass needs.
-struct Slot {
-  size_t bytes = 0;
-  Label label;
-  LedgerParts parts;  // Set for an arena: the values that are live when it is fullest.
-  bool kept = false;  // Whether something in it is needed after the pass.
-};
-
-struct Placement {
-  int value = 0;
-  int slot = 0;
-  size_t offset = 0;
-};
-
+// Where every storage of a graph lies when it runs. A run's buffers are numbered: first the graph's
+// inputs, and then the plan's allocations.
 struct Plan {
-  std::vector<Slot> slots;
-  std::vector<Placement> placements;
-};
-
-enum class Lifetime {
-  kElsewhere,  // Not the plan's to place.
-  kPass,       // Until its last use.
-  kBeyond,     // Until after the pass.
-};
-
-struct PlanRequest {
-  std::span<const TracedCall> calls;
-  std::span<const Value> values;
-  std::span<const Lifetime> lifetimes;  // By value.
-  size_t alignment = 1;
-  bool gluon_rules = false;
-  Label arena_label;
-};
-
-// Finds room for the values that the calls use: in one arena or, under Gluon's rules, in slots.
-Plan MakePlan(const PlanRequest& request);
-
-// Values that take over one piece of memory from each other, in place. Times number the calls, and
-// both ends are included.
-struct Tenancy {
-  struct Tenant {
-    int value = 0;
-    size_t from = 0;
+  struct Allocation {
+    size_t bytes = 0;
+    Label label;
+    LedgerParts parts;  // Set for an arena: the values that are live when it is fullest.
+  };
+  struct Location {
+    int buffer = kNoId;
+    size_t offset = 0;
+  };
+  // Consecutive nodes that run as one task. Buffers come and go only between stages.
+  struct Stage {
+    NodeId end = 0;            // Just past its last node.
+    std::vector<int> release;  // Before it begins.
+    std::vector<int> acquire;  // After that.
   };
 
-  std::vector<Tenant> tenants;
-  size_t bytes = 0;
-  size_t last = 0;
+  // Starts a plan that has places for the inputs alone.
+  explicit Plan(const Ir& ir);
 
-  size_t first() const { return tenants.front().from; }
+  // Adds an allocation to the last stage, and returns the number of its buffer.
+  int Allocate(Allocation allocation);
+  const Allocation& AllocationOf(int buffer) const { return allocations[buffer - input_count]; }
+
+  int input_count;
+  std::vector<Allocation> allocations;
+  std::vector<Location> locations;  // By storage.
+  std::vector<Stage> stages;
+  size_t peak_bytes = 0;  // Of the allocations and donated inputs together.
+
+  // Buffers without saved values that a recorded call holds nonetheless, until its backward pass.
+  std::vector<int> held;
 };
 
-// The two policies. `tenancies` are in the order in which they begin.
-Plan PackIntoArena(std::span<const Tenancy> tenancies, const PlanRequest& request);
-Plan AssignSlotsAsMxnet(std::span<const Tenancy> tenancies, const PlanRequest& request);
+struct PlanOptions {
+  const Pool& pool;  // It is asked only how it rounds sizes.
+  size_t alignment = 1;
+  Label arena_label;
+  bool one_stage = false;  // For a graph that must run whole or not at all.
+};
+
+// Puts each temporary in an arena, or in a result that is yet to be written. Where one stage would
+// take more memory than eager code needs, it makes several.
+Plan PlanMemory(const Ir& ir, const PlanOptions& options);
+
+// The text of `ir`, with the stages and the place of each value.
+std::string Print(const Ir& ir, const Plan& plan);
 
 }  // namespace tally::internal

@@ -1,145 +1,98 @@
 #include "tally/graph/run/program.h"
 
 #include <algorithm>
-#include <optional>
-#include <thread>
+#include <iterator>
 #include <utility>
 
-#include "tally/imperative/labelling.h"
+#include "tally/base/recycled_hash.h"
+#include "tally/graph/policy.h"
 
 namespace tally::internal {
-namespace {
 
-// One use that stands for `earlier` and then `later`.
-Use Combine(Use earlier, Use later) {
-  if (earlier == Use::kOverwrite || later == Use::kRead) return earlier;
-  const bool guarded = later == Use::kGuardedUpdate && earlier != Use::kUpdate;
-  return guarded ? Use::kGuardedUpdate : Use::kUpdate;
-}
-
-Use UseOfResult(const ValueView& output, const Value& value, bool guarded) {
-  if (guarded) return Use::kGuardedUpdate;
-  return output.spec.bytes() == value.bytes ? Use::kOverwrite : Use::kUpdate;
-}
-
-}  // namespace
-
-class Program::Replay final : public Task, public KernelSequence {
- public:
-  Replay(std::shared_ptr<const Program> program, DeviceState& device,
-         std::span<const NDArray> ports, const Buffer* step_table)
-      : program_(std::move(program)), device_(device), bases_(ports.size() + 1) {
-    for (const PortUse& use : program_->uses_) {
-      const ArrayState& array = StateOf(ports[use.port]);
-      bases_[use.port] = array.buffer->data() + array.offset;
-    }
-    if (step_table != nullptr) bases_.back() = step_table->data();
-    steps_.reserve(program_->stepping_.size());
-    for (const TracedCall* call : program_->stepping_) {
-      steps_.push_back(call->op->NextStep(device.runtime.random));
-    }
+Program::Program(Ir traced, const DeviceState& device, const Options& options)
+    : ir_(GraphPolicy::Of(device).Rewrite(std::move(traced))),
+      plan_(GraphPolicy::Of(device).MakePlan(ir_, {device.pool, device.backend->alignment(),
+                                                   options.arena_label, options.one_stage})) {
+  NodeId begin = 0;
+  for (const Plan::Stage& stage : plan_.stages) {
+    stages_.emplace_back(ir_, plan_, std::exchange(begin, stage.end), stage.end);
   }
-
-  void Run() override {
-    device_.backend->Replay(*this);
-    if (device_.runtime.history.running() && !device_.runtime.options.dry_run) NoteFusedNodes();
-  }
-
-  size_t size() const override { return program_->calls_.size(); }
-  bool ChecksIndices() const override { return program_->checks_indices_; }
-  std::span<std::byte* const> addresses() const override { return bases_; }
-  std::span<const StepValues> steps() const override { return steps_; }
-  StepValues* step_table() const override { return reinterpret_cast<StepValues*>(bases_.back()); }
-  std::shared_ptr<void>& backend_state() const override { return program_->backend_state_; }
-
-  void Visit(size_t index, Visitor visit) const override {
-    const TracedCall& call = program_->calls_[index];
-    SmallVector<TensorView, 8> views;
-    views.reserve(call.inputs.size() + call.outputs.size());
-    for (const ValueView& input : call.inputs) views.emplace_back(input.spec, Address(input));
-    for (const ValueView& output : call.outputs) views.emplace_back(output.spec, Address(output));
-    KernelArgs args{.inputs = std::span(views).first(call.inputs.size()),
-                    .outputs = std::span(views).last(call.outputs.size()),
-                    .label = &call.label};
-    if (call.workspace) args.workspace = {Address(*call.workspace), call.workspace->spec.bytes()};
-    if (call.op->traits().uses_step()) args.step = steps_[program_->step_of_call_[index]];
-    Attributed(call.label, call.op->name(), [&] { visit(*call.op, args); });
-  }
-
- private:
-  // Their time is in other nodes' kernels, but a profile still lists them.
-  void NoteFusedNodes() const {
-    const Clock::time_point now = Clock::now();
-    const auto thread = device_.target.is_gpu ? std::thread::id() : std::this_thread::get_id();
-    for (const TracedCall& call : program_->calls_) {
-      for (const Label& label : call.fused) {
-        device_.runtime.history.Add({label, "fused", device_.name, thread, now, now});
-      }
-    }
-  }
-
-  std::byte* Address(const ValueView& view) const {
-    const Location& location = program_->locations_[view.value];
-    return bases_[location.port] + location.offset + view.offset;
-  }
-
-  std::shared_ptr<const Program> program_;
-  DeviceState& device_;
-  RecycledVector<std::byte*> bases_;  // By port, and last the step table.
-  RecycledVector<StepValues> steps_;
-};
-
-Program::Program(std::vector<TracedCall> calls, std::span<const Value> values,
-                 std::vector<Location> locations, std::span<const int> scratch)
-    : calls_(std::move(calls)), locations_(std::move(locations)) {
-  std::vector<std::optional<Use>> uses;  // By port.
-  const auto note_port = [&](size_t port, Use use) {
-    if (port >= uses.size()) uses.resize(port + 1);
-    uses[port] = uses[port] ? Combine(*uses[port], use) : use;
-  };
-  const auto note = [&](const ValueView& view, Use use) {
-    note_port(locations_[view.value].port, use);
-  };
-  for (const int port : scratch) note_port(port, Use::kOverwrite);
-  for (const TracedCall& call : calls_) {
-    for (const ValueView& input : call.inputs) note(input, Use::kRead);
-    for (const ValueView& output : call.outputs) {
-      note(output, UseOfResult(output, values[output.value], call.guarded));
-    }
-    largest_cost_ = std::max(largest_cost_, call.cost);
-    checks_indices_ |= call.op->traits().checks_indices;
-    step_of_call_.push_back(stepping_.size());
-    if (call.op->traits().uses_step()) stepping_.push_back(&call);
-  }
-  for (int port = 0; port < std::ssize(uses); ++port) {
-    if (const std::optional<Use> use = uses[port]) uses_.push_back({port, *use});
+  for (int input = 0; input < plan_.input_count; ++input) {
+    const Value& value = ir_.values[ir_.inputs[input]];
+    if (value.users.empty()) continue;
+    input_uses_.push_back({input, value.replaced_by != kNoId ? Use::kUpdate : Use::kRead});
   }
 }
 
-void Program::Run(DeviceState& device, std::span<const NDArray> ports) const {
-  SmallVector<Access, 32> accesses;
-  for (auto [port, use] : uses_) {
-    const ArrayState& array = StateOf(ports[port]);
-    if (use == Use::kOverwrite && !array.CoversBuffer()) use = Use::kUpdate;
-    accesses.emplace_back(&array.buffer->variable(), use);
+size_t Program::HostBytes() const {
+  return sizeof *this + ir_.storages.size() * sizeof(Storage) + ir_.values.size() * sizeof(Value) +
+         ir_.nodes.size() * sizeof(Node);
+}
+
+bool Program::WritesToAnAlias(const Buffers& inputs) const {
+  RecycledMap<const Buffer*, Use> seen(input_uses_.size());
+  return std::ranges::any_of(input_uses_, [&](const Stage::BufferUse& use) {
+    const auto [other, added] = seen.try_emplace(StateOf(inputs[use.buffer]).buffer.get(), use.use);
+    return !added && (Writes(use.use) || Writes(other->second));
+  });
+}
+
+void Program::RequireRoom(DeviceState& device) const {
+  if (stages_.size() < 2 || plan_.allocations.empty()) return;
+  const auto largest = std::ranges::max_element(plan_.allocations, {}, &Plan::Allocation::bytes);
+  device.pool.RequireRoom(plan_.peak_bytes, largest->label);
+}
+
+void Program::Acquire(DeviceState& device, const Plan::Stage& stage, size_t arena_bytes,
+                      Buffers& buffers) const {
+  for (const int buffer : stage.acquire) {
+    const auto& [bytes, label, parts] = plan_.AllocationOf(buffer);
+    buffers[buffer] = BytesOf(
+        device, device.NewBuffer(parts ? std::max(bytes, arena_bytes) : bytes, label, parts),
+        label.name);
   }
-  std::shared_ptr<Buffer> step_table;
-  if (device.target.is_gpu && !stepping_.empty()) {
-    Label label = stepping_.front()->label;
-    label.name = SharedText::Static("step_values");
-    label.role = Role::kWorkspace;
-    step_table = device.NewBuffer(stepping_.size() * sizeof(StepValues), label);
-    accesses.push_back({&step_table->variable(), Use::kOverwrite});
+}
+
+// Sharing is given up if there is no room for it, and a size is shared only once all has fitted.
+void Program::AcquireShared(DeviceState& device, std::atomic<size_t>& shared_bytes,
+                            Buffers& buffers) const {
+  const Plan::Stage& stage = plan_.stages.front();
+  const bool has_arena = !plan_.allocations.empty() && plan_.allocations.front().parts;
+  if (!has_arena) return Acquire(device, stage, 0, buffers);
+  const size_t own_bytes = plan_.allocations.front().bytes;
+  if (const size_t bytes = shared_bytes; bytes > own_bytes) {
+    try {
+      return Acquire(device, stage, bytes, buffers);
+    } catch (const OutOfMemory&) {
+      for (const int buffer : stage.acquire) buffers[buffer] = {};
+      shared_bytes = 0;
+    }
   }
-  Replay replay(shared_from_this(), device, ports, step_table.get());
-  Scheduler& scheduler = device.runtime.scheduler;
-  if (!device.PrefersCaller(largest_cost_, checks_indices_) ||
-      !scheduler.TryRun([&] { replay.Run(); }, accesses)) {
-    scheduler.Push(std::make_unique<Replay>(std::move(replay)), accesses);
+  Acquire(device, stage, 0, buffers);
+  shared_bytes = own_bytes;
+}
+
+void Program::Run(DeviceState& device, Buffers& buffers,
+                  std::atomic<size_t>& shared_arena_bytes) const {
+  buffers.resize(plan_.input_count + plan_.allocations.size());
+  for (size_t i = 0; i < stages_.size(); ++i) {
+    for (const int buffer : plan_.stages[i].release) buffers[buffer] = {};
+    if (stages_.size() == 1) {
+      AcquireShared(device, shared_arena_bytes, buffers);
+    } else {
+      Acquire(device, plan_.stages[i], 0, buffers);
+    }
+    stages_[i].Run(device, buffers, shared_from_this());
   }
-  for (const auto& [port, use] : uses_) {
-    if (use != Use::kRead) StateOf(ports[port]).buffer->BumpVersion();
-  }
+}
+
+NDArray Program::Result(size_t index, const Buffers& buffers, SharedText name) const {
+  const Value& value = ir_.values[ir_.results[index]];
+  const ArrayState& base = StateOf(BufferOf(ir_.results[index], buffers));
+  auto state = MakeRecycled<ArrayState>(*base.device, base.buffer, base.offset + value.offset,
+                                        value.spec, std::move(name));
+  state->CountAsView();
+  return NDArray(std::move(state));
 }
 
 }  // namespace tally::internal

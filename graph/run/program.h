@@ -1,50 +1,62 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
-#include "tally/graph/trace/trace.h"
+#include "tally/graph/plan/plan.h"
+#include "tally/graph/run/stage.h"
+#include "tally/ndarray/array_state.h"
 
 namespace tally::internal {
 
-// Where a value is when a graph runs: in the array at one of its ports.
-struct Location {
-  int port = -1;
-  size_t offset = 0;
-};
-
-// A list of calls, ready to run as one engine task. It is immutable, and holds no memory.
+// A graph, rewritten and planned for a device. It is immutable, and holds no arrays.
 class Program : public std::enable_shared_from_this<Program> {
  public:
-  struct PortUse {
-    int port;
-    Use use;
+  // An array for each buffer of the plan, which begins where that buffer does.
+  using Buffers = RecycledVector<NDArray>;
+
+  struct Options {
+    Label arena_label;
+    bool one_stage = false;
   };
 
-  // `values` and `locations` are indexed alike. A port in `scratch` holds nothing from before.
-  Program(std::vector<TracedCall> calls, std::span<const Value> values,
-          std::vector<Location> locations, std::span<const int> scratch);
+  Program(Ir traced, const DeviceState& device, const Options& options);
 
-  const std::vector<TracedCall>& calls() const { return calls_; }
-  const std::vector<PortUse>& uses() const { return uses_; }
+  const Ir& ir() const { return ir_; }
+  const Plan& plan() const { return plan_; }
+  size_t HostBytes() const;
 
-  // Runs or pushes the task. If a kernel fails, the rest are skipped, and so all that the program
-  // writes has failed, except what only guarded calls write.
-  void Run(DeviceState& device, std::span<const NDArray> ports) const;
+  // Whether it writes to memory that is among `inputs` twice, which it takes for two arrays.
+  bool WritesToAnAlias(const Buffers& inputs) const;
+
+  // Throws OutOfMemory if the budget would stop a run halfway.
+  void RequireRoom(DeviceState& device) const;
+
+  // Runs or pushes each stage. `buffers` holds the inputs, and is left with at least what escapes.
+  // The programs of one function ask for an arena of `shared_arena_bytes`, which is the size of the
+  // largest that has run, so that the pool gives each the same chunk.
+  void Run(DeviceState& device, Buffers& buffers, std::atomic<size_t>& shared_arena_bytes) const;
+
+  // The array, in `buffers` after a run, in which a result or a saved value lies.
+  const NDArray& BufferOf(ValueId value, const Buffers& buffers) const {
+    return buffers[plan_.locations[ir_.values[value].storage].buffer];
+  }
+  NDArray Result(size_t index, const Buffers& buffers, SharedText name) const;
 
  private:
-  class Replay;
+  void Acquire(DeviceState& device, const Plan::Stage& stage, size_t arena_bytes,
+               Buffers& buffers) const;
+  void AcquireShared(DeviceState& device, std::atomic<size_t>& shared_bytes,
+                     Buffers& buffers) const;
 
-  std::vector<TracedCall> calls_;
-  std::vector<Location> locations_;
-  std::vector<PortUse> uses_;
-  std::vector<const TracedCall*> stepping_;  // The calls that use their step.
-  std::vector<size_t> step_of_call_;         // Its place among those.
-  int64_t largest_cost_ = 0;
-  bool checks_indices_ = false;
-  mutable std::shared_ptr<void> backend_state_;
+  const Ir ir_;
+  const Plan plan_;
+  std::vector<Stage> stages_;
+  std::vector<Stage::BufferUse> input_uses_;
 };
 
 }  // namespace tally::internal

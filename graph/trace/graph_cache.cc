@@ -6,8 +6,7 @@
 
 #include "tally/base/context.h"
 #include "tally/base/message.h"
-#include "tally/imperative/record.h"
-#include "tally/profiler/scope.h"
+#include "tally/graph/run/replay.h"
 
 namespace tally::internal {
 namespace {
@@ -29,25 +28,17 @@ std::string GraphKey(std::span<const NDArray> arguments, std::string_view bucket
   key.append(bucket).append(scope);
   for (const NDArray& argument : arguments) {
     const ArrayState& state = StateOf(argument);
-    RequireInReach(state);
-    const TapeNode* node = state.link.node.get();
+    state.buffer->RequireInReach();
+    const TapeNode* node = NodeOf(state);
+    const GradientSlot* slot = node != nullptr ? node->slot.get() : nullptr;
     const Shape& shape = state.spec.shape;
     add(reinterpret_cast<uintptr_t>(state.device), state.spec.dtype, shape.rank(), node != nullptr,
-        node != nullptr && node->slot);
+        slot != nullptr, slot != nullptr && slot->incomplete.Get());
     for (int axis = 0; axis < shape.rank(); ++axis) {
       add(shape[axis], shape[axis] > 1 ? state.spec.strides[axis] : 0);
     }
   }
   return key;
-}
-
-// A traced Step has chosen its parameters, also by what Backward calls outside it had reached.
-bool IsStale(const Graph& graph) {
-  if (graph.device && graph.training_setup != StateOf(*graph.device).runtime.training_setup)
-    return true;
-  return std::ranges::any_of(graph.slot_changes, [](const SlotChange& change) {
-    return !change.reached && change.slot->status != change.before;
-  });
 }
 
 std::vector<NDArray> CallDirectly(TracedFunction function, std::span<const NDArray> arguments) {
@@ -58,31 +49,30 @@ std::vector<NDArray> CallDirectly(TracedFunction function, std::span<const NDArr
 }  // namespace
 
 GraphCache::GraphCache(CaptureOptions options, std::source_location where)
-    // The check names the very call that changed, so it needs them apart.
-    : options_(options),
-      tracing_{std::make_shared<SharedArenas>(), where, /*fuse=*/!options.check} {
+    : options_(options), family_(std::make_shared<GraphFamily>(where, options.check)) {
   if (options.max_graphs == 0) Reject("Capture: max_graphs must be at least 1");
 }
 
 std::vector<NDArray> GraphCache::Call(TracedFunction function, std::span<const NDArray> arguments,
                                       std::string_view bucket) {
-  if (CurrentTracer() != nullptr) return CallDirectly(function, arguments);
+  if (context.tracer != nullptr) return CallDirectly(function, arguments);
   const std::string key = GraphKey(arguments, bucket);
-  std::shared_ptr<const Graph> graph = Find(key);
+  std::shared_ptr<const Graph> graph = Find(key, arguments);
   if (!graph) {
-    graph = TraceGraph(function, arguments, tracing_);
-    Insert(key, graph);
+    graph = TraceGraph(function, arguments, family_);
+    Insert(key, arguments, graph);
   } else if (options_.check) {
-    RequireSameGraph(*graph, *TraceGraph(function, arguments, tracing_));
+    RequireSameGraph(*graph, *TraceGraph(function, arguments, family_));
   }
   auto outputs = ReplayGraph(graph, arguments);
   return outputs ? std::move(*outputs) : CallDirectly(function, arguments);
 }
 
-std::shared_ptr<const Graph> GraphCache::Find(const std::string& key) {
+std::shared_ptr<const Graph> GraphCache::Find(const std::string& key,
+                                              std::span<const NDArray> arguments) {
   const std::scoped_lock lock(mutex_);
   for (auto [entry, end] = entries_.equal_range(key); entry != end; ++entry) {
-    if (IsStale(*entry->second.graph)) continue;
+    if (!entry->second.graph->IsValidFor(arguments)) continue;
     entry->second.used_at = ++hits_ + misses_;
     return entry->second.graph;
   }
@@ -90,27 +80,38 @@ std::shared_ptr<const Graph> GraphCache::Find(const std::string& key) {
   return nullptr;
 }
 
-void GraphCache::Insert(const std::string& key, std::shared_ptr<const Graph> graph) {
+void GraphCache::Insert(const std::string& key, std::span<const NDArray> arguments,
+                        std::shared_ptr<const Graph> graph) {
   const std::scoped_lock lock(mutex_);
+  std::erase_if(entries_,
+                [](const auto& entry) { return !entry.second.graph->guards.CanHoldAgain(); });
   for (auto [entry, end] = entries_.equal_range(key); entry != end; ++entry) {
-    if (!IsStale(*entry->second.graph)) return;  // Another thread has traced it meanwhile.
+    if (entry->second.graph->IsValidFor(arguments))
+      return;  // Another thread has traced it meanwhile.
+  }
+  if (!graph->guards.CanHoldAgain()) {
+    if (++single_uses_ != kEvictionsBeforeWarning) return;
+    std::cerr << Message(
+        "tally: warning: every call of the graph of ", Source(), " is traced again, ",
+        "because it shuffles, or makes or initializes parameters. Do that outside.\n");
+    return;
   }
   entries_.emplace(key, Entry{std::move(graph), hits_ + misses_});
   if (entries_.size() <= options_.max_graphs) return;
-  entries_.erase(std::min_element(entries_.begin(), entries_.end(), [](auto& a, auto& b) {
-    return a.second.used_at < b.second.used_at;
-  }));
+  entries_.erase(std::ranges::min_element(entries_, {}, UsedAt));
   if (++evictions_ != kEvictionsBeforeWarning) return;
-  std::cerr << Message("tally: warning: the graph cache of ",
-                       Label{.where = tracing_.where}.Source(), " keeps missing (", misses_,
+  std::cerr << Message("tally: warning: the graph cache of ", Source(), " keeps missing (", misses_,
                        " misses, ", hits_, " hits), so calls are ",
                        "traced again. Reuse bucket keys, pad inputs to fewer shapes, or raise ",
                        "max_graphs from ", options_.max_graphs, ".\n");
 }
 
-void GraphCache::Clear() {
-  const std::scoped_lock lock(mutex_);
-  entries_.clear();
+std::string GraphCache::Text() const {
+  std::unique_lock lock(mutex_);
+  if (entries_.empty()) return {};
+  const auto graph = std::ranges::max_element(entries_, {}, UsedAt)->second.graph;
+  lock.unlock();
+  return graph->Text();
 }
 
 CaptureStats GraphCache::stats() const {

@@ -11,12 +11,12 @@
 
 #include "tally/engine/fork.h"
 #include "tally/graph/capture.h"
-#include "tally/graph/run/graph.h"
+#include "tally/graph/trace/graph.h"
 
 namespace tally::internal {
 
-// The graphs of one function, by the value of all that a trace depends on. When it is full, it
-// drops the one that was used longest ago. Thread-safe.
+// The graphs of one function. A call finds those with its key, and takes one whose guards hold.
+// When the cache is full, it drops the one that was used longest ago. Thread-safe.
 class GraphCache {
  public:
   GraphCache(CaptureOptions options, std::source_location where);
@@ -26,8 +26,8 @@ class GraphCache {
   std::vector<NDArray> Call(TracedFunction function, std::span<const NDArray> arguments,
                             std::string_view bucket);
 
-  void Clear();
   CaptureStats stats() const;
+  std::string Text() const;  // Of the graph that was used last.
 
  private:
   struct Entry {
@@ -35,18 +35,25 @@ class GraphCache {
     uint64_t used_at = 0;
   };
 
-  std::shared_ptr<const Graph> Find(const std::string& key);
-  void Insert(const std::string& key, std::shared_ptr<const Graph> graph);
+  static uint64_t UsedAt(const std::pair<const std::string, Entry>& entry) {
+    return entry.second.used_at;
+  }
+  std::string Source() const { return Label{.where = family_->where}.Source(); }
+
+  std::shared_ptr<const Graph> Find(const std::string& key, std::span<const NDArray> arguments);
+  void Insert(const std::string& key, std::span<const NDArray> arguments,
+              std::shared_ptr<const Graph> graph);
 
   const CaptureOptions options_;
-  const TraceOptions tracing_;
+  const std::shared_ptr<GraphFamily> family_;
 
   mutable RuntimeMutex<> mutex_;
-  // A stale graph stays, because a program that freezes a block in every step comes back to it.
+  // A graph stays while its guards can hold again: a loop may freeze a block in every other step.
   std::unordered_multimap<std::string, Entry> entries_;
   uint64_t hits_ = 0;
   uint64_t misses_ = 0;
   uint64_t evictions_ = 0;
+  uint64_t single_uses_ = 0;
 };
 
 }  // namespace tally::internal

@@ -3,108 +3,102 @@
 #include <utility>
 
 #include "tally/base/message.h"
-#include "tally/imperative/dispatch.h"
 
 namespace tally::internal {
 
-NDArray BytesOf(DeviceState& device, std::shared_ptr<Buffer> buffer, SharedText name) {
-  const auto spec = TensorSpec::RowMajor(DType::kUInt8, {static_cast<int64_t>(buffer->bytes())});
-  return NDArray(MakeRecycled<ArrayState>(device, std::move(buffer), 0, spec, std::move(name)));
-}
-
-Trace::~Trace() {
-  for (const auto& [key, before] : slots_) {
-    before.slot->status = before.status;
-    before.slot->reached_at = before.reached_at;
-  }
-  for (; !histories_.empty(); histories_.pop_back()) {
-    const HistoryBefore& before = histories_.back();
-    if (const auto array = before.array.lock()) {
-      array->link = before.link;
-      array->linked_version = before.linked_version;
-    }
-  }
-}
-
-std::shared_ptr<Buffer> Trace::NewPlaceholder(std::shared_ptr<Pool> pool, size_t bytes,
-                                              const Label& label) {
-  auto buffer = std::make_shared<Buffer>(std::move(pool), bytes,
-                                         std::make_unique<Placeholder>(Placeholder{
-                                             identity_, static_cast<int>(values_.size()), label}));
-  values_.push_back({bytes, label});
-  buffers_.push_back(buffer);
-  return buffer;
-}
-
-bool Trace::Made(const Placeholder& placeholder) const {
-  return placeholder.trace.lock() == identity_;
-}
-
-NDArray Trace::NewArgument(DeviceState& device, const TensorSpec& spec, const Label& label) {
-  auto state = MakeRecycled<ArrayState>(device, device.NewBuffer(spec.ExtentBytes(), label), 0,
-                                        spec, label.name);
-  state->OpenWindow();
-  return NDArray(std::move(state));
-}
-
-int Trace::ValueOf(const std::shared_ptr<Buffer>& buffer, DeviceState& device,
-                   const SharedText& name) {
-  if (device_ != nullptr && device_ != &device) {
-    Reject("a captured function must stay on one device of one Runtime, but ", name.view(),
-           " is on ", device.name, ", and earlier arrays are on ", device_->name);
-  }
-  device_ = &device;
-  if (const Placeholder* placeholder = buffer->placeholder()) return placeholder->value;
-  const auto [entry, added] = externals_.try_emplace(buffer.get(), values_.size());
+StorageId Trace::StorageOf(const std::shared_ptr<Buffer>& buffer) {
+  const auto [entry, added] = storages_.try_emplace(buffer.get(), ir_.storages.size());
   if (added) {
-    values_.push_back({buffer->bytes(), buffer->label(), BytesOf(device, buffer, name)});
-    buffers_.push_back(buffer);
+    ir_.storages.push_back({buffer->bytes(), buffer->label()});
+    known_.push_back({buffer});
   }
   return entry->second;
 }
 
-ValueView Trace::ViewOf(const NDArray& array) {
+StorageId Trace::StorageOf(const ArrayState& array) {
+  array.buffer->RequireInReach();
+  if (device_ && &StateOf(*device_) != array.device) {
+    Reject("a captured function must stay on one device of one Runtime, but ", array.name.view(),
+           " is on ", array.device->name, ", and earlier arrays are on ", *device_);
+  }
+  if (!device_) device_ = array.device->Handle();
+  const StorageId storage = StorageOf(array.buffer);
+  if (known_[storage].latest == kNoId && array.buffer->placeholder() == nullptr) {
+    ir_.storages[storage].kind = Storage::Kind::kBorrowed;
+    known_[storage].latest = ir_.inputs.emplace_back(NewValue(storage, array.offset, array.spec));
+    outside_.push_back(BytesOf(*array.device, array.buffer, array.name));
+  }
+  return storage;
+}
+
+ValueId Trace::NewValue(StorageId storage, size_t offset, const TensorSpec& spec) {
+  ir_.values.push_back({storage, offset, spec});
+  return static_cast<ValueId>(ir_.values.size() - 1);
+}
+
+ValueId Trace::ValueOf(const NDArray& array) {
   const ArrayState& state = StateOf(array);
-  RequireInReach(state);
-  return {ValueOf(state.buffer, *state.device, state.name), state.offset, state.spec};
+  const StorageId storage = StorageOf(state);
+  const ValueId latest = known_[storage].latest;
+  if (latest == kNoId) state.buffer->RejectPlaceholder();
+  if (ir_.values[latest].offset == state.offset && ir_.values[latest].spec == state.spec)
+    return latest;
+  const ValueId view = NewValue(storage, state.offset, state.spec);
+  ir_.nodes.push_back({.inputs = {latest}, .outputs = {view}});
+  return view;
+}
+
+void Trace::AddInput(const NDArray& array, Storage::Kind kind) {
+  const ArrayState& state = StateOf(array);
+  const StorageId storage = StorageOf(state.buffer);
+  ir_.storages[storage].kind = kind;
+  known_[storage].latest = ir_.inputs.emplace_back(NewValue(storage, state.offset, state.spec));
+  StorageOf(state);
+}
+
+NDArray Trace::NewInput(DeviceState& device, const TensorSpec& spec, const Label& label,
+                        Storage::Kind kind) {
+  NDArray input(MakeRecycled<ArrayState>(device, device.NewBuffer(spec.ExtentBytes(), label), 0,
+                                         spec, label.name));
+  StateOf(input).CountAsView();
+  AddInput(input, kind);
+  return input;
 }
 
 void Trace::Record(const Call& call) {
-  TracedCall traced{.op = call.op.Clone(),
-                    .label = call.label,
-                    .guarded = call.op.traits().updates_state,
-                    .cost = call.cost};
-  traced.inputs.reserve(call.inputs.size());
-  for (const NDArray& input : call.inputs) traced.inputs.push_back(ViewOf(input));
-  for (const NDArray& output : call.outputs) {
-    traced.outputs.push_back(ViewOf(output));
-    const auto& array = SharedStateOf(output);
-    if (array->buffer->placeholder() != nullptr) continue;
-    histories_.push_back({array, array->link, array->linked_version});
+  Node node{.op = call.op.Clone(), .label = call.label, .cost = call.cost};
+  node.inputs.reserve(call.inputs.size());
+  for (const NDArray& input : call.inputs) node.inputs.push_back(ValueOf(input));
+  for (const NDArray& output : call.outputs) StorageOf(StateOf(output));  // It may throw.
+  for (const NDArray& array : call.outputs) {
+    const ArrayState& output = StateOf(array);
+    const StorageId storage = StorageOf(output.buffer);
+    const ValueId value = node.outputs.emplace_back(NewValue(storage, output.offset, output.spec));
+    ir_.values[value].replaces = std::exchange(known_[storage].latest, value);
+    // Invoke is about to count a change of a real array, which has not happened yet.
+    if (output.buffer->placeholder() == nullptr) {
+      UndoAtEnd([buffer = output.buffer] { buffer->BumpVersion(-1); });
+    }
   }
-  if (call.workspace) traced.workspace = ViewOf(BytesOf(call.device, call.workspace, {}));
-  calls_.push_back(std::move(traced));
+  if (call.workspace) node.workspace = StorageOf(call.workspace);
+  ir_.nodes.push_back(std::move(node));
 }
 
-void Trace::WillChange(const std::shared_ptr<GradientSlot>& slot) {
-  slots_.try_emplace(slot.get(), SlotBefore{slot, slot->status, slot->reached_at});
+bool Trace::Save(const NDArray& array) {
+  const StorageId storage = StorageOf(StateOf(array));
+  if (known_[storage].latest == kNoId || std::exchange(known_[storage].saved, true)) return false;
+  ir_.saved.push_back(known_[storage].latest);
+  return true;
 }
 
-std::vector<bool> Trace::Held() const {
-  std::vector<bool> held;
-  held.reserve(buffers_.size());
-  for (const std::weak_ptr<Buffer>& buffer : buffers_) held.push_back(!buffer.expired());
+std::vector<NDArray> Trace::HeldPlaceholders() const {
+  std::vector<NDArray> held;
+  for (const Known& known : known_) {
+    std::shared_ptr<Buffer> buffer = known.buffer.lock();
+    if (buffer && buffer->placeholder() != nullptr)
+      held.push_back(BytesOf(StateOf(*device_), std::move(buffer), {}));
+  }
   return held;
-}
-
-std::vector<SlotChange> Trace::SlotChanges() const {
-  std::vector<SlotChange> changes;
-  changes.reserve(slots_.size());
-  for (const auto& [slot, before] : slots_) {
-    changes.push_back(
-        {before.slot, before.status, slot->status, slot->reached_at != before.reached_at});
-  }
-  return changes;
 }
 
 }  // namespace tally::internal

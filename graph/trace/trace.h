@@ -1,107 +1,62 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "tally/imperative/autograd/tape.h"
-#include "tally/ndarray/tracer.h"
+#include "tally/graph/ir/ir.h"
+#include "tally/imperative/dispatch.h"
 
 namespace tally::internal {
 
-// One buffer of a trace.
-struct Value {
-  size_t bytes = 0;
-  Label label;
-  NDArray external;  // Its bytes, if it is real memory: a parameter, a state, a constant.
-};
-
-struct ValueView {
-  int value = 0;
-  size_t offset = 0;
-  TensorSpec spec;
-
-  bool operator==(const ValueView&) const = default;
-};
-
-struct TracedCall {
-  std::shared_ptr<const Operator> op;
-  Label label;
-  std::vector<ValueView> inputs;
-  std::vector<ValueView> outputs;
-  std::optional<ValueView> workspace;
-  bool guarded = false;
-  int64_t cost = 0;
-  std::vector<Label> fused;  // Of the other nodes whose work it does.
-};
-
-// What a traced Backward, Step or ZeroGrad left in a slot.
-struct SlotChange {
-  std::shared_ptr<GradientSlot> slot;
-  GradientSlot::Status before;
-  GradientSlot::Status status;
-  bool reached = false;
-};
-
-// Notes this thread's calls while it lives. Nothing has run when it ends, so it puts every gradient
-// slot, and the history of every real array, back as it was.
-class Trace final : public Tracer {
+// Turns this thread's calls into an Ir while it lives.
+class Trace final : public CallRecorder {
  public:
-  Trace() = default;
-  ~Trace();
+  explicit Trace(uint64_t id = 0) : CallRecorder(id) {}
 
-  std::shared_ptr<Buffer> NewPlaceholder(std::shared_ptr<Pool> pool, size_t bytes,
-                                         const Label& label) override;
-  bool Made(const Placeholder& placeholder) const override;
+  // The inputs must be declared before the first call. A real array that a call then uses becomes a
+  // further one.
+  void AddInput(const NDArray& array, Storage::Kind kind);
+
+  // An input that is a placeholder with the layout of `spec`, gaps included.
+  NDArray NewInput(DeviceState& device, const TensorSpec& spec, const Label& label,
+                   Storage::Kind kind = Storage::Kind::kBorrowed);
+
   void Record(const Call& call) override;
-  void WillChange(const std::shared_ptr<GradientSlot>& slot) override;
+  void AddResult(const NDArray& array) { ir_.results.push_back(ValueOf(array)); }
 
-  // A placeholder with the layout of `spec`, gaps included.
-  NDArray NewArgument(DeviceState& device, const TensorSpec& spec, const Label& label);
+  // Has the present contents of `array`'s buffer outlast the graph. False if they do already.
+  bool Save(const NDArray& array);
 
-  ValueView ViewOf(const NDArray& array);
+  // The placeholders that something still holds, each as an array of bytes.
+  std::vector<NDArray> HeldPlaceholders() const;
 
-  // The calls since the last time that this was called.
-  std::vector<TracedCall> TakeCalls() { return std::exchange(calls_, {}); }
+  const std::optional<Device>& device() const { return device_; }  // Empty if no array was seen.
 
-  const std::vector<Value>& values() const { return values_; }
-  DeviceState* device() const { return device_; }  // Null if no array was seen.
+  // The buffers of the inputs that were not declared, each as an array of bytes.
+  const std::vector<NDArray>& outside() const { return outside_; }
 
-  // For each value, whether an array or the tape still holds it.
-  std::vector<bool> Held() const;
-
-  std::vector<SlotChange> SlotChanges() const;
+  Ir Finish() { return Link(std::move(ir_)); }
 
  private:
-  struct SlotBefore {
-    std::shared_ptr<GradientSlot> slot;
-    GradientSlot::Status status;
-    uint64_t reached_at;
+  struct Known {
+    std::weak_ptr<Buffer> buffer;  // It also keeps another buffer from taking the address.
+    ValueId latest = kNoId;
+    bool saved = false;
   };
 
-  struct HistoryBefore {
-    std::weak_ptr<ArrayState> array;
-    TapeLink link;
-    uint64_t linked_version;
-  };
+  StorageId StorageOf(const std::shared_ptr<Buffer>& buffer);
+  StorageId StorageOf(const ArrayState& array);
+  ValueId NewValue(StorageId storage, size_t offset, const TensorSpec& spec);
+  ValueId ValueOf(const NDArray& array);
 
-  int ValueOf(const std::shared_ptr<Buffer>& buffer, DeviceState& device, const SharedText& name);
-
-  std::shared_ptr<const void> identity_ = std::make_shared<char>();
-  DeviceState* device_ = nullptr;
-  std::vector<Value> values_;
-  std::vector<std::weak_ptr<Buffer>> buffers_;  // By value.
-  absl::flat_hash_map<const Buffer*, int> externals_;
-  std::vector<TracedCall> calls_;
-  absl::flat_hash_map<const GradientSlot*, SlotBefore> slots_;
-  std::vector<HistoryBefore> histories_;
-  TracerGuard guard_{this};
+  Ir ir_;
+  std::optional<Device> device_;
+  std::vector<Known> known_;  // By storage.
+  absl::flat_hash_map<const Buffer*, StorageId> storages_;
+  std::vector<NDArray> outside_;
 };
-
-// `buffer` as an array of bytes.
-NDArray BytesOf(DeviceState& device, std::shared_ptr<Buffer> buffer, SharedText name);
 
 }  // namespace tally::internal

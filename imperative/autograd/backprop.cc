@@ -7,15 +7,26 @@
 
 namespace tally::internal {
 
+void GradientSums::Redirect(const TapeLink& leaf, NDArray target, bool accumulate) {
+  redirected_[leaf.node.get()] = std::move(target);
+  if (accumulate) written_.insert(KeyOf(leaf));
+}
+
+const NDArray* GradientSums::TargetOf(const TapeLink& link) const {
+  if (!link.node->slot) return nullptr;
+  if (leaves_ != Leaves::kLeaveToTake) return &link.node->slot->gradient;
+  const auto entry = redirected_.find(link.node.get());
+  return entry == redirected_.end() ? nullptr : &entry->second;
+}
+
 void GradientSums::Add(const TapeLink& link, NDArray gradient) {
-  const GradientSlot* slot = link.node->slot.get();
-  if (slot != nullptr && leaves_ != Leaves::kLeaveToTake) {
-    const InvokeOptions in_place{.targets = {&slot->gradient, 1}};
-    if (Claim(link, SpecOf(slot->gradient)) != nullptr) {
+  if (const NDArray* target = TargetOf(link)) {
+    const InvokeOptions in_place{.targets = {target, 1}};
+    if (Claim(link, SpecOf(*target)) != nullptr) {
       const CopyOp copy(gradient.dtype());
       Invoke(copy, Pack(std::move(gradient)), {}, in_place);
     } else {
-      Invoke(AddOp(), Pack(slot->gradient, std::move(gradient)), {}, in_place);
+      Invoke(AddOp(), Pack(*target, std::move(gradient)), {}, in_place);
     }
     return;
   }
@@ -25,23 +36,21 @@ void GradientSums::Add(const TapeLink& link, NDArray gradient) {
 }
 
 const NDArray* GradientSums::Claim(const TapeLink& link, const TensorSpec& layout) {
-  const GradientSlot* slot = link.node->slot.get();
-  if (slot == nullptr || leaves_ != Leaves::kOverwrite ||
-      !layout.SameLayout(SpecOf(slot->gradient)) || !written_.insert(KeyOf(link)).second) {
+  const NDArray* target = TargetOf(link);
+  if (target == nullptr || leaves_ == Leaves::kAccumulate || !layout.SameLayout(SpecOf(*target)) ||
+      !written_.insert(KeyOf(link)).second) {
     return nullptr;
   }
   // MXNet leaves an array's gradient under the name of the node that made it.
-  if (!slot->of_parameter) StateOf(slot->gradient).buffer->SetGluonLabel(LabelFor("backward", {}));
-  return &slot->gradient;
+  if (!link.node->slot->of_parameter) StateOf(*target).buffer->SetGluonLabel(context.op->label());
+  return target;
 }
 
 NDArray GradientSums::Open(const TapeLink& link, DeviceState& device) {
-  const GradientSlot* slot = link.node->slot.get();
-  if (slot != nullptr && leaves_ != Leaves::kLeaveToTake) {
-    const TensorSpec& spec = SpecOf(slot->gradient);
-    if (const NDArray* stale = Claim(link, spec))
-      Invoke(FillOp(spec, 0), {}, {}, {.targets = {stale, 1}});
-    return slot->gradient;
+  if (const NDArray* target = TargetOf(link)) {
+    const TensorSpec& spec = SpecOf(*target);
+    if (Claim(link, spec) != nullptr) Invoke(FillOp(spec, 0), {}, {}, {.targets = {target, 1}});
+    return *target;
   }
   NDArray& sum = Pending(link);
   if (written_.insert(KeyOf(link)).second) {
@@ -63,6 +72,12 @@ Arrays GradientSums::Take(const TapeNode& node) {
   return entry ? std::move(entry.mapped()) : Arrays(node.outputs.size());
 }
 
+NDArray GradientSums::Take(const TapeLink& link) {
+  if (TargetOf(link) != nullptr) return {};
+  written_.erase(KeyOf(link));
+  return std::exchange(Pending(link), {});
+}
+
 void Backprop::Set(int input, NDArray gradient) {
   const TapeNode::Output& source = Source(input);
   const TensorSpec& spec = SpecOf(gradient);
@@ -74,9 +89,10 @@ void Backprop::Set(int input, NDArray gradient) {
 }
 
 void Backprop::Compute(int input, const Operator& op, Arrays operands) {
-  if (node_.inputs[input].node->slot) {
+  const TapeLink& link = node_.inputs[input];
+  if (link.node->slot) {
     const Specs results = op.Infer(SpecsOf(operands));
-    if (const NDArray* target = results.size() == 1 ? Claim(input, results.front()) : nullptr) {
+    if (const NDArray* target = results.size() == 1 ? sums_.Claim(link, results.front()) : nullptr) {
       Invoke(op, std::move(operands), {}, {.targets = {target, 1}});
       return;
     }

@@ -15,10 +15,16 @@ inline LinkKey KeyOf(const TapeLink& link) { return {link.node.get(), link.outpu
 // Adds up the gradients that arrive at each node during one backward pass.
 class GradientSums {
  public:
-  // What becomes of the gradients of leaves.
+  // What becomes of the gradients of leaves. With kLeaveToTake, they are summed as any other is.
   enum class Leaves { kOverwrite, kAccumulate, kLeaveToTake };
 
   explicit GradientSums(Leaves leaves) : leaves_(leaves) {}
+
+  // With kLeaveToTake, has the gradient of this one leaf written to `target`, or added to it.
+  void Redirect(const TapeLink& leaf, NDArray target, bool accumulate);
+
+  // The array in which the gradient for `link` ends up. Null if it is left to take.
+  const NDArray* TargetOf(const TapeLink& link) const;
 
   void Add(const TapeLink& link, NDArray gradient);
 
@@ -32,11 +38,15 @@ class GradientSums {
   // One for each output; not defined where none arrived.
   Arrays Take(const TapeNode& node);
 
+  // The sum so far, if any, for a caller that adds to it and gives it back through Add.
+  NDArray Take(const TapeLink& link);
+
  private:
   NDArray& Pending(const TapeLink& link);
 
   Leaves leaves_;
   RecycledMap<const TapeNode*, Arrays> pending_;
+  RecycledMap<const TapeNode*, NDArray> redirected_;
   RecycledSet<LinkKey> written_;  // Leaves that have been claimed, and sums that have been opened.
 };
 
@@ -44,8 +54,8 @@ class GradientSums {
 // as the node's backward.
 class Backprop {
  public:
-  Backprop(TapeNode& node, GradientSums& sums)
-      : node_(node), sums_(sums), gradients_(sums.Take(node)) {}
+  Backprop(TapeNode& node, GradientSums& sums, bool retain_graph)
+      : node_(node), sums_(sums), gradients_(sums.Take(node)), retain_graph_(retain_graph) {}
 
   bool Wants(int input) const { return node_.inputs[input].node != nullptr; }
 
@@ -60,6 +70,8 @@ class Backprop {
   // In any layout. Not defined for an output that the differentiated array does not depend on. Move
   // it into its last use, which can then overwrite it.
   NDArray& OutputGradient(int output = 0) { return gradients_[output]; }
+
+  int output_count() const { return static_cast<int>(gradients_.size()); }
 
   void Set(int input, NDArray gradient);
 
@@ -77,11 +89,14 @@ class Backprop {
     return sums_.Open(node_.inputs[input], device);
   }
 
-  // For a rule that runs kernels itself: see GradientSums::Claim.
-  const NDArray* Claim(int input, const TensorSpec& layout) {
-    return sums_.Claim(node_.inputs[input], layout);
-  }
+  // For a rule that runs a backward pass of its own.
+  GradientSums& sums() { return sums_; }
+  const TapeLink& link(int input) const { return node_.inputs[input]; }
+
+  // Unless the graph is retained, a rule may take these. One that then throws must put back each
+  // that is still intact.
   SavedArrays& saved() { return node_.saved; }
+  bool retain_graph() const { return retain_graph_; }
 
  private:
   const TapeNode::Output& Source(int input) const;
@@ -90,6 +105,7 @@ class Backprop {
   TapeNode& node_;
   GradientSums& sums_;
   Arrays gradients_;
+  bool retain_graph_;
 };
 
 }  // namespace tally::internal

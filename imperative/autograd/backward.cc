@@ -3,28 +3,21 @@
 #include <algorithm>
 #include <iterator>
 #include <utility>
+#include <vector>
 
 #include "tally/imperative/builtin/basic_ops.h"
+#include "tally/imperative/dispatch.h"
 #include "tally/imperative/record.h"
 
 namespace tally {
 namespace internal {
 namespace {
 
-using Status = GradientSlot::Status;
-
 constexpr size_t kUsualNodes = 60;  // Room for a small net, whose time would show each regrowth.
 
-struct Pass {
-  uint64_t runtime_id = 0;
-  uint64_t time = 0;
-};
-
-// This thread's last, unless that ran to its end. Plain numbers, which stay usable during exit.
-thread_local Pass unfinished_pass;
-
 void RequireDifferentiable(const TapeNode& node) {
-  if (!node.rule) {
+  const auto is_gone = [](const SavedArray& saved) { return !saved.array.defined(); };
+  if (!node.rule || std::ranges::any_of(node.saved, is_gone)) {
     Reject("Backward: an earlier Backward has released ", node.label.Path(),
            "; Detach what is carried between steps, or set retain_graph");
   }
@@ -44,16 +37,33 @@ void OpenSlots(const Nodes& nodes, uint64_t time, bool accumulate) {
       Reject("Backward inside a captured function cannot reach what was recorded before it; ",
              "Detach the argument '", node->label.Path(), "', or compute it inside");
     }
-    if (accumulate && node->slot->status == Status::kIncomplete) {
+    if (accumulate && node->slot->incomplete.Get()) {
       Reject("Backward: an earlier Backward threw, and left a part of the gradient of ",
              node->label.Path(), "; call ZeroGrad, or do not accumulate");
     }
   }
   for (const auto& node : nodes) {
     if (!node->slot) continue;
-    SetStatus(node->slot, Status::kIncomplete);
-    node->slot->reached_at = time;
+    node->slot->fresh.Set(false);
+    node->slot->incomplete.Set(true);
+    if (context.tracer == nullptr) node->slot->reached_at = time;
   }
+}
+
+// The flags are effects of a trace by themselves, but the time must be that of each replay.
+void RepeatOnReplay(const Nodes& nodes, RuntimeState& runtime) {
+  std::vector<std::weak_ptr<GradientSlot>> slots;
+  for (const auto& node : nodes) {
+    if (node->slot) slots.push_back(node->slot);
+  }
+  CurrentRecorder().ran_backward = true;
+  context.tracer->OnEachReplay([slots = std::move(slots), &runtime] {
+    const uint64_t time = NextTapeTime(runtime);
+    for (const auto& weak : slots) {
+      if (const auto slot = weak.lock()) slot->reached_at = time;
+    }
+    context.unfinished_backward = {};
+  });
 }
 
 Label BackwardLabel(const TapeNode& node, std::string_view suffix) {
@@ -64,7 +74,7 @@ Label BackwardLabel(const TapeNode& node, std::string_view suffix) {
 }
 
 NDArray FirstGradient(const NDArray& head, const NDArray* given, const Nodes& nodes) {
-  const OpScope scope(HeadGradientLabel(*StateOf(head).link.node));
+  const OpScope scope(HeadGradientLabel(*NodeOf(head)));
   // With `head` as an input, so that a loss that failed fails every gradient.
   if (given == nullptr) return Apply(FillOp(SpecOf(head).Compacted(), 1), {}, head);
   const bool will_be_overwritten = std::ranges::any_of(nodes, [&](const auto& node) {
@@ -85,13 +95,17 @@ void RequireHeadGradient(const ArrayState& head, const ArrayState& gradient) {
 // Without a `head_gradient`, from ones.
 void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOptions options) {
   const ArrayState& head = StateOf(array);
-  const uint64_t time = NextTapeTime(head.device->runtime);
-  unfinished_pass = {head.device->runtime.id, time};
-  if (!head.link.node || head.link.node->slot) {
+  RuntimeState& runtime = head.device->runtime;
+  const uint64_t time = NextTapeTime(runtime);
+  context.unfinished_backward = {runtime.id, time};
+  const TapeLink link = LinkOf(array);
+  if (!link.node || link.node->slot) {
     Reject("Backward: ", head.name.view(), " was not recorded; compute it while a Record lives, ",
            "from a parameter or an array with AttachGrad");
   }
-  const Nodes nodes = DifferentiableNodes({&head.link, 1});
+  head.buffer->RequireInReach();
+  RequireSameTrace(link.node.get());
+  const Nodes nodes = DifferentiableNodes({&link, 1});
   RequireCurrentHistory(head);
   if (head_gradient != nullptr) RequireHeadGradient(head, StateOf(*head_gradient));
   OpenSlots(nodes, time, options.accumulate);
@@ -99,22 +113,26 @@ void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOpt
   const PauseRecording pause;
   using Leaves = GradientSums::Leaves;
   GradientSums sums(options.accumulate ? Leaves::kAccumulate : Leaves::kOverwrite);
-  sums.Add(head.link, FirstGradient(array, head_gradient, nodes));
+  sums.Add(link, FirstGradient(array, head_gradient, nodes));
   const auto propagate = [&](NodeSpan part) { Propagate(part, sums, options.retain_graph); };
-  if (BackwardDriver* driver = head.device->runtime.backward_driver) {
+  if (auto* driver = static_cast<BackwardDriver*>(runtime.backward_hook.Get())) {
     driver->Drive(nodes, propagate);
   } else {
     propagate(nodes);
   }
   for (const auto& node : nodes) {
-    if (node->slot) SetStatus(node->slot, Status::kFresh);
+    if (!node->slot) continue;
+    node->slot->fresh.Set(true);
+    node->slot->incomplete.Set(false);
   }
-  unfinished_pass = {};
+  context.unfinished_backward = {};
+  if (context.tracer != nullptr) RepeatOnReplay(nodes, runtime);
 }
 
 }  // namespace
 
-// Takes the latest link first. By then all that use it have come, so its repeats follow at once.
+// A max-heap on the time of recording gives reverse topological order. Every user of a link is
+// taken before it, so all its copies are in the heap by then, and come out one after another.
 Nodes DifferentiableNodes(std::span<const TapeLink> heads) {
   const auto order = [](const TapeLink* link) { return std::pair(link->node->time, link->output); };
   RecycledVector<const TapeLink*> frontier;
@@ -134,18 +152,18 @@ Nodes DifferentiableNodes(std::span<const TapeLink> heads) {
     std::ranges::push_heap(frontier, {}, order);
   };
   std::ranges::for_each(heads, visit);
-  for (LinkKey previous; !frontier.empty();) {
-    std::ranges::pop_heap(frontier, {}, order);
-    const TapeLink& link = *frontier.back();
-    frontier.pop_back();
-    if (std::exchange(previous, KeyOf(link)) == KeyOf(link)) continue;
-    const auto& [node, output] = link;
-    if (nodes.empty() || nodes.back() != node) {
-      RequireDifferentiable(*node);
-      nodes.push_back(node);
+  while (!frontier.empty()) {
+    const std::shared_ptr<TapeNode>& node = nodes.emplace_back(frontier.front()->node);
+    SmallVector<int, 4> outputs;
+    for (; !frontier.empty() && frontier.front()->node == node; frontier.pop_back()) {
+      const int output = frontier.front()->output;
+      if (outputs.empty() || outputs.back() != output) outputs.push_back(output);
+      std::ranges::pop_heap(frontier, {}, order);
     }
-    for (int input = 0; input < std::ssize(node->inputs); ++input) {
-      if (node->rule->Connects(output, input)) visit(node->inputs[input]);
+    RequireDifferentiable(*node);
+    const std::vector<bool> reached = node->rule->InputsReachedFrom(outputs);
+    for (size_t input = 0; input < node->inputs.size(); ++input) {
+      if (reached.empty() || reached[input]) visit(node->inputs[input]);
     }
   }
   std::ranges::move(leaves, std::back_inserter(nodes));
@@ -159,7 +177,7 @@ void Propagate(NodeSpan nodes, GradientSums& sums, bool retain_graph) {
     if (node->slot) continue;
     RequireDifferentiable(*node);  // Again: this pass may have overwritten a saved gradient.
     const OpScope scope(BackwardLabel(*node, "_backward"));
-    Backprop backprop(*node, sums);
+    Backprop backprop(*node, sums, retain_graph);
     node->rule->Gradient(backprop);
     if (retain_graph) continue;
     node->rule.reset();
@@ -168,8 +186,20 @@ void Propagate(NodeSpan nodes, GradientSums& sums, bool retain_graph) {
   }
 }
 
-bool BackwardThrewSince(const RuntimeState& runtime, uint64_t time) {
-  return unfinished_pass.time >= time && unfinished_pass.runtime_id == runtime.id;
+bool LastBackwardThrew(std::span<const std::shared_ptr<GradientSlot>> slots) {
+  const auto threw = [](const auto& among) {
+    const auto [runtime_id, time] = context.unfinished_backward;
+    return std::ranges::all_of(among, [&](const std::shared_ptr<GradientSlot>& slot) {
+      return StateOf(slot->gradient).device->runtime.id == runtime_id && slot->reached_at <= time;
+    });
+  };
+  if (slots.empty()) return false;
+  if (context.tracer != nullptr && !CurrentRecorder().ran_backward) {
+    context.tracer->Require(slots.front(), [threw, held = std::vector(slots.begin(), slots.end())] {
+      return !threw(held);
+    });
+  }
+  return threw(slots);
 }
 
 }  // namespace internal

@@ -22,7 +22,7 @@ Label HeadGradientLabel(const TapeNode& node);
 void Propagate(NodeSpan nodes, GradientSums& sums, bool retain_graph);
 
 // Takes over a runtime's backward passes, to use some gradients while others are yet to come.
-class BackwardDriver {
+class BackwardDriver : public BackwardHook {
  public:
   // Calls `propagate` on consecutive parts of `nodes`, until it has had them all.
   virtual void Drive(NodeSpan nodes, absl::FunctionRef<void(NodeSpan)> propagate) = 0;
@@ -31,7 +31,7 @@ class BackwardDriver {
   ~BackwardDriver() = default;
 };
 
-// Whether this thread's last Backward was in `runtime`, began at `time` or later, and threw.
-bool BackwardThrewSince(const RuntimeState& runtime, uint64_t time);
+// Whether this thread's last Backward threw, and no later one has reached any of `slots`.
+bool LastBackwardThrew(std::span<const std::shared_ptr<GradientSlot>> slots);
 
 }  // namespace tally::internal

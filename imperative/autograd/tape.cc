@@ -5,9 +5,9 @@
 
 #include "tally/base/recycled.h"
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/imperative/labelling.h"
+#include "tally/base/op_scope.h"
 #include "tally/imperative/record.h"
-#include "tally/ndarray/tracer.h"
+#include "tally/base/guards.h"
 
 namespace tally {
 namespace internal {
@@ -24,7 +24,7 @@ void Keep(SavedArray& saved, const NDArray& array) {
 TapeNode::TapeNode() = default;
 
 TapeNode::~TapeNode() {
-  census_entry.Leave(*this);
+  registration.Leave(*this);
   // The outermost destructor drops the inputs of all that it sets off. It cannot take them from a
   // node whose use_count() is 1, which would not order it after another thread's last use.
   using Orphans = SmallVector<std::shared_ptr<TapeNode>, 4>;
@@ -43,26 +43,61 @@ TapeNode::~TapeNode() {
   outermost = nullptr;
 }
 
+const TapeNode* NodeOf(const NDArray& array) {
+  const std::shared_ptr<ArrayState>& state = SharedStateOf(array);
+  if (Tracer* tracer = context.tracer; tracer != nullptr && state->trace != tracer->id()) {
+    // The weak pointer keeps another node from taking this one's address.
+    tracer->Require(state, [array = state.get(), expected = state->origin.get(),
+                            reserved = std::weak_ptr(state->origin)] {
+      return array->origin.get() == expected;
+    });
+  }
+  return NodeOf(*state);
+}
+
+TapeLink LinkOf(const NDArray& array) {
+  if (NodeOf(array) == nullptr) return {};
+  const ArrayState& state = StateOf(array);
+  return {std::static_pointer_cast<TapeNode>(state.origin), state.origin_output};
+}
+
+void SetLink(const NDArray& array, TapeLink link) {
+  ArrayState& state = StateOf(array);
+  if (Tracer* tracer = context.tracer; tracer != nullptr && state.trace != tracer->id()) {
+    tracer->UndoAtEnd([array, before = LinkOf(array), version = state.origin_version] {
+      StateOf(array).origin = before.node;
+      StateOf(array).origin_output = before.output;
+      StateOf(array).origin_version = version;
+    });
+  }
+  state.origin = std::move(link.node);
+  state.origin_output = link.output;
+  state.origin_version = state.buffer->version();
+}
+
 uint64_t NextTapeTime(RuntimeState& runtime) {
   return runtime.tape_clock.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
 bool IsRecorded(std::span<const NDArray> inputs) {
   return context.recording && std::ranges::any_of(inputs, [](const NDArray& input) {
-           return StateOf(input).link.node != nullptr;
+           return NodeOf(input) != nullptr;
          });
 }
 
 void RequireCurrentHistory(const ArrayState& array) {
-  const TapeNode* node = array.link.node.get();
-  if (node == nullptr || node->slot || array.linked_version == array.buffer->version()) return;
+  const TapeNode* node = NodeOf(array);
+  if (node == nullptr || node->slot || array.origin_version == array.buffer->version()) return;
   Reject(node->label.Path(), " was changed in place outside recording, so its gradient would be ",
          "wrong; make the change while recording, or Detach it");
 }
 
-void RequireTracedHistory(const ArrayState& array) {
-  const TapeNode* node = array.link.node.get();
-  if (node == nullptr || node->slot || node->traced) return;
+void RequireSameTrace(const TapeNode* node) {
+  if (node == nullptr || node->slot || node->trace == CurrentTrace()) return;
+  if (node->trace != 0) {
+    Reject(node->label.Path(), " was recorded while tracing, at ", node->label.Source(),
+           "; return it from the captured function, or Detach it");
+  }
   Reject(node->label.Path(), " was recorded outside the captured function; pass it as an ",
          "argument, or Detach it");
 }
@@ -73,15 +108,12 @@ std::shared_ptr<TapeNode> StartNode(std::shared_ptr<const GradientRule> rule,
   node->label = label;
   node->time = NextTapeTime(StateOf(inputs.front()).device->runtime);
   node->rule = std::move(rule);
-  node->traced = CurrentTracer() != nullptr;
+  node->trace = CurrentTrace();
   for (const NDArray& input : inputs) {
-    Attributed(label, node->rule->name(), [&] {
-      RequireCurrentHistory(StateOf(input));
-      if (node->traced) RequireTracedHistory(StateOf(input));
-    });
-    node->inputs.push_back(StateOf(input).link);
+    RequireCurrentHistory(StateOf(input));
+    RequireSameTrace(node->inputs.emplace_back(LinkOf(input)).node.get());
   }
-  Saver saver(*node, StateOf(inputs.front()).InGluonReference());
+  Saver saver(*node, StateOf(inputs.front()).device->runtime.policy);
   node->rule->Save(saver);
   for (SavedArray& saved : node->saved) {
     if (!saved.is_output) Keep(saved, inputs[saved.index]);
@@ -97,23 +129,23 @@ void FinishNode(const std::shared_ptr<TapeNode>& node, std::span<const NDArray> 
   for (const NDArray& array : outputs) {
     ArrayState& output = StateOf(array);
     if (IsFloating(output.spec.dtype)) {
-      output.link = {node, static_cast<int>(node->outputs.size())};
-      output.Enlist();  // It may be older than the detector, and now holds what is not.
-      output.linked_version = output.buffer->version();
+      SetLink(array, {node, static_cast<int>(node->outputs.size())});
+      output.Register();  // It may be older than the detector, and now holds what is not.
     }
     node->outputs.emplace_back(output.spec);
   }
   DeviceState& device = *StateOf(outputs.front()).device;
-  if (!node->traced) node->census_entry.Enter(device.runtime.census, *node, device);
+  if (node->trace == 0) node->registration.Enter(device.runtime.registry, *node, device);
 }
 
 NDArray MakeView(std::shared_ptr<const GradientRule> rule, const NDArray& base,
                  const TensorSpec& spec, int64_t offset, const Name& name) {
-  const Label label = LabelFor(rule->name(), name);
+  const OpScope scope(rule->name(), name);
+  const Label& label = scope.label();
   NDArray view = Alias(base, spec, offset);
   StateOf(view).name = label.name;
   StateOf(view).SetMaker(label);
-  StateOf(view).OpenWindow();
+  StateOf(view).CountAsView();
   if (IsRecorded({&base, 1})) FinishNode(StartNode(std::move(rule), {&base, 1}, label), {&view, 1});
   return view;
 }
@@ -122,30 +154,24 @@ void MakeLeaf(const NDArray& array, Label label) {
   const ArrayState& state = StateOf(array);
   const bool of_parameter = std::exchange(label.role, Role::kGradient) == Role::kParameter;
   const OpScope scope(label);
-  // The gradient of a real array is real, and outlasts the trace.
-  const TracerGuard traced(state.buffer->placeholder() == nullptr ? nullptr : CurrentTracer());
+  // The gradient of an array from outside a trace is real, and outlasts it.
+  const Override traced(context.tracer, state.trace == CurrentTrace() ? context.tracer : nullptr);
   MakeLeaf(array, label, Filled(*state.device, state.spec.Compacted(), 0, {}));
-  state.link.node->slot->of_parameter = of_parameter;
+  SlotOf(array)->of_parameter = of_parameter;
 }
 
 void MakeLeaf(const NDArray& array, const Label& label, NDArray gradient) {
-  ArrayState& state = StateOf(array);
   auto leaf = MakeRecycled<TapeNode>();
   leaf->label = label;
-  leaf->outputs.emplace_back(state.spec);
+  leaf->outputs.emplace_back(SpecOf(array));
   leaf->slot = std::make_shared<GradientSlot>();
   leaf->slot->gradient = std::move(gradient);
-  state.link = {std::move(leaf)};
+  SetLink(array, {std::move(leaf)});
 }
 
 std::shared_ptr<GradientSlot> SlotOf(const NDArray& array) {
-  const TapeNode* node = StateOf(array).link.node.get();
+  const TapeNode* node = NodeOf(array);
   return node == nullptr ? nullptr : node->slot;
-}
-
-void SetStatus(const std::shared_ptr<GradientSlot>& slot, GradientSlot::Status status) {
-  if (Tracer* tracer = CurrentTracer()) tracer->WillChange(slot);
-  slot->status = status;
 }
 
 }  // namespace internal
@@ -156,8 +182,8 @@ void NDArray::AttachGrad(std::source_location where) {
   internal::Label label = state.buffer->label();
   label.name = state.name;
   label.where = where;
-  internal::Attributed(label, "AttachGrad",
-                       [&] { internal::RequireFloating(state.spec, "the array"); });
+  const internal::OpScope scope(&label, "AttachGrad");
+  internal::RequireFloating(state.spec, "the array");
   internal::MakeLeaf(*this, label);
   if (label.naming == internal::Label::Naming::kByUser) {
     label.role = Role::kParameter;

@@ -10,22 +10,22 @@
 
 namespace tally::internal {
 
-// Where Backward leaves the gradient of a parameter, or of an array with AttachGrad.
-struct GradientSlot {
-  enum class Status {
-    kUsed,        // No Backward has reached it since an optimizer did.
-    kFresh,       // Ready for an optimizer.
-    kIncomplete,  // A Backward threw, and may have written a part of it.
-  };
+struct TapeNode;
 
-  NDArray gradient;
-  Status status = Status::kUsed;
-  uint64_t reached_at = 0;  // The tape's clock at the last Backward that led here.
-  bool of_parameter = false;
+// One output of a node on the tape.
+struct TapeLink {
+  std::shared_ptr<TapeNode> node;
+  int output = 0;
 };
 
-// Every change of status goes through here, so that a replay can repeat it.
-void SetStatus(const std::shared_ptr<GradientSlot>& slot, GradientSlot::Status status);
+// Where Backward leaves the gradient of a parameter, or of an array with AttachGrad.
+struct GradientSlot {
+  NDArray gradient;
+  Guarded<bool> fresh;       // Whether a Backward has reached it since an optimizer did.
+  Guarded<bool> incomplete;  // Whether a Backward threw, and may have written a part of it.
+  uint64_t reached_at = 0;   // The tape's clock at the last Backward that led here.
+  bool of_parameter = false;
+};
 
 struct SavedArray {
   bool is_output = false;
@@ -38,7 +38,7 @@ using SavedArrays = RecycledVector<SavedArray>;
 
 // A recorded call, or a leaf. Arrays hold the nodes that made them, and nodes hold their inputs'.
 // A long history is millions of these, so what is held in place is kept small.
-struct TapeNode {
+struct TapeNode : Origin {
   struct Output {
     explicit Output(const TensorSpec& spec)
         : dtype(spec.dtype), dims(spec.shape.dims().begin(), spec.shape.dims().end()) {}
@@ -56,22 +56,21 @@ struct TapeNode {
 
   Label label;
   uint64_t time = 0;                         // Later than that of every input.
-  std::shared_ptr<const GradientRule> rule;  // Null in a leaf, and once Backward has spent it.
+  std::shared_ptr<const GradientRule> rule;  // Null in a leaf, and once Backward has released it.
   SmallVector<TapeLink, 2> inputs;           // Empty links where no gradient is wanted.
   SmallVector<Output, 1> outputs;
   SavedArrays saved;
-  bool traced = false;
-  CensusEntry<TapeNode, &Census::nodes> census_entry;
+  uint64_t trace = 0;  // The one in which it was recorded, or 0.
+  Registration<TapeNode> registration;
   std::shared_ptr<GradientSlot> slot;  // Only in a leaf.
 };
 
 // Through this a rule lists what its gradient will read.
 class Saver {
  public:
-  Saver(TapeNode& node, bool gluon_rules) : node_(node), gluon_rules_(gluon_rules) {}
+  Saver(TapeNode& node, const Policy& policy) : node_(node), policy_(policy) {}
 
-  // Whether to save also what MXNet would, though the gradient does not read it.
-  bool gluon_rules() const { return gluon_rules_; }
+  const Policy& policy() const { return policy_; }
 
   bool Wants(int input) const { return node_.inputs[input].node != nullptr; }
   void Input(int index) { node_.saved.push_back({.is_output = false, .index = index}); }
@@ -79,8 +78,20 @@ class Saver {
 
  private:
   TapeNode& node_;
-  bool gluon_rules_;
+  const Policy& policy_;
 };
+
+// The node that made `array`, or null. Both guard a trace against a change of it.
+const TapeNode* NodeOf(const NDArray& array);
+TapeLink LinkOf(const NDArray& array);
+
+// The same without a guard.
+inline const TapeNode* NodeOf(const ArrayState& array) {
+  return static_cast<const TapeNode*>(array.origin.get());
+}
+
+// Replaces the history of `array`. An array from outside a trace gets the old one back at its end.
+void SetLink(const NDArray& array, TapeLink link);
 
 // Advances the clock that orders a runtime's nodes and backward passes.
 uint64_t NextTapeTime(RuntimeState& runtime);
@@ -110,7 +121,8 @@ std::shared_ptr<GradientSlot> SlotOf(const NDArray& array);
 // Throws if `array` was changed in place, unrecorded, since its node made it.
 void RequireCurrentHistory(const ArrayState& array);
 
-// Throws if `array` has a history from before the trace, which a replay could not follow.
-void RequireTracedHistory(const ArrayState& array);
+// Throws unless `node` is a leaf, or was recorded in the present trace or outside all, as this thread
+// now is. A replay could not follow any other.
+void RequireSameTrace(const TapeNode* node);
 
 }  // namespace tally::internal

@@ -7,6 +7,7 @@
 #include "tally/imperative/record.h"
 #include "tally/ndarray/array_state.h"
 #include "tally/nn/core/parameter_state.h"
+#include "tally/imperative/builtin/transfer.h"
 
 namespace tally::internal {
 
@@ -35,6 +36,7 @@ std::vector<std::string> Mismatches(std::span<const nn::NamedParameter> paramete
 
 Materialization::~Materialization() {
   for (const nn::Parameter& parameter : made_) {
+    StateOf(parameter).generation.Advance();
     StateOf(parameter).has_value = false;
     StateOf(parameter).value = {};
     StateOf(parameter).leaf = {};
@@ -42,7 +44,7 @@ Materialization::~Materialization() {
 }
 
 NDArray Materialization::Add(const nn::Parameter& parameter, const Shape& shape) {
-  if (!parameter.has_value()) made_.push_back(parameter);
+  if (!IsMaterialized(parameter)) made_.push_back(parameter);
   parameter.Materialize(shape, nn::Constant(0));
   NDArray value = parameter.value();
   if (value.shape() != shape) {
@@ -54,7 +56,6 @@ NDArray Materialization::Add(const nn::Parameter& parameter, const Shape& shape)
 void PendingWrites::Commit() const {
   for (const auto& [target, values] : writes_) {
     Upload(target, values->bytes.data());
-    StateOf(target).buffer->BumpVersion();
   }
 }
 

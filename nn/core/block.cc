@@ -23,6 +23,7 @@ void Claim(BlockState& block, const std::string& name) {
   if (!block.taken.insert(name).second) {
     Reject(block.kind, " already has a child or parameter called '", name, "'");
   }
+  block.generation.Advance();
 }
 
 Parameter Declare(const std::string& name, Role role, const Shape& known_sizes,
@@ -63,8 +64,7 @@ void Block::Adopt(std::string name, std::unique_ptr<Block> child) {
   }
   Claim(self, name);
   added.is_child = true;
-  if (self.frozen) BlockTree::SetFrozen(added, true);
-  if (self.graphs) self.graphs->Clear();
+  if (self.frozen.Get()) BlockTree::SetFrozen(added, true);
   self.children.push_back({std::move(name), std::move(key), std::move(child)});
 }
 
@@ -98,19 +98,21 @@ void Block::Freeze() { BlockTree::SetFrozen(state(), true); }
 
 void Block::Unfreeze() { BlockTree::SetFrozen(state(), false); }
 
-bool Block::frozen() const { return state().frozen; }
+bool Block::frozen() const { return state().frozen.Get(); }
 
 void Block::Initialize(const Device& device, std::source_location where) {
   BlockTree::Initialize(*this, device, where);
 }
 
 void Block::Hybridize(CaptureOptions options, std::source_location where) {
-  state().graphs.emplace(options, where);
+  state().graphs = std::make_shared<internal::GraphCache>(options, where);
 }
 
 CaptureStats Block::capture_stats() const {
   return state().graphs ? state().graphs->stats() : CaptureStats();
 }
+
+std::string Block::GraphText() const { return state().graphs ? state().graphs->Text() : ""; }
 
 std::vector<NamedParameter> Block::Parameters() const {
   std::vector<NamedParameter> parameters;
@@ -134,7 +136,7 @@ NDArray Block::operator()(const NDArray& x, std::source_location where) {
   const BlockCall call(state(), where);
   const auto forward = [&](std::vector<NDArray>& in) { return std::vector{Forward(in.front())}; };
   NDArray output =
-      call.Replays() ? state().graphs->Call(forward, {&x, 1}, "Forward").front() : Forward(x);
+      call.Replays() ? call.Replay(forward, {&x, 1}, "Forward").front() : Forward(x);
   call.NoteResults({&output, 1});
   return output;
 }
@@ -144,7 +146,7 @@ std::vector<NDArray> Block::operator()(std::span<const NDArray> inputs,
   const BlockCall call(state(), where);
   const auto forward = [&](std::vector<NDArray>& in) { return ForwardMany(in); };
   std::vector<NDArray> outputs =
-      call.Replays() ? state().graphs->Call(forward, inputs, "ForwardMany") : ForwardMany(inputs);
+      call.Replays() ? call.Replay(forward, inputs, "ForwardMany") : ForwardMany(inputs);
   call.NoteResults(outputs);
   return outputs;
 }

@@ -20,9 +20,21 @@ const SharedText& PathOf(const BlockState& block) {
 }  // namespace
 
 BlockCall::BlockCall(const BlockState& block, std::source_location where)
-    : block_(block), scope_(PathOf(block)), innermost_(context.block, {where}) {}
+    : block_(block), scope_(PathOf(block)), innermost_(context.block, {where}) {
+  block.generation.Guard();
+}
 
 bool BlockCall::Replays() const { return block_.graphs && context.block_results == nullptr; }
+
+std::vector<NDArray> BlockCall::Replay(TracedFunction forward, std::span<const NDArray> inputs,
+                                       std::string_view bucket) const {
+  const auto guarded = [&](std::vector<NDArray>& arguments) {
+    block_.generation.Guard();
+    return forward(arguments);
+  };
+  // A copy, because Forward may call Hybridize again.
+  return std::shared_ptr(block_.graphs)->Call(guarded, inputs, bucket);
+}
 
 void BlockCall::NoteResults(std::span<const NDArray> results) const {
   if (context.block_results == nullptr) return;

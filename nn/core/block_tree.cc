@@ -50,11 +50,14 @@ void BlockTree::Place(BlockState& block, std::string path, Initialization& run) 
   }
   block.path = scope;
   block.device = run.device;
-  if (block.graphs) block.graphs->Clear();  // The tree may have grown.
+  block.generation.Advance();
 }
 
 void BlockTree::SetFrozen(BlockState& block, bool frozen) {
-  SwitchFrozen(block.frozen, frozen, block.device);
+  if (block.frozen.Get() != frozen) {
+    if (block.device) RejectWhileTracing(frozen ? "Freeze" : "Unfreeze");
+    block.frozen.Set(frozen);
+  }
   for (const BlockState::Member& member : block.members)
     StateOf(member.parameter).SetFrozen(frozen);
   for (const BlockState::Child& child : block.children) SetFrozen(child.block->state(), frozen);
@@ -68,6 +71,7 @@ std::vector<nn::NamedParameter> BlockTree::Members(const nn::Block& root) {
 
 void BlockTree::Collect(const BlockState& block, const std::string& prefix,
                         std::vector<nn::NamedParameter>& members) {
+  block.generation.Guard();
   for (const BlockState::Member& member : block.members) {
     members.push_back({prefix + member.name, member.parameter});
   }

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
-#include "absl/hash/hash.h"
 #include "tally/base/context.h"
 #include "tally/imperative/autograd/tape.h"
-#include "tally/imperative/labelling.h"
-#include "tally/ndarray/tracer.h"
+#include "tally/base/op_scope.h"
+#include "tally/base/guards.h"
 #include "tally/nn/core/parameter_state.h"
-#include "tally/profiler/scope.h"
 
 namespace tally {
 namespace internal {
@@ -21,12 +19,13 @@ void CreateValue(ParameterState& state, const Shape& shape, const nn::Initialize
   if (!state.Fits(shape)) {
     Reject(state.label.Path(), " was declared as ", state.known_sizes, ", not as ", shape);
   }
-  const TracerGuard untraced(nullptr);
+  const Override untraced(context.tracer, nullptr);
   const OpScope scope(state.label);
   const NDArray value = Sample(initializer.distribution(), *state.device, shape, state.key);
-  if (state.label.role == Role::kParameter && !state.frozen) MakeLeaf(value, state.label);
-  state.leaf = StateOf(value).link;
+  if (state.label.role == Role::kParameter && !state.frozen.Get()) MakeLeaf(value, state.label);
+  state.leaf = LinkOf(value);
   state.value = value;
+  state.generation.Advance();
   state.has_value = true;
 }
 
@@ -60,25 +59,16 @@ void ParameterState::Place(const Device& on, const Label& place, RandomKey value
 }
 
 void ParameterState::SetFrozen(bool to) {
-  if (label.role != Role::kParameter || frozen == to) return;
+  if (label.role != Role::kParameter || frozen.Get() == to) return;
+  if (device) RejectWhileTracing(to ? "Freeze" : "Unfreeze");
   if (has_value) {
-    RejectWhileTracing(to ? "Freeze" : "Unfreeze");
     if (!to && !leaf.node) {
       MakeLeaf(value, label);
-      leaf = StateOf(value).link;
+      leaf = LinkOf(value);
     }
-    StateOf(value).link = to ? TapeLink() : leaf;
+    SetLink(value, to ? TapeLink() : leaf);
   }
-  SwitchFrozen(frozen, to, device);
-}
-
-void SwitchFrozen(bool& flag, bool to, const std::optional<Device>& device) {
-  if (flag == to) return;
-  if (device) {
-    RejectWhileTracing(to ? "Freeze" : "Unfreeze");
-    StateOf(*device).runtime.training_setup ^= absl::Hash<const bool*>()(&flag);
-  }
-  flag = to;
+  frozen.Set(to);
 }
 
 }  // namespace internal
@@ -99,7 +89,10 @@ Parameter::Parameter(const Device& device, std::string name, const Shape& shape,
                 internal::StateOf(device).runtime.random.Draw());
 }
 
-bool Parameter::has_value() const { return state_->has_value; }
+bool Parameter::has_value() const {
+  state_->generation.Guard();
+  return state_->has_value;
+}
 
 NDArray Parameter::value() const {
   if (!has_value()) {
@@ -119,10 +112,10 @@ void Parameter::Freeze() const { state_->SetFrozen(true); }
 
 void Parameter::Unfreeze() const { state_->SetFrozen(false); }
 
-bool Parameter::frozen() const { return state_->frozen; }
+bool Parameter::frozen() const { return state_->frozen.Get(); }
 
 void Parameter::Materialize(const Shape& shape, const Initializer& initializer) const {
-  if (!has_value()) internal::CreateValue(*state_, shape, initializer);
+  if (!state_->has_value) internal::CreateValue(*state_, shape, initializer);
 }
 
 }  // namespace nn

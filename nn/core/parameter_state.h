@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "tally/base/label.h"
-#include "tally/ndarray/array_state.h"
+#include "tally/imperative/autograd/tape.h"
 #include "tally/nn/parameter.h"
 
 namespace tally::internal {
@@ -32,12 +32,13 @@ struct ParameterState : std::enable_shared_from_this<ParameterState> {
   std::mutex materialize_mutex;
   std::atomic<bool> has_value = false;
   NDArray value;
+  Generation generation;  // It advances when the parameter gets or loses its value.
 
-  bool frozen = false;
+  Guarded<bool> frozen;
   TapeLink leaf;  // Holds the gradient. `value` links to it unless it is frozen.
 };
 
-// Sets the frozen `flag` of a block or parameter, and has the graphs of `device` traced again.
-void SwitchFrozen(bool& flag, bool to, const std::optional<Device>& device);
+// Whether it has a value. Unlike has_value it guards no trace, so the caller must go on to give it one.
+inline bool IsMaterialized(const nn::Parameter& parameter) { return StateOf(parameter).has_value; }
 
 }  // namespace tally::internal

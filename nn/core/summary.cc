@@ -56,8 +56,8 @@ class SummaryTable {
       return "(unknown size)";
     }
     count += shape.num_elements();
-    (parameter.frozen ? frozen_ : trained_) += shape.num_elements();
-    return ToString(shape) + (parameter.frozen ? " (frozen)" : "");
+    (parameter.frozen.Get() ? frozen_ : trained_) += shape.num_elements();
+    return ToString(shape) + (parameter.frozen.Get() ? " (frozen)" : "");
   }
 
   const Context::ShapesByBlock& results_;

@@ -3,6 +3,7 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/invoke.h"
 #include "tally/nn/core/block_call.h"
+#include "tally/nn/core/parameter_state.h"
 #include "tally/nn/layers/sizes.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/convolution/convolution_op.h"
@@ -38,7 +39,7 @@ ConvLayer::ConvLayer(int axes, int64_t channels, Size2d kernel, const nn::Conv2d
 }
 
 void ConvLayer::Materialize(const NDArray& x) const {
-  if (weight_.has_value() && (!bias_ || bias_->has_value())) return;
+  if (internal::IsMaterialized(weight_) && (!bias_ || internal::IsMaterialized(*bias_))) return;
   // An input that the operator would refuse must not fix the channels.
   Shape shape;
   {

@@ -5,6 +5,7 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/invoke.h"
 #include "tally/nn/core/block_call.h"
+#include "tally/nn/core/parameter_state.h"
 #include "tally/nn/layers/sizes.h"
 #include "tally/ops/activation.h"
 #include "tally/ops/elementwise/activation_op.h"
@@ -54,7 +55,7 @@ Dense::Dense(int64_t units, DenseOptions options)
 }
 
 void Dense::Materialize(const NDArray& x) const {
-  if (weight_.has_value() && (!bias_ || bias_->has_value())) return;
+  if (internal::IsMaterialized(weight_) && (!bias_ || internal::IsMaterialized(*bias_))) return;
   // An input that the operator would refuse must not fix the width.
   {
     const internal::OpScope scope("dense", {});
@@ -74,8 +75,9 @@ NDArray Dense::Forward(const NDArray& x) {
   const Name site = BlockCall::OutputName();
   NDArray sum =
       bias_ ? Linear(x, weight_.value(), bias_->value(), site) : Linear(x, weight_.value(), site);
-  std::optional<ProfilerScope> child;  // In Gluon, the activation is a block of its own.
-  if (internal::StateOf(x).InGluonReference()) child.emplace("activation0");
+  const std::string_view scope = internal::StateOf(x).device->runtime.policy.activation_scope;
+  std::optional<ProfilerScope> child;
+  if (!scope.empty()) child.emplace(scope);
   return Activate(std::move(sum), options_.activation);
 }
 

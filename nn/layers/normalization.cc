@@ -5,6 +5,7 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/record.h"
 #include "tally/nn/core/block_call.h"
+#include "tally/nn/core/parameter_state.h"
 #include "tally/ops/layer_norm.h"
 #include "tally/ops/norm/batch_norm_op.h"
 
@@ -44,7 +45,7 @@ BatchNorm::BatchNorm(BatchNormOptions options)
 }
 
 void BatchNorm::Materialize(const NDArray& x) const {
-  if (running_variance_.has_value()) return;
+  if (internal::IsMaterialized(running_variance_)) return;
   {
     const internal::OpScope scope(internal::BatchNormOp::kName, {});
     RequireNormalizable(x, 2);
@@ -77,10 +78,15 @@ LayerNorm::LayerNorm(LayerNormOptions options)
 }
 
 NDArray LayerNorm::Forward(const NDArray& x) {
+<<<<<<< HEAD
   if (!bias_.has_value()) {
     Shape row;
     {
       const internal::OpScope scope("layer_norm", {});
+=======
+  if (!internal::IsMaterialized(bias_)) {
+    const Shape row = internal::Attributed(Name(), "layer_norm", [&] {
+>>>>>>> 7e75de6 (Redesign the graph: an IR, guards, and replays in stages)
       RequireNormalizable(x, options_.axes);
       row = Shape(x.shape().dims().last(options_.axes));
       if (row.num_elements() == 0)

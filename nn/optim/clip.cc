@@ -4,9 +4,8 @@
 #include <string_view>
 
 #include "tally/imperative/autograd/tape.h"
-#include "tally/imperative/labelling.h"
+#include "tally/base/op_scope.h"
 #include "tally/imperative/record.h"
-#include "tally/ndarray/tracer.h"
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/bounds.h"
 #include "tally/ops/powers.h"
@@ -23,8 +22,7 @@ std::vector<NDArray> GradientsToClip(const std::vector<NamedParameter>& paramete
   for (const auto& [key, parameter] : parameters) {
     const auto slot = parameter.has_value() ? internal::SlotOf(parameter.value()) : nullptr;
     if (slot == nullptr || !seen.insert(slot.get()).second) continue;
-    if (internal::Tracer* tracer = internal::CurrentTracer()) tracer->WillChange(slot);
-    if (slot->status == internal::GradientSlot::Status::kFresh) gradients.push_back(slot->gradient);
+    if (slot->fresh.Get()) gradients.push_back(slot->gradient);
   }
   if (gradients.empty()) {
     internal::Reject(caller, ": there are no gradients to clip; call it between Backward and Step");
@@ -39,7 +37,7 @@ NDArray ClipGradNorm(const std::vector<NamedParameter>& parameters, double max_n
   constexpr double kEpsilon = 1e-6;  // As in PyTorch.
   std::vector<NDArray> gradients = GradientsToClip(parameters, "ClipGradNorm", max_norm);
   const PauseRecording pause;
-  const internal::OpScope scope(internal::LabelFor("clip_grad_norm", name));
+  const internal::OpScope scope("clip_grad_norm", name);
   NDArray squares;
   for (const NDArray& gradient : gradients) {
     const NDArray part = Sum(gradient * gradient);
@@ -54,7 +52,7 @@ NDArray ClipGradNorm(const std::vector<NamedParameter>& parameters, double max_n
 void ClipGradValue(const std::vector<NamedParameter>& parameters, double limit, const Name& name) {
   std::vector<NDArray> gradients = GradientsToClip(parameters, "ClipGradValue", limit);
   const PauseRecording pause;
-  const internal::OpScope scope(internal::LabelFor("clip_grad_value", name));
+  const internal::OpScope scope("clip_grad_value", name);
   for (NDArray& gradient : gradients) gradient.CopyFrom(Clip(gradient, -limit, limit));
 }
 

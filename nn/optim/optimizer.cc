@@ -10,15 +10,13 @@
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/invoke.h"
 #include "tally/imperative/record.h"
-#include "tally/ndarray/tracer.h"
+#include "tally/base/guards.h"
 #include "tally/nn/core/parameter_state.h"
 #include "tally/nn/optim/optimizer_state.h"
 
 namespace tally {
 namespace internal {
 namespace {
-
-using Status = GradientSlot::Status;
 
 // Null for a parameter that has no value yet.
 std::shared_ptr<GradientSlot> SlotIfAny(const OptimizerState::Entry& entry) {
@@ -28,17 +26,14 @@ std::shared_ptr<GradientSlot> SlotIfAny(const OptimizerState::Entry& entry) {
 std::vector<int64_t> EntriesToUpdate(const OptimizerState& state) {
   std::vector<int64_t> fresh;
   fresh.reserve(state.entries.size());
-  const RuntimeState* runtime = nullptr;
-  uint64_t last_reached = 0;
+  RecycledVector<std::shared_ptr<GradientSlot>> slots;
   for (size_t i = 0; i < state.entries.size(); ++i) {
-    const auto slot = SlotIfAny(state.entries[i]);
+    auto slot = SlotIfAny(state.entries[i]);
     if (slot == nullptr) continue;
-    if (Tracer* tracer = CurrentTracer()) tracer->WillChange(slot);  // Also one that is skipped.
-    runtime = &StateOf(slot->gradient).device->runtime;
-    last_reached = std::max(last_reached, slot->reached_at);
-    if (slot->status == Status::kFresh) fresh.push_back(static_cast<int64_t>(i));
+    if (slot->fresh.Get()) fresh.push_back(static_cast<int64_t>(i));
+    slots.push_back(std::move(slot));
   }
-  if (runtime != nullptr && BackwardThrewSince(*runtime, last_reached)) {
+  if (LastBackwardThrew(slots)) {
     Reject(state.method.name, ": the last Backward threw, so the gradients are incomplete");
   }
   if (std::ranges::all_of(state.entries, &nn::Parameter::frozen,
@@ -54,7 +49,7 @@ std::vector<int64_t> EntriesToUpdate(const OptimizerState& state) {
 
 NDArray NewState(DeviceState& device, const TensorSpec& spec, Label label) {
   label.role = Role::kOptimizerState;
-  const TracerGuard untraced(nullptr);
+  const Override untraced(context.tracer, nullptr);
   const OpScope scope(std::move(label));
   return Filled(device, spec, 0, {});
 }
@@ -63,6 +58,7 @@ NDArray NewState(DeviceState& device, const TensorSpec& spec, Label label) {
 
 OptimizerState& StateOf(const nn::Optimizer& optimizer) {
   if (!optimizer.state_) Reject("the Optimizer was moved from");
+  optimizer.state_->generation->Guard();
   return *optimizer.state_;
 }
 
@@ -135,22 +131,30 @@ void Optimizer::Step(std::source_location where) {
   Invoke(*state.method.make_operator(state.learning_rate, indices, count), std::move(gradients),
          where, {.targets = targets});
   for (const int64_t index : indices) {
-    SetStatus(internal::SlotIfAny(state.entries[index]), internal::Status::kUsed);
+    internal::SlotIfAny(state.entries[index])->fresh.Set(false);
   }
 }
 
 void Optimizer::ZeroGrad() {
   for (const OptimizerState::Entry& entry : internal::StateOf(*this).entries) {
-    const auto& leaf = internal::StateOf(entry.parameter).leaf.node;  // Also if it is frozen.
+    // A frozen parameter may still have a gradient from before.
+    if (internal::SlotIfAny(entry) == nullptr && !entry.parameter.frozen()) continue;
+    const auto& leaf = internal::StateOf(entry.parameter).leaf.node;
     if (leaf == nullptr) continue;
     const auto& slot = leaf->slot;
     Invoke(internal::FillOp(internal::SpecOf(slot->gradient), 0), {}, {},
            {.targets = {&slot->gradient, 1}});
-    if (slot->status == internal::Status::kIncomplete) SetStatus(slot, internal::Status::kUsed);
+    slot->incomplete.Set(false);
   }
 }
 
-double Optimizer::learning_rate() const { return *internal::StateOf(*this).learning_rate; }
+double Optimizer::learning_rate() const {
+  const std::shared_ptr<double>& rate = internal::StateOf(*this).learning_rate;
+  if (internal::Tracer* tracer = internal::context.tracer) {
+    tracer->Require(rate, [now = rate.get(), then = *rate] { return *now == then; });
+  }
+  return *rate;
+}
 
 void Optimizer::set_learning_rate(double rate) {
   internal::RejectWhileTracing("set_learning_rate");

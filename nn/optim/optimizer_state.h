@@ -8,6 +8,7 @@
 
 #include "tally/imperative/operator.h"
 #include "tally/nn/parameter.h"
+#include "tally/base/guards.h"
 
 namespace tally::internal {
 
@@ -35,6 +36,9 @@ struct OptimizerState {
   UpdateMethod method;
   std::vector<Entry> entries;
   std::shared_ptr<double> learning_rate;
+
+  // It ends with the optimizer. It is shared, because a checkpoint is restored through a copy.
+  std::shared_ptr<Generation> generation = std::make_shared<Generation>();
 
   // One for each entry. On the device, because only the kernel knows whether a step took place.
   NDArray step_counts;

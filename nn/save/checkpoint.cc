@@ -9,7 +9,7 @@
 #include "tally/base/message.h"
 #include "tally/imperative/record.h"
 #include "tally/io/formats/array_file.h"
-#include "tally/ndarray/tracer.h"
+#include "tally/base/guards.h"
 #include "tally/nn/optim/optimizer_state.h"
 #include "tally/nn/save/checkpoint_file.h"
 

@@ -3,7 +3,6 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/ndarray/tracer.h"
 #include "tally/ops/custom/custom_op.h"
 
 namespace tally {
@@ -27,12 +26,10 @@ void* KernelData(std::span<const TensorView> arrays, std::string_view what, int 
   return array.data;
 }
 
-// Whether writing to `array` changes each of its elements once, and nothing else. A trace cannot
-// tell who will share an array when the graph is replayed.
+// Whether writing to `array` changes each of its elements once, and nothing else.
 bool IsPrivate(const NDArray& array) {
   const auto& state = SharedStateOf(array);
-  return state.use_count() == 1 && state->buffer.use_count() == 1 && state->spec.IsDense() &&
-         CurrentTracer() == nullptr;
+  return state.use_count() == 1 && state->buffer.use_count() == 1 && state->spec.IsDense();
 }
 
 Specs InferCustom(const CustomOperator& op, const std::vector<NDArray>& inputs,

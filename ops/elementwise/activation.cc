@@ -11,7 +11,7 @@ namespace {
 
 void SaveOutputOfSquashing(Saver& saver) {
   saver.Output();
-  if (saver.gluon_rules()) saver.Input(0);
+  if (saver.policy().activations_save_inputs) saver.Input(0);
 }
 
 }  // namespace

@@ -13,19 +13,19 @@ namespace internal {
 namespace {
 
 NDArray FitTo(const NDArray& target, NDArray source, std::string_view op, const Name& name) {
-  Attributed(name, op, [&] {
+  {
+    const OpScope scope(op, name);
     RequireSameType(Specs{SpecOf(target), SpecOf(source)});
     if (BroadcastShapes(target.shape(), source.shape()) != target.shape()) {
       Reject("shape ", source.shape(), " does not fit into ", target.name(), " ", target.shape());
     }
-  });
+  }
   return BroadcastTo(std::move(source), target.shape(), name);
 }
 
 // The tape follows a change through one array's history. Others in the same memory would keep
 // theirs, and give wrong gradients.
-void RequireRecordable(const NDArray& target, std::string_view op, const Name& name) {
-  Attributed(name, op, [&] {
+void RequireRecordable(const NDArray& target) {
     if (SlotOf(target) != nullptr) {
       Reject(target.name(), " has a gradient attached, so it cannot be changed in place while ",
              "recording; use PauseRecording");
@@ -34,11 +34,10 @@ void RequireRecordable(const NDArray& target, std::string_view op, const Name& n
       Reject(target.name(), " is a parameter, so it cannot be changed in place while recording, ",
              "even if it is frozen; use PauseRecording");
     }
-    if (StateOf(target).HasOtherWindows()) {
+    if (StateOf(target).HasOtherViews()) {
       Reject(target.name(), " is a view or has views, so it cannot be changed in place while ",
              "recording; compute a new array instead");
     }
-  });
 }
 
 void WriteInto(const NDArray& target, const Operator& op, Arrays inputs, const Name& name) {
@@ -51,8 +50,8 @@ NDArray& Update(NDArray& target, const Operator& op, Arrays operands, const Name
     WriteInto(target, op, std::move(operands), name);
     return target;
   }
-  RequireRecordable(target, op.name(), name);
-  const OpScope scope(LabelFor(op.name(), name));
+  const OpScope scope(op.name(), name);
+  RequireRecordable(target);
   for (NDArray& operand : operands) {
     // The node may save it, and it is about to be overwritten.
     if (StateOf(operand).buffer == StateOf(target).buffer) operand = operand.Clone();
@@ -74,9 +73,10 @@ void NDArray::CopyFrom(const NDArray& source, const Name& name) {
   const NDArray fitted = internal::FitTo(*this, source.To(device(), name), CopyOp::kName, name);
   const bool recorded = internal::IsRecorded({&fitted, 1});
   const bool loses_history = !recorded && internal::IsRecorded({this, 1});
-  if (recorded || loses_history) internal::RequireRecordable(*this, CopyOp::kName, name);
+  const internal::OpScope scope(CopyOp::kName, name);
+  if (recorded || loses_history) internal::RequireRecordable(*this);
   internal::WriteInto(*this, CopyOp(dtype()), internal::Pack(fitted), name);
-  if (loses_history) internal::StateOf(*this).link = {};
+  if (loses_history) internal::SetLink(*this, {});
 }
 
 NDArray& NDArray::operator+=(Operand other) {

@@ -1,9 +1,8 @@
 // Seeded properties of the arena's planner.
 
-#include "tally/graph/plan/plan.h"
-
 #include <random>
 
+#include "tally/graph/plan/arena.h"
 #include "tests/graph/random_program.h"
 #include "tests/support/runtime_test.h"
 
@@ -11,35 +10,38 @@ namespace tally::testing {
 namespace {
 
 using PlanTest = RuntimeTest;
-using internal::Tenancy;
+using internal::Interval;
 
 TEST(ArenaPlan, ValuesThatAreLiveTogetherNeverOverlap) {
   constexpr size_t kAlignment = 64;
   for (unsigned seed = 1; seed <= 100; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
-    const std::vector<internal::TracedCall> calls(1 + random() % 40);
-    std::vector<Tenancy> tenancies;
-    for (size_t time = 0; time < calls.size(); ++time) {
-      for (size_t count = 1 + random() % 2; count > 0; --count) {
-        tenancies.push_back({.tenants = {{static_cast<int>(tenancies.size()), time}},
-                             .bytes = random() % 1000,
-                             .last = std::min<size_t>(time + random() % 12, calls.size())});
-      }
+    const size_t times = 1 + random() % 40;
+    const auto interval_from = [&](size_t time) {
+      return Interval{1 + random() % 1000, time, std::min(time + random() % 12, times - 1)};
+    };
+    std::vector<Interval> all;
+    for (size_t time = 0; time < times; ++time) {
+      for (size_t count = 1 + random() % 2; count > 0; --count) all.push_back(interval_from(time));
     }
-    const std::vector<internal::Value> values(tenancies.size());
-    const internal::Plan plan =
-        PackIntoArena(tenancies, {.calls = calls, .values = values, .alignment = kAlignment});
-    ASSERT_EQ(plan.placements.size(), values.size());
-    for (const internal::Placement& a : plan.placements) {
-      const Tenancy& lower = tenancies[a.value];
-      ASSERT_EQ(a.offset % kAlignment, 0);
-      ASSERT_LE(a.offset + lower.bytes, plan.slots[a.slot].bytes);
-      for (const internal::Placement& b : plan.placements) {
-        const Tenancy& upper = tenancies[b.value];
-        if (a.value == b.value || b.offset < a.offset) continue;
-        if (lower.last < upper.first() || upper.last < lower.first()) continue;
-        ASSERT_LE(a.offset + lower.bytes, b.offset);
+    std::vector<Interval> hosts;
+    for (size_t count = seed % 4; count > 0; --count)
+      hosts.push_back(interval_from(random() % times));
+    auto [places, arena_bytes] = PackIntervals(all, hosts, times, kAlignment);
+    ASSERT_EQ(places.size(), all.size());
+    for (size_t host = 0; host < hosts.size(); ++host) {
+      all.push_back(hosts[host]);
+      places.push_back({host, 0});
+    }
+    for (size_t a = 0; a < all.size(); ++a) {
+      const auto [host, offset] = places[a];
+      ASSERT_EQ(offset % kAlignment, 0);
+      ASSERT_LE(offset + all[a].bytes, host < hosts.size() ? hosts[host].bytes : arena_bytes);
+      for (size_t b = 0; b < all.size(); ++b) {
+        if (a == b || places[b].host != host || places[b].offset < offset) continue;
+        if (all[a].last < all[b].first || all[b].last < all[a].first) continue;
+        ASSERT_LE(offset + all[a].bytes, places[b].offset);
       }
     }
   }

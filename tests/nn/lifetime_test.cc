@@ -204,7 +204,7 @@ bool IsRefusedAfterFork(const std::function<void()>& call) {
 TEST(Fork, AChildNeverHangsWhateverTheParentsThreadsWereDoing) {
   auto runtime = std::make_unique<Runtime>(RuntimeOptions{.threads = 2});
   const Device cpu = runtime->cpu();
-  const LeakDetector detector(cpu);  // So that every array takes the lock of the census.
+  const LeakDetector detector(cpu);  // So that every array takes the lock of the registry.
   std::optional<MemoryScope> scope(cpu);
   NDArray x = Ones(cpu, {4});
   const auto doubled = Capture([](const NDArray& input) { return input * 2; });

@@ -42,11 +42,9 @@ Floats TrainLargeNet(Runtime&& runtime) {
 using TrainingTest = RuntimeTest;
 
 TEST_F(TrainingTest, MemoryIsFlatAndTheSystemIsNotAskedAfterWarmUp) {
-  const LeakDetector detector(cpu_);  // Makes the runtime keep a census.
-  const internal::Census& census = internal::StateOf(cpu_).runtime.census;
-  const auto objects = [&] {
-    return std::tuple(Live().size(), census.arrays.size(), census.nodes.size());
-  };
+  const LeakDetector detector(cpu_);  // Makes the runtime register its arrays and tape nodes.
+  const internal::ObjectRegistry& registry = internal::StateOf(cpu_).runtime.registry;
+  const auto objects = [&] { return std::pair(Live().size(), registry.objects.size()); };
   Job job(cpu_);
   job.Train(10);
   const MemoryStats warm = cpu_.memory();

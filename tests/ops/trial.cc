@@ -126,7 +126,7 @@ Outcome Run(const Device& device, const Case& row, const HostValues& values, con
   Outcome outcome{result.dtype(), ToHost(result)};
   if (trial.wanted.empty()) return outcome;
 
-  CollectRules(internal::StateOf(result).link.node.get(), outcome.rules);
+  CollectRules(internal::NodeOf(result), outcome.rules);
   outcome.head = HeadGradient(result.shape(), trial.head_layout);
   result.Backward(ToDevice(device, outcome.head, result.dtype(), trial.head_layout));
   for (const int input : trial.wanted) outcome.gradients.push_back(ToHost(leaves[input].grad()));

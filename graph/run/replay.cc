@@ -1,0 +1,189 @@
+#include "tally/graph/run/replay.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "tally/base/recycled_hash.h"
+#include "tally/imperative/autograd/backprop.h"
+
+namespace tally::internal {
+namespace {
+
+// Whether nothing but this handle can reach the memory of `array`.
+bool IsSoleOwner(const NDArray& array) {
+  const std::shared_ptr<ArrayState>& state = SharedStateOf(array);
+  return state.use_count() == 1 && state->buffer.use_count() == 1 && state->CoversBuffer();
+}
+
+// The node of a recorded replay. Its inputs are the sources of the graph's tape.
+class GraphRule final : public GradientRule {
+ public:
+  explicit GraphRule(std::shared_ptr<const Graph> graph) : graph_(std::move(graph)) {}
+
+  std::string_view name() const override { return "graph"; }
+
+  std::vector<bool> InputsReachedFrom(std::span<const int> outputs) const override {
+    return graph_->tape->SourcesReachedFrom(outputs);
+  }
+
+  void Gradient(Backprop& backprop) const override {
+    SavedArrays& saved = backprop.saved();
+    saved.resize(graph_->tape->saved_count());  // What the plan held besides goes first.
+    BackwardCase key;
+    Program::Buffers buffers;
+    const absl::Cleanup put_back = [&] {
+      for (size_t i = 0; i < key.donated.size() && !backprop.retain_graph(); ++i) {
+        saved[i].array = std::move(buffers[i]);
+      }
+    };
+    buffers.reserve(saved.size());
+    key.donated.reserve(saved.size());
+    for (SavedArray& one : saved) {
+      buffers.push_back(backprop.retain_graph() ? one.array : std::move(one.array));
+      key.donated.push_back(IsSoleOwner(buffers.back()));
+    }
+    AddGradients(backprop, key, buffers);
+
+    const std::shared_ptr<const BackwardGraph> backward = graph_->tape->GraphFor(key);
+    buffers.insert(buffers.end(), backward->outside.begin(), backward->outside.end());
+    backward->program->Run(StateOf(*graph_->device), buffers, graph_->family->backward_arena_bytes);
+    Arrays results;
+    for (size_t i = 0; i < backward->returned.size(); ++i) {
+      results.push_back(backward->program->Result(i, buffers, graph_->tape->label().name));
+    }
+    std::ranges::fill(buffers, NDArray());
+    for (size_t i = 0; i < results.size(); ++i) {
+      backprop.Set(backward->returned[i], std::move(results[i]));
+    }
+  }
+
+ private:
+  // Completes `key`, and appends the gradients that it lists to `buffers`.
+  void AddGradients(Backprop& backprop, BackwardCase& key, Program::Buffers& buffers) const {
+    using enum BackwardCase::Gradient::Kind;
+    RecycledSet<const Buffer*> in_use;
+    for (const NDArray& array : buffers) in_use.insert(StateOf(array).buffer.get());
+    SmallVector<int, 4> heads;
+    for (int i = backprop.output_count(); i-- > 0;) {
+      const NDArray& gradient = backprop.OutputGradient(i);
+      if (!gradient.defined()) continue;
+      heads.push_back(i);
+      in_use.insert(StateOf(gradient).buffer.get());
+    }
+    const auto arrived = [&](NDArray gradient) -> BackwardCase::Gradient {
+      if (!gradient.defined()) return {};
+      const NDArray& added = buffers.emplace_back(std::move(gradient));
+      return {IsSoleOwner(added) ? kDonated : kBorrowed, SpecOf(added)};
+    };
+
+    GradientSums& sums = backprop.sums();
+    const std::vector<bool> reached = InputsReachedFrom(heads);
+    key.sources.resize(reached.size());
+    for (int i = 0; i < std::ssize(reached); ++i) {
+      if (!reached[i]) continue;
+      const TapeLink& link = backprop.link(i);
+      const NDArray* target = sums.TargetOf(link);
+      if (target == nullptr) {
+        key.sources[i] = arrived(sums.Take(link));
+      } else if (in_use.insert(StateOf(*target).buffer.get()).second) {
+        // Memory that the program gets in another way too is left for Set to write, afterwards.
+        const TensorSpec& spec = SpecOf(buffers.emplace_back(*target));
+        key.sources[i] = {sums.Claim(link, spec) != nullptr ? kOverwrite : kAccumulate, spec};
+      }
+    }
+    for (int i = 0; i < backprop.output_count(); ++i) {
+      key.heads.push_back(arrived(std::move(backprop.OutputGradient(i))));
+    }
+  }
+
+  std::shared_ptr<const Graph> graph_;
+};
+
+void RecordReplay(const std::shared_ptr<const Graph>& graph, std::span<const NDArray> arguments,
+                  const Program::Buffers& buffers, std::span<const NDArray> outputs) {
+  auto node = MakeRecycled<TapeNode>();
+  node->label = graph->tape->label();
+  node->time = NextTapeTime(StateOf(*graph->device).runtime);
+  node->rule = MakeRecycled<GraphRule>(graph);
+  for (const auto& [link, argument] : graph->tape->sources()) {
+    node->inputs.push_back(argument == kNoId ? link : LinkOf(arguments[argument]));
+  }
+  const auto save = [&](const NDArray& array) {
+    node->saved.push_back({.array = array.Detach(), .version = StateOf(array).buffer->version()});
+  };
+  const Program& program = *graph->forward;
+  for (const ValueId value : program.ir().saved) save(program.BufferOf(value, buffers));
+  for (const int buffer : program.plan().held) save(buffers[buffer]);
+  Arrays recorded;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (graph->outputs[i].recorded) recorded.push_back(outputs[i]);
+  }
+  FinishNode(node, recorded);
+}
+
+void RepeatEffects(const Graph& graph, std::span<const NDArray> arguments) {
+  graph.guards.ApplyEffects();
+  for (const auto& [argument, reached] : graph.argument_gradients) {
+    if (!reached) continue;
+    GradientSlot& slot = *SlotOf(arguments[argument]);
+    slot.fresh.Set(true);
+    slot.incomplete.Set(false);
+    slot.reached_at = NextTapeTime(StateOf(*graph.device).runtime);
+  }
+}
+
+// MXNet calls a graph's arguments "data", or "data0", "data1" and so on.
+void MarkAsArguments(std::span<const NDArray> arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    Buffer& buffer = *StateOf(arguments[i]).buffer;
+    Label label = buffer.label();
+    if (std::exchange(label.role, Role::kParameter) == Role::kParameter) continue;
+    label.name = SharedText(arguments.size() == 1 ? "data" : "data" + std::to_string(i));
+    label.suffix = {};
+    buffer.SetGluonLabel(label);
+  }
+}
+
+}  // namespace
+
+std::optional<std::vector<NDArray>> ReplayGraph(const std::shared_ptr<const Graph>& graph,
+                                                std::span<const NDArray> arguments) {
+  if (!graph->device) {
+    graph->guards.ApplyEffects();
+    return std::vector<NDArray>();
+  }
+  DeviceState& device = StateOf(*graph->device);
+  const Program& program = *graph->forward;
+  if (graph->tape) {
+    for (const auto& [link, argument] : graph->tape->sources()) {
+      if (argument == kNoId) continue;
+      RequireCurrentHistory(StateOf(arguments[argument]));
+      RequireSameTrace(NodeOf(arguments[argument]));
+    }
+  }
+
+  Program::Buffers buffers;
+  buffers.reserve(program.plan().input_count + program.plan().allocations.size());
+  buffers.assign(arguments.begin(), arguments.end());
+  for (const Graph::ArgumentGradient& gradient : graph->argument_gradients) {
+    buffers.push_back(arguments[gradient.argument].grad());
+  }
+  buffers.insert(buffers.end(), graph->outside.begin(), graph->outside.end());
+  if (program.WritesToAnAlias(buffers)) return std::nullopt;
+
+  program.RequireRoom(device);
+  program.Run(device, buffers, graph->family->forward_arena_bytes);
+  RepeatEffects(*graph, arguments);
+  MarkAsArguments(arguments);
+  std::vector<NDArray> outputs;
+  outputs.reserve(graph->outputs.size());
+  for (const Graph::Output& output : graph->outputs) {
+    outputs.push_back(program.Result(outputs.size(), buffers, output.name));
+  }
+  if (graph->tape) RecordReplay(graph, arguments, buffers, outputs);
+  return outputs;
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,238 @@
+#include "tally/graph/run/stage.h"
+
+#include <algorithm>
+#include <exception>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "tally/base/op_scope.h"
+
+namespace tally::internal {
+
+class Stage::Replay final : public Task, public KernelSequence {
+ public:
+  Replay(const Stage& stage, std::shared_ptr<const void> owner, DeviceState& device,
+         std::span<const NDArray> buffers, const Buffer* step_table)
+      : stage_(stage), owner_(std::move(owner)), device_(device) {
+    addresses_.reserve(stage.uses_.size() + 1);
+    bound_.reserve(stage.uses_.size());
+    for (const BufferUse& use : stage.uses_) {
+      const ArrayState& array = StateOf(buffers[use.buffer]);
+      addresses_.push_back(array.data());
+      bound_.push_back(
+          {&array.buffer->variable(), array.spec.ExtentBytes() == array.buffer->bytes()});
+    }
+    addresses_.push_back(step_table != nullptr ? step_table->data() : nullptr);
+    steps_.reserve(stage.stepping_.size());
+    for (const Node* node : stage.stepping_)
+      steps_.push_back(node->op->NextStep(device.runtime.random));
+  }
+
+  bool tracks_failures() const override { return true; }
+
+  void Run() override {
+    std::exception_ptr error;
+    try {
+      error = RunKernels();
+    } catch (...) {
+      RecordForAll(std::current_exception());
+      throw;
+    }
+    if (device_.runtime.history.running() && !device_.runtime.options.dry_run) NoteFusedNodes();
+    if (error) std::rethrow_exception(error);
+  }
+
+  size_t size() const override { return stage_.calls_.size(); }
+  bool ChecksIndices() const override { return stage_.checks_indices_; }
+  std::span<std::byte* const> addresses() const override { return addresses_; }
+  std::span<const StepValues> steps() const override { return steps_; }
+  StepValues* step_table() const override {
+    return reinterpret_cast<StepValues*>(addresses_.back());
+  }
+  std::shared_ptr<void>& backend_state() const override { return stage_.backend_state_; }
+
+  void Visit(size_t index, Visitor visit) const override {
+    const Ir& ir = *stage_.ir_;
+    const KernelCall& call = stage_.calls_[index];
+    const Node& node = *call.node;
+    auto next_address = [&, operand = &stage_.operands_[call.first_operand]]() mutable {
+      const auto [use, offset] = *operand++;
+      return addresses_[use] + offset;
+    };
+    SmallVector<TensorView, 8> views;
+    views.reserve(node.inputs.size() + node.outputs.size());
+    for (const ValueId input : node.inputs)
+      views.emplace_back(ir.values[input].spec, next_address());
+    for (const ValueId output : node.outputs)
+      views.emplace_back(ir.values[output].spec, next_address());
+    KernelArgs args{.inputs = std::span(views).first(node.inputs.size()),
+                    .outputs = std::span(views).last(node.outputs.size()),
+                    .label = &node.label};
+    if (node.workspace != kNoId)
+      args.workspace = {next_address(), ir.storages[node.workspace].bytes};
+    if (call.uses_step) args.step = steps_[call.step];
+    const OpScope scope(&node.label, node.op->name());
+    visit(*node.op, args);
+  }
+
+ private:
+  struct BoundBuffer {
+    Variable* variable;
+    bool is_whole;  // False for a view, where a write leaves the rest of the buffer as it was.
+  };
+
+  // Returns the first error of a kernel. While nothing has failed, the backend runs them all at
+  // once.
+  std::exception_ptr RunKernels() {
+    for (size_t i = 0; i < bound_.size(); ++i) {
+      if (stage_.uses_[i].read_from_before && bound_[i].variable->failure()) return RunEach({});
+    }
+    if (const auto failure = device_.backend->Replay(*this)) return RunEach(failure);
+    RecordForAll(nullptr);
+    return nullptr;
+  }
+
+  void RecordForAll(const std::exception_ptr& outcome) const {
+    for (size_t i = 0; i < bound_.size(); ++i)
+      bound_[i].variable->Record(stage_.uses_[i].use, outcome);
+  }
+
+  // Follows failures from node to node, and launches what `replayed` has left to do.
+  std::exception_ptr RunEach(const std::optional<ReplayFailure>& replayed) {
+    const Ir& ir = *stage_.ir_;
+    absl::flat_hash_map<StorageId, std::exception_ptr> written;
+    absl::flat_hash_map<size_t, StorageId> last_written;  // By use.
+    std::exception_ptr first_error = replayed ? replayed->error : nullptr;
+    for (size_t index = 0; index < size(); ++index) {
+      const Node& node = *stage_.calls_[index].node;
+      const OpTraits traits = node.op->traits();
+      const Operand* const inputs = &stage_.operands_[stage_.calls_[index].first_operand];
+      const Operand* const outputs = inputs + node.inputs.size();
+      std::exception_ptr outcome;
+      const auto read = [&](ValueId value, const Operand& operand) {
+        if (outcome) return;
+        const auto known = written.find(ir.values[value].storage);
+        outcome = known != written.end() ? known->second : bound_[operand.use].variable->failure();
+      };
+      for (size_t i = 0; i < node.inputs.size(); ++i) read(node.inputs[i], inputs[i]);
+      for (size_t i = 0; i < node.outputs.size(); ++i) {
+        const Value& output = ir.values[node.outputs[i]];
+        const bool overwrites = !traits.updates_state && bound_[outputs[i].use].is_whole &&
+                                output.spec.bytes() == ir.storages[output.storage].bytes;
+        if (output.replaces != kNoId && !overwrites) read(node.outputs[i], outputs[i]);
+      }
+
+      if (replayed && (index <= replayed->kernel || replayed->rest_has_run)) {
+        const bool in_doubt = index > replayed->kernel && traits.checks_indices;
+        if (!outcome && (index == replayed->kernel || in_doubt)) outcome = replayed->error;
+      } else if (!outcome) {
+        outcome = Launch(index);
+        if (!first_error) first_error = outcome;
+      }
+
+      for (size_t i = 0; i < node.outputs.size(); ++i) {
+        const Value& output = ir.values[node.outputs[i]];
+        if (traits.updates_state && output.replaces != kNoId) continue;
+        written[output.storage] = outcome;
+        last_written[outputs[i].use] = output.storage;
+      }
+    }
+    // Nothing is placed over a value that outlasts the stage, so that is the last in its buffer.
+    for (const auto& [use, storage] : last_written) {
+      bound_[use].variable->Record(Use::kUpdate, written[storage]);
+    }
+    return first_error;
+  }
+
+  std::exception_ptr Launch(size_t index) const noexcept {
+    try {
+      Visit(index, [&](const Kernel& kernel, const KernelArgs& args) {
+        device_.backend->Launch(kernel, args);
+      });
+      return nullptr;
+    } catch (...) {
+      return std::current_exception();
+    }
+  }
+
+  // Their time is in other nodes' kernels, but a profile still lists them.
+  void NoteFusedNodes() const {
+    const Clock::time_point now = Clock::now();
+    const auto thread = device_.target.is_gpu ? std::thread::id() : std::this_thread::get_id();
+    for (const KernelCall& call : stage_.calls_) {
+      for (const Label& label : call.node->fused) {
+        device_.runtime.history.Add({label, "fused", device_.name, thread, now, now});
+      }
+    }
+  }
+
+  const Stage& stage_;
+  std::shared_ptr<const void> owner_;
+  DeviceState& device_;
+  RecycledVector<std::byte*> addresses_;  // By use, and last that of the step table.
+  RecycledVector<BoundBuffer> bound_;     // By use.
+  RecycledVector<StepValues> steps_;
+};
+
+Stage::Stage(const Ir& ir, const Plan& plan, NodeId begin, NodeId end) : ir_(&ir) {
+  absl::flat_hash_map<int, size_t> use_of_buffer;
+  // `origin` is the value that the node reads or changes, if any.
+  const auto add = [&](StorageId storage, size_t offset, Use use, ValueId origin) {
+    const Plan::Location& location = plan.locations[storage];
+    const size_t index = use_of_buffer.try_emplace(location.buffer, uses_.size()).first->second;
+    if (index == uses_.size()) uses_.push_back({location.buffer, Use::kRead});
+    if (use != Use::kRead && uses_[index].use != Use::kUpdate) uses_[index].use = use;
+    if (origin != kNoId && ir.values[ir.BaseOf(origin)].producer < begin) {
+      uses_[index].read_from_before = true;
+    }
+    operands_.push_back({index, location.offset + offset});
+  };
+  for (const Node& node : std::span(ir.nodes).first(end).subspan(begin)) {
+    if (node.is_view()) continue;
+    const OpTraits traits = node.op->traits();
+    calls_.push_back({&node, operands_.size(), stepping_.size(), traits.uses_step()});
+    for (const ValueId input : node.inputs) {
+      add(ir.values[input].storage, ir.values[input].offset, Use::kRead, input);
+    }
+    for (const ValueId id : node.outputs) {
+      const Value& output = ir.values[id];
+      const bool guarded = traits.updates_state && output.replaces != kNoId;
+      add(output.storage, output.offset, guarded ? Use::kGuardedUpdate : Use::kUpdate,
+          output.replaces);
+    }
+    if (node.workspace != kNoId) add(node.workspace, 0, Use::kUpdate, kNoId);
+    if (traits.uses_step()) stepping_.push_back(&node);
+    largest_cost_ = std::max(largest_cost_, node.cost);
+    checks_indices_ |= traits.checks_indices;
+  }
+}
+
+void Stage::Run(DeviceState& device, std::span<const NDArray> buffers,
+                std::shared_ptr<const void> owner) const {
+  if (calls_.empty()) return;
+  SmallVector<Access, 32> accesses;
+  for (const BufferUse& use : uses_) {
+    accesses.emplace_back(&StateOf(buffers[use.buffer]).buffer->variable(), use.use);
+  }
+  std::shared_ptr<Buffer> step_table;
+  if (device.target.is_gpu && !stepping_.empty()) {
+    Label label = stepping_.front()->label;
+    label.name = SharedText::Static("step_values");
+    label.role = Role::kWorkspace;
+    step_table = device.NewBuffer(stepping_.size() * sizeof(StepValues), label);
+    accesses.push_back({&step_table->variable(), Use::kOverwrite});
+  }
+  Replay replay(*this, std::move(owner), device, buffers, step_table.get());
+  Scheduler& scheduler = device.runtime.scheduler;
+  if (!device.PrefersCaller(largest_cost_, checks_indices_) ||
+      !scheduler.TryRun([&] { replay.Run(); }, accesses, replay.tracks_failures())) {
+    scheduler.Push(std::make_unique<Replay>(std::move(replay)), accesses);
+  }
+  for (const BufferUse& use : uses_) {
+    if (Writes(use.use)) StateOf(buffers[use.buffer]).buffer->BumpVersion();
+  }
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,223 @@
+#include "tally/graph/trace/graph.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tally/graph/ir/compare.h"
+#include "tally/graph/policy.h"
+#include "tally/graph/trace/trace.h"
+#include "tally/imperative/autograd/backward.h"
+
+namespace tally::internal {
+namespace {
+
+bool IsReachedTwice(const NDArray& argument, const Guards& guards) {
+  const TapeNode* node = NodeOf(StateOf(argument));
+  return node != nullptr && node->slot && guards.Mention(&StateOf(argument));
+}
+
+// Whether Backward could start from all of `outputs` that are recorded. This takes one sweep, where
+// asking for each would take as many as a recurrence has steps.
+bool AllDifferentiable(std::span<const NDArray> outputs) {
+  std::vector<TapeLink> heads;
+  for (const NDArray& output : outputs) heads.push_back(LinkOf(output));
+  try {
+    DifferentiableNodes(heads);
+    return true;
+  } catch (const InvalidArgument&) {
+    return false;
+  }
+}
+
+class GraphBuilder {
+ public:
+  GraphBuilder(Graph& graph, std::span<const NDArray> arguments)
+      : graph_(graph), arguments_(arguments) {}
+
+  // False if it has pinned an argument, and the function must be traced again.
+  bool Build(TracedFunction function) {
+    std::vector<NDArray> stand_ins = AddArguments();
+    std::vector<NDArray> outputs;
+    try {
+      outputs = function(stand_ins);
+    } catch (const InvalidArgument&) {
+      if (PinArguments()) return false;
+      throw;
+    }
+    if (PinArguments()) return false;
+    stand_ins.clear();
+    AddOutputs(std::move(outputs));
+    for (size_t i = 0; i < stand_in_slots_.size(); ++i) {
+      graph_.argument_gradients[i].reached = stand_in_slots_[i]->fresh.Get();
+    }
+    graph_.guards = std::move(trace_.guards());
+    graph_.device = trace_.device();
+    graph_.outside = trace_.outside();
+    if (graph_.device) Compile();
+    return true;
+  }
+
+ private:
+  NDArray StandInFor(const NDArray& array) {
+    const ArrayState& state = StateOf(array);
+    Label label = state.buffer->label();
+    label.name = state.name;
+    return trace_.NewInput(*state.device, state.spec, label);
+  }
+
+  std::vector<NDArray> AddArguments() {
+    std::vector<NDArray> stand_ins;
+    for (const NDArray& argument : arguments_) stand_ins.push_back(StandInFor(argument));
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      const ArrayState& argument = StateOf(arguments_[i]);
+      const TapeNode* node = NodeOf(argument);
+      if (graph_.pinned[i]) {
+        stand_ins[i] = arguments_[i];
+      } else if (node != nullptr) {
+        AddLeaf(stand_ins[i], static_cast<int>(i), node->slot.get());
+      } else if (GraphPolicy::Of(*argument.device).differentiates_every_argument &&
+                 IsFloating(argument.spec.dtype) && context.recording) {
+        AddLeaf(stand_ins[i], TracedTape::kUnwanted, nullptr);
+      }
+    }
+    return stand_ins;
+  }
+
+  // The history of an argument ends at its stand-in. `slot` is its own, if it is a leaf too.
+  void AddLeaf(const NDArray& stand_in, int argument, const GradientSlot* slot) {
+    MakeLeaf(stand_in, StateOf(stand_in).buffer->label(),
+             slot != nullptr ? StandInFor(slot->gradient) : NDArray());
+    argument_leaves_[LinkOf(stand_in).node] = argument;
+    if (slot == nullptr) return;
+    graph_.argument_gradients.push_back({static_cast<size_t>(argument)});
+    const std::shared_ptr<GradientSlot>& own = stand_in_slots_.emplace_back(SlotOf(stand_in));
+    const Override untraced(context.tracer, nullptr);
+    own->incomplete.Set(slot->incomplete.Get());
+  }
+
+  bool PinArguments() {
+    bool added = false;
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      if (graph_.pinned[i] || !IsReachedTwice(arguments_[i], trace_.guards())) continue;
+      graph_.pinned[i] = SharedStateOf(arguments_[i]);
+      added = true;
+    }
+    return added;
+  }
+
+  // Empty unless `output` is to be recorded on the caller's tape.
+  std::optional<TracedTape::Head> HeadOf(const NDArray& output, bool all_differentiable) const {
+    const bool may_be_recorded = context.recording || StateOf(output).trace == trace_.id();
+    const TapeLink link = may_be_recorded ? LinkOf(output) : TapeLink();
+    if (!link.node) return std::nullopt;
+    if (link.node->slot || link.node->trace != trace_.id()) {
+      if (!context.recording) return std::nullopt;
+      RequireSameTrace(link.node.get());
+    }
+    try {
+      if (!all_differentiable) DifferentiableNodes({&link, 1});
+      RequireCurrentHistory(StateOf(output));
+    } catch (const InvalidArgument&) {
+      // A function that calls Backward or Step itself has used up the history of what it returns.
+      if (trace_.ran_backward || has_effects_) return std::nullopt;
+      return TracedTape::Head{link, std::current_exception()};
+    }
+    return TracedTape::Head{link};
+  }
+
+  void AddOutputs(std::vector<NDArray> outputs) {
+    has_effects_ = trace_.guards().HasEffects();
+    for (const NDArray& output : outputs) trace_.AddResult(output);
+    const bool all_differentiable = AllDifferentiable(outputs);
+    std::vector<TracedTape::Head> heads;
+    for (const NDArray& output : outputs) {
+      std::optional<TracedTape::Head> head = HeadOf(output, all_differentiable);
+      graph_.outputs.push_back({StateOf(output).name, head.has_value()});
+      if (head) heads.push_back(std::move(*head));
+    }
+    outputs.clear();  // So that the tape saves only what it needs itself.
+    if (!heads.empty()) graph_.tape = TracedTape::Make(trace_, std::move(heads), argument_leaves_);
+  }
+
+  // Under the outermost scope of the largest storage, where the call has no scope of its own.
+  Label ArenaLabel(const Ir& ir) const {
+    SharedText scope = CurrentScope();
+    if (scope.empty()) {
+      const std::string_view path =
+          std::ranges::max_element(ir.storages, {}, &Storage::bytes)->label.scope.view();
+      scope = SharedText(std::string(path.substr(0, path.find(':'))));
+    }
+    return {.scope = scope,
+            .name = SharedText::Static("arena"),
+            .role = Role::kWorkspace,
+            .where = graph_.family->where};
+  }
+
+  void Compile() {
+    Ir ir = trace_.Finish();
+    if (graph_.family->checks) graph_.traced = ir;
+    const Program::Options options{ArenaLabel(ir), /*one_stage=*/has_effects_};
+    if (graph_.tape) graph_.tape->Configure(options.arena_label, graph_.family->checks);
+    graph_.forward = std::make_shared<Program>(std::move(ir), StateOf(*graph_.device), options);
+  }
+
+  Graph& graph_;
+  const std::span<const NDArray> arguments_;
+  Trace trace_;
+  TracedTape::ArgumentLeaves argument_leaves_;
+  std::vector<std::shared_ptr<GradientSlot>> stand_in_slots_;  // As `argument_gradients`.
+  bool has_effects_ = false;
+};
+
+}  // namespace
+
+bool Graph::IsValidFor(std::span<const NDArray> arguments) const {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (pinned[i] ? pinned[i]->lock() != SharedStateOf(arguments[i])
+                  : IsReachedTwice(arguments[i], guards)) {
+      return false;
+    }
+  }
+  return guards.Hold();
+}
+
+std::string Graph::Text() const {
+  if (!forward) return {};
+  return Print(forward->ir(), forward->plan()) + (tape ? tape->Text() : "");
+}
+
+std::shared_ptr<const Graph> TraceGraph(TracedFunction function, std::span<const NDArray> arguments,
+                                        const std::shared_ptr<GraphFamily>& family) {
+  const std::shared_ptr<Graph> graph(new Graph{family}, [](Graph* dropped) {
+    dropped->registration.Leave(*dropped);
+    delete dropped;
+  });
+  graph->pinned.resize(arguments.size());
+  while (!GraphBuilder(*graph, arguments).Build(function)) graph->argument_gradients.clear();
+  graph->guards.DropLocals();
+  graph->label = {
+      .scope = CurrentScope(), .name = SharedText::Static("graph"), .where = family->where};
+  if (graph->device) {
+    DeviceState& device = StateOf(*graph->device);
+    graph->registration.Enter(device.runtime.registry, *graph, device);
+  }
+  return graph;
+}
+
+// The traces come first, since a difference there names the very call that has changed.
+void RequireSameGraph(const Graph& cached, const Graph& fresh) {
+  if (!cached.forward || !fresh.forward) {
+    if (cached.forward == fresh.forward) return;
+    RejectChange(fresh.forward ? "it used no array, and now does" : "it now uses no array");
+  }
+  RequireSame({*cached.traced, cached.outside}, {*fresh.traced, fresh.outside});
+  RequireSame({cached.forward->ir()}, {fresh.forward->ir()});
+  if (!std::ranges::equal(cached.outputs, fresh.outputs, {}, &Graph::Output::recorded,
+                          &Graph::Output::recorded) ||
+      !cached.tape != !fresh.tape) {
+    RejectChange("other results are recorded now");
+  }
+  if (cached.tape) cached.tape->RequireSameAs(*fresh.tape);
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <source_location>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "tally/base/guards.h"
+#include "tally/graph/run/program.h"
+#include "tally/graph/trace/traced_tape.h"
+
+namespace tally::internal {
+
+using TracedFunction = absl::FunctionRef<std::vector<NDArray>(std::vector<NDArray>& arguments)>;
+
+// What all graphs of one function have in common.
+struct GraphFamily {
+  std::source_location where;  // Of the Capture or Hybridize.
+  bool checks = false;
+  std::atomic<size_t> forward_arena_bytes = 0;
+  std::atomic<size_t> backward_arena_bytes = 0;
+};
+
+// One trace of a function, ready to replay. The inputs of its forward program are the arguments,
+// then the gradients of those in `argument_gradients`, and then `outside`. Thread-safe.
+struct Graph {
+  struct ArgumentGradient {
+    size_t argument = 0;
+    bool reached = false;  // By a Backward inside the function.
+  };
+  struct Output {
+    SharedText name;
+    bool recorded = false;
+  };
+
+  // Whether a replay on `arguments`, which are laid out as those of the trace were, would now do
+  // what the function does.
+  bool IsValidFor(std::span<const NDArray> arguments) const;
+
+  std::string Text() const;
+
+  std::shared_ptr<GraphFamily> family;
+  std::optional<Device> device;  // Empty if the function touches no array.
+  Guards guards;
+
+  // By argument. A leaf that the function also reaches in another way, as it does a parameter
+  // through an optimizer, was traced as itself. No other array can then take its place.
+  std::vector<std::optional<std::weak_ptr<ArrayState>>> pinned;
+
+  std::vector<ArgumentGradient> argument_gradients;
+  std::vector<NDArray> outside;
+  std::vector<Output> outputs;
+  std::shared_ptr<const Program> forward;
+  std::optional<Ir> traced;  // Before the passes. Only the checking mode keeps it.
+
+  // Only if some output is recorded. A replay is then one node on the caller's tape.
+  std::unique_ptr<TracedTape> tape;
+
+  Label label;  // Of the graph itself, in a report of leaks.
+  Registration<Graph> registration;
+};
+
+// Runs `function` on placeholders, in this thread's mode and scope.
+std::shared_ptr<const Graph> TraceGraph(TracedFunction function, std::span<const NDArray> arguments,
+                                        const std::shared_ptr<GraphFamily>& family);
+
+// Throws InvalidArgument, with the first difference, unless both compute the same.
+void RequireSameGraph(const Graph& cached, const Graph& fresh);
+
+}  // namespace tally::internal

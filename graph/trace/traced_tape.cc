@@ -1,0 +1,196 @@
+#include "tally/graph/trace/traced_tape.h"
+
+#include <algorithm>
+#include <iterator>
+#include <mutex>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "tally/graph/ir/compare.h"
+#include "tally/imperative/record.h"
+
+namespace tally::internal {
+namespace {
+
+using GradientKind = BackwardCase::Gradient::Kind;
+
+// A loop has a few cases, but n outputs allow 2^n.
+constexpr size_t kMostCases = 16;
+
+template <typename Entry>
+const Entry& Remember(std::vector<Entry>& cache, Entry entry) {
+  if (cache.size() == kMostCases) cache.erase(cache.begin());
+  return cache.emplace_back(std::move(entry));
+}
+
+Storage::Kind StorageKind(bool donated) {
+  return donated ? Storage::Kind::kDonated : Storage::Kind::kBorrowed;
+}
+
+}  // namespace
+
+std::unique_ptr<TracedTape> TracedTape::Make(Trace& trace, std::vector<Head> heads,
+                                             const ArgumentLeaves& arguments) {
+  std::vector<TapeLink> links;
+  for (const Head& head : heads) {
+    if (!head.error) links.push_back(head.link);
+  }
+  if (links.empty()) std::rethrow_exception(heads.front().error);
+
+  auto tape = std::make_unique<TracedTape>();
+  tape->trace_id_ = trace.id();
+  tape->device_ = trace.device();
+  tape->heads_ = std::move(heads);
+  tape->nodes_ = DifferentiableNodes(links);
+  absl::flat_hash_set<const Buffer*> leaf_gradients;
+  for (const auto& [leaf, argument] : arguments) {
+    const NDArray& gradient = leaf->slot->gradient;
+    if (gradient.defined()) leaf_gradients.insert(StateOf(gradient).buffer.get());
+  }
+  for (const auto& node : tape->nodes_) {
+    if (!node->slot) continue;
+    if (const auto argument = arguments.find(node); argument != arguments.end()) {
+      if (argument->second != kUnwanted) tape->sources_.push_back({{node}, argument->second});
+    } else if (const Buffer& gradient = *StateOf(node->slot->gradient).buffer;
+               gradient.placeholder()) {
+      leaf_gradients.insert(&gradient);  // Nothing outside can see that of a leaf made inside.
+    } else {
+      tape->sources_.push_back({{node}});
+    }
+  }
+  if (tape->sources_.empty()) return nullptr;
+
+  for (const auto& node : tape->nodes_) {
+    for (const SavedArray& saved : node->saved) {
+      if (trace.Save(saved.array)) tape->saved_.push_back(saved.array);
+    }
+  }
+  // A custom operator may hold arrays of its own for its gradient.
+  for (const NDArray& held : trace.HeldPlaceholders()) {
+    if (leaf_gradients.contains(StateOf(held).buffer.get())) continue;
+    if (trace.Save(held)) tape->saved_.push_back(held);
+  }
+  return tape;
+}
+
+void TracedTape::Configure(Label arena_label, bool keep_traces) {
+  arena_label_ = std::move(arena_label);
+  keeps_traces_ = keep_traces;
+}
+
+Nodes TracedTape::NodesFrom(std::span<const int> heads) {
+  std::vector<TapeLink> links;
+  for (const int head : heads) {
+    if (heads_[head].error) std::rethrow_exception(heads_[head].error);
+    links.push_back(heads_[head].link);
+  }
+  // Real arrays change between replays. The node of each replay notes their versions for itself.
+  for (const auto& node : nodes_) {
+    for (SavedArray& saved : node->saved) saved.version = StateOf(saved.array).buffer->version();
+  }
+  return DifferentiableNodes(links);
+}
+
+std::vector<bool> TracedTape::SourcesReachedFrom(std::span<const int> heads) {
+  const std::scoped_lock lock(mutex_);
+  for (const Reach& reach : reaches_) {
+    if (std::ranges::equal(reach.heads, heads)) return reach.sources;
+  }
+  const Nodes nodes = NodesFrom(heads);
+  const absl::flat_hash_set<std::shared_ptr<TapeNode>> reached(nodes.begin(), nodes.end());
+  Reach reach{{heads.begin(), heads.end()}};
+  for (const Source& source : sources_) reach.sources.push_back(reached.contains(source.link.node));
+  return Remember(reaches_, std::move(reach)).sources;
+}
+
+std::shared_ptr<const BackwardGraph> TracedTape::GraphFor(const BackwardCase& key) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& graph : graphs_) {
+    if (graph->key == key) return graph;
+  }
+  return Remember(graphs_, std::make_shared<const BackwardGraph>(TraceBackward(key)));
+}
+
+BackwardGraph TracedTape::TraceBackward(const BackwardCase& key) {
+  DeviceState& device = StateOf(*device_);
+  const PauseRecording pause;
+  Trace trace(trace_id_);
+  for (size_t i = 0; i < saved_.size(); ++i) trace.AddInput(saved_[i], StorageKind(key.donated[i]));
+
+  GradientSums sums(GradientSums::Leaves::kLeaveToTake);
+  std::vector<NDArray> borrowed;  // Held, so that no rule takes one for its own.
+  const auto input_for = [&](const BackwardCase::Gradient& gradient, const Label& label) {
+    const bool donated = gradient.kind == GradientKind::kDonated;
+    NDArray input = trace.NewInput(device, gradient.spec, label, StorageKind(donated));
+    if (!donated) borrowed.push_back(input);
+    return input;
+  };
+  // What a source has got already comes first in its sum, as it would in eager code.
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    const GradientKind kind = key.sources[i].kind;
+    if (kind == GradientKind::kNone) continue;
+    const TapeLink& link = sources_[i].link;
+    NDArray input = input_for(key.sources[i], link.node->label);
+    if (kind == GradientKind::kOverwrite || kind == GradientKind::kAccumulate) {
+      sums.Redirect(link, std::move(input), kind == GradientKind::kAccumulate);
+    } else {
+      sums.Add(link, std::move(input));
+    }
+  }
+  std::vector<int> heads;
+  Arrays head_gradients;
+  for (int i = 0; i < std::ssize(heads_); ++i) {
+    if (key.heads[i].kind == GradientKind::kNone) continue;
+    heads.push_back(i);
+    head_gradients.push_back(input_for(key.heads[i], HeadGradientLabel(*heads_[i].link.node)));
+  }
+  for (size_t i = 0; i < heads.size(); ++i) {
+    const TapeLink& link = heads_[heads[i]].link;
+    const OpScope scope(HeadGradientLabel(*link.node));
+    sums.Add(link, std::move(head_gradients[i]));
+  }
+  Propagate(NodesFrom(heads), sums, /*retain_graph=*/true);
+
+  BackwardGraph graph{key};
+  for (int i = 0; i < std::ssize(sources_); ++i) {
+    const NDArray gradient = sums.Take(sources_[i].link);
+    if (!gradient.defined()) continue;
+    graph.returned.push_back(i);
+    trace.AddResult(gradient);
+  }
+  graph.outside = trace.outside();
+  Ir ir = trace.Finish();
+  if (keeps_traces_) graph.traced = ir;
+  graph.program = std::make_shared<Program>(std::move(ir), device, Program::Options{arena_label_});
+  return graph;
+}
+
+std::vector<std::shared_ptr<const BackwardGraph>> TracedTape::Graphs() {
+  const std::scoped_lock lock(mutex_);
+  return graphs_;
+}
+
+std::string TracedTape::Text() {
+  std::string text;
+  for (const auto& graph : Graphs()) {
+    text += "\nbackward\n" + Print(graph->program->ir(), graph->program->plan());
+  }
+  return text;
+}
+
+void TracedTape::RequireSameAs(TracedTape& fresh) {
+  const auto same_source = [](const Source& a, const Source& b) {
+    return a.argument == b.argument && (a.argument != kNoId || a.link.node == b.link.node);
+  };
+  if (saved_.size() != fresh.saved_.size() ||
+      !std::ranges::equal(sources_, fresh.sources_, same_source)) {
+    RejectChange("its backward pass needs other arrays now");
+  }
+  for (const auto& before : Graphs()) {
+    const auto now = fresh.GraphFor(before->key);
+    RequireSame({*before->traced, before->outside}, {*now->traced, now->outside});
+    RequireSame({before->program->ir()}, {now->program->ir()});
+  }
+}
+
+}  // namespace tally::internal

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "tally/graph/run/program.h"
+#include "tally/graph/trace/trace.h"
+#include "tally/imperative/autograd/backward.h"
+
+namespace tally::internal {
+
+// How Backward finds a recorded replay, as far as eager code would do anything otherwise for it.
+struct BackwardCase {
+  struct Gradient {
+    enum class Kind {
+      kNone,
+      kBorrowed,    // One that has arrived, and that something else holds too.
+      kDonated,     // One that has arrived, and that nothing else holds.
+      kOverwrite,   // Where a leaf's is to be written.
+      kAccumulate,  // Where a leaf's is to be added.
+    };
+
+    bool operator==(const Gradient&) const = default;
+
+    Kind kind = Kind::kNone;
+    TensorSpec spec;
+  };
+
+  bool operator==(const BackwardCase&) const = default;
+
+  RecycledVector<bool> donated;      // By saved value.
+  RecycledVector<Gradient> sources;  // What each has got from other nodes, or its leaf's.
+  RecycledVector<Gradient> heads;    // By recorded output.
+};
+
+// The program for one case. Its inputs are the saved values, the gradients of the case that are not
+// kNone, and then `outside`. Its results are the gradients of the sources in `returned`.
+struct BackwardGraph {
+  BackwardCase key;
+  std::vector<NDArray> outside;
+  std::vector<int> returned;
+  std::shared_ptr<const Program> program;
+  std::optional<Ir> traced;  // Only the checking mode keeps it.
+};
+
+// What a trace recorded on the way to its outputs. Each backward pass is traced from it when it is
+// first needed, so it does just what eager code would: nothing for an output that has no gradient,
+// and accumulation in place. Thread-safe.
+class TracedTape {
+ public:
+  struct Head {
+    TapeLink link;
+    std::exception_ptr error;  // Why Backward cannot start from it, if it cannot.
+  };
+
+  // Where a gradient leaves the graph: at an argument, or at a leaf from outside.
+  struct Source {
+    TapeLink link;
+    int argument = kNoId;
+  };
+
+  // By the leaf that stands in for it, the number of each argument that has a history.
+  using ArgumentLeaves = absl::flat_hash_map<std::shared_ptr<TapeNode>, int>;
+  static constexpr int kUnwanted = -2;  // Its gradient is computed, and then dropped.
+
+  // Tells `trace` what to save. Null if no gradient could leave the graph.
+  static std::unique_ptr<TracedTape> Make(Trace& trace, std::vector<Head> heads,
+                                          const ArgumentLeaves& arguments);
+  void Configure(Label arena_label, bool keep_traces);
+
+  const Label& label() const { return heads_.front().link.node->label; }
+  const std::vector<Source>& sources() const { return sources_; }
+  size_t saved_count() const { return saved_.size(); }
+
+  // By source, whether one of these heads depends on it. Throws the error of a head that has one.
+  std::vector<bool> SourcesReachedFrom(std::span<const int> heads);
+
+  std::shared_ptr<const BackwardGraph> GraphFor(const BackwardCase& key);
+
+  // Of the backward graphs so far.
+  std::string Text();
+  void RequireSameAs(TracedTape& fresh);
+
+ private:
+  struct Reach {
+    std::vector<int> heads;
+    std::vector<bool> sources;
+  };
+
+  Nodes NodesFrom(std::span<const int> heads);
+  BackwardGraph TraceBackward(const BackwardCase& key);
+  std::vector<std::shared_ptr<const BackwardGraph>> Graphs();
+
+  uint64_t trace_id_ = 0;
+  std::optional<Device> device_;
+  std::vector<Head> heads_;
+  Nodes nodes_;  // All that the heads without an error depend on.
+  std::vector<Source> sources_;
+  std::vector<NDArray> saved_;
+  Label arena_label_;
+  bool keeps_traces_ = false;
+
+  RuntimeMutex<> mutex_;
+  std::vector<Reach> reaches_;
+  std::vector<std::shared_ptr<const BackwardGraph>> graphs_;
+};
+
+}  // namespace tally::internal
