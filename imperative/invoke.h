@@ -3,8 +3,8 @@
 #include <span>
 #include <utility>
 
+#include "tally/base/op_scope.h"
 #include "tally/base/recycled.h"
-#include "tally/imperative/labelling.h"
 #include "tally/imperative/operator.h"
 #include "tally/ndarray/array_state.h"
 

@@ -5,7 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "tally/imperative/labelling.h"
+#include "tally/base/message.h"
+#include "tally/base/op_scope.h"
 
 namespace tally::nn {
 namespace {
@@ -33,22 +34,23 @@ bool Predicts(std::span<const double> scores, int64_t label) {
 }  // namespace
 
 double Accuracy(const NDArray& scores, const NDArray& labels) {
-  constexpr std::string_view kName = "accuracy";
-  internal::Attributed(Name(), kName, [&] { CheckArguments(scores, labels); });
+  {
+    const internal::OpScope scope("accuracy", {});
+    CheckArguments(scores, labels);
+  }
   const int64_t rows = scores.shape()[0];
   const int64_t classes = scores.shape()[1];
   const std::vector<double> values = scores.ToVector<double>();
   const std::vector<int64_t> answers = labels.ToVector<int64_t>();
 
   int64_t correct = 0;
-  internal::Attributed(Name(), kName, [&] {
-    for (int64_t row = 0; row < rows; ++row) {
-      if (answers[row] < 0 || answers[row] >= classes) {
-        Reject("row ", row, " has label ", answers[row], ", but there are ", classes, " classes");
-      }
-      if (Predicts(std::span(values).subspan(row * classes, classes), answers[row])) ++correct;
+  const internal::OpScope scope("accuracy", {});
+  for (int64_t row = 0; row < rows; ++row) {
+    if (answers[row] < 0 || answers[row] >= classes) {
+      Reject("row ", row, " has label ", answers[row], ", but there are ", classes, " classes");
     }
-  });
+    if (Predicts(std::span(values).subspan(row * classes, classes), answers[row])) ++correct;
+  }
   return static_cast<double>(correct) / static_cast<double>(rows);
 }
 

@@ -37,8 +37,8 @@ NDArray internal::Sample(const Distribution& distribution, const Device& device,
   if (kind == Kind::kConstant) return Full(device, shape, first);
   if (kind == Kind::kUniform) return draw(UniformOp(shape, first, second, key));
   if (kind == Kind::kNormal) return draw(NormalOp(shape, first, second, key));
-  const double bound =
-      Attributed(Name(), "initializer", [&] { return Bound(distribution, shape); });
+  const OpScope scope("initializer", {});
+  const double bound = Bound(distribution, shape);
   return bound == 0 ? Zeros(device, shape) : draw(UniformOp(shape, -bound, bound, key));
 }
 

@@ -78,15 +78,10 @@ LayerNorm::LayerNorm(LayerNormOptions options)
 }
 
 NDArray LayerNorm::Forward(const NDArray& x) {
-<<<<<<< HEAD
-  if (!bias_.has_value()) {
+  if (!internal::IsMaterialized(bias_)) {
     Shape row;
     {
       const internal::OpScope scope("layer_norm", {});
-=======
-  if (!internal::IsMaterialized(bias_)) {
-    const Shape row = internal::Attributed(Name(), "layer_norm", [&] {
->>>>>>> 7e75de6 (Redesign the graph: an IR, guards, and replays in stages)
       RequireNormalizable(x, options_.axes);
       row = Shape(x.shape().dims().last(options_.axes));
       if (row.num_elements() == 0)
