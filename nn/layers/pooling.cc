@@ -20,8 +20,8 @@ PoolLayer::PoolLayer(const char* kind, Function function, int rank, Size2d kerne
 }
 
 NDArray PoolLayer::Forward(const NDArray& x) {
-  if (x.shape().rank() != rank_) {
-    const OpScope scope(kind_, {});
+  if (!x.defined() || x.shape().rank() != rank_) {
+    const OpScope scope(kind_, {});  // Also for shape(), which throws if there is no array.
     Reject("the input is ", x.shape(), ", but must be [batch, channels, ",
            rank_ == 3 ? "length]" : "height, width]");
   }
