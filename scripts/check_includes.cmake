@@ -1,4 +1,4 @@
-# Checks the rules for #include lines, and reports every breach.
+# Checks the rules for #include lines and for the types that a layer names, and reports every breach.
 #
 #   cmake [-DROOT=<source tree>] -P scripts/check_includes.cmake
 cmake_minimum_required(VERSION 3.25)
@@ -35,6 +35,48 @@ foreach(folder IN LISTS TALLY_FOLDERS)
     # Other spellings would escape the rule above.
     reject_includes(${file} INCLUDE "\\.\\./|^(${any_folder}|bindings|tests|examples|benchmarks)/"
       "the library includes its own headers as tally/<folder>/<name>")
+  endforeach()
+endforeach()
+
+# A declaration needs no #include, so it would escape the rules above too. Types are told apart by
+# their last name only.
+set(type_key "[^A-Za-z0-9_](class|struct|union|enum)[ \n]+((class|struct)[ \n]+)?")
+set(type_name "([A-Za-z0-9_]+::)*([A-Z][A-Za-z0-9_]*)")
+set(any_type "${type_key}${type_name}([ \n]+final)?[ \n]*(:[^{@()]*)?[{]?")
+set(defined "")
+set(undefined "")  # Declarations of types that neither their folder nor an earlier one defines.
+foreach(folder IN LISTS TALLY_FOLDERS)
+  set(defined_here "")
+  set(declared_here "")
+  list_sources(${folder} files)
+  foreach(file IN LISTS files)
+    file(READ "${ROOT}/${file}" text)
+    string(REGEX REPLACE "//[^\n]*|\\[\\[[a-z_]+]]|alignas\\([^)]*\\)" "" text "\n${text}")
+    string(REGEX REPLACE "[][;\\]" "@" text "${text}")  # These have a meaning in CMake lists.
+    string(REGEX MATCHALL "${any_type}" mentions "${text}")
+    foreach(mention IN LISTS mentions)
+      string(REGEX MATCH "${type_key}${type_name}" ignored "${mention}")
+      set(type ${CMAKE_MATCH_5})
+      if(mention MATCHES "{$")
+        list(APPEND defined_here ${type})
+      else()
+        list(APPEND declared_here "${file} declares ${type}")
+      endif()
+    endforeach()
+  endforeach()
+  foreach(declaration IN LISTS undefined)
+    string(REGEX MATCH "[^ ]+$" type "${declaration}")
+    if(type IN_LIST defined_here)
+      message(SEND_ERROR " ${declaration}, of ${folder}/: a folder may name only its own types and "
+        "those of earlier ones")
+    endif()
+  endforeach()
+  list(APPEND defined ${defined_here})
+  foreach(declaration IN LISTS declared_here)
+    string(REGEX MATCH "[^ ]+$" type "${declaration}")
+    if(NOT type IN_LIST defined)
+      list(APPEND undefined "${declaration}")
+    endif()
   endforeach()
 endforeach()
 

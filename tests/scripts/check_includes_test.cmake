@@ -8,6 +8,10 @@ function(check_tree_with file line)
   file(WRITE "${WORK_DIR}/base/shape.h" "#include <vector>\n// In [0, n); a stray bracket.\n")
   file(WRITE "${WORK_DIR}/engine/engine.h" "#include \"tally/base/shape.h\"\n")
   file(WRITE "${WORK_DIR}/engine/internal.h" "#include <tbb/task_arena.h>\n")
+  file(WRITE "${WORK_DIR}/engine/task.h" "class Task {};\n")
+  file(WRITE "${WORK_DIR}/nn/block.h" "class Task;\nclass [[nodiscard]] Block final\n"
+    "    : public Base<int> {\n  struct State;\n};\nstruct Block::State {};\n"
+    "enum class Act : int { kRelu };\ntemplate <typename T>\nstruct Layer {};\n")
   file(APPEND "${WORK_DIR}/${file}" "${line}\n")
   execute_process(
     COMMAND "${CMAKE_COMMAND}" "-DROOT=${WORK_DIR}"
@@ -30,6 +34,20 @@ function(expect_rejected file header rule)
   endif()
 endfunction()
 
+function(expect_may_declare file line)
+  check_tree_with(${file} "${line}")
+  if(NOT status EQUAL 0)
+    message(SEND_ERROR "${file} may say ${line}, but the check said:\n${report}")
+  endif()
+endfunction()
+
+function(expect_may_not_declare file line type)
+  check_tree_with(${file} "${line}")
+  if(status EQUAL 0 OR NOT report MATCHES "${file} declares ${type}, of [a-z]+/: ")
+    message(SEND_ERROR "${file} may not say ${line}, but the check said:\n${report}")
+  endif()
+endfunction()
+
 expect_accepted(engine/engine.cc tally/engine/internal.h)
 expect_accepted(nn/block.cc tally/base/shape.h)
 expect_accepted(backend/cuda/stream.cc cuda_runtime.h)
@@ -43,3 +61,15 @@ expect_rejected(backend/cpu/memory.cc cuda_runtime.h "CUDA headers")
 expect_rejected(examples/train.cc cudnn.h "CUDA headers")
 expect_rejected(base/shape.h absl/strings/str_cat.h "public header")
 expect_rejected(engine/engine.h zlib.h "public header")
+
+expect_may_declare(engine/engine.h "class Task;")
+expect_may_declare(ops/custom.h "struct CUstream_st;")
+expect_may_declare(engine/engine.h "// Unlike class Block;")
+expect_may_declare(engine/engine.h "struct State;\nstruct Engine::State {};")
+
+expect_may_not_declare(base/shape.h "class Task;" Task)
+expect_may_not_declare(engine/engine.h "namespace nn { class Block; }" Block)
+expect_may_not_declare(engine/engine.h "class Engine {\n  friend class nn::Block;\n};" Block)
+expect_may_not_declare(engine/engine.cc "void Run(struct State* state) {}" State)
+expect_may_not_declare(engine/engine.h "enum class Act : int;\nstruct Other {};" Act)
+expect_may_not_declare(engine/engine.h "template <typename T>\nstruct Layer;" Layer)
