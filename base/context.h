@@ -31,6 +31,7 @@ struct Context {
 
   bool recording = false;
   bool training = false;
+  bool in_pressure_handler = false;
   int lane = 0;
   SharedText* scope = nullptr;  // The innermost ScopeGuard frees it.
   const OpScope* op = nullptr;

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "tally/base/context.h"
 #include "tally/base/message.h"
 #include "tally/engine/request.h"
 #include "tally/engine/waiter.h"
@@ -91,6 +92,8 @@ class Scheduler::PendingTask final : public Request, public Job {
   void OnGranted(ReadyList& ready) override { ready.Append(*this); }
 
   void RunAndDestroyTask() {
+    // This thread may be waiting inside a call, which has nothing to do with the task.
+    const Override as_on_any_thread(context, {});
     if (blocks_) outer_ = std::exchange(innermost_, this);
     outcome_recorded_ = !own_failure_ && task_->tracks_failures();
     if (outcome_recorded_ || (!own_failure_ && !FailureOfInputs(claims()))) {

@@ -5,6 +5,8 @@
 
 #include "absl/base/config.h"
 #include "tally/base/error.h"
+#include "tally/base/guards.h"
+#include "tally/base/op_scope.h"
 #include "tests/engine/fixture.h"
 
 namespace tally::internal {
@@ -20,6 +22,38 @@ TEST_P(EngineTest, WaitCoversEarlierWritersAndReaders) {
   for (int i = 0; i < 10; ++i) engine.Push([&] { sum += value; }, {.reads = {x}});
   engine.Wait(x);
   EXPECT_EQ(sum, 70);
+}
+
+TEST_P(EngineTest, ATaskNeitherSeesNorChangesTheContextOfAThreadThatWaits) {
+  struct AnyTracer : Tracer {
+    AnyTracer() : Tracer(0) {}
+  };
+  SharedText path = SharedText::Static("waiter");
+  const Override scope(context.scope, &path);
+  const Override recording(context.recording, true);
+  const Override training(context.training, true);
+  const Override in_handler(context.in_pressure_handler, true);
+  const Override lane(context.lane, 3);
+  const OpScope op("op", {});
+  const AnyTracer tracer;
+
+  std::atomic<int> runs = 0;
+  const auto task = [&] {
+    EXPECT_EQ(context.scope, nullptr);
+    EXPECT_FALSE(context.recording || context.training || context.in_pressure_handler);
+    EXPECT_EQ(context.op, nullptr);
+    EXPECT_EQ(context.tracer, nullptr);
+    EXPECT_EQ(std::exchange(context.lane, 5), 0);
+    ++runs;
+  };
+  for (int i = 0; i < 2; ++i) {
+    engine.Push(task, {.writes = {x}});
+    PushKernel(task, {{&a, Use::kOverwrite}});
+  }
+  engine.WaitAll();
+  EXPECT_EQ(runs, 4);
+  EXPECT_EQ(context.lane, 3);
+  EXPECT_EQ(context.op, &op);
 }
 
 TEST_P(EngineTest, AnExceptionKeepsItsTypeUntilAPlainWrite) {
