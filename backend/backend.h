@@ -46,10 +46,6 @@ class Backend : public MemorySource {
   virtual void Synchronize() {}
 
   virtual std::optional<DriverMemory> QueryMemory() { return std::nullopt; }
-
-  // For Target::cudnn_dropout: cuDNN's generator needs lasting memory, whose size it chooses.
-  virtual size_t DropoutStateBytes() { return 0; }
-  virtual void SeedDropout(std::span<std::byte> /*state*/, uint64_t /*seed*/) {}
 };
 
 }  // namespace tally::internal

@@ -29,7 +29,6 @@ struct Target {
   bool is_gpu = false;
   int index = 0;
   size_t blas_workspace_bytes = 0;
-  bool cudnn_dropout = false;
 };
 
 // What changes from one training step to the next. A kernel takes these from its call, never from

@@ -38,7 +38,7 @@ struct Label {
   SharedText name;
   std::string_view suffix;  // A literal, such as "_backward".
   Role role = Role::kData;
-  Naming naming = Naming::kByOperator;  // Gluon spells each differently.
+  Naming naming = Naming::kByOperator;  // Where `name` comes from.
   SourceLine where;
 
   std::string FullName() const;  // With the suffix.

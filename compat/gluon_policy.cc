@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
+#include <memory>
 #include <optional>
 
+#include "tally/compat/gluon_dropout.h"
 #include "tally/graph/plan/live_ranges.h"
 #include "tally/graph/policy.h"
 
@@ -60,9 +62,12 @@ class GluonPolicy final : public GraphPolicy {
     runs_serially = true;
     separates_workspaces = true;
     activations_save_inputs = true;
-    cudnn_dropout = true;
     activation_scope = "activation0";
     differentiates_every_argument = true;
+  }
+
+  std::unique_ptr<DeviceDropout> MakeDropout(DeviceState& device) const override {
+    return device.target.is_gpu ? std::make_unique<GluonDropout>(device) : nullptr;
   }
 
   Ir Rewrite(Ir ir) const override { return ir; }

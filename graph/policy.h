@@ -11,8 +11,6 @@ namespace tally::internal {
 // The choices of a Policy that concern graphs. Every policy is one of these.
 class GraphPolicy : public Policy {
  public:
-  virtual ~GraphPolicy() = default;
-
   static const GraphPolicy& Of(const DeviceState& device) {
     return static_cast<const GraphPolicy&>(device.runtime.policy);
   }

@@ -2,13 +2,11 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
-#include <optional>
-#include <source_location>
 #include <string>
 
 #include "tally/backend/backend.h"
 #include "tally/ndarray/device.h"
+#include "tally/ndarray/policy.h"
 #include "tally/storage/buffer.h"
 
 namespace tally::internal {
@@ -18,7 +16,6 @@ struct RuntimeState;
 struct DeviceState {
   DeviceState(RuntimeState& runtime, std::string name, Target target,
               std::unique_ptr<Backend> backend);
-  ~DeviceState();
 
   // Both keep the whole runtime alive. While this thread traces, a buffer is a placeholder.
   Device Handle();
@@ -26,24 +23,15 @@ struct DeviceState {
                                     const LedgerParts& parts = nullptr);
 
   // Whether the thread that calls a ready kernel should launch it. On a GPU that takes no longer
-  // than pushing it would, unless the launch has to wait for a verdict on indices.
+  // than pushing it would, unless the launch has to wait for its indices to be checked.
   bool PrefersCaller(int64_t cost, bool checks_indices) const;
-
-  // Where the target asks for cuDNN's dropout, leases and seeds its generator, once.
-  void PrepareCudnnDropout(std::source_location where);
-  void ReseedCudnn();
 
   RuntimeState& runtime;
   const std::string name;
   const Target target;
   const std::unique_ptr<Backend> backend;
   Pool pool;
-
- private:
-  void SeedDropoutState();
-
-  std::mutex dropout_mutex_;
-  std::optional<Lease> dropout_state_;  // Not a Buffer, which would keep the runtime alive.
+  const std::unique_ptr<DeviceDropout> dropout;  // Null unless the runtime's policy has one.
 };
 
 }  // namespace tally::internal

@@ -3,22 +3,21 @@
 #include "tally/base/message.h"
 #include "tally/base/write_file.h"
 #include "tally/ndarray/runtime_state.h"
-#include "tally/profiler/gluon_csv.h"
 #include "tally/profiler/report/html_report.h"
 #include "tally/profiler/report/pprof.h"
 #include "tally/profiler/report/table.h"
 #include "tally/profiler/report/trace_events.h"
 
 namespace tally {
-namespace {
 
-const internal::Pool& PoolOf(const internal::RuntimeState& runtime, const Device& device) {
-  const internal::DeviceState& state = internal::StateOf(device);
-  if (&state.runtime != &runtime) {
-    internal::Reject("profiler: device ", device, " belongs to another Runtime");
-  }
+const internal::Pool& internal::PoolOf(const RuntimeState& runtime, const Device& device) {
+  const DeviceState& state = StateOf(device);
+  if (&state.runtime != &runtime)
+    Reject("profiler: device ", device, " belongs to another Runtime");
   return state.pool;
 }
+
+namespace {
 
 // Without a Stop, kernels may still be pending.
 internal::Recording RecordedSoFar(internal::RuntimeState& runtime) {
@@ -42,22 +41,6 @@ std::vector<Allocation> Profiler::AtPeak(const Device& device) const {
 
 std::string Profiler::Table(const Device& device) const {
   return internal::FormatTable(AtPeak(device));
-}
-
-std::vector<Allocation> Profiler::GluonRows(const Device& device) const {
-  return internal::SpellAsGluon(PoolOf(runtime_, device).Chunks());
-}
-
-std::filesystem::path Profiler::WriteGluonCsv(const Device& device,
-                                              const std::filesystem::path& path) const {
-  const std::vector<Allocation> rows = GluonRows(device);
-  const internal::Target& target = internal::StateOf(device).target;
-  if (!target.is_gpu) return internal::WriteGluonCsv(rows, std::nullopt, path);
-  return internal::WriteGluonCsv(
-      rows,
-      {{target.index,
-        runtime_.options.dry_run ? std::nullopt : device.driver_memory().beyond_pool_bytes}},
-      path);
 }
 
 void Profiler::Start() {

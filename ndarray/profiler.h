@@ -30,7 +30,7 @@ class Profiler {
   // AtPeak as text: the tree of blocks down, the roles across.
   std::string Table(const Device& device) const;
 
-  // Every chunk that the pool holds, live or cached, under its latest tenant, as MXNet's Gluon
+  // Every chunk that the pool holds, live or cached, under its latest label, as MXNet's Gluon
   // spells and sorts them. The actual bytes add up to reserved_bytes.
   std::vector<Allocation> GluonRows(const Device& device) const;
 

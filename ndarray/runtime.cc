@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "tally/backend/gpu.h"
-#include "tally/ndarray/runtime_state.h"
 #include "tally/base/guards.h"
+#include "tally/ndarray/runtime_state.h"
 
 namespace tally {
 
@@ -20,7 +20,9 @@ bool Runtime::dry_run() const { return state_->options.dry_run; }
 void Runtime::Seed(uint64_t seed) {
   internal::RejectWhileTracing("Seed");
   state_->random.Seed(seed);
-  for (internal::DeviceState* gpu : state_->Gpus()) gpu->ReseedCudnn();
+  for (internal::DeviceState* gpu : state_->Gpus()) {
+    if (gpu->dropout) gpu->dropout->Reseed();
+  }
 }
 
 Device Runtime::cpu() { return state_->cpu.Handle(); }

@@ -25,8 +25,8 @@ void RequireGpu(int index) {
 std::shared_ptr<RuntimeState> RuntimeState::Create(const RuntimeOptions& options,
                                                    RuntimeParts parts) {
   if (!parts.executor) {
-    parts.executor =
-        PolicyFor(options).runs_serially ? MakeSerialExecutor() : MakeParallelExecutor(options.threads);
+    parts.executor = PolicyFor(options).runs_serially ? MakeSerialExecutor()
+                                                      : MakeParallelExecutor(options.threads);
   }
   if (!parts.wrap_backend) {
     parts.wrap_backend = [](std::unique_ptr<Backend> backend) { return backend; };
@@ -55,10 +55,8 @@ DeviceState& RuntimeState::Gpu(int index) {
   if (const auto started = gpus_.find(index); started != gpus_.end()) return started->second;
   const std::string name = Message("gpu", index);
   if (!options.dry_run || index < 0) RequireGpu(index);
-  const Target target{.is_gpu = true,
-                      .index = index,
-                      .blas_workspace_bytes = options.gpu_blas_workspace,
-                      .cudnn_dropout = policy.cudnn_dropout};
+  const Target target{
+      .is_gpu = true, .index = index, .blas_workspace_bytes = options.gpu_blas_workspace};
   auto backend =
       wrap_backend(options.dry_run ? MakeDryBackend(target)
                                    : MakeGpuBackend({index, name, options.gpu_tf32, history}));

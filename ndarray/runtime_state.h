@@ -9,15 +9,15 @@
 #include <vector>
 
 #include "tally/backend/backend.h"
+#include "tally/base/guards.h"
 #include "tally/engine/fork.h"
 #include "tally/engine/scheduler.h"
-#include "tally/ndarray/object_registry.h"
 #include "tally/ndarray/device_state.h"
+#include "tally/ndarray/object_registry.h"
+#include "tally/ndarray/policy.h"
 #include "tally/ndarray/random_source.h"
 #include "tally/ndarray/runtime.h"
 #include "tally/profiler/history.h"
-#include "tally/base/guards.h"
-#include "tally/ndarray/policy.h"
 
 namespace tally::internal {
 
@@ -59,5 +59,8 @@ struct RuntimeState : std::enable_shared_from_this<RuntimeState> {
   RuntimeMutex<> gpus_mutex_;
   std::map<int, DeviceState> gpus_;
 };
+
+// For a report of `runtime`'s profiler. Throws InvalidArgument for a device of another runtime.
+const Pool& PoolOf(const RuntimeState& runtime, const Device& device);
 
 }  // namespace tally::internal

@@ -8,7 +8,7 @@
 #include "absl/strings/escaping.h"
 #include "tally/base/message.h"
 #include "tally/base/write_file.h"
-#include "tally/profiler/gluon_csv.h"
+#include "tally/profiler/ledger.h"
 
 namespace tally::checks {
 namespace {

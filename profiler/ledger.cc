@@ -64,7 +64,6 @@ void Ledger::Open(Row row, const Label& label, size_t requested_bytes, bool reus
   row->reused = reused;
   row->serial = ++allocations_;
   row->renamed_after_peak = 0;
-  row->gluon_label = nullptr;
   live_bytes_ += row->actual_bytes;
   if (live_bytes_ > peak_bytes_) ResetPeak();
   for (LedgerWatch* watch : watches_) watch->peak_bytes = std::max(watch->peak_bytes, live_bytes_);
@@ -88,7 +87,6 @@ void Ledger::Relabel(Row row, const Label& label) noexcept {
   KeepForPeak(*row);
   row->renamed_after_peak = peaks_;
   row->label = label;
-  row->gluon_label = nullptr;
 }
 
 void Ledger::ResetPeak() noexcept {

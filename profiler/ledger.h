@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "tally/base/label.h"
@@ -12,6 +13,9 @@
 #include "tally/profiler/allocation.h"
 
 namespace tally::internal {
+
+// What a report that needs a scope for every row has in place of an empty one.
+inline constexpr std::string_view kUnknownScope = "<unk>";
 
 // The part of an arena that one label accounts for.
 struct LedgerPart {
@@ -31,9 +35,6 @@ struct LedgerRow {
 
   // Reports list these in its place, and what they leave over under its own label.
   LedgerParts parts;
-
-  // Where MXNet would have booked it, if that is not under `label`.
-  std::shared_ptr<const Label> gluon_label;
 };
 
 std::array<size_t, kRoleCount> BytesByRole(const LedgerRow& row);
@@ -75,7 +76,6 @@ class Ledger {
   uint64_t allocations() const { return allocations_; }
 
   const Rows& rows() const { return live_; }
-  const Rows& closed_rows() const { return closed_; }
 
   // Itemized.
   std::vector<Allocation> Live(uint64_t after_serial = 0) const;

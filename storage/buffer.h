@@ -47,8 +47,13 @@ class Buffer {
   }
   [[noreturn]] void RejectPlaceholder() const;
 
-  Label label() const;
-  void SetGluonLabel(const Label& label);
+  Label label() const { return placeholder_ ? placeholder_->label : pool_->LabelOf(lease_); }
+
+  // Neither allocates, and a usage that is noted again takes no lock.
+  void NoteUsage(Usage usage) {
+    if (!placeholder_) lease_.chunk->usage.store(usage, std::memory_order_relaxed);
+  }
+  void NoteUsage(Usage::Kind kind, const Label& label);
 
   // Counts in-place changes, so that the tape can tell when what it saved is gone.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }

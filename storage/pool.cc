@@ -25,8 +25,6 @@ namespace {
 
 constexpr int64_t kWorkspaceLane = INT64_MIN;  // No Lane guard can choose it.
 
-thread_local bool in_pressure_handler = false;
-
 }  // namespace
 
 size_t ChunkSize(size_t bytes, PoolRounding rounding, size_t alignment) {
@@ -87,6 +85,7 @@ Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) 
   Uncache(*chunk, leased_);  // Nothing throws from here on.
   ledger_.Open(chunk->row, label, bytes, reused);
   chunk->row->parts = parts;
+  chunk->usage.store({}, std::memory_order_relaxed);
   Report(*chunk->row, +1);
   return {chunk};
 }
@@ -176,8 +175,8 @@ void Pool::Uncache(Chunk& chunk, Chunk::List& to) noexcept {
 
 bool Pool::RelievePressure(size_t requested, int attempt) const {
   // A handler that allocates would otherwise be called without end.
-  if (!policy_.on_pressure || std::exchange(in_pressure_handler, true)) return false;
-  const absl::Cleanup leave = [] { in_pressure_handler = false; };
+  if (!policy_.on_pressure || context.in_pressure_handler) return false;
+  const Override in_handler(context.in_pressure_handler, true);
   const Override not_this_operator(context.op, nullptr);
   return policy_.on_pressure(requested, attempt);
 }
@@ -198,9 +197,18 @@ void Pool::Release(const Lease& lease) noexcept {
   }
 }
 
-void Pool::VisitRow(const Lease& lease, absl::FunctionRef<void(LedgerRow&)> visit) {
+Label Pool::LabelOf(const Lease& lease) const {
   const std::scoped_lock lock(mutex_);
-  visit(*lease.chunk->row);
+  return lease.chunk->row->label;
+}
+
+void Pool::SetUsageLabel(const Lease& lease, const Label& label) {
+  const size_t hash =
+      absl::HashOf(label.scope.view(), label.name.view(), label.suffix, label.role, label.naming);
+  if (lease.chunk->usage_label_hash.load(std::memory_order_relaxed) == hash) return;
+  const std::scoped_lock lock(mutex_);
+  lease.chunk->usage_label = label;
+  lease.chunk->usage_label_hash.store(hash, std::memory_order_relaxed);
 }
 
 void Pool::Relabel(const Lease& lease, const Label& label) {
@@ -208,6 +216,7 @@ void Pool::Relabel(const Lease& lease, const Label& label) {
   const bool changes_role = lease.chunk->row->label.role != label.role;
   if (changes_role) Report(*lease.chunk->row, -1);
   ledger_.Relabel(lease.chunk->row, label);
+  lease.chunk->usage.store({}, std::memory_order_relaxed);
   if (changes_role) Report(*lease.chunk->row, +1);
 }
 
@@ -319,11 +328,15 @@ std::vector<Allocation> Pool::AtPeak() const {
   return ledger_.AtPeak();
 }
 
-std::vector<LedgerRow> Pool::Chunks() const {
+std::vector<ChunkReport> Pool::Chunks() const {
   const std::scoped_lock lock(mutex_);
-  std::vector<LedgerRow> rows(ledger_.rows().begin(), ledger_.rows().end());
-  rows.insert(rows.end(), ledger_.closed_rows().begin(), ledger_.closed_rows().end());
-  return Itemize(std::move(rows));
+  std::vector<ChunkReport> reports;
+  for (const Chunk::List* chunks : {&leased_, &cached_}) {
+    for (const auto& chunk : *chunks) {
+      reports.push_back({*chunk->row, chunk->usage.load(), chunk->usage_label});
+    }
+  }
+  return reports;
 }
 
 }  // namespace tally::internal

@@ -2,6 +2,7 @@
 
 #include <oneapi/tbb/spin_mutex.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -35,6 +36,20 @@ struct FreeList {
   size_t chunks = 0;        // Leased or cached.
 };
 
+// What a lease has last served as, since it got its label. Only reports read this.
+struct alignas(int64_t) Usage {
+  enum Kind : int32_t {
+    kNone,
+    kOnlyArgument,  // Of a replay.
+    kArgument,      // One of several, at `index`.
+    kNamedLeaf,     // It has a gradient attached. The usage's label is the array's.
+    kLeafGradient,  // Not of a parameter. The usage's label is that of the node that wrote it.
+  };
+
+  Kind kind = kNone;
+  int32_t index = 0;
+};
+
 // Memory, and the variable that orders its users. The variable stays with the memory from one
 // lease to the next, so a chunk can be leased again while kernels are still pending on it.
 struct Chunk {
@@ -43,6 +58,7 @@ struct Chunk {
   void* data = nullptr;
   size_t size = 0;
   Variable variable;
+  std::atomic<Usage> usage;
 
   // The rest is the pool's.
   Ledger::Row row;
@@ -51,6 +67,14 @@ struct Chunk {
   Chunk* older = nullptr;  // Its neighbours in the free list.
   Chunk* newer = nullptr;
   uint64_t released_at = 0;  // 0 unless it is cached.
+  std::atomic<size_t> usage_label_hash = 0;
+  Label usage_label;
+};
+
+struct ChunkReport {
+  LedgerRow row;
+  Usage usage;
+  Label usage_label;
 };
 
 struct Lease {
@@ -86,10 +110,12 @@ class Pool {
   // beside what is live. It rounds nothing, reserves nothing and changes no statistic.
   void RequireRoom(size_t bytes, const Label& label);
 
-  // Calls `visit` under the pool's lock. It may change only a row's Gluon label.
-  void VisitRow(const Lease& lease, absl::FunctionRef<void(LedgerRow&)> visit);
+  Label LabelOf(const Lease& lease) const;
 
-  void VisitLedger(absl::FunctionRef<void(Ledger&)> visit);  // Also under the lock.
+  // Takes the lock only if `label` differs from the last that the chunk was given in this way.
+  void SetUsageLabel(const Lease& lease, const Label& label);
+
+  void VisitLedger(absl::FunctionRef<void(Ledger&)> visit);  // Under the pool's lock.
 
   // Tells `history` what is held now and then, until this is called with null, every change.
   void ReportTo(History* history);
@@ -102,8 +128,8 @@ class Pool {
   std::vector<Allocation> Live() const;
   std::vector<Allocation> AtPeak() const;
 
-  // Every chunk, leased or cached, under its latest label. Itemized.
-  std::vector<LedgerRow> Chunks() const;
+  // Every chunk, leased or cached, under its latest label.
+  std::vector<ChunkReport> Chunks() const;
 
  private:
   using SpinMutex = RuntimeMutex<tbb::spin_mutex>;

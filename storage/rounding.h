@@ -4,7 +4,7 @@
 
 namespace tally {
 
-// How a pool rounds sizes up. The last three are MXNet's pools, and trim only at the budget.
+// How a pool rounds sizes up. With the last three, it trims only at the budget.
 enum class PoolRounding {
   kSizeClasses,  // Eight steps to each power of two, so under an eighth is wasted.
   kNaive,        // Multiples of 4 KiB; above 2 MiB, multiples of 2 MiB.

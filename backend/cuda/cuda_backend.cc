@@ -94,14 +94,8 @@ void CudaBackend::Start(const Kernel& kernel, const KernelArgs& args,
                         bool timed) {
   const NvtxRange range(*args.label, kernel.name());
   const auto launch = [&] {
-    kernel.Launch(CudaCall{args,
-                           compute_.get(),
-                           {args.step, step_in_memory},
-                           fault,
-                           ordinal,
-                           blas_,
-                           convolution_,
-                           dropout_ ? &*dropout_ : nullptr});
+    kernel.Launch(CudaCall{
+        args, compute_.get(), {args.step, step_in_memory}, fault, ordinal, blas_, convolution_});
   };
   if (timed) return timer_.Time(*args.label, kernel.name(), launch);
   launch();
@@ -233,19 +227,6 @@ std::optional<DriverMemory> CudaBackend::QueryMemory() {
     memory.process_bytes = ProcessBytesOnGpu(settings_.index);
   });
   return memory;
-}
-
-size_t CudaBackend::DropoutStateBytes() {
-  size_t bytes = 0;
-  Enqueue(/*checks=*/false, [&](IndexFault*) {
-    if (!dropout_) dropout_.emplace(compute_.get());
-    bytes = dropout_->StateBytes();
-  });
-  return bytes;
-}
-
-void CudaBackend::SeedDropout(std::span<std::byte> state, uint64_t seed) {
-  Enqueue(/*checks=*/false, [&](IndexFault*) { dropout_->Seed(state, seed); });
 }
 
 }  // namespace tally::internal

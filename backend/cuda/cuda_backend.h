@@ -8,7 +8,6 @@
 #include "tally/backend/cuda/blas.h"
 #include "tally/backend/cuda/cuda_call.h"
 #include "tally/backend/cuda/cudnn_convolution.h"
-#include "tally/backend/cuda/cudnn_dropout.h"
 #include "tally/backend/cuda/kernel_timer.h"
 #include "tally/backend/cuda/side_stream.h"
 #include "tally/backend/cuda/staging.h"
@@ -34,8 +33,6 @@ class CudaBackend final : public Backend {
   void Download(void* host, const void* device, size_t bytes) override;
   void Synchronize() override;
   std::optional<DriverMemory> QueryMemory() override;
-  size_t DropoutStateBytes() override;
-  void SeedDropout(std::span<std::byte> state, uint64_t seed) override;
 
  private:
   // Runs `work` with the device current. After a fatal error, it throws for good.
@@ -63,7 +60,6 @@ class CudaBackend final : public Backend {
   Staging staging_;
   Blas blas_;
   CudnnConvolution convolution_;
-  std::optional<CudnnDropout> dropout_;
   KernelTimer timer_;
 };
 

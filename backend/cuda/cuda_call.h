@@ -11,7 +11,6 @@ namespace tally::internal {
 
 class Blas;
 class CudnnConvolution;
-class CudnnDropout;
 
 // Where a kernel leaves the first bad index that it finds, unless an earlier kernel has left one.
 struct IndexFault {
@@ -42,7 +41,6 @@ struct CudaCall : KernelArgs {
 
   Blas& blas;
   CudnnConvolution& convolution;
-  CudnnDropout* dropout;  // Null unless Target::cudnn_dropout.
 };
 
 }  // namespace tally::internal

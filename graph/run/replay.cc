@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <ranges>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -53,7 +54,9 @@ class GraphRule final : public GradientRule {
     for (size_t i = 0; i < backward->returned.size(); ++i) {
       results.push_back(backward->program->Result(i, buffers, graph_->tape->label().name));
     }
-    std::ranges::fill(buffers, NDArray());
+    // What was saved goes last, oldest first. The order decides which chunks are reused next.
+    buffers.resize(saved.size());
+    std::ranges::fill(std::views::reverse(buffers), NDArray());
     for (size_t i = 0; i < results.size(); ++i) {
       backprop.Set(backward->returned[i], std::move(results[i]));
     }
@@ -134,16 +137,10 @@ void RepeatEffects(const Graph& graph, std::span<const NDArray> arguments) {
   }
 }
 
-// MXNet calls a graph's arguments "data", or "data0", "data1" and so on.
-void MarkAsArguments(std::span<const NDArray> arguments) {
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    Buffer& buffer = *StateOf(arguments[i]).buffer;
-    Label label = buffer.label();
-    if (std::exchange(label.role, Role::kParameter) == Role::kParameter) continue;
-    label.name = SharedText(arguments.size() == 1 ? "data" : "data" + std::to_string(i));
-    label.suffix = {};
-    buffer.SetGluonLabel(label);
-  }
+void NoteArguments(std::span<const NDArray> arguments) {
+  const Usage::Kind kind = arguments.size() == 1 ? Usage::kOnlyArgument : Usage::kArgument;
+  for (int i = 0; i < std::ssize(arguments); ++i)
+    StateOf(arguments[i]).buffer->NoteUsage({kind, i});
 }
 
 }  // namespace
@@ -176,7 +173,7 @@ std::optional<std::vector<NDArray>> ReplayGraph(const std::shared_ptr<const Grap
   program.RequireRoom(device);
   program.Run(device, buffers, graph->family->forward_arena_bytes);
   RepeatEffects(*graph, arguments);
-  MarkAsArguments(arguments);
+  NoteArguments(arguments);
   std::vector<NDArray> outputs;
   outputs.reserve(graph->outputs.size());
   for (const Graph::Output& output : graph->outputs) {

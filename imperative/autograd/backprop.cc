@@ -41,8 +41,9 @@ const NDArray* GradientSums::Claim(const TapeLink& link, const TensorSpec& layou
       !written_.insert(KeyOf(link)).second) {
     return nullptr;
   }
-  // MXNet leaves an array's gradient under the name of the node that made it.
-  if (!link.node->slot->of_parameter) StateOf(*target).buffer->SetGluonLabel(context.op->label());
+  if (!link.node->slot->of_parameter) {
+    StateOf(*target).buffer->NoteUsage(Usage::kLeafGradient, context.op->label());
+  }
   return target;
 }
 
@@ -92,7 +93,8 @@ void Backprop::Compute(int input, const Operator& op, Arrays operands) {
   const TapeLink& link = node_.inputs[input];
   if (link.node->slot) {
     const Specs results = op.Infer(SpecsOf(operands));
-    if (const NDArray* target = results.size() == 1 ? sums_.Claim(link, results.front()) : nullptr) {
+    if (const NDArray* target =
+            results.size() == 1 ? sums_.Claim(link, results.front()) : nullptr) {
       Invoke(op, std::move(operands), {}, {.targets = {target, 1}});
       return;
     }

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "tally/base/guards.h"
+#include "tally/base/op_scope.h"
 #include "tally/base/recycled.h"
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/base/op_scope.h"
 #include "tally/imperative/record.h"
-#include "tally/base/guards.h"
 
 namespace tally {
 namespace internal {
@@ -80,9 +80,8 @@ uint64_t NextTapeTime(RuntimeState& runtime) {
 }
 
 bool IsRecorded(std::span<const NDArray> inputs) {
-  return context.recording && std::ranges::any_of(inputs, [](const NDArray& input) {
-           return NodeOf(input) != nullptr;
-         });
+  return context.recording &&
+         std::ranges::any_of(inputs, [](const NDArray& input) { return NodeOf(input) != nullptr; });
 }
 
 void RequireCurrentHistory(const ArrayState& array) {
@@ -186,8 +185,7 @@ void NDArray::AttachGrad(std::source_location where) {
   internal::RequireFloating(state.spec, "the array");
   internal::MakeLeaf(*this, label);
   if (label.naming == internal::Label::Naming::kByUser) {
-    label.role = Role::kParameter;
-    state.buffer->SetGluonLabel(label);
+    state.buffer->NoteUsage(internal::Usage::kNamedLeaf, label);
   }
 }
 

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "tally/base/op_scope.h"
-#include "tally/base/round.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/record.h"
 #include "tally/ndarray/random_source.h"
@@ -107,13 +106,6 @@ Specs DropoutOp::Infer(InputSpecs inputs) const {
   return {result, result};
 }
 
-// cuDNN's reserve space. Asking for as much as a product does lets them share one block.
-size_t DropoutOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
-  if (!target.cudnn_dropout) return 0;
-  const size_t reserve = DivideUp(inputs[0].size(), 32) * sizeof(uint32_t);
-  return std::max(reserve, target.blas_workspace_bytes);
-}
-
 StepValues DropoutOp::NextStep(RandomSource& random) const { return {.random = random.Draw()}; }
 
 void DropoutOp::Save(Saver& saver) const { saver.Output(1); }
@@ -144,8 +136,8 @@ NDArray ApplyDropout(const NDArray& x, double rate, const Name& name) {
   const internal::OpScope scope(op.name(), name);
   op.Infer({&internal::SpecOf(x), 1});  // Outside training too, to fail early.
   if (!internal::context.training || rate == 0) return x;
-  internal::StateOf(x).device->PrepareCudnnDropout(name.where());
-  return Apply(op, name, x);
+  const auto& replacement = internal::StateOf(x).device->dropout;
+  return replacement ? replacement->Apply(x, rate, name) : Apply(op, name, x);
 }
 
 }  // namespace tally

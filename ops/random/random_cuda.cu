@@ -1,11 +1,9 @@
 #include <cmath>
 #include <numbers>
 
-#include "tally/backend/cuda/cudnn_dropout.h"
 #include "tally/backend/cuda/launch.h"
 #include "tally/backend/cuda/quad.cuh"
 #include "tally/backend/philox.h"
-#include "tally/ops/elementwise/arithmetic_op.h"
 #include "tally/ops/random/random_op.h"
 
 namespace tally::internal {
@@ -108,12 +106,6 @@ void DropoutOp::Run(const CudaCall& call) const {
   const TensorView& output = call.outputs[0];
   const TensorView& mask = call.outputs[1];
   if (output.size() == 0) return;
-  // cuDNN takes the rate as a float, and could not scale by 1 / (1 - 1).
-  if (call.dropout != nullptr && static_cast<float>(rate) < 1) {
-    RunOn(FillOp(mask, 1), call, {}, mask);
-    call.dropout->Apply(mask, rate, call.workspace);
-    return RunOn(MultiplyOp(), call, {input, mask}, output);
-  }
   VisitFloating(output.dtype, [&]<typename T>() {
     LaunchKernel(call, DropoutKernel<T>, BlocksFor(QuadsIn(output.size())), kBlockThreads,
                  call.step_source, Threshold(), static_cast<T>(Scale()), output.size(),

@@ -94,7 +94,6 @@ struct DropoutOp final : Op<DropoutOp> {
   double Scale() const;
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   bool MayOverwrite(int /*input*/) const override { return true; }
   StepValues NextStep(RandomSource& random) const override;
   void Save(Saver& saver) const override;

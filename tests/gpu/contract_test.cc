@@ -9,9 +9,9 @@
 #include <span>
 #include <thread>
 
-#include "tally/backend/cuda/cudnn_dropout.h"
 #include "tally/backend/cuda/library.h"
 #include "tally/base/message.h"
+#include "tally/compat/cuda/cudnn_dropout.h"
 #include "tests/gpu/cuda_fixture.h"
 
 namespace tally::testing {

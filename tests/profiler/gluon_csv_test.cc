@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "tests/support/runtime_test.h"
@@ -14,6 +15,8 @@ class GluonCsvTest : public RuntimeTest {
   std::filesystem::path Write(const std::filesystem::path& path) {
     return runtime_.profiler().WriteGluonCsv(cpu_, path);
   }
+
+  std::vector<Allocation> Rows() { return runtime_.profiler().GluonRows(cpu_); }
 
   ScratchFolder folder_;
 };
@@ -43,6 +46,77 @@ TEST_F(GluonCsvTest, RowsAddUpToThePoolAfterCapturedTraining) {
   EXPECT_EQ(ActualBytes(rows), cpu_.memory().reserved_bytes);
   checks::RequireRow(rows, "mlp:dense0:arg_grad:weight", 256);
   checks::RequireRow(rows, "mlp:dense0:optimizer_state:weight", 256);
+}
+
+TEST_F(GluonCsvTest, AnOrdinaryRuntimeNamesLeavesAndTheirGradients) {
+  const ProfilerScope scope("s");
+  NDArray a = Ones(cpu_, {2, 3}, "A");
+  NDArray unnamed = Ones(cpu_, {3, 5});
+  a.AttachGrad();
+  unnamed.AttachGrad();
+  checks::RequireRow(Rows(), "s:in_arg:A", 24, Role::kData);
+  checks::RequireRow(Rows(), "s:arg_grad:A", 24, Role::kGradient);
+  checks::RequireRow(Rows(), "s:_ones", 60, Role::kData);
+
+  const Record record;
+  for (const std::string writer : {"first", "second"}) {
+    MatMul(a, unnamed, writer).Backward();
+    checks::RequireRow(Rows(), "s:" + writer + "_backward", 24, Role::kGradient);
+    checks::RequireRow(Rows(), "s:" + writer + "_backward", 60, Role::kGradient);
+  }
+  checks::RequireRow(Live(), "s:A", 24, Role::kGradient);
+}
+
+TEST_F(GluonCsvTest, AnOrdinaryRuntimeNamesAnArrayAfterItsLatestUse) {
+  auto one = Capture([](const NDArray& x) { return Sum(x); });
+  auto two = Capture([](const NDArray& x, const NDArray& y) { return Sum(x) + Sum(y); });
+  NDArray a = Ones(cpu_, {100}, "A");
+  NDArray b = Ones(cpu_, {200}, "B");
+  one(a);
+  checks::RequireRow(Rows(), "<unk>:in_arg:data", 400, Role::kData);
+  two(b, a);
+  checks::RequireRow(Rows(), "<unk>:in_arg:data0", 800);
+  checks::RequireRow(Rows(), "<unk>:in_arg:data1", 400);
+  a.AttachGrad();
+  checks::RequireRow(Rows(), "<unk>:in_arg:A", 400);
+
+  b = NDArray();
+  checks::RequireRow(Rows(), "<unk>:in_arg:data0", 800);  // Cached.
+  b = Zeros(cpu_, {200}, "C");
+  checks::RequireRow(Rows(), "<unk>:C", 800);
+  one(b);
+  b = std::move(b) * 2;  // In the same memory.
+  checks::RequireRow(Rows(), "<unk>:" + std::string(b.name()), 800);
+}
+
+TEST_F(GluonCsvTest, OnlyTheReferencePlansCudnnsWorkspaceForDropout) {
+  for (const bool reference : {false, true}) {
+    Runtime runtime({.dry_run = true, .gluon_rules = reference});
+    const Record record;
+    ApplyDropout(Ones(runtime.gpu(), {64}), 0.5);
+    EXPECT_EQ(std::ranges::count(Owners(runtime.profiler().GluonRows(runtime.gpu())),
+                                 "resource:temp_space (dropout)/workspace"),
+              reference ? 1 : 0);
+  }
+}
+
+TEST_F(GluonCsvTest, TheReferenceFreesItsForwardSlotsLastAndInOrder) {
+  Runtime runtime(RuntimeOptions::GluonReference());
+  NDArray x = Ones(runtime.cpu(), {4});
+  x.AttachGrad();
+  auto f = Capture([](const NDArray& in) { return Tanh(Tanh(Tanh(in, "first"), "second")); });
+  const Record record;
+  const NDArray y = f(x);
+  y.Backward();
+  const auto cached = [&](const std::string& name) {
+    return std::ranges::count(runtime.profiler().GluonRows(runtime.cpu()), name, &Allocation::name);
+  };
+  std::vector<NDArray> held;
+  for (const std::string name : {"second", "first"}) {
+    EXPECT_EQ(cached(name), 1) << name;
+    held.push_back(Zeros(runtime.cpu(), {4}));
+    EXPECT_EQ(cached(name), 0) << name;
+  }
 }
 
 TEST_F(GluonCsvTest, UsersNamesStayText) {

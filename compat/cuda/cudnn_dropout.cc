@@ -1,4 +1,4 @@
-#include "tally/backend/cuda/cudnn_dropout.h"
+#include "tally/compat/cuda/cudnn_dropout.h"
 
 #include <cudnn.h>
 
