@@ -77,6 +77,16 @@ NDArray RowMajorCopy(const NDArray& input, const Label& label) {
   return Apply(CopyOp(input.dtype(), CopyOp::Order::kRowMajor), {}, input);
 }
 
+void CopyOnWrite(const NDArray& target) {
+  const PauseRecording pause;
+  const NDArray copy = Apply(CopyOp(target.dtype()), {}, target);
+  ArrayState& state = StateOf(target);
+  state.buffer = StateOf(copy).buffer;
+  state.offset = 0;
+  state.spec = SpecOf(copy);
+  state.copy_on_write = false;
+}
+
 // An input that no handle, view or tape node can reach after this call, and that fits `result`.
 const NDArray* FindDonor(const Operator& op, std::span<const NDArray> inputs,
                          const TensorSpec& result) {
@@ -118,6 +128,9 @@ Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeO
   const OpScope scope(op.name(), name, options.role);
   const Label& label = scope.label();
   DeviceState& device = DeviceOfOutputs(inputs, options);
+  for (const NDArray& target : options.targets) {
+    if (StateOf(target).copy_on_write) CopyOnWrite(target);
+  }
   Specs specs = SpecsOf(inputs);
   Specs results = op.Infer(specs);
   CheckTargets(results, options.targets);

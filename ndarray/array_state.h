@@ -11,7 +11,8 @@
 
 namespace tally::internal {
 
-// The base of what autograd records about the call that made an array. An array only keeps it alive.
+// The base of what autograd records about the call that made an array. An array only keeps it
+// alive.
 struct Origin {};
 
 // What the handles of one array share.
@@ -43,14 +44,18 @@ struct ArrayState {
   int origin_output = 0;
   uint64_t origin_version = 0;  // Of the buffer: `origin` explains the values that it held then.
 
-  // Whether it counts among the buffer's views. No gradient flows through what is detached or saved,
-  // so those do not.
+  // Whether it counts among the buffer's views. No gradient flows through what is detached or
+  // saved, so those do not.
   bool is_view = false;
+
+  // Whether a change in place first moves this array to memory of its own.
+  bool copy_on_write = false;
 
   Registration<ArrayState> registration;
 
   void Register() {
-    if (buffer->placeholder() == nullptr) registration.Enter(device->runtime.registry, *this, *device);
+    if (buffer->placeholder() == nullptr)
+      registration.Enter(device->runtime.registry, *this, *device);
   }
   void SetMaker(const Label& maker) { registration.SetMaker(*this, maker); }
   void CountAsView() {

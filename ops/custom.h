@@ -59,8 +59,8 @@ class KernelArrays {
 };
 
 // What a gradient is computed from. `inputs` and `outputs` are empty unless they were saved.
-// Gradient may change `output_gradients` in place. The other two may be arrays that the program
-// still uses: if Gradient changes such a one, Backward throws InvalidArgument.
+// Gradient may change any of these in place: one that other code holds too is copied at that
+// moment. It must Clone one before changing a view of it.
 struct GradientArrays {
   std::vector<NDArray> inputs;
   std::vector<NDArray> outputs;

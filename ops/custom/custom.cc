@@ -75,18 +75,24 @@ void CustomOp::Save(Saver& saver) const {
 
 void CustomOp::Gradient(Backprop& backprop) const {
   GradientArrays arrays;
-  std::vector<std::pair<const SavedArray*, uint64_t>> shared;  // With their versions.
+  // Other code may still use what is shared. Copying it only when it is written costs nothing for
+  // the usual Gradient, which writes nothing.
+  std::vector<std::pair<NDArray, uint64_t>> shared;  // With their versions.
+  const auto lend = [&](const NDArray& array) {
+    if (IsPrivate(array)) return array;
+    shared.emplace_back(array, StateOf(array).buffer->version());
+    NDArray alias = array.Detach();
+    StateOf(alias).copy_on_write = true;
+    return alias;
+  };
   for (const SavedArray& saved : backprop.saved()) {
-    if (!IsPrivate(saved.array))
-      shared.emplace_back(&saved, StateOf(saved.array).buffer->version());
-    (saved.is_output ? arrays.outputs : arrays.inputs).push_back(saved.array);
+    (saved.is_output ? arrays.outputs : arrays.inputs).push_back(lend(saved.array));
   }
   DeviceState* device = nullptr;
   for (int i = 0; i < std::ssize(results_); ++i) {
-    NDArray& given = arrays.output_gradients.emplace_back(std::move(backprop.OutputGradient(i)));
-    if (!given.defined()) continue;
-    device = StateOf(given).device;
-    if (!IsPrivate(given)) given = Apply(CopyOp(given.dtype()), {}, given);
+    const NDArray& given = backprop.OutputGradient(i);
+    arrays.output_gradients.push_back(given.defined() ? lend(given) : NDArray());
+    if (given.defined()) device = StateOf(given).device;
   }
   for (size_t i = 0; i < results_.size(); ++i) {
     NDArray& gradient = arrays.output_gradients[i];
@@ -94,9 +100,9 @@ void CustomOp::Gradient(Backprop& backprop) const {
       gradient = Filled(*device, results_[i], 0, {});
   }
   const std::vector<NDArray> gradients = custom_->Gradient(arrays);
-  for (const auto& [saved, version] : shared) {
-    if (StateOf(saved->array).buffer->version() == version) continue;
-    Reject(name(), ": Gradient has changed ", saved->is_output ? "output " : "input ", saved->index,
+  for (const auto& [array, version] : shared) {
+    if (StateOf(array).buffer->version() == version) continue;
+    Reject(name(), ": Gradient has changed a view of ", array.name(),
            " in place, which other code may still use; Clone it first");
   }
   if (std::ssize(gradients) != input_count_) {

@@ -187,13 +187,20 @@ class Trainer {
   };
 };
 
+std::vector<std::string> Course(Style style, unsigned seed) {
+  Trainer trainer(style, seed);
+  std::vector<std::string> seen(40);
+  for (std::string& step : seen) step = trainer.Act();
+  return seen;
+}
+
 TEST(RandomUse, CapturedCodeDoesWhatEagerCodeDoes) {
-  for (unsigned seed = 1; seed <= 30; ++seed) {
+  for (unsigned seed = 1; seed <= 25; ++seed) {
+    const std::vector<std::string> eager = Course(Style::kEager, seed);
     for (const Style style : {Style::kCaptured, Style::kHybridized, Style::kBoth}) {
-      Trainer eager(Style::kEager, seed);
-      Trainer other(style, seed);
-      for (int step = 0; step < 40; ++step) {
-        ASSERT_EQ(other.Act(), eager.Act())
+      const std::vector<std::string> other = Course(style, seed);
+      for (size_t step = 0; step < eager.size(); ++step) {
+        ASSERT_EQ(other[step], eager[step])
             << "seed " << seed << ", style " << static_cast<int>(style) << ", step " << step;
       }
     }

@@ -198,7 +198,7 @@ TEST_F(CustomOperatorTest, APrivateGradientIsNotCopied) {
   EXPECT_EQ(runtime_.profiler().AtPeak(cpu_).size(), before + 1);  // The ones that it starts from.
 }
 
-TEST_F(CustomOperatorTest, GradientMayOverwriteOnlyASavedArrayThatNothingElseHolds) {
+TEST_F(CustomOperatorTest, GradientMayOverwriteASavedArrayWithoutHarm) {
   const NDArray x = Leaf({2, 3, 5});
   const auto op = [](const NDArray& a) {
     return Sum(ApplyOperator(InPlaceGradient(true), {a})[0]);
@@ -207,9 +207,18 @@ TEST_F(CustomOperatorTest, GradientMayOverwriteOnlyASavedArrayThatNothingElseHol
   const NDArray of_temporary = op(x + 1);
   of_temporary.Backward();
   EXPECT_THAT(Values(x.grad()), ElementsAre(3, 4, 6));
-  const char* const message = "in_place: Gradient has changed input 0 in place";
-  EXPECT_THROW_WITH(op(x).Backward(), InvalidArgument, message);
-  EXPECT_THROW_WITH(Capture(op)(x).Backward(), InvalidArgument, message);
+  for (const bool captured : {false, true}) {
+    (captured ? Capture(op)(x) : op(x)).Backward();
+    EXPECT_THAT(Values(x.grad()), ElementsAre(2, 3, 5));
+    EXPECT_THAT(Values(x), ElementsAre(2, 3, 5));
+  }
+  const Claims writes_a_view([](const GradientArrays& arrays) {
+    NDArray first = Slice(arrays.outputs[0], 0, 0, 1);
+    first *= 2;
+    return arrays.output_gradients;
+  });
+  const NDArray held = ApplyOperator(writes_a_view, {x})[0];
+  EXPECT_THROW_WITH(held.Backward(), InvalidArgument, "Clone it first");
 }
 
 TEST_F(CustomOperatorTest, ChecksWhatGradientReturns) {
