@@ -39,7 +39,7 @@ void GluonDropout::StartGenerator(std::source_location where) {
       cudaStreamSynchronize(stream);
       delete cudnn;
     };
-    if (!cudnn_) cudnn_.reset(new CudnnDropout(stream), destroy);
+    if (!cudnn_) cudnn_ = {new CudnnDropout(stream), destroy};
     state_bytes_ = cudnn_->StateBytes();
   });
   state_ = device_.pool.Acquire(state_bytes_, {.name = SharedText::Static(kGeneratorName),
