@@ -42,13 +42,10 @@ bool LoopNest::IsContiguous(int operand) const {
   return true;
 }
 
-int64_t LoopNest::Offset(int operand, int64_t position) const {
-  int64_t offset = 0;
-  for (int loop = 0; loop < depth - 1; ++loop) {
-    offset += position % sizes[loop] * strides[operand][loop];
-    position /= sizes[loop];
-  }
-  return offset + position * strides[operand][depth - 1];
+LoopOperands OperandsOf(const TensorView& output, std::span<const TensorView> inputs) {
+  LoopOperands operands{{{output.data, output.dtype}}};
+  for (size_t i = 0; i < inputs.size(); ++i) operands[1 + i] = {inputs[i].data, inputs[i].dtype};
+  return operands;
 }
 
 }  // namespace tally::internal

@@ -97,8 +97,11 @@ class Operator : public GradientRule, public Kernel {
   // Whether the first output may be in this input's memory, if both have the same layout.
   virtual bool MayOverwrite(int /*input*/) const { return false; }
 
-  // An operator that has one may be fused with its neighbours in a graph.
+  // An elementwise operator has one, and a graph may fuse it with others.
   virtual std::optional<FormulaId> formula() const { return std::nullopt; }
+
+  // Whether its kernels can apply elementwise calls to their result. ProducerOp overrides this.
+  virtual bool TakesEpilogue() const { return false; }
 
   // Every field that affects what it computes. Two operators of one name and equal attributes
   // compute the same function.
@@ -123,8 +126,8 @@ class Operator : public GradientRule, public Kernel {
 
 // `Derived` has a `kName`, a `Run` for each backend's call and, unless it is pure, `kTraits`. If a
 // trait depends on a field, `kTraits` has it and an override of traits() clears it.
-template <typename Derived>
-class Op : public Operator {
+template <typename Derived, typename Base = Operator>
+class Op : public Base {
  public:
   static constexpr OpTraits kTraits = {};
 

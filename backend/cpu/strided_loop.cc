@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <utility>
 
 namespace tally::internal {
 namespace {
@@ -16,10 +17,13 @@ constexpr int64_t kLongRow = 256;
 // Presents one operand of a nest as contiguous runs.
 class OperandTile {
  public:
-  void Open(const LoopNest& nest, int operand, const TensorView& view) {
+  void Open(const LoopNest& nest, int operand, const LoopOperand& array) {
     nest_ = &nest;
     operand_ = operand;
-    view_ = &view;
+    data_ = array.data;
+    dtype_ = array.dtype;
+    element_bytes_ = static_cast<int64_t>(SizeOf(dtype_));
+    repeated_ = nullptr;
     direct_ = nest.IsContiguous(operand) || (nest.sizes[0] >= kLongRow && step() == 1);
   }
 
@@ -27,18 +31,18 @@ class OperandTile {
 
   void* Address(int64_t first) {
     if (!direct_) return tile_;
-    return view_->As<std::byte>() + nest_->Offset(operand_, first) * SizeOf(view_->dtype);
+    return static_cast<std::byte*>(data_) + nest_->Offset(operand_, first) * element_bytes_;
   }
 
   // Returns the values of `count` elements.
   const void* Read(int64_t first, int64_t count) {
-    if (!direct_) VisitDType(view_->dtype, [&]<typename T>() { Gather<T>(first, count); });
+    if (!direct_) VisitDType(dtype_, [&]<typename T>() { Gather<T>(first, count); });
     return Address(first);
   }
 
   // After the elements have been written at their Address.
   void Commit(int64_t first, int64_t count) {
-    if (!direct_) VisitDType(view_->dtype, [&]<typename T>() { Scatter<T>(first, count); });
+    if (!direct_) VisitDType(dtype_, [&]<typename T>() { Scatter<T>(first, count); });
   }
 
  private:
@@ -46,7 +50,7 @@ class OperandTile {
 
   template <typename T>
   void Gather(int64_t first, int64_t count) {
-    const T* data = view_->As<T>();
+    const T* data = static_cast<T*>(data_);
     T* tile = reinterpret_cast<T*>(tile_);
     const int64_t stride = step();
     if (stride == 0 && nest_->sizes[0] >= kLongRow) {
@@ -68,7 +72,7 @@ class OperandTile {
 
   template <typename T>
   void Scatter(int64_t first, int64_t count) {
-    T* data = view_->As<T>();
+    T* data = static_cast<T*>(data_);
     const T* tile = reinterpret_cast<const T*>(tile_);
     const int64_t stride = step();
     nest_->ForEachPiece(operand_, first, count, [&](int64_t offset, int64_t done, int64_t size) {
@@ -76,37 +80,16 @@ class OperandTile {
     });
   }
 
-  const LoopNest* nest_ = nullptr;
-  int operand_ = 0;
-  const TensorView* view_ = nullptr;
-  bool direct_ = false;
-  const void* repeated_ = nullptr;  // The element that fills the tile, if one does.
+  // Open sets these, so that the tiles that a loop does not use cost nothing.
+  const LoopNest* nest_;
+  int operand_;
+  void* data_;
+  DType dtype_;
+  int64_t element_bytes_;
+  bool direct_;
+  const void* repeated_;  // The element that fills the tile, if one does.
   alignas(64) std::byte tile_[kTileSize * sizeof(double)];
 };
-
-void CoverRange(const CpuCall& call, const LoopNest& nest, int64_t begin, int64_t end, Body body) {
-  OperandTile output;
-  output.Open(nest, 0, call.outputs[0]);
-  bool tiled = !output.direct();
-  std::array<OperandTile, LoopNest::kMaxOperands - 1> inputs;
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    inputs[i].Open(nest, static_cast<int>(i) + 1, call.inputs[i]);
-    tiled = tiled || !inputs[i].direct();
-  }
-
-  const int64_t row = nest.sizes[0];
-  for (int64_t first = begin; first < end;) {
-    ContiguousRun run{.size = end - first, .output = output.Address(first)};
-    if (row >= kLongRow) run.size = std::min(run.size, row - first % row);
-    if (tiled) run.size = std::min(run.size, kTileSize);
-    for (size_t i = 0; i < call.inputs.size(); ++i) {
-      run.inputs[i] = inputs[i].Read(first, run.size);
-    }
-    body(run);
-    output.Commit(first, run.size);
-    first += run.size;
-  }
-}
 
 // For tiny arrays, building a nest would take longer than the arithmetic.
 bool IsOneRun(const CpuCall& call) {
@@ -118,6 +101,33 @@ bool IsOneRun(const CpuCall& call) {
 
 }  // namespace
 
+void ForEachRun(const LoopNest& nest, std::span<const LoopOperand> operands, LoopRows elements,
+                Body body) {
+  std::array<OperandTile, LoopNest::kMaxOperands> tiles;
+  bool tiled = false;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    tiles[i].Open(nest, static_cast<int>(i), operands[i]);
+    tiled = tiled || !tiles[i].direct();
+  }
+  if (elements.width == elements.row_stride) elements.width *= std::exchange(elements.rows, 1);
+
+  const int64_t row = nest.sizes[0];
+  const bool by_rows = nest.depth > 1 && row >= kLongRow;
+  ContiguousRun run;
+  for (; elements.rows > 0; --elements.rows, elements.first += elements.row_stride) {
+    const int64_t end = elements.first + elements.width;
+    for (int64_t first = elements.first; first < end; first += run.size) {
+      run.size = end - first;
+      if (by_rows) run.size = std::min(run.size, row - first % row);
+      if (tiled) run.size = std::min(run.size, kTileSize);
+      run.output = tiles[0].Address(first);
+      for (size_t i = 1; i < operands.size(); ++i) run.inputs[i - 1] = tiles[i].Read(first, run.size);
+      body(run);
+      tiles[0].Commit(first, run.size);
+    }
+  }
+}
+
 void ForEachRun(const CpuCall& call, Body body) {
   const TensorView& output = call.outputs[0];
   if (output.size() == 0) return;
@@ -127,8 +137,9 @@ void ForEachRun(const CpuCall& call, Body body) {
     return body(run);
   }
   const LoopNest nest(output, call.inputs);
+  const LoopOperands operands = OperandsOf(output, call.inputs);
   call.parallel.ForRanges(output.size(), kElementwiseGrain, [&](int64_t begin, int64_t end) {
-    CoverRange(call, nest, begin, end, body);
+    ForEachRun(nest, std::span(operands).first(1 + call.inputs.size()), {begin, end - begin}, body);
   });
 }
 

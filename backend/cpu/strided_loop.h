@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "absl/functional/function_ref.h"
 #include "tally/backend/cpu/cpu_call.h"
@@ -12,7 +13,7 @@ namespace tally::internal {
 // The elements in one parallel task of a kernel that does little for each.
 inline constexpr int64_t kElementwiseGrain = 16384;
 
-// Corresponding elements of a call's operands, each lot contiguous. The output may be an input.
+// Corresponding elements of a call's operands, contiguous in each. The output may be an input.
 struct ContiguousRun {
   int64_t size = 0;
   void* output = nullptr;
@@ -23,5 +24,9 @@ struct ContiguousRun {
 // runs, in parallel. `body` writes the whole output of each. What is not contiguous in memory
 // passes through a small tile, so a kernel needs just one loop.
 void ForEachRun(const CpuCall& call, absl::FunctionRef<void(const ContiguousRun&)> body);
+
+// The same for some of a nest's elements, on this thread.
+void ForEachRun(const LoopNest& nest, std::span<const LoopOperand> operands, LoopRows elements,
+                absl::FunctionRef<void(const ContiguousRun&)> body);
 
 }  // namespace tally::internal

@@ -19,13 +19,6 @@ struct MapOperands {
   int64_t quads;
 };
 
-template <typename To, typename Function, typename... From>
-__device__ Quad<To> MapQuads(const Function& function, const Quad<From>&... values) {
-  Quad<To> results;
-  for (int i = 0; i < kQuadSize; ++i) results[i] = function(values[i]...);
-  return results;
-}
-
 template <typename Function, typename To, typename From, typename First, int... kInput>
 __global__ void MapKernel(Function function, MapOperands<To, sizeof...(kInput)> operands) {
   constexpr int kOperands = sizeof...(kInput) + 1;

@@ -41,6 +41,13 @@ __device__ void StoreQuad(const Quad<T>& quad, T* first, int64_t left, int64_t s
   }
 }
 
+template <typename To, typename Function, typename... From>
+__device__ Quad<To> MapQuads(const Function& function, const Quad<From>&... values) {
+  Quad<To> results;
+  for (int i = 0; i < kQuadSize; ++i) results[i] = function(values[i]...);
+  return results;
+}
+
 // These two share the quads of `size` elements among threads, and call body(first, left) for each.
 
 template <typename Body>

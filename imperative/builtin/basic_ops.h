@@ -22,6 +22,7 @@ struct FillOp final : Op<FillOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  std::optional<FormulaId> formula() const override { return FormulaId{kName, value}; }
   Attributes attributes() const override { return Joined({{"value", value}}, AttributesOf(spec)); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -40,6 +41,7 @@ struct CopyOp final : Op<CopyOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  std::optional<FormulaId> formula() const override { return FormulaId{kName}; }
   void Gradient(Backprop& backprop) const override;
   Attributes attributes() const override {
     return {{"dtype", dtype}, {"row_major", order == Order::kRowMajor}};

@@ -8,6 +8,7 @@
 #include "tally/imperative/builtin/elementwise.h"
 #include "tally/ops/common/broadcast.h"
 #include "tally/ops/elementwise/compare_op.h"
+#include "tally/ops/fused/chain_formulas.h"
 
 namespace tally {
 namespace internal {
@@ -40,6 +41,13 @@ Specs CompareOp::Infer(InputSpecs inputs) const {
   Specs results = LikeFirstDense(inputs);
   results.front().dtype = DType::kBool;
   return results;
+}
+
+std::optional<FormulaId> CompareOp::formula() const {
+  std::string_view name = relation.negated ? NotEqualFormula::kName : EqualFormula::kName;
+  if (relation.less) name = relation.equal ? LessEqualFormula::kName : LessFormula::kName;
+  if (relation.greater) name = relation.equal ? GreaterEqualFormula::kName : GreaterFormula::kName;
+  return FormulaId{name, number.value_or(0)};
 }
 
 Attributes CompareOp::attributes() const {

@@ -50,6 +50,7 @@ struct CompareOp final : Op<CompareOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  std::optional<FormulaId> formula() const override;
   Attributes attributes() const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -65,6 +66,7 @@ struct WhereOp final : Op<WhereOp> {
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   bool MayOverwrite(int input) const override { return input > 0; }
+  std::optional<FormulaId> formula() const override { return FormulaId{kName}; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   void Run(const CpuCall& call) const;

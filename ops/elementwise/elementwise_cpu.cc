@@ -2,9 +2,12 @@
 // Highway's headers.
 
 #include "tally/imperative/builtin/elementwise_cpu.h"
-#include "tally/imperative/builtin/basic_ops.h"
+
+#include <array>
+
 #include "tally/ops/elementwise/formulas.h"
 #include "tally/ops/fused/chain.h"
+#include "tally/ops/fused/chain_formulas.h"
 
 namespace tally::internal {
 
@@ -20,14 +23,16 @@ void MapWithNumber([[maybe_unused]] double number, const ContiguousRun& run) {
   MapFloatsForThisProcessor<Formula>()(formula, run);
 }
 
+template <typename... Formulas>
+constexpr auto FloatKernelsOf(FormulaList<Formulas...> /*list*/) {
+  return std::array{&MapWithNumber<Formulas>...};
+}
+
 }  // namespace
 
-Chain::FloatKernel Chain::KernelOf(std::string_view formula) {
-#define TALLY_RETURN_IF_NAMED(Formula) \
-  if (formula == Formula::kName) return MapWithNumber<Formula>;
-  TALLY_RETURN_IF_NAMED(AddFormula)
-  TALLY_FOR_EACH_FORMULA(TALLY_RETURN_IF_NAMED)
-  Reject<Error>("the formula ", formula, " is not listed in ops/elementwise/formulas.h");
+Chain::FloatKernel Chain::KernelOf(int formula) {
+  static constexpr auto kKernels = FloatKernelsOf(ChainFormulas());
+  return kKernels[formula];
 }
 
 }  // namespace tally::internal

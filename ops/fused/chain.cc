@@ -2,34 +2,84 @@
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
 #include <utility>
 
-namespace tally::internal {
+#include "tally/ops/fused/chain_formulas.h"
 
-void Chain::Append(FormulaId formula, std::vector<int> operands) {
-  stages_.push_back({formula, std::move(operands), KernelOf(formula.name)});
-  name_.append(name_.empty() ? "" : "+").append(formula.name);
+namespace tally::internal {
+namespace {
+
+struct FormulaInfo {
+  std::string_view name;
+  int inputs;
+  bool has_number;
+};
+
+template <typename... Formulas>
+constexpr std::array<FormulaInfo, sizeof...(Formulas)> InfoOf(FormulaList<Formulas...> /*list*/) {
+  return {{{Formulas::kName, kInputsOf<Formulas>, !std::is_empty_v<Formulas>}...}};
 }
 
-// Each stage's own kernel runs on a tile at a time.
-void Chain::Map(const ContiguousRun& run) const {
-  constexpr int64_t kTile = 1024;
-  alignas(kCpuAlignment) float scratch[kMaxStages - 1][kTile];
-  std::array<const void*, kMaxInputs + kMaxStages> places{};
-  for (int64_t done = 0; done < run.size; done += kTile) {
-    for (int i = 0; i < kMaxInputs && run.inputs[i] != nullptr; ++i) {
-      places[i] = static_cast<const float*>(run.inputs[i]) + done;
-    }
-    for (size_t i = 0; i < stages_.size(); ++i) {
-      const auto& [formula, operands, kernel] = stages_[i];
-      ContiguousRun tile{
-          .size = std::min(kTile, run.size - done),
-          .output = i + 1 < stages_.size() ? scratch[i] : static_cast<float*>(run.output) + done};
-      for (size_t j = 0; j < operands.size(); ++j) tile.inputs[j] = places[operands[j]];
-      kernel(formula.number, tile);
-      places[kMaxInputs + i] = tile.output;
-    }
+constexpr auto kFormulaInfo = InfoOf(ChainFormulas());
+
+int FormulaNamed(std::string_view name) {
+  const auto* const found = std::ranges::find(kFormulaInfo, name, &FormulaInfo::name);
+  if (found == kFormulaInfo.end()) {
+    Reject<Error>("the formula ", name, " is not listed in ops/elementwise/formulas.h");
   }
+  return static_cast<int>(found - kFormulaInfo.begin());
+}
+
+}  // namespace
+
+bool Chain::CanCompute(const Operator& op, std::span<const DType> operands, DType result) {
+  const std::optional<FormulaId> formula = op.formula();
+  if (!formula || formula->name == kFormula) return false;
+  if (formula->name == FillOp::kName) return operands.empty() && Holds(result);
+  if (formula->name == CopyOp::kName) return result == DType::kFloat32 || Holds(operands.front());
+  if (formula->name == WhereFormula::kName) return Holds(result);
+  return operands.front() == DType::kFloat32;
+}
+
+int Chain::Append(const Operator& op, std::vector<int> operands, DType result) {
+  FormulaId formula = op.formula().value();
+  result_type_ = result;
+  if (formula.name == FillOp::kName) {
+    // False is +0, even if it was written as -0.
+    return AppendStage(
+        {kConstant, result == DType::kBool ? formula.number != 0 : formula.number, {}});
+  }
+  name_.append(name_.empty() ? "" : "+").append(op.name());
+  if (formula.name == CopyOp::kName) {
+    if (result != DType::kBool) return operands.front();  // The loads and the store convert.
+    formula = {NotEqualFormula::kName, 0};
+  }
+  const int index = FormulaNamed(formula.name);
+  if (std::ssize(operands) < kFormulaInfo[index].inputs) {  // A comparison with a number.
+    operands.push_back(AppendStage({kConstant, formula.number, {}}));
+  }
+  return AppendStage({index, formula.number, std::move(operands)});
+}
+
+int Chain::AppendStage(Stage stage) {
+  stages_.push_back(std::move(stage));
+  return inputs() + static_cast<int>(stages_.size()) - 1;
+}
+
+Attributes Chain::attributes() const {
+  Attributes attributes;
+  for (const auto& [formula, number, operands] : stages_) {
+    if (formula == kConstant) {
+      attributes.push_back({"constant", number});
+      continue;
+    }
+    const FormulaInfo& info = kFormulaInfo[formula];
+    attributes.push_back({info.name, std::vector<int64_t>(operands.begin(), operands.end())});
+    if (info.has_number) attributes.push_back({"number", number});
+  }
+  if (result_type_ != DType::kFloat32) attributes.push_back({"dtype", result_type_});
+  return attributes;
 }
 
 }  // namespace tally::internal

@@ -8,35 +8,38 @@
 
 namespace tally::internal {
 
-// A chain to apply to a kernel's first output, or nothing. All its arrays are float32, and lie in
-// memory as that output does, so an element is known by its offset.
+// A chain to apply to a kernel's first output, or nothing. That output is float32 and dense, and
+// `nest` visits it in the order of its memory, so an element is known by its offset.
 struct Epilogue {
   bool empty() const { return chain == nullptr; }
 
   // A CPU kernel calls this once for each element, when it has stored the final value and that is
-  // still in the cache. The elements are `rows` runs of `width`, which start `row_stride` apart.
-  void Finish(int64_t first, int64_t width, int64_t rows, int64_t row_stride) const;
+  // still in the cache.
+  void Apply(const LoopRows& elements) const;
 
   const Chain* chain = nullptr;
-  std::array<const float*, Chain::kMaxInputs> inputs{};  // One is the kernel's output.
-  float* result = nullptr;                               // That too, unless others need it.
+  const LoopNest* nest = nullptr;
+  LoopOperands
+      operands{};   // The chain's result, which may be the kernel's output, then its inputs.
+  int product = 0;  // Which of these operands is the input that the kernel makes.
 };
 
 // An operator whose kernels take an epilogue. Derive from ProducerOp.
-class Producer {
+class Producer : public Operator {
  public:
+  bool TakesEpilogue() const final { return true; }
+
   virtual void Produce(const CpuCall& call, const Epilogue& epilogue) const = 0;
   virtual void Produce(const CudaCall& call, const Epilogue& epilogue) const = 0;
-
- protected:
-  ~Producer() = default;
 };
 
-// `Derived` has one output, and its two `Run`s end in `const Epilogue& epilogue = {}`.
+// `Derived` is pure, has one output and takes no indices. Its two `Run`s end in
+// `const Epilogue& epilogue = {}`.
 template <typename Derived>
-class ProducerOp : public Op<Derived>, public Producer {
+class ProducerOp : public Op<Derived, Producer> {
  public:
   void Produce(const CpuCall& call, const Epilogue& epilogue) const final {
+    static_assert(Derived::kTraits.pure() && !Derived::kTraits.checks_indices);
     static_cast<const Derived&>(*this).Run(call, epilogue);
   }
   void Produce([[maybe_unused]] const CudaCall& call,

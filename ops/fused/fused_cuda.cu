@@ -1,16 +1,22 @@
-#include "tally/backend/cuda/map.cuh"
 #include "tally/ops/fused/chain.cuh"
 #include "tally/ops/fused/fused_op.h"
 
 namespace tally::internal {
+namespace {
 
-void Chain::Run(const CudaCall& call) const {
-  const AnyChain chain(*this);
-  if (call.inputs.size() == 1) return MapElements<float, float, 1>(call, chain);
-  if (call.inputs.size() == 2) return MapElements<float, float, 2>(call, chain);
-  MapElements<float, float, kMaxInputs>(call, chain);
+__global__ void ChainKernel(int64_t size, GpuChain chain) {
+  ForEachQuadInGrid(size, [&](int64_t first, int64_t left) { chain.Apply({}, first, left); });
 }
 
-void FinishedOp::Run(const CudaCall& call) const { Produce(call); }
+}  // namespace
+
+void ChainOp::Run(const CudaCall& call) const {
+  const TensorView& result = call.outputs[0];
+  const LoopNest nest(result, call.inputs);
+  LaunchKernel(call, ChainKernel, BlocksFor(QuadsIn(result.size())), kBlockThreads, result.size(),
+               GpuChain({&chain_, &nest, OperandsOf(result, call.inputs)}));
+}
+
+void EpilogueOp::Run(const CudaCall& call) const { Produce(call); }
 
 }  // namespace tally::internal

@@ -1,34 +1,71 @@
 #include "tally/ops/fused/fused_op.h"
 
 #include <utility>
-
-#include "tally/imperative/builtin/elementwise.h"
+#include <vector>
 
 namespace tally::internal {
+namespace {
 
-Specs ChainOp::Infer(InputSpecs inputs) const { return InferElementwise(inputs, Types::kFloating); }
+LoopNest NestOfChain(const EpilogueOp::Parts& parts) {
+  std::vector<TensorView> inputs;
+  inputs.reserve(parts.chain_inputs.size());
+  for (const TensorSpec& spec : parts.chain_inputs) inputs.push_back({spec});
+  return {parts.result, inputs};
+}
 
-void ChainOp::Launch(const CpuCall& call) const {
-  ForEachRun(call, [&](const ContiguousRun& run) { chain_.Map(run); });
+}  // namespace
+
+const Chain* ChainOp::ChainOf(const Operator& op) {
+  const std::optional<FormulaId> formula = op.formula();
+  if (!formula || formula->name != Chain::kFormula) return nullptr;
+  return &static_cast<const ChainOp&>(op).chain_;
 }
 
 void ChainOp::Launch([[maybe_unused]] const CudaCall& call) const {
-  if constexpr (kWithCuda) chain_.Run(call);
+  if constexpr (kWithCuda) Run(call);
 }
 
-FinishedOp::FinishedOp(Parts parts)
+EpilogueOp::EpilogueOp(Parts parts)
     : parts_(std::move(parts)),
-      producer_(&dynamic_cast<const Producer&>(*parts_.producer)),
+      nest_(NestOfChain(parts_)),
       name_(Message(parts_.producer->name(), "+", parts_.chain.name())) {}
 
-// The producer writes before the chain reads, so the chain's inputs must stay apart.
-bool FinishedOp::MayOverwrite(int input) const {
+Attributes EpilogueOp::attributes() const {
+  Attributes attributes = parts_.producer->attributes();
+  attributes.push_back({"product", static_cast<int64_t>(parts_.product_input)});
+  return Joined(std::move(attributes), parts_.chain.attributes());
+}
+
+Specs EpilogueOp::Infer(InputSpecs /*inputs*/) const {
+  if (parts_.stores_product) return {parts_.result, parts_.product};
+  return {parts_.result};
+}
+
+size_t EpilogueOp::CpuWorkspaceBytes(InputSpecs inputs) const {
+  return parts_.producer->CpuWorkspaceBytes(inputs.first(parts_.producer_inputs));
+}
+
+size_t EpilogueOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  return parts_.producer->GpuWorkspaceBytes(inputs.first(parts_.producer_inputs), target);
+}
+
+int64_t EpilogueOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
+  return parts_.producer->Cost(inputs.first(parts_.producer_inputs), {&parts_.product, 1}) +
+         Operator::Cost(parts_.chain_inputs, outputs);
+}
+
+bool EpilogueOp::AcceptsLayout(int input, const TensorSpec& spec) const {
+  return std::cmp_greater_equal(input, parts_.producer_inputs) ||
+         parts_.producer->AcceptsLayout(input, spec);
+}
+
+// The producer may write the result's memory before the chain reads, so the chain's inputs must
+// stay apart from it.
+bool EpilogueOp::MayOverwrite(int input) const {
   return std::cmp_less(input, parts_.producer_inputs) && parts_.producer->MayOverwrite(input);
 }
 
-void FinishedOp::Launch(const CpuCall& call) const { Produce(call); }
-
-void FinishedOp::Launch([[maybe_unused]] const CudaCall& call) const {
+void EpilogueOp::Launch([[maybe_unused]] const CudaCall& call) const {
   if constexpr (kWithCuda) Run(call);
 }
 

@@ -28,7 +28,7 @@ void MultiplyAndFinish(GemmProblem<T> problem, const Parallel& parallel, const E
                        int64_t first = 0) {
   const auto apply = [&, n = problem.n](int64_t row, int64_t rows, int64_t column,
                                         int64_t columns) {
-    epilogue.Finish(first + row * n + column, columns, rows, n);
+    epilogue.Apply({first + row * n + column, columns, rows, n});
   };
   const GemmFinish finish = apply;
   if (!epilogue.empty()) problem.finish = &finish;

@@ -14,7 +14,6 @@ struct MatMulOp final : ProducerOp<MatMulOp> {
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  Attributes attributes() const override { return {}; }
   void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
   void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
 };

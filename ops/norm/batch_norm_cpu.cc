@@ -66,7 +66,7 @@ HWY_FLATTEN void NormalizeTile(const CpuCall& call, const ChannelPlan& plan,
     band.offset += row * tile.row_stride;
     band.rows = std::min(band_rows, tile.rows - row);
     MapTile(band, call.outputs[0].As<T>(), normalized);
-    epilogue.Finish(band.offset, band.width, band.rows, band.row_stride);
+    epilogue.Apply({band.offset, band.width, band.rows, band.row_stride});
   }
 }
 
