@@ -6,7 +6,7 @@
 namespace tally::internal {
 
 Ir Optimize(Ir ir) {
-  constexpr std::array kPasses = {RemoveDeadCode};
+  constexpr std::array kPasses = {MergeEqualViews, RemoveDeadCode, FuseChains, FuseEpilogues};
   for (const auto pass : kPasses) ir = pass(std::move(ir));
   return ir;
 }

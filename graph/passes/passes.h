@@ -8,8 +8,19 @@ namespace tally::internal {
 // Runs the passes below, in order.
 Ir Optimize(Ir ir);
 
+// Makes the readers of equal views of a value read the same one, so later passes can compare ids.
+Ir MergeEqualViews(Ir ir);
+
 // Removes the nodes whose work nobody could observe. One that the user has named stays, and so does
 // one that draws random numbers or could report a bad index.
 Ir RemoveDeadCode(Ir ir);
+
+// Joins elementwise calls into a ChainOp wherever the values between them can vanish. It has the
+// label of the last. Neither this pass nor the next raises the peak of memory.
+Ir FuseChains(Ir ir);
+
+// Joins a chain, or one elementwise call, and the Producer that makes the last of its inputs into
+// an EpilogueOp, which has the producer's label.
+Ir FuseEpilogues(Ir ir);
 
 }  // namespace tally::internal

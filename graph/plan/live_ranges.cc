@@ -6,9 +6,7 @@
 #include "tally/imperative/invoke.h"
 
 namespace tally::internal {
-namespace {
 
-// Whether the first output of `node` may be written over all of `storage`, however often it is read.
 bool CanTakeOver(const Ir& ir, const Node& node, StorageId storage, DonationRule allows) {
   const TensorSpec& result = ir.values[node.outputs.front()].spec;
   for (int i = 0; i < std::ssize(node.inputs); ++i) {
@@ -21,8 +19,6 @@ bool CanTakeOver(const Ir& ir, const Node& node, StorageId storage, DonationRule
   }
   return result.bytes() == ir.StorageOf(node.outputs.front()).bytes;
 }
-
-}  // namespace
 
 std::vector<NodeId> LastUses(const Ir& ir) {
   std::vector<NodeId> last(ir.storages.size(), -1);

@@ -29,6 +29,10 @@ std::vector<NodeId> LastUses(const Ir& ir);
 // May veto that the first output of a node takes the memory of its input with this index.
 using DonationRule = absl::FunctionRef<bool(const Node& node, int input)>;
 
+// Whether the first output of `node` may be written over all of `storage`, however often it is
+// read.
+bool CanTakeOver(const Ir& ir, const Node& node, StorageId storage, DonationRule allows);
+
 // Of the donated inputs and the temporaries, in the order in which they begin. An output takes over
 // an input that has no later use wherever eager code could, and `allows` agrees.
 std::vector<LiveRange> FindLiveRanges(const Ir& ir, DonationRule allows);

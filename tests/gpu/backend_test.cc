@@ -2,6 +2,7 @@
 
 #include "tests/gpu/fixture.h"
 #include "tests/support/fusion_cases.h"
+#include "tests/support/random_elementwise.h"
 #include "tests/support/scratch_folder.h"
 
 namespace tally::testing {
@@ -109,6 +110,11 @@ TEST_F(GpuBackend, FusedChainsHaveTheEagerBitsInOneBuffer) {
 
 TEST_F(GpuBackend, ProducersTakeTheSameChainsAsOnTheCpu) {
   ExpectFusionKeepsBits(runtime_, gpu_, 19);
+}
+
+TEST_F(GpuBackend, RandomElementwiseProgramsKeepTheirBitsWhenFused) {
+  ExpectRandomProgramsKeepBits(gpu_, 5, /*first_seed=*/0, /*count=*/150);
+  ExpectRandomProgramsKeepBits(gpu_, 8, /*first_seed=*/150, /*count=*/50);
 }
 
 TEST_F(GpuBackend, ABadLabelHasTheCpusMessageAndChangesNothing) {

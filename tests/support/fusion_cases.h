@@ -1,6 +1,9 @@
 // Functions whose calls a graph fuses, or must not, on any device.
 #pragma once
 
+#include <bit>
+#include <cmath>
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
@@ -37,13 +40,51 @@ inline std::vector<FusionCase> FusionCases() {
          return Linear(MatMul(Gelu(product), other), product);
        },
        {"matmul+gelu", "softmax", "matmul", "dense"}},
-      // The chain's other input is made later, lies differently, or is the product again.
+      // Operands in other layouts: a row, a column, a scalar, a transpose, one value for each
+      // channel.
+      {[row](A x, A y) { return Relu(MatMul(x, y) + row(y)); }, {"matmul+add+relu"}},
+      {[](A x, A y) { return MatMul(x, y) / Slice(y, 1, 2, 3); }, {"matmul+divide"}},
+      {[row](A x, A y) { return Linear(x, y) * Slice(row(y), 0, 1, 2); }, {"dense+multiply"}},
+      {[](A x, A y) { return MatMul(x, y) + Transpose(y); }, {"matmul+add"}},
+      {[](A x, A y) { return Transpose(MatMul(x, y)) - y; }, {"matmul+subtract"}},
+      {[row](A x, A y) {
+         const NDArray images = Reshape(x, {1, x.shape()[0], -1});
+         const NDArray normal =
+             ApplyBatchNorm(images, row(y), row(x), row(y), row(Abs(y, "variance")));
+         const NDArray positive = normal > 0;
+         return Where(positive, normal, normal * Reshape(row(y), {-1, 1}));
+       },
+       {"abs", "batch_norm+compare+multiply+where"}},
+      // Constants, casts and results of other types.
+      {[](A x, A /*y*/) { return Clip(x * 2, 0, 1); }, {"multiply_scalar+clip"}},
+      {[](A x, A /*y*/) { return Clip(x, 0, 1, "named"); }, {"clip"}},
+      {[](A x, A y) { return Maximum(MatMul(x, y), 0); }, {"matmul+maximum"}},
+      {[](A x, A y) { return MatMul(x, y) > x; }, {"matmul+compare"}},
+      {[](A x, A y) { return Cast(Where(x < y, x, 0) * 100, DType::kUInt8); },
+       {"compare+where+multiply_scalar+copy"}},
+      {[](A x, A y) { return Cast(Cast(x * 9, DType::kInt32), DType::kFloat32) + y; },
+       {"multiply_scalar+copy", "copy+add"}},
+      {[](A x, A /*y*/) { return Cast(x, DType::kFloat64) / 3 + 1; },
+       {"copy", "divide_scalar", "add_scalar"}},
+      // Two reads of one view of the product.
+      {[](A x, A y) {
+         const NDArray flat = Reshape(MatMul(x, y), {-1});
+         return flat * Sigmoid(flat);
+       },
+       {"matmul+sigmoid+multiply"}},
+      // In place, on the product.
+      {[row](A x, A y) {
+         NDArray product = MatMul(x, y);
+         product += row(x);
+         return product;
+       },
+       {"matmul+add"}},
+      // The chain's other input is made later, or is the product again.
       {[](A x, A y) {
          const NDArray product = MatMul(x, y);
          return product + Softmax(x);
        },
        {"matmul", "softmax", "add"}},
-      {[](A x, A y) { return MatMul(x, y) + Transpose(y); }, {"matmul", "add"}},
       {[](A x, A y) {
          const NDArray product = MatMul(x, y);
          return product + Transpose(product);
@@ -60,12 +101,26 @@ inline std::vector<FusionCase> FusionCases() {
   };
 }
 
+// The bits of each element, as a double, which holds every float32 exactly. All NaNs count as one:
+// of two, an addition may pass on either.
+inline std::vector<uint64_t> BitsOf(const NDArray& array) {
+  std::vector<uint64_t> bits;
+  const auto add = [&]<typename T>() {
+    for (const T element : array.ToVector<T>()) {
+      const auto value = static_cast<double>(element);
+      bits.push_back(std::bit_cast<uint64_t>(std::isnan(value) ? NAN : value));
+    }
+  };
+  internal::VisitDType(array.dtype(), add);
+  return bits;
+}
+
 inline void ExpectFusionKeepsBits(Runtime& runtime, const Device& device, int64_t size) {
   const NDArray x = RandomNormal(device, {size, size});
   const NDArray y = RandomNormal(device, {size, size});
   for (const auto& [function, operators] : FusionCases()) {
     SCOPED_TRACE(::testing::PrintToString(operators));
-    const Floats expected = Values(function(x, y));
+    const std::vector<uint64_t> expected = BitsOf(function(x, y));
     runtime.profiler().Start();
     const NDArray result = Capture(function)(x, y);
     runtime.WaitAll();
@@ -75,7 +130,7 @@ inline void ExpectFusionKeepsBits(Runtime& runtime, const Device& device, int64_
       if (time.op != "fused") timed.push_back(time.op);  // Those are nodes without a kernel.
     }
     EXPECT_THAT(timed, ::testing::UnorderedElementsAreArray(operators));
-    EXPECT_EQ(Values(result), expected);
+    EXPECT_EQ(BitsOf(result), expected);
   }
 }
 

@@ -1,0 +1,80 @@
+#include "tally/graph/passes/fuse.h"
+
+#include <iterator>
+#include <numeric>
+#include <utility>
+
+#include "tally/graph/plan/live_ranges.h"
+#include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ops/fused/chain.h"
+
+namespace tally::internal {
+
+std::vector<DType> TypesOf(const Ir& ir, const std::vector<ValueId>& values) {
+  std::vector<DType> types;
+  types.reserve(values.size());
+  for (const ValueId value : values) types.push_back(ir.values[value].spec.dtype);
+  return types;
+}
+
+bool IsFusable(const Ir& ir, const Node& node) {
+  if (node.is_view() || !node.op->formula()) return false;
+  const TensorSpec& result = ir.values[node.outputs.front()].spec;
+  if (result.size() == 0 || !Chain::CanCompute(*node.op, TypesOf(ir, node.inputs), result.dtype))
+    return false;
+  if (node.op->name() != CopyOp::kName) return true;
+  // A copy that transposes has a kernel of its own, which is faster than a chain's strided reads.
+  const TensorView source{ir.values[node.inputs.front()].spec};
+  return LoopNest(result, {&source, 1}).strides[1][0] <= 1;
+}
+
+std::vector<int> CountUses(const Ir& ir) {
+  std::vector<int> uses(ir.values.size());
+  for (const Node& node : ir.nodes) {
+    if (node.is_view()) continue;
+    for (const ValueId input : node.inputs) ++uses[ir.BaseOf(input)];
+  }
+  for (ValueId id = 0; id < std::ssize(ir.values); ++id) {
+    if (ir.values[id].escapes) ++uses[ir.BaseOf(id)];
+    if (ir.values[id].replaced_by != kNoId) ++uses[id];
+  }
+  return uses;
+}
+
+std::vector<int64_t> LiveBytes(const Ir& ir) {
+  std::vector<int64_t> live(ir.nodes.size() + 2);
+  for (const LiveRange& range : FindLiveRanges(ir, [](const Node&, int) { return true; })) {
+    live[range.first()] += static_cast<int64_t>(range.bytes);
+    live[range.last + 1] -= static_cast<int64_t>(range.bytes);
+  }
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  return live;
+}
+
+Ir WithoutNodes(Ir ir, const std::vector<bool>& removed) {
+  std::vector<bool> awaited(ir.values.size());  // Whether it is needed, and not yet made.
+  for (size_t id = 0; id < awaited.size(); ++id) awaited[id] = ir.values[id].escapes;
+  for (size_t node = 0; node < ir.nodes.size(); ++node) {
+    if (removed[node]) continue;
+    for (const ValueId input : ir.nodes[node].inputs) awaited[input] = true;
+  }
+  std::vector<Node> kept;
+  const auto keep_view = [&](ValueId value) {
+    if (!awaited[value] || ir.BaseOf(value) == value) return;
+    kept.push_back(ir.nodes[ir.values[value].producer]);
+    awaited[value] = false;
+  };
+  for (size_t id = 0; id < ir.nodes.size(); ++id) {
+    const Node& node = ir.nodes[id];
+    if (node.is_view()) {
+      keep_view(node.outputs.front());
+    } else if (!removed[id]) {
+      for (const ValueId input : node.inputs) keep_view(input);
+      kept.push_back(node);
+    }
+  }
+  ir.nodes = std::move(kept);
+  return Link(std::move(ir));
+}
+
+}  // namespace tally::internal
