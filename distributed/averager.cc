@@ -4,8 +4,8 @@
 #include <string>
 #include <utility>
 
-#include "tally/imperative/builtin/basic_ops.h"
 #include "tally/base/guards.h"
+#include "tally/imperative/builtin/basic_ops.h"
 #include "tally/nn/core/parameter_state.h"
 #include "tally/ops/common/broadcast.h"
 #include "tally/ops/elementwise/arithmetic_op.h"

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "tally/base/message.h"
+#include "tally/imperative/invoke.h"
 #include "tally/nn/core/parameter_state.h"
-#include "tally/imperative/builtin/transfer.h"
 
 namespace tally::internal {
 namespace {

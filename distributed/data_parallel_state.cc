@@ -1,7 +1,7 @@
 #include "tally/distributed/data_parallel_state.h"
 
-#include "tally/distributed/broadcast.h"
 #include "tally/base/guards.h"
+#include "tally/distributed/broadcast.h"
 
 namespace tally::internal {
 namespace {

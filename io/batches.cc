@@ -7,7 +7,7 @@
 
 #include "tally/base/message.h"
 #include "tally/base/op_scope.h"
-#include "tally/imperative/builtin/transfer.h"
+#include "tally/imperative/invoke.h"
 #include "tally/ndarray/array_state.h"
 #include "tally/ops/gather.h"
 #include "tally/ops/views.h"

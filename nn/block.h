@@ -63,7 +63,7 @@ class Block {
   void Hybridize(CaptureOptions options = {},
                  std::source_location where = std::source_location::current());
   CaptureStats capture_stats() const;  // All zero before Hybridize.
-  std::string GraphText() const;  // As Captured::GraphText gives it.
+  std::string GraphText() const;       // As Captured::GraphText gives it.
 
   // Parameters and state as safetensors, under PyTorch's keys. The file is replaced whole or not at
   // all.

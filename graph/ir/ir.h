@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "tally/imperative/operator.h"
@@ -78,5 +80,14 @@ struct Ir {
 
 // Works out the def-use edges from the nodes. A pass ends with this.
 Ir Link(Ir ir);
+
+// What a plan adds to the text of a graph.
+struct Annotations {
+  std::vector<std::string> places;         // By storage, or empty.
+  std::map<NodeId, std::string> headings;  // Each is a line before its node.
+};
+
+// A line for each input and node, in the form that docs/capture.md describes.
+std::string Print(const Ir& ir, const Annotations& annotations = {});
 
 }  // namespace tally::internal

@@ -1,11 +1,10 @@
-#include "tally/graph/ir/print.h"
-
 #include <iterator>
 #include <span>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "tally/base/message.h"
+#include "tally/graph/ir/ir.h"
 
 namespace tally::internal {
 namespace {

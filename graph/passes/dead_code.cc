@@ -23,7 +23,8 @@ Ir RemoveDeadCode(Ir ir) {
   std::vector<bool> live(ir.nodes.size());
   const auto is_needed = [&](ValueId id) {
     const Value& value = ir.values[id];
-    return value.escapes || std::ranges::any_of(value.users, [&](NodeId user) { return live[user]; });
+    return value.escapes ||
+           std::ranges::any_of(value.users, [&](NodeId user) { return live[user]; });
   };
   for (size_t node = ir.nodes.size(); node-- > 0;) {
     live[node] =

@@ -124,7 +124,8 @@ Packing PackIntervals(std::span<const Interval> intervals, std::span<const Inter
   std::vector<size_t> by_size(intervals.size());
   std::iota(by_size.begin(), by_size.end(), 0);
   std::ranges::sort(by_size, [&](size_t a, size_t b) {
-    return intervals[a].bytes != intervals[b].bytes ? intervals[a].bytes > intervals[b].bytes : a < b;
+    return intervals[a].bytes != intervals[b].bytes ? intervals[a].bytes > intervals[b].bytes
+                                                    : a < b;
   });
   Packing packing{.places = std::vector<Packing::Place>(intervals.size())};
   for (const size_t index : by_size) {

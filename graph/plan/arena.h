@@ -26,8 +26,8 @@ struct Packing {
 
 // Gives `intervals` aligned places that do not overlap while they live. Each of `hosts` is a buffer
 // that exists anyway, and has room to lend outside its own interval. All times are below `times`.
-Packing PackIntervals(std::span<const Interval> intervals, std::span<const Interval> hosts, size_t times,
-             size_t alignment);
+Packing PackIntervals(std::span<const Interval> intervals, std::span<const Interval> hosts,
+                      size_t times, size_t alignment);
 
 // What an interval takes in an arena.
 size_t Footprint(size_t bytes, size_t alignment);

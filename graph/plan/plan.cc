@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "tally/base/message.h"
-#include "tally/graph/ir/print.h"
+#include "tally/graph/ir/ir.h"
 
 namespace tally::internal {
 

@@ -1,5 +1,6 @@
-// A stage holds all its buffers from its start to its end, while eager code allocates late and frees
-// early. So each stage is made as long as it can be without needing more than eager code's peak.
+// A stage holds all its buffers from its start to its end, while eager code allocates late and
+// frees early. So each stage is made as long as it can be without needing more than eager code's
+// peak.
 
 #include <algorithm>
 #include <functional>
@@ -60,20 +61,24 @@ class Planner {
   const Storage& FirstOf(const LiveRange& range) const {
     return ir_.storages[range.members.front().storage];
   }
-  bool IsInput(const LiveRange& range) const { return FirstOf(range).kind == Storage::Kind::kDonated; }
+  bool IsInput(const LiveRange& range) const {
+    return FirstOf(range).kind == Storage::Kind::kDonated;
+  }
   bool Escapes(const LiveRange& range) const { return range.last == node_count_; }
 
-  // A result's buffer is booked under the result, so a value with a name of its own stays out of it.
+  // A result's buffer is booked under the result, so a value with a name of its own stays out of
+  // it.
   void KeepNamesOutOfResults() {
     std::vector<LiveRange> split_off;
     for (LiveRange& range : ranges_) {
       if (!Escapes(range)) continue;
       auto& members = range.members;
-      const auto named = std::find_if(members.rbegin() + 1, members.rend(), [&](const auto& member) {
-        const Storage& storage = ir_.storages[member.storage];
-        return IsNamed(storage) &&
-               storage.label.Path() != ir_.storages[members.back().storage].label.Path();
-      });
+      const auto named =
+          std::find_if(members.rbegin() + 1, members.rend(), [&](const auto& member) {
+            const Storage& storage = ir_.storages[member.storage];
+            return IsNamed(storage) &&
+                   storage.label.Path() != ir_.storages[members.back().storage].label.Path();
+          });
       if (named == members.rend()) continue;
       split_off.push_back({{named.base(), members.end()}, range.bytes, range.last});
       range.last = named.base()->from;
@@ -136,9 +141,9 @@ class Planner {
     }
     // A host is booked under its own name, so a value that the user has named must be in the arena.
     for (size_t i = 0; i < inner.size(); ++i) {
-      inner[i].needs_arena = std::ranges::any_of(ranges_[layout.inner[i]].members, [&](auto member) {
-        return IsNamed(ir_.storages[member.storage]);
-      });
+      inner[i].needs_arena =
+          std::ranges::any_of(ranges_[layout.inner[i]].members,
+                              [&](auto member) { return IsNamed(ir_.storages[member.storage]); });
     }
     layout.packing = PackIntervals(inner, hosts, end - begin, options_.alignment);
     layout.bytes += layout.packing.arena_bytes;
@@ -160,7 +165,8 @@ class Planner {
   }
 
   void Place(const LiveRange& range, Plan::Location location) {
-    for (const LiveRange::Member& member : range.members) plan_.locations[member.storage] = location;
+    for (const LiveRange::Member& member : range.members)
+      plan_.locations[member.storage] = location;
   }
   int BufferOf(int range) const {
     return plan_.locations[ranges_[range].members.front().storage].buffer;

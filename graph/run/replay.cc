@@ -1,4 +1,4 @@
-#include "tally/graph/run/replay.h"
+// Runs a Graph, and puts the call on the tape as one node.
 
 #include <algorithm>
 #include <iterator>
@@ -7,6 +7,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "tally/base/recycled_hash.h"
+#include "tally/graph/trace/graph.h"
 #include "tally/imperative/autograd/backprop.h"
 
 namespace tally::internal {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tally/base/context.h"
 #include "tally/base/guards.h"
 #include "tally/base/op_scope.h"
 #include "tally/base/recycled.h"
@@ -19,6 +20,15 @@ void Keep(SavedArray& saved, const NDArray& array) {
 }
 
 }  // namespace
+
+ModeGuard::ModeGuard(Mode mode)
+    : previous_{std::exchange(context.recording, mode.recording),
+                std::exchange(context.training, mode.training)} {}
+
+ModeGuard::~ModeGuard() {
+  context.recording = previous_.recording;
+  context.training = previous_.training;
+}
 
 // Defined here, so that making one does not first fill it with zeros.
 TapeNode::TapeNode() = default;

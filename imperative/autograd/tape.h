@@ -121,8 +121,8 @@ std::shared_ptr<GradientSlot> SlotOf(const NDArray& array);
 // Throws if `array` was changed in place, unrecorded, since its node made it.
 void RequireCurrentHistory(const ArrayState& array);
 
-// Throws unless `node` is a leaf, or was recorded in the present trace or outside all, as this thread
-// now is. A replay could not follow any other.
+// Throws unless `node` is a leaf, or was recorded in the present trace or outside all, as this
+// thread now is. A replay could not follow any other.
 void RequireSameTrace(const TapeNode* node);
 
 }  // namespace tally::internal

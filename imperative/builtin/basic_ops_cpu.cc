@@ -4,7 +4,6 @@
 #include <concepts>
 
 #include "tally/backend/cpu/transpose.h"
-#include "tally/imperative/builtin/convert.h"
 #include "tally/imperative/builtin/elementwise_cpu.h"
 
 namespace tally::internal {

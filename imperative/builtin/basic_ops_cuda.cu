@@ -1,5 +1,4 @@
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/imperative/builtin/convert.h"
 #include "tally/imperative/builtin/elementwise.cuh"
 
 namespace tally::internal {

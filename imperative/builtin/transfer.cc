@@ -1,7 +1,5 @@
 // The operators that move bytes from the host, and between devices.
 
-#include "tally/imperative/builtin/transfer.h"
-
 #include <algorithm>
 #include <memory>
 #include <span>
@@ -58,7 +56,9 @@ class TransferOp final : public HostOperator {
   std::string_view name() const override { return kName; }
   std::shared_ptr<const Operator> Clone() const override { return MakeRecycled<TransferOp>(*this); }
   Specs Infer(InputSpecs inputs) const override { return {inputs[0]}; }
-  bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override { return spec.IsDense(); }
+  bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override {
+    return spec.IsDense();
+  }
   void Gradient(Backprop& backprop) const override {
     backprop.Set(0, backprop.OutputGradient().To(from_.Handle()));
   }

@@ -4,10 +4,10 @@
 
 #include "absl/strings/str_join.h"
 #include "tally/base/message.h"
+#include "tally/imperative/invoke.h"
 #include "tally/imperative/record.h"
 #include "tally/ndarray/array_state.h"
 #include "tally/nn/core/parameter_state.h"
-#include "tally/imperative/builtin/transfer.h"
 
 namespace tally::internal {
 

@@ -135,8 +135,7 @@ void Block::CopyFrom(const Block& other) {
 NDArray Block::operator()(const NDArray& x, std::source_location where) {
   const BlockCall call(state(), where);
   const auto forward = [&](std::vector<NDArray>& in) { return std::vector{Forward(in.front())}; };
-  NDArray output =
-      call.Replays() ? call.Replay(forward, {&x, 1}, "Forward").front() : Forward(x);
+  NDArray output = call.Replays() ? call.Replay(forward, {&x, 1}, "Forward").front() : Forward(x);
   call.NoteResults({&output, 1});
   return output;
 }

@@ -17,7 +17,8 @@ class BlockCall {
 
   // Whether to use the block's graphs. A replay would hide its children from a summary.
   bool Replays() const;
-  std::vector<NDArray> Replay(TracedFunction forward, std::span<const NDArray> inputs, std::string_view bucket) const;
+  std::vector<NDArray> Replay(TracedFunction forward, std::span<const NDArray> inputs,
+                              std::string_view bucket) const;
   void NoteResults(std::span<const NDArray> results) const;
 
   // The line that called the innermost block. Tally's own layers give it to their operators, so

@@ -30,9 +30,10 @@ struct BlockState {
   std::vector<Member> members;
   std::set<std::string> taken;                // The names and keys of both.
   std::map<std::string, int> unnamed_counts;  // By kind.
-  std::shared_ptr<GraphCache> graphs;           // Once hybridized.
+  std::shared_ptr<GraphCache> graphs;         // Once hybridized.
   bool is_child = false;
-  Generation generation;  // It advances when the block gains a member or a child, or is initialized.
+  Generation
+      generation;  // It advances when the block gains a member or a child, or is initialized.
   Guarded<bool> frozen;
   SharedText path;  // Empty until Initialize.
   std::optional<Device> device;

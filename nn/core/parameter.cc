@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "tally/base/context.h"
-#include "tally/imperative/autograd/tape.h"
-#include "tally/base/op_scope.h"
 #include "tally/base/guards.h"
+#include "tally/base/op_scope.h"
+#include "tally/imperative/autograd/tape.h"
 #include "tally/nn/core/parameter_state.h"
 
 namespace tally {

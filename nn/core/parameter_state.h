@@ -38,7 +38,8 @@ struct ParameterState : std::enable_shared_from_this<ParameterState> {
   TapeLink leaf;  // Holds the gradient. `value` links to it unless it is frozen.
 };
 
-// Whether it has a value. Unlike has_value it guards no trace, so the caller must go on to give it one.
+// Whether it has a value. Unlike has_value it guards no trace, so the caller must go on to give it
+// one.
 inline bool IsMaterialized(const nn::Parameter& parameter) { return StateOf(parameter).has_value; }
 
 }  // namespace tally::internal

@@ -3,8 +3,8 @@
 #include <set>
 #include <string_view>
 
-#include "tally/imperative/autograd/tape.h"
 #include "tally/base/op_scope.h"
+#include "tally/imperative/autograd/tape.h"
 #include "tally/imperative/record.h"
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/bounds.h"

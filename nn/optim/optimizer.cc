@@ -5,12 +5,12 @@
 #include <set>
 #include <utility>
 
+#include "tally/base/guards.h"
 #include "tally/imperative/autograd/backward.h"
 #include "tally/imperative/autograd/tape.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/invoke.h"
 #include "tally/imperative/record.h"
-#include "tally/base/guards.h"
 #include "tally/nn/core/parameter_state.h"
 #include "tally/nn/optim/optimizer_state.h"
 

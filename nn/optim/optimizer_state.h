@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "tally/base/guards.h"
 #include "tally/imperative/operator.h"
 #include "tally/nn/parameter.h"
-#include "tally/base/guards.h"
 
 namespace tally::internal {
 

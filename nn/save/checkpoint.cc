@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "tally/base/guards.h"
 #include "tally/base/message.h"
 #include "tally/imperative/record.h"
 #include "tally/io/formats/array_file.h"
-#include "tally/base/guards.h"
 #include "tally/nn/optim/optimizer_state.h"
 #include "tally/nn/save/checkpoint_file.h"
 

@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "tally/base/guards.h"
 #include "tally/base/message.h"
 #include "tally/io/formats/array_file.h"
-#include "tally/base/guards.h"
 #include "tally/nn/core/block_tree.h"
 
 namespace tally {

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "tally/backend/formula.h"
-#include "tally/imperative/builtin/convert.h"
+#include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/operator.h"
 
 namespace tally::internal {

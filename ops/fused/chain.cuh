@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "tally/backend/cuda/quad.cuh"
-#include "tally/imperative/builtin/convert.h"
+#include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/fused/chain_formulas.h"
 #include "tally/ops/fused/epilogue.h"
 
@@ -67,16 +67,18 @@ class GpuChain {
       return results;
     }
     int formula = 0;
-    static_cast<void>(((formula++ == stage.formula &&
-                        (ComputeWith<Formulas>(stage, values, results,
-                                               std::make_integer_sequence<int, kInputsOf<Formulas>>()),
-                         true)) ||
-                       ...));
+    static_cast<void>(
+        ((formula++ == stage.formula &&
+          (ComputeWith<Formulas>(stage, values, results,
+                                 std::make_integer_sequence<int, kInputsOf<Formulas>>()),
+           true)) ||
+         ...));
     return results;
   }
 
-  // Calls body(offset, stride, done, count) for each evenly spaced piece of an operand's quad: where
-  // it starts, and how many elements come before it and lie in it. Usually there is one piece.
+  // Calls body(offset, stride, done, count) for each evenly spaced piece of an operand's quad:
+  // where it starts, and how many elements come before it and lie in it. Usually there is one
+  // piece.
   template <typename Body>
   __device__ void ForEachPiece(int operand, int64_t first, int64_t left, Body body) const {
     const int64_t size = left < kQuadSize ? left : kQuadSize;
@@ -110,18 +112,20 @@ class GpuChain {
   // The loops over a quad have fixed bounds, so that it stays in registers.
   __device__ Quad<float> Load(int operand, int64_t first, int64_t left) const {
     Quad<float> values{};
-    ForEachPiece(operand, first, left, [&](int64_t offset, int64_t stride, int64_t done, int64_t count) {
-      WithElements(operands_[operand], [&](auto* data) {
-        if (done == 0) {
-          const auto quad = LoadQuad(data + offset, count, stride);
-          for (int i = 0; i < kQuadSize; ++i) values[i] = Convert<float>(quad[i]);
-          return;
-        }
-        for (int i = 0; i < kQuadSize; ++i) {
-          if (i >= done && i < done + count) values[i] = Convert<float>(data[offset + (i - done) * stride]);
-        }
-      });
-    });
+    ForEachPiece(operand, first, left,
+                 [&](int64_t offset, int64_t stride, int64_t done, int64_t count) {
+                   WithElements(operands_[operand], [&](auto* data) {
+                     if (done == 0) {
+                       const auto quad = LoadQuad(data + offset, count, stride);
+                       for (int i = 0; i < kQuadSize; ++i) values[i] = Convert<float>(quad[i]);
+                       return;
+                     }
+                     for (int i = 0; i < kQuadSize; ++i) {
+                       if (i >= done && i < done + count)
+                         values[i] = Convert<float>(data[offset + (i - done) * stride]);
+                     }
+                   });
+                 });
     return values;
   }
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 
 #include "tally/backend/cpu/strided_loop.h"
-#include "tally/imperative/builtin/convert.h"
+#include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/fused/fused_op.h"
 
 namespace tally::internal {

@@ -2,7 +2,6 @@
 
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/invoke.h"
-#include "tally/imperative/builtin/transfer.h"
 
 namespace tally {
 namespace {

@@ -124,7 +124,8 @@ TEST_F(CApi, ThreadsTakeTurnsWithANetAndItsGradients) {
   EXPECT_OK(
       Overlap([&] { return TallyNetForward(net, x, &loss); }, [&] { return TallyAttachGrad(x); }));
   const auto backward = [&] { return TallyBackward(loss); };
-  EXPECT_EQ(Overlap(backward, backward), kTallyInvalidArgument);  // The first has spent the tape.
+  EXPECT_EQ(Overlap(backward, backward),
+            kTallyInvalidArgument);  // The first has released the tape.
   const auto step = [&] { return TallyOptimizerStep(sgd); };
   EXPECT_EQ(Overlap(step, step), kTallyInvalidArgument);
 }

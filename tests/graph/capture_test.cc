@@ -205,9 +205,9 @@ TEST_F(CaptureTest, HostValuesFreezeAndCheckingNamesTheChange) {
   checked(x);
   scale = 3;
   EXPECT_EQ(Values(frozen(x)), Floats({2}));
-  EXPECT_THAT([&] { checked(x); }, ThrowsMessage<InvalidArgument>(
-                                       AllOf(HasSubstr("block"), HasSubstr("capture_test.cc"),
-                                             HasSubstr("had 2, and now has 3"))));
+  EXPECT_THAT([&] { checked(x); },
+              ThrowsMessage<InvalidArgument>(AllOf(HasSubstr("block"), HasSubstr("capture_test.cc"),
+                                                   HasSubstr("had 2, and now has 3"))));
   scale = 2;
   squash = true;
   EXPECT_THROW_WITH(checked(x), InvalidArgument, "block:squashed (tanh)");

@@ -188,8 +188,8 @@ Sightings RunWildPrograms(unsigned seed, std::unique_ptr<internal::Executor> exe
       {.threads = 3, .seed = seed, .memory_budget = kProgramBudget, .pool_rounding = rounding},
       {.executor = std::move(executor)});
   if (seed % 4 == 3) runtime.profiler().Start();
-  std::optional<LeakDetector> census;
-  if (seed % 7 == 1) census.emplace(runtime.cpu());
+  std::optional<LeakDetector> detector;
+  if (seed % 7 == 1) detector.emplace(runtime.cpu());
   Sightings sightings;
   {
     Commons commons(runtime, seed % 3 == 0 ? 85 : 3 + seed % 20);  // From 80 on, work is queued.

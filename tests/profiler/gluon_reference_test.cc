@@ -55,9 +55,9 @@ struct ModelPlan {
     return slot;
   }
 
-  // `spent` is the slot of the node's first input, if nothing else needs that.
-  int PlaceOutput(const ModelNode& node, int spent, const std::string& name, size_t bytes) {
-    return node.kind != NodeKind::kDense && spent >= 0 ? spent : Take(name, bytes);
+  // `donor` is the slot of the node's first input, if nothing else needs that.
+  int PlaceOutput(const ModelNode& node, int donor, const std::string& name, size_t bytes) {
+    return node.kind != NodeKind::kDense && donor >= 0 ? donor : Take(name, bytes);
   }
 
   std::vector<ModelRow> slots;
@@ -70,12 +70,12 @@ ModelPlan ModelForward(const std::vector<ModelNode>& nodes) {
   for (const ModelNode& node : nodes) {
     const bool saves_input = node.kind == NodeKind::kDense || node.kind == NodeKind::kSquash;
     const bool saves_output = node.kind == NodeKind::kRelu || node.kind == NodeKind::kSquash;
-    const int spent = saves_input ? kOutsideThePlan : unsaved;
+    const int donor = saves_input ? kOutsideThePlan : unsaved;
     const int output = &node == &nodes.back()
                            ? kOutsideThePlan
-                           : plan.PlaceOutput(node, spent, node.name, node.output_bytes);
+                           : plan.PlaceOutput(node, donor, node.name, node.output_bytes);
     if (node.kind == NodeKind::kDropout) plan.Take(node.name, node.output_bytes);
-    if (spent >= 0 && spent != output) plan.free.push_back(spent);
+    if (donor >= 0 && donor != output) plan.free.push_back(donor);
     unsaved = saves_output ? kOutsideThePlan : output;
   }
   return plan;
@@ -83,11 +83,11 @@ ModelPlan ModelForward(const std::vector<ModelNode>& nodes) {
 
 ModelPlan ModelBackward(const std::vector<ModelNode>& nodes) {
   ModelPlan plan;
-  int spent = kOutsideThePlan;
+  int donor = kOutsideThePlan;
   for (const auto& node : std::views::reverse(nodes)) {
-    const int output = plan.PlaceOutput(node, spent, node.name + "_backward", node.input_bytes);
-    if (spent >= 0 && spent != output) plan.free.push_back(spent);
-    spent = output;
+    const int output = plan.PlaceOutput(node, donor, node.name + "_backward", node.input_bytes);
+    if (donor >= 0 && donor != output) plan.free.push_back(donor);
+    donor = output;
   }
   return plan;
 }
