@@ -59,7 +59,12 @@ inline std::vector<FusionCase> FusionCases() {
       {[](A x, A /*y*/) { return Clip(x * 2, 0, 1); }, {"multiply_scalar+clip"}},
       {[](A x, A /*y*/) { return Clip(x, 0, 1, "named"); }, {"clip"}},
       {[](A x, A y) { return Maximum(MatMul(x, y), 0); }, {"matmul+maximum"}},
-      {[](A x, A y) { return MatMul(x, y) > x; }, {"matmul+compare"}},
+      // The second product sets a peak that has room for the first beside the mask, on a GPU too.
+      {[](A x, A y) {
+         const NDArray mask = MatMul(x, y) > x;
+         return Where(mask, MatMul(y, x), x);
+       },
+       {"matmul+compare", "matmul+where"}},
       {[](A x, A y) { return Cast(Where(x < y, x, 0) * 100, DType::kUInt8); },
        {"compare+where+multiply_scalar+copy"}},
       {[](A x, A y) { return Cast(Cast(x * 9, DType::kInt32), DType::kFloat32) + y; },
