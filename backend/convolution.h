@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 
 #include "tally/base/tensor_spec.h"
@@ -61,5 +62,15 @@ TensorSpec WithChannelsLast(DType dtype, const Shape& shape);
 inline bool HasChannelsLast(const TensorSpec& spec) {
   return spec.SameLayout(WithChannelsLast(spec.dtype, spec.shape));
 }
+
+// From shapes and layouts alone, so that a dry run needs neither the hardware nor its libraries.
+size_t CudnnWorkspaceBytes(const Convolution& conv);
+
+// The layout in which cuDNN gets an operand: channels last for float32, else row-major.
+TensorSpec CudnnLayout(const TensorSpec& operand);
+
+// A GPU's workspace holds a copy of each operand that lies otherwise, then cuDNN's own space.
+size_t CudnnCopyBytes(const TensorSpec& operand);  // 0 if it needs no copy.
+size_t CudnnScratchBytes(const Convolution& conv);
 
 }  // namespace tally::internal

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <span>
 #include <string_view>
 
@@ -22,6 +23,9 @@ inline constexpr bool kWithCuda = false;
 
 inline constexpr size_t kCpuAlignment = 64;   // A cache line.
 inline constexpr size_t kGpuAlignment = 256;  // What cuBLAS asks of a workspace.
+
+// How many elements make it worth giving a light loop to another CPU thread.
+inline constexpr int64_t kTaskElements = int64_t{1} << 15;
 
 // All that a workspace's size may depend on besides the operands. It says nothing about the
 // hardware, so a run can be planned on a machine without it.
@@ -80,5 +84,14 @@ class Kernel {
  protected:
   ~Kernel() = default;
 };
+
+// Runs the kernel of `op`, which needs no workspace, as one step of another operator's call.
+template <typename Step, typename Call>
+void RunOn(const Step& op, Call call, std::initializer_list<TensorView> inputs,
+           const TensorView& output) {
+  call.inputs = {inputs.begin(), inputs.size()};
+  call.outputs = {&output, 1};
+  op.Run(call);
+}
 
 }  // namespace tally::internal

@@ -90,6 +90,14 @@ constexpr decltype(auto) VisitFloating(DType dtype, Visitor&& visit) {
   std::abort();
 }
 
+// As VisitDType, for a kernel that only compares and moves values. To that, bool is uint8.
+template <typename Visitor>
+void VisitOrdered(DType dtype, const Visitor& visit) {
+  VisitDType(dtype, [&]<typename T>() {
+    visit.template operator()<std::conditional_t<std::same_as<T, bool>, uint8_t, T>>();
+  });
+}
+
 // The value for a `dtype` that is known to be floating. A new floating type needs a new parameter.
 template <typename Value>
 constexpr Value ByPrecision(DType dtype, Value of_float32, Value of_float64) {

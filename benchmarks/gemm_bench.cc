@@ -6,8 +6,8 @@
 
 #include "benchmark/benchmark.h"
 #include "hwy/aligned_allocator.h"
+#include "tally/backend/cpu/cpu_call.h"
 #include "tally/backend/cpu/gemm/gemm.h"
-#include "tally/backend/cpu/parallel.h"
 #include "tally/engine/executor.h"
 
 namespace tally::internal {

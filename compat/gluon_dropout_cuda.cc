@@ -1,7 +1,7 @@
 #include <span>
 
 #include "absl/functional/function_ref.h"
-#include "tally/backend/cuda/launch.h"
+#include "tally/backend/cuda/cuda_call.h"
 #include "tally/compat/cuda/cudnn_dropout.h"
 #include "tally/compat/gluon_dropout.h"
 #include "tally/imperative/builtin/basic_ops.h"

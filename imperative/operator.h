@@ -125,17 +125,20 @@ class Operator : public GradientRule, public Kernel {
 };
 
 // `Derived` has a `kName`, a `Run` for each backend's call and, unless it is pure, `kTraits`. If a
-// trait depends on a field, `kTraits` has it and an override of traits() clears it.
+// trait depends on a field, `kTraits` has it and an override of traits() clears it. Operators that
+// share fields or rules have those in a `Base`.
 template <typename Derived, typename Base = Operator>
 class Op : public Base {
  public:
   static constexpr OpTraits kTraits = {};
 
+  using Base::Base;
+
   std::string_view name() const final { return Derived::kName; }
   OpTraits traits() const override { return Derived::kTraits; }
   std::shared_ptr<const Operator> Clone() const final {
     static_assert(
-        sizeof(Derived) == sizeof(Op) || Differ(&Derived::attributes, &Operator::attributes),
+        sizeof(Derived) == sizeof(Operator) || Differ(&Derived::attributes, &Operator::attributes),
         "an operator with fields must override attributes");
     static_assert(Derived::kTraits.uses_step() == Differ(&Derived::NextStep, &Operator::NextStep),
                   "override NextStep if and only if kTraits has random or reads_learning_rate");

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "tally/backend/gpu.h"
+#include "tally/backend/backends.h"
 #include "tally/base/guards.h"
 #include "tally/ndarray/runtime_state.h"
 

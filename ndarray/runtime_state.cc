@@ -2,9 +2,7 @@
 
 #include <utility>
 
-#include "tally/backend/cpu/cpu_backend.h"
-#include "tally/backend/dry/dry_backend.h"
-#include "tally/backend/gpu.h"
+#include "tally/backend/backends.h"
 #include "tally/base/message.h"
 
 namespace tally::internal {

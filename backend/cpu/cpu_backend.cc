@@ -1,4 +1,4 @@
-#include "tally/backend/cpu/cpu_backend.h"
+#include "tally/backend/backends.h"
 
 #include <sys/mman.h>
 

@@ -7,6 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/backend/loop_nest.h"
+#include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
 
@@ -28,5 +29,10 @@ void ForEachRun(const CpuCall& call, absl::FunctionRef<void(const ContiguousRun&
 // The same for some of a nest's elements, on this thread.
 void ForEachRun(const LoopNest& nest, std::span<const LoopOperand> operands, LoopRows elements,
                 absl::FunctionRef<void(const ContiguousRun&)> body);
+
+// Copies between arrays of one shape and type block by block, if they are contiguous along
+// different axes: a walk in the order of either would waste the other's cache lines. Returns false,
+// having done nothing, for any other pair.
+bool TryTranspose(const TensorView& from, const TensorView& to, const Parallel& parallel);
 
 }  // namespace tally::internal

@@ -1,9 +1,8 @@
-#include "tally/backend/cpu/transpose.h"
+#include "tally/backend/cpu/strided_loop.h"
 
 #include <algorithm>
 #include <cstdint>
 
-#include "tally/backend/cpu/strided_loop.h"
 #include "tally/backend/loop_nest.h"
 
 namespace tally::internal {

@@ -5,7 +5,7 @@
 #include <climits>
 
 #include "tally/backend/cuda/library.h"
-#include "tally/backend/cuda/status.h"
+#include "tally/backend/cuda/runtime_api.h"
 #include "tally/base/message.h"
 
 namespace tally::internal {

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
+#include <cuda_runtime.h>
 
 #include <cstdint>
 
+#include "tally/backend/cuda/runtime_api.h"
 #include "tally/backend/formula.h"
 #include "tally/backend/kernel.h"
 
@@ -42,5 +43,17 @@ struct CudaCall : KernelArgs {
   Blas& blas;
   CudnnConvolution& convolution;
 };
+
+// The one way that a kernel is started, in place of <<<>>>, which only nvcc could read. `grid` is
+// not empty.
+template <typename... Parameters, typename... Arguments>
+void LaunchKernel(const CudaCall& call, void (*kernel)(Parameters...), dim3 grid, dim3 block,
+                  const Arguments&... arguments) {
+  cudaLaunchConfig_t config{};
+  config.gridDim = grid;
+  config.blockDim = block;
+  config.stream = call.stream;
+  CheckCuda(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+}
 
 }  // namespace tally::internal

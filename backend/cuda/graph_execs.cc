@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "tally/backend/cuda/status.h"
+#include "tally/backend/cuda/runtime_api.h"
 
 namespace tally::internal {
 namespace {

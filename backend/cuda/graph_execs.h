@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "tally/backend/cuda/handles.h"
+#include "tally/backend/cuda/runtime_api.h"
 
 namespace tally::internal {
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <mutex>
 
-#include "tally/backend/cuda/handles.h"
+#include "tally/backend/cuda/runtime_api.h"
 
 namespace tally::internal {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "tally/backend/cuda/launch.h"
+#include "tally/backend/cuda/cuda_call.h"
 #include "tally/backend/gpu_grid.h"
 
 namespace tally::internal {

@@ -5,8 +5,7 @@
 
 #include "tally/backend/cuda/cuda_call.h"
 #include "tally/backend/cuda/library.h"
-#include "tally/backend/cuda/side_stream.h"
-#include "tally/backend/cuda/status.h"
+#include "tally/backend/cuda/runtime_api.h"
 #include "tally/distributed/sum_ops.h"
 
 namespace tally::internal {

@@ -74,6 +74,9 @@ class Saver {
 
   bool Wants(int input) const { return node_.inputs[input].node != nullptr; }
   void Input(int index) { node_.saved.push_back({.is_output = false, .index = index}); }
+  void Inputs(std::initializer_list<int> indices) {
+    for (const int index : indices) Input(index);
+  }
   void Output(int index = 0) { node_.saved.push_back({.is_output = true, .index = index}); }
 
  private:

@@ -17,6 +17,16 @@ Specs LikeFirstDense(InputSpecs operands) {
   return Specs(dense, dense + 1);
 }
 
+void SaveKept(Saver& saver, Kept kept) {
+  if (kept == Kept::kInput) return saver.Input(0);
+  saver.Output();
+  if (kept == Kept::kSquashedOutput && saver.policy().activations_save_inputs) saver.Input(0);
+}
+
+void ChainFromKept(Backprop& backprop, const Operator& op, Kept kept) {
+  backprop.ChainRule(op, kept == Kept::kInput ? backprop.Input(0) : backprop.Output());
+}
+
 Specs InferElementwise(InputSpecs inputs, Types types) {
   const TensorSpec& first = inputs.front();
   RequireSameType(inputs);

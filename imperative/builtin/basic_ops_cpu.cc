@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <concepts>
 
-#include "tally/backend/cpu/transpose.h"
+#include "tally/backend/cpu/strided_loop.h"
 #include "tally/imperative/builtin/elementwise_cpu.h"
 
 namespace tally::internal {

@@ -39,7 +39,7 @@ constexpr bool TakesType() {
 // (see backend/formula.h). It may also have:
 //
 //   kTypes            if it takes more than the floating types
-//   Save, Gradient    to be differentiable
+//   Save, Gradient    to be differentiable; see also ChainRule
 //   number            its one field, a double
 //   Check             of that number against the operands' type
 template <typename Formula>
@@ -85,6 +85,23 @@ class Elementwise final : public Op<Elementwise<Formula>> {
 
  private:
   Formula formula_;
+};
+
+// What the gradient of a formula of one value reads. The last is the output too, but the policy may
+// have the input kept as well.
+enum class Kept { kInput, kOutput, kSquashedOutput };
+
+void SaveKept(Saver& saver, Kept kept);
+void ChainFromKept(Backprop& backprop, const Operator& op, Kept kept);
+
+// Gives a formula its Save and Gradient, where the gradient is the formula `Backward` of the
+// output's gradient and the array that is kept.
+template <typename Backward, Kept kKept>
+struct ChainRule {
+  static void Save(Saver& saver) { SaveKept(saver, kKept); }
+  static void Gradient(Backprop& backprop) {
+    ChainFromKept(backprop, Elementwise<Backward>(), kKept);
+  }
 };
 
 }  // namespace tally::internal

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <type_traits>
 
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/backend/cpu/gemm/gemm.h"
@@ -16,7 +15,6 @@
 #include "hwy/foreach_target.h"  // Must precede highway.h.
 #include "hwy/highway.h"
 #include "tally/backend/cpu/simd/philox-inl.h"
-#include "tally/ops/common/lanes-inl.h"
 #include "tally/ops/common/row-inl.h"
 
 HWY_BEFORE_NAMESPACE();

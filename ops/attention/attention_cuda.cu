@@ -2,7 +2,7 @@
 // the dot products, [batch, queries, keys] in the workspace, into weights.
 
 #include "tally/backend/cuda/blas.h"
-#include "tally/backend/cuda/launch.h"
+#include "tally/backend/cuda/cuda_call.h"
 #include "tally/backend/philox.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/attention/attention_op.h"

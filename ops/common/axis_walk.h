@@ -9,7 +9,16 @@ namespace tally::internal {
 // Some axes of an array, outermost first. Neighbours that step evenly through memory are merged.
 class AxisWalk {
  public:
-  void Append(int64_t size, int64_t stride);
+  void Append(int64_t size, int64_t stride) {
+    if (size == 1) return;
+    if (size_ == 1 || strides_[last_] == size * stride) {
+      sizes_[last_] *= size;
+    } else {
+      sizes_[++last_] = size;
+    }
+    strides_[last_] = stride;
+    size_ *= size;
+  }
 
   constexpr int64_t size() const { return size_; }
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "tally/backend/cudnn_workspace.h"
+#include "tally/backend/convolution.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/convolution/convolution_op.h"
@@ -94,23 +94,19 @@ void RequireValid(const ConvolutionOptions& options) {
   RequireWithin("groups", options.groups, 1, kLargest);
 }
 
-template <typename Derived>
-Convolution ConvolutionPassOp<Derived>::Planned(InputSpecs inputs) const {
+Convolution ConvolutionPassOp::Planned(InputSpecs inputs) const {
   absl::InlinedVector<TensorView, 4> views;
   for (const TensorSpec& spec : inputs) views.push_back({spec});
-  for (const TensorSpec& spec : this->Infer(inputs)) views.push_back({spec});
+  for (const TensorSpec& spec : Infer(inputs)) views.push_back({spec});
   const std::span<const TensorView> all = views;
   return Describe({.inputs = all.first(inputs.size()), .outputs = all.subspan(inputs.size())});
 }
 
-template <typename Derived>
-size_t ConvolutionPassOp<Derived>::GpuWorkspaceBytes(InputSpecs inputs,
-                                                     const Target& /*target*/) const {
+size_t ConvolutionPassOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
   return CudnnWorkspaceBytes(Planned(inputs));
 }
 
-template <typename Derived>
-int64_t ConvolutionPassOp<Derived>::Cost(InputSpecs inputs, InputSpecs /*outputs*/) const {
+int64_t ConvolutionPassOp::Cost(InputSpecs inputs, InputSpecs /*outputs*/) const {
   return Planned(inputs).Cost();
 }
 
@@ -121,10 +117,6 @@ Attributes AttributesOf(const ConvolutionOptions& options) {
           {"dilation", ListOf(dilation)},
           {"groups", groups}};
 }
-
-template struct ConvolutionPassOp<ConvolutionOp>;
-template struct ConvolutionPassOp<ConvolutionInputGradientOp>;
-template struct ConvolutionPassOp<ConvolutionWeightGradientOp>;
 
 Specs ConvolutionOp::Infer(InputSpecs inputs) const {
   RequireSameType(inputs);

@@ -1,9 +1,9 @@
 #include <cstddef>
 #include <span>
 
+#include "tally/backend/convolution.h"
+#include "tally/backend/cuda/cuda_call.h"
 #include "tally/backend/cuda/cudnn_convolution.h"
-#include "tally/backend/cuda/launch.h"
-#include "tally/backend/cudnn_workspace.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/convolution/convolution_op.h"
 
@@ -15,7 +15,10 @@ void ClearEmptyConvolution(const Convolution& conv, const CudaCall& call) {
   for (const TensorView& output : call.outputs) RunOn(FillOp(output, 0), call, {}, output);
 }
 
-void ConvolveOnGpu(const Convolution& given, const CudaCall& call) {
+}  // namespace
+
+void ConvolutionPassOp::Run(const CudaCall& call) const {
+  const Convolution given = Describe(call);
   if (given.batch() == 0) return ClearEmptyConvolution(given, call);
   const CopyOp copy(given.x.dtype);
   std::span<std::byte> workspace = call.workspace;
@@ -35,16 +38,5 @@ void ConvolveOnGpu(const Convolution& given, const CudaCall& call) {
   call.convolution.Run(conv, workspace.first(CudnnScratchBytes(conv)));
   if (conv.result().data != given.result().data) RunOn(copy, call, {conv.result()}, given.result());
 }
-
-}  // namespace
-
-template <typename Derived>
-void ConvolutionPassOp<Derived>::Run(const CudaCall& call) const {
-  ConvolveOnGpu(Describe(call), call);
-}
-
-template void ConvolutionPassOp<ConvolutionOp>::Run(const CudaCall&) const;
-template void ConvolutionPassOp<ConvolutionInputGradientOp>::Run(const CudaCall&) const;
-template void ConvolutionPassOp<ConvolutionWeightGradientOp>::Run(const CudaCall&) const;
 
 }  // namespace tally::internal

@@ -12,8 +12,7 @@ void RequireValid(const ConvolutionOptions& options);
 Attributes AttributesOf(const ConvolutionOptions& options);
 
 // What the three passes share. Each says which Convolution its operands make.
-template <typename Derived>
-struct ConvolutionPassOp : Op<Derived> {
+struct ConvolutionPassOp : Operator {
   explicit ConvolutionPassOp(const ConvolutionOptions& options) : options(options) {}
 
   virtual Convolution Describe(const KernelArgs& args) const = 0;
@@ -29,12 +28,12 @@ struct ConvolutionPassOp : Op<Derived> {
 };
 
 // Takes an input, a weight and, optionally, a bias.
-struct ConvolutionOp final : ConvolutionPassOp<ConvolutionOp> {
+struct ConvolutionOp final : Op<ConvolutionOp, ConvolutionPassOp> {
   static constexpr std::string_view kName = "convolution";
   static constexpr int kBias = 2;
 
   ConvolutionOp(const ConvolutionOptions& options, bool has_bias)
-      : ConvolutionPassOp(options), has_bias(has_bias) {}
+      : Op(options), has_bias(has_bias) {}
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int input, const TensorSpec& spec) const override {
@@ -51,11 +50,11 @@ struct ConvolutionOp final : ConvolutionPassOp<ConvolutionOp> {
 };
 
 // Takes the output's gradient and the weight.
-struct ConvolutionInputGradientOp final : ConvolutionPassOp<ConvolutionInputGradientOp> {
+struct ConvolutionInputGradientOp final : Op<ConvolutionInputGradientOp, ConvolutionPassOp> {
   static constexpr std::string_view kName = "convolution_input_gradient";
 
   ConvolutionInputGradientOp(const ConvolutionOptions& options, const Shape& input_shape)
-      : ConvolutionPassOp(options), input_shape(input_shape) {}
+      : Op(options), input_shape(input_shape) {}
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
@@ -68,12 +67,12 @@ struct ConvolutionInputGradientOp final : ConvolutionPassOp<ConvolutionInputGrad
 };
 
 // Takes the input and the output's gradient. The bias's gradient is an optional second output.
-struct ConvolutionWeightGradientOp final : ConvolutionPassOp<ConvolutionWeightGradientOp> {
+struct ConvolutionWeightGradientOp final : Op<ConvolutionWeightGradientOp, ConvolutionPassOp> {
   static constexpr std::string_view kName = "convolution_weight_gradient";
 
   ConvolutionWeightGradientOp(const ConvolutionOptions& options, const Shape& weight_shape,
                               bool has_bias)
-      : ConvolutionPassOp(options), weight_shape(weight_shape), has_bias(has_bias) {}
+      : Op(options), weight_shape(weight_shape), has_bias(has_bias) {}
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }

@@ -1,5 +1,5 @@
 #include "tally/backend/cuda/cuda_call.h"
-#include "tally/backend/cuda/status.h"
+#include "tally/backend/cuda/runtime_api.h"
 #include "tally/base/message.h"
 #include "tally/ops/custom/custom_op.h"
 

@@ -1,26 +1,10 @@
 #include "tally/ops/activation.h"
 
-#include <utility>
-
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/elementwise/activation_op.h"
 
 namespace tally {
 namespace internal {
-namespace {
-
-void SaveOutputOfSquashing(Saver& saver) {
-  saver.Output();
-  if (saver.policy().activations_save_inputs) saver.Input(0);
-}
-
-}  // namespace
-
-void ReluFormula::Save(Saver& saver) { saver.Output(); }
-
-void ReluFormula::Gradient(Backprop& backprop) {
-  backprop.ChainRule(ReluGradientOp(), backprop.Output());
-}
 
 // Unless the slope is negative, the output has the input's sign, and can take its memory.
 void LeakyReluFormula::Save(Saver& saver) const {
@@ -31,36 +15,6 @@ void LeakyReluFormula::Save(Saver& saver) const {
 void LeakyReluFormula::Gradient(Backprop& backprop) const {
   backprop.ChainRule(LeakyReluGradientOp({number}),
                      number >= 0 ? backprop.Output() : backprop.Input(0));
-}
-
-void TanhFormula::Save(Saver& saver) { SaveOutputOfSquashing(saver); }
-
-void TanhFormula::Gradient(Backprop& backprop) {
-  backprop.ChainRule(TanhGradientOp(), backprop.Output());
-}
-
-void SigmoidFormula::Save(Saver& saver) { SaveOutputOfSquashing(saver); }
-
-void SigmoidFormula::Gradient(Backprop& backprop) {
-  backprop.ChainRule(SigmoidGradientOp(), backprop.Output());
-}
-
-void SiluFormula::Save(Saver& saver) { saver.Input(0); }
-
-void SiluFormula::Gradient(Backprop& backprop) {
-  backprop.ChainRule(SiluGradientOp(), backprop.Input(0));
-}
-
-void GeluFormula::Save(Saver& saver) { saver.Input(0); }
-
-void GeluFormula::Gradient(Backprop& backprop) {
-  backprop.ChainRule(GeluGradientOp(), backprop.Input(0));
-}
-
-void GeluTanhFormula::Save(Saver& saver) { saver.Input(0); }
-
-void GeluTanhFormula::Gradient(Backprop& backprop) {
-  backprop.ChainRule(GeluTanhGradientOp(), backprop.Input(0));
 }
 
 }  // namespace internal

@@ -8,15 +8,13 @@
 
 namespace tally::internal {
 
-struct ReluFormula {
+struct ReluFormula : ChainRule<struct ReluGradientFormula, Kept::kOutput> {
   static constexpr std::string_view kName = "relu";
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
     return Max(x, V(0));
   }
-  static void Save(Saver& saver);
-  static void Gradient(Backprop& backprop);
 };
 using ReluOp = Elementwise<ReluFormula>;
 
@@ -28,7 +26,6 @@ struct ReluGradientFormula {
     return Select(y <= V(0), V(0), gradient);
   }
 };
-using ReluGradientOp = Elementwise<ReluGradientFormula>;
 
 struct LeakyReluFormula {
   static constexpr std::string_view kName = "leaky_relu";
@@ -56,15 +53,13 @@ struct LeakyReluGradientFormula {
 };
 using LeakyReluGradientOp = Elementwise<LeakyReluGradientFormula>;
 
-struct TanhFormula {
+struct TanhFormula : ChainRule<struct TanhGradientFormula, Kept::kSquashedOutput> {
   static constexpr std::string_view kName = "tanh";
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
     return Tanh(x);
   }
-  static void Save(Saver& saver);
-  static void Gradient(Backprop& backprop);
 };
 using TanhOp = Elementwise<TanhFormula>;
 
@@ -76,17 +71,14 @@ struct TanhGradientFormula {
     return gradient * (V(1) - y * y);
   }
 };
-using TanhGradientOp = Elementwise<TanhGradientFormula>;
 
-struct SigmoidFormula {
+struct SigmoidFormula : ChainRule<struct SigmoidGradientFormula, Kept::kSquashedOutput> {
   static constexpr std::string_view kName = "sigmoid";
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
     return V(1) / (V(1) + Exp(-x));
   }
-  static void Save(Saver& saver);
-  static void Gradient(Backprop& backprop);
 };
 using SigmoidOp = Elementwise<SigmoidFormula>;
 
@@ -98,20 +90,17 @@ struct SigmoidGradientFormula {
     return gradient * (V(1) - y) * y;
   }
 };
-using SigmoidGradientOp = Elementwise<SigmoidGradientFormula>;
 
 // Beyond this the sigmoid is 0 or 1 even in float64. Stopping here avoids infinity times zero.
 inline constexpr double kSigmoidReach = 1000;
 
-struct SiluFormula {
+struct SiluFormula : ChainRule<struct SiluGradientFormula, Kept::kInput> {
   static constexpr std::string_view kName = "silu";
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
     return Max(x, V(-kSigmoidReach)) * SigmoidFormula()(x);
   }
-  static void Save(Saver& saver);
-  static void Gradient(Backprop& backprop);
 };
 using SiluOp = Elementwise<SiluFormula>;
 
@@ -125,7 +114,6 @@ struct SiluGradientFormula {
     return gradient * sigmoid * (V(1) + x * (V(1) - sigmoid));
   }
 };
-using SiluGradientOp = Elementwise<SiluGradientFormula>;
 
 // Beyond this the normal density is 0 even in float64. Stopping here avoids infinity times zero.
 inline constexpr double kNormalReach = 40;
@@ -135,15 +123,13 @@ TALLY_FORMULA V NormalCdf(V x) {
   return V(0.5) * Erfc(x * V(-1 / std::numbers::sqrt2));
 }
 
-struct GeluFormula {
+struct GeluFormula : ChainRule<struct GeluGradientFormula, Kept::kInput> {
   static constexpr std::string_view kName = "gelu";
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
     return Max(x, V(-kNormalReach)) * NormalCdf(x);
   }
-  static void Save(Saver& saver);
-  static void Gradient(Backprop& backprop);
 };
 using GeluOp = Elementwise<GeluFormula>;
 
@@ -159,7 +145,6 @@ struct GeluGradientFormula {
     return gradient * (NormalCdf(x) + x * density);
   }
 };
-using GeluGradientOp = Elementwise<GeluGradientFormula>;
 
 // GeluTanh takes (1 + tanh(u)) / 2 for NormalCdf(x). That is the sigmoid of 2u, which is x times
 // (kGeluLinear + kGeluCubic x^2).
@@ -171,15 +156,13 @@ TALLY_FORMULA V ApproximateNormalCdf(V x) {
   return SigmoidFormula()(x * (V(kGeluLinear) + V(kGeluCubic) * x * x));
 }
 
-struct GeluTanhFormula {
+struct GeluTanhFormula : ChainRule<struct GeluTanhGradientFormula, Kept::kInput> {
   static constexpr std::string_view kName = "gelu_tanh";
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
     return Max(x, V(-kNormalReach)) * ApproximateNormalCdf(x);
   }
-  static void Save(Saver& saver);
-  static void Gradient(Backprop& backprop);
 };
 using GeluTanhOp = Elementwise<GeluTanhFormula>;
 
@@ -194,6 +177,5 @@ struct GeluTanhGradientFormula {
     return gradient * (cdf + x * density);
   }
 };
-using GeluTanhGradientOp = Elementwise<GeluTanhGradientFormula>;
 
 }  // namespace tally::internal

@@ -27,16 +27,7 @@ void GiveGradientToWinner(Backprop& backprop, bool greater_wins) {
 
 }  // namespace
 
-void AbsFormula::Save(Saver& saver) { saver.Input(0); }
-
-void AbsFormula::Gradient(Backprop& backprop) {
-  backprop.ChainRule(AbsGradientOp(), backprop.Input(0));
-}
-
-void MaximumFormula::Save(Saver& saver) {
-  saver.Input(0);
-  saver.Input(1);
-}
+void MaximumFormula::Save(Saver& saver) { saver.Inputs({0, 1}); }
 
 void MaximumFormula::Gradient(Backprop& backprop) {
   GiveGradientToWinner(backprop, /*greater_wins=*/true);
@@ -50,8 +41,7 @@ void MinimumFormula::Gradient(Backprop& backprop) {
 
 void ClipFormula::Save(Saver& saver) {
   saver.Output();
-  saver.Input(1);
-  saver.Input(2);
+  saver.Inputs({1, 2});
 }
 
 void ClipFormula::Gradient(Backprop& backprop) {

@@ -7,7 +7,7 @@
 
 namespace tally::internal {
 
-struct AbsFormula {
+struct AbsFormula : ChainRule<struct AbsGradientFormula, Kept::kInput> {
   static constexpr std::string_view kName = "abs";
   static constexpr Types kTypes = Types::kNumeric;
 
@@ -15,8 +15,6 @@ struct AbsFormula {
   TALLY_FORMULA V operator()(V x) const {
     return Abs(x);
   }
-  static void Save(Saver& saver);
-  static void Gradient(Backprop& backprop);
 };
 using AbsOp = Elementwise<AbsFormula>;
 
@@ -28,7 +26,6 @@ struct AbsGradientFormula {
     return Select(x > V(0), gradient, Select(x < V(0), -gradient, V(0)));
   }
 };
-using AbsGradientOp = Elementwise<AbsGradientFormula>;
 
 struct MaximumFormula {
   static constexpr std::string_view kName = "maximum";

@@ -8,7 +8,7 @@
 #include "tally/imperative/builtin/elementwise.h"
 #include "tally/ops/common/broadcast.h"
 #include "tally/ops/elementwise/compare_op.h"
-#include "tally/ops/fused/chain_formulas.h"
+#include "tally/ops/elementwise/formulas.h"
 
 namespace tally {
 namespace internal {

@@ -3,7 +3,6 @@
 #include <cstdint>
 
 #include "tally/backend/cpu/strided_loop.h"
-#include "tally/ops/common/ordered_type.h"
 #include "tally/ops/elementwise/compare_op.h"
 
 namespace tally::internal {

@@ -7,7 +7,6 @@
 
 #include "tally/ops/elementwise/formulas.h"
 #include "tally/ops/fused/chain.h"
-#include "tally/ops/fused/chain_formulas.h"
 
 namespace tally::internal {
 

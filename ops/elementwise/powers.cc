@@ -6,21 +6,10 @@
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/common/broadcast.h"
-#include "tally/ops/elementwise/arithmetic_op.h"
 #include "tally/ops/elementwise/powers_op.h"
 
 namespace tally {
 namespace internal {
-
-void ExpFormula::Save(Saver& saver) { saver.Output(); }
-
-void ExpFormula::Gradient(Backprop& backprop) {
-  backprop.ChainRule(MultiplyOp(), backprop.Output());
-}
-
-void LogFormula::Save(Saver& saver) { saver.Input(0); }
-
-void LogFormula::Gradient(Backprop& backprop) { backprop.ChainRule(DivideOp(), backprop.Input(0)); }
 
 void SqrtFormula::Save(Saver& saver) { saver.Output(); }
 
@@ -30,8 +19,7 @@ void SqrtFormula::Gradient(Backprop& backprop) {
 }
 
 void PowFormula::Save(Saver& saver) {
-  saver.Input(0);
-  saver.Input(1);
+  saver.Inputs({0, 1});
   if (saver.Wants(1)) saver.Output();
 }
 

@@ -3,31 +3,27 @@
 #include <string_view>
 
 #include "tally/backend/formula.h"
-#include "tally/imperative/builtin/elementwise.h"
+#include "tally/ops/elementwise/arithmetic_op.h"
 
 namespace tally::internal {
 
-struct ExpFormula {
+struct ExpFormula : ChainRule<MultiplyFormula, Kept::kOutput> {
   static constexpr std::string_view kName = "exp";
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
     return Exp(x);
   }
-  static void Save(Saver& saver);
-  static void Gradient(Backprop& backprop);
 };
 using ExpOp = Elementwise<ExpFormula>;
 
-struct LogFormula {
+struct LogFormula : ChainRule<DivideFormula, Kept::kInput> {
   static constexpr std::string_view kName = "log";
 
   template <typename V>
   TALLY_FORMULA V operator()(V x) const {
     return Log(x);
   }
-  static void Save(Saver& saver);
-  static void Gradient(Backprop& backprop);
 };
 using LogOp = Elementwise<LogFormula>;
 

@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "tally/ops/fused/chain_formulas.h"
+#include "tally/ops/elementwise/formulas.h"
 
 namespace tally::internal {
 namespace {

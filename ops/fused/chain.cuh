@@ -8,7 +8,7 @@
 
 #include "tally/backend/cuda/quad.cuh"
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/ops/fused/chain_formulas.h"
+#include "tally/ops/elementwise/formulas.h"
 #include "tally/ops/fused/epilogue.h"
 
 namespace tally::internal {

@@ -1,9 +1,6 @@
 // How an operator lets a graph fuse the elementwise calls that read its result into its own kernel.
 #pragma once
 
-#include <array>
-#include <cstdint>
-
 #include "tally/ops/fused/chain.h"
 
 namespace tally::internal {

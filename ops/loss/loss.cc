@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "tally/backend/gpu_grid.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/arithmetic.h"
@@ -19,11 +20,6 @@
 namespace tally {
 namespace internal {
 namespace {
-
-void SaveBothInputs(Saver& saver) {
-  saver.Input(0);
-  saver.Input(1);
-}
 
 Arrays GradientOperands(Backprop& backprop) {
   return Pack(backprop.Input(0), backprop.Input(1), backprop.OutputGradient());
@@ -77,12 +73,26 @@ NDArray LabelWeights(const NDArray& labels, DType dtype, const CrossEntropyOptio
 
 }  // namespace
 
+unsigned GpuLossParts(const TensorSpec& prediction) {
+  constexpr int64_t kElementsPerPart = 4096;
+  return BlocksFor(prediction.size(), kElementsPerPart);
+}
+
+size_t GpuLossWorkspaceBytes(const TensorSpec& prediction) {
+  const unsigned parts = GpuLossParts(prediction);
+  return parts > 1 ? parts * sizeof(double) : 0;
+}
+
+size_t CrossEntropyOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
+  return form.per_row ? 0 : GpuLossWorkspaceBytes(inputs[0]);
+}
+
 Specs CrossEntropyOp::Infer(InputSpecs inputs) const {
   CheckCrossEntropy(inputs[0], inputs[1]);
   return {TensorSpec::RowMajor(inputs[0].dtype, form.per_row ? inputs[1].shape : Shape())};
 }
 
-void CrossEntropyOp::Save(Saver& saver) const { SaveBothInputs(saver); }
+void CrossEntropyOp::Save(Saver& saver) const { saver.Inputs({0, 1}); }
 
 void CrossEntropyOp::Gradient(Backprop& backprop) const {
   backprop.Compute(0, CrossEntropyGradientOp(form), GradientOperands(backprop));
@@ -103,7 +113,7 @@ Specs MeanLossOp<Formula>::Infer(InputSpecs inputs) const {
 
 template <typename Formula>
 void MeanLossOp<Formula>::Save(Saver& saver) const {
-  SaveBothInputs(saver);
+  saver.Inputs({0, 1});
 }
 
 template <typename Formula>
@@ -115,14 +125,14 @@ void MeanLossOp<Formula>::Gradient(Backprop& backprop) const {
   }
 }
 
-void CrossEntropyOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
-  Reject("row ", position, " has label ", index, ", but there are ", args.inputs[0].shape[1],
-         " classes, numbered from 0");
+Attributes LabelledOp::attributes() const {
+  if (form.ignored) return {{"per_row", form.per_row}, {"ignored", *form.ignored}};
+  return {{"per_row", form.per_row}};
 }
 
-void CrossEntropyGradientOp::RejectIndex(const KernelArgs& args, int64_t position,
-                                         int64_t index) const {
-  CrossEntropyOp(form).RejectIndex(args, position, index);
+void LabelledOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
+  Reject("row ", position, " has label ", index, ", but there are ", args.inputs[0].shape[1],
+         " classes, numbered from 0");
 }
 
 }  // namespace internal

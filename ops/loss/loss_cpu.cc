@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <numeric>
+#include <variant>
 
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/ops/common/indices_cpu.h"
@@ -105,26 +105,16 @@ void RunMeanLossGradient(const CpuCall& call, Slopes slopes, bool of_target) {
 }
 
 // HWY_EXPORT takes no templates.
-void RunSquaredError(const CpuCall& call, SquaredErrorFormula term) { RunMeanLoss(call, term); }
+using AnyLoss = std::variant<SquaredErrorFormula, BinaryCrossEntropyFormula, HuberFormula>;
+using AnySlopes = std::variant<SquaredErrorFormula::Slopes, BinaryCrossEntropyFormula::Slopes,
+                               HuberFormula::Slopes>;
 
-void RunSquaredErrorGradient(const CpuCall& call, SquaredErrorFormula::Slopes slopes,
-                             bool of_target) {
-  RunMeanLossGradient(call, slopes, of_target);
+void RunAnyLoss(const CpuCall& call, const AnyLoss& loss) {
+  std::visit([&](auto term) { RunMeanLoss(call, term); }, loss);
 }
 
-void RunBinaryCrossEntropy(const CpuCall& call, BinaryCrossEntropyFormula term) {
-  RunMeanLoss(call, term);
-}
-
-void RunBinaryCrossEntropyGradient(const CpuCall& call, BinaryCrossEntropyFormula::Slopes slopes,
-                                   bool of_target) {
-  RunMeanLossGradient(call, slopes, of_target);
-}
-
-void RunHuber(const CpuCall& call, HuberFormula term) { RunMeanLoss(call, term); }
-
-void RunHuberGradient(const CpuCall& call, HuberFormula::Slopes slopes, bool of_target) {
-  RunMeanLossGradient(call, slopes, of_target);
+void RunAnyLossGradient(const CpuCall& call, const AnySlopes& any, bool of_target) {
+  std::visit([&](auto slopes) { RunMeanLossGradient(call, slopes, of_target); }, any);
 }
 
 }  // namespace tally::internal::HWY_NAMESPACE
@@ -135,12 +125,8 @@ namespace tally::internal {
 
 HWY_EXPORT(RunCrossEntropy);
 HWY_EXPORT(RunCrossEntropyGradient);
-HWY_EXPORT(RunSquaredError);
-HWY_EXPORT(RunSquaredErrorGradient);
-HWY_EXPORT(RunBinaryCrossEntropy);
-HWY_EXPORT(RunBinaryCrossEntropyGradient);
-HWY_EXPORT(RunHuber);
-HWY_EXPORT(RunHuberGradient);
+HWY_EXPORT(RunAnyLoss);
+HWY_EXPORT(RunAnyLossGradient);
 
 void CrossEntropyOp::Run(const CpuCall& call) const {
   RequireIndicesWithin(0, call.inputs[0].shape[1], *this, call, /*input=*/1, form.ignored);
@@ -152,35 +138,22 @@ void CrossEntropyGradientOp::Run(const CpuCall& call) const {
   HWY_DYNAMIC_DISPATCH(RunCrossEntropyGradient)(call, form);
 }
 
-template <>
-void MeanLossOp<SquaredErrorFormula>::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunSquaredError)(call, term);
+template <typename Formula>
+void MeanLossOp<Formula>::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunAnyLoss)(call, term);
 }
 
-template <>
-void MeanLossGradientOp<SquaredErrorFormula::Slopes>::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunSquaredErrorGradient)(call, slopes, of_target);
+template <typename Slopes>
+void MeanLossGradientOp<Slopes>::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunAnyLossGradient)(call, slopes, of_target);
 }
 
-template <>
-void MeanLossOp<BinaryCrossEntropyFormula>::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunBinaryCrossEntropy)(call, term);
-}
-
-template <>
-void MeanLossGradientOp<BinaryCrossEntropyFormula::Slopes>::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunBinaryCrossEntropyGradient)(call, slopes, of_target);
-}
-
-template <>
-void MeanLossOp<HuberFormula>::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunHuber)(call, term);
-}
-
-template <>
-void MeanLossGradientOp<HuberFormula::Slopes>::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunHuberGradient)(call, slopes, of_target);
-}
+template void MeanLossOp<SquaredErrorFormula>::Run(const CpuCall&) const;
+template void MeanLossGradientOp<SquaredErrorFormula::Slopes>::Run(const CpuCall&) const;
+template void MeanLossOp<BinaryCrossEntropyFormula>::Run(const CpuCall&) const;
+template void MeanLossGradientOp<BinaryCrossEntropyFormula::Slopes>::Run(const CpuCall&) const;
+template void MeanLossOp<HuberFormula>::Run(const CpuCall&) const;
+template void MeanLossGradientOp<HuberFormula::Slopes>::Run(const CpuCall&) const;
 
 }  // namespace tally::internal
 #endif

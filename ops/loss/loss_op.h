@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 
 #include "tally/backend/formula.h"
 #include "tally/imperative/operator.h"
@@ -15,51 +14,48 @@ unsigned GpuLossParts(const TensorSpec& prediction);
 size_t GpuLossWorkspaceBytes(const TensorSpec& prediction);
 
 struct CrossEntropyForm {
-  Attributes attributes() const {
-    if (ignored) return {{"per_row", per_row}, {"ignored", *ignored}};
-    return {{"per_row", per_row}};
-  }
-
   bool per_row = false;                           // A loss for each, in place of their mean.
   std::optional<int64_t> ignored = std::nullopt;  // Rows with this label have a loss of zero.
 };
 
+// What the loss and its gradient share.
+struct LabelledOp : Operator {
+  explicit LabelledOp(CrossEntropyForm form) : form(form) {}
+
+  Attributes attributes() const final;
+  void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const final;
+
+  CrossEntropyForm form;
+};
+
 // Takes logits of [rows, classes], and the labels.
-struct CrossEntropyOp final : Op<CrossEntropyOp> {
+struct CrossEntropyOp final : Op<CrossEntropyOp, LabelledOp> {
   static constexpr std::string_view kName = "cross_entropy";
   static constexpr OpTraits kTraits = {.checks_indices = true};
 
-  explicit CrossEntropyOp(CrossEntropyForm form) : form(form) {}
+  using Op::Op;
 
   Specs Infer(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  Attributes attributes() const override { return form.attributes(); }
-  void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
-
-  CrossEntropyForm form;
 };
 
 // Takes the logits, the labels and the gradient of the loss. It computes the softmax again, so the
 // forward pass keeps nothing but its inputs.
-struct CrossEntropyGradientOp final : Op<CrossEntropyGradientOp> {
+struct CrossEntropyGradientOp final : Op<CrossEntropyGradientOp, LabelledOp> {
   static constexpr std::string_view kName = "cross_entropy_gradient";
   static constexpr OpTraits kTraits = {.checks_indices = true};
 
-  explicit CrossEntropyGradientOp(CrossEntropyForm form) : form(form) {}
+  using Op::Op;
 
   Specs Infer(InputSpecs inputs) const override {
     return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
   }
-  Attributes attributes() const override { return form.attributes(); }
-  void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
-
-  CrossEntropyForm form;
 };
 
 template <typename Slopes>

@@ -2,10 +2,9 @@
 #include <span>
 
 #include "tally/backend/cuda/blas.h"
-#include "tally/backend/cuda/launch.h"
+#include "tally/backend/cuda/cuda_call.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/fused/chain.cuh"
-#include "tally/ops/matmul/blas_layout.h"
 #include "tally/ops/matmul/matmul_op.h"
 
 namespace tally::internal {

@@ -1,7 +1,10 @@
+// New arrays: filled, uploaded or copied.
+
 #include "tally/ops/creation.h"
 
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/invoke.h"
+#include "tally/ops/cast.h"
 
 namespace tally {
 namespace {
@@ -12,6 +15,11 @@ NDArray FilledAs(std::string_view op, const Device& device, const TensorSpec& sp
                  const Name& name) {
   const internal::OpScope scope(op, name, Role::kData);
   return internal::Filled(internal::StateOf(device), spec, value, name);
+}
+
+NDArray CopyAs(std::string_view op, const NDArray& x, DType dtype, const Name& name) {
+  const internal::OpScope scope(op, name);
+  return Apply(internal::CopyOp(dtype), name, x);
 }
 
 }  // namespace
@@ -28,6 +36,12 @@ NDArray Full(const Device& device, const Shape& shape, double value, DType dtype
              const Name& name) {
   return FilledAs("full", device, TensorSpec::RowMajor(dtype, shape), value, name);
 }
+
+NDArray Cast(const NDArray& x, DType dtype, const Name& name) {
+  return CopyAs("cast", x, dtype, name);
+}
+
+NDArray NDArray::Clone(const Name& name) const { return CopyAs("clone", *this, dtype(), name); }
 
 NDArray internal::FromHost(const Device& device, DType dtype, const void* values, size_t count,
                            const Shape& shape, const Name& name) {

@@ -1,6 +1,5 @@
 #include "tally/ops/gather.h"
 
-#include <utility>
 #include <vector>
 
 #include "tally/base/op_scope.h"

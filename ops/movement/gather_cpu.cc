@@ -2,7 +2,6 @@
 
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/ops/common/indices_cpu.h"
-#include "tally/ops/common/ordered_type.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/movement/gather_op.h"
 

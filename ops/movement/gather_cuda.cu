@@ -2,7 +2,6 @@
 
 #include "tally/backend/cuda/quad.cuh"
 #include "tally/ops/common/indices.cuh"
-#include "tally/ops/common/ordered_type.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/movement/gather_op.h"
 

@@ -1,6 +1,5 @@
 #include "tally/ops/join.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "tally/base/op_scope.h"

@@ -6,11 +6,7 @@ namespace tally::internal {
 
 void JoinOp::Run(const CpuCall& call) const {
   for (size_t i = 0; i < call.inputs.size(); ++i) {
-    const TensorView part = Destination(call, i);
-    CpuCall copy = call;
-    copy.inputs = call.inputs.subspan(i, 1);
-    copy.outputs = {&part, 1};
-    CopyOp(part.dtype).Run(copy);
+    RunOn(CopyOp(call.inputs[i].dtype), call, {call.inputs[i]}, Destination(call, i));
   }
 }
 

@@ -1,4 +1,4 @@
-#include "tally/backend/cuda/launch.h"
+#include "tally/backend/cuda/cuda_call.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/movement/join_op.h"
 

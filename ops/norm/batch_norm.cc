@@ -38,7 +38,7 @@ void RequireSeveralPerChannel(const Shape& x) {
   Reject("the input is ", x, ", but training needs more than one value for each channel");
 }
 
-Specs BatchStatisticsOp::Infer(InputSpecs inputs) const {
+Specs ChannelSumsOp::Infer(InputSpecs inputs) const {
   const TensorSpec channels = TensorSpec::RowMajor(inputs[0].dtype, {inputs[0].shape[1]});
   return {channels, channels};
 }
@@ -59,11 +59,9 @@ Specs BatchNormOp::Infer(InputSpecs inputs) const {
 }
 
 void BatchNormOp::Save(Saver& saver) const {
-  saver.Input(kWeight);
-  saver.Input(kVariance);
+  saver.Inputs({kWeight, kVariance});
   if (of_batch || saver.Wants(kWeight) || saver.Wants(kBias)) {
-    saver.Input(kX);
-    saver.Input(kMean);
+    saver.Inputs({kX, kMean});
   }
 }
 

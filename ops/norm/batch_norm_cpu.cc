@@ -3,7 +3,7 @@
 
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/ops/norm/batch_norm_op.h"
-#include "tally/ops/norm/cpu_plan.h"
+#include "tally/ops/norm/plans.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tally/ops/norm/batch_norm_cpu.cc"

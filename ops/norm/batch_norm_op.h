@@ -7,7 +7,7 @@
 #include "tally/backend/formula.h"
 #include "tally/ops/batch_norm.h"
 #include "tally/ops/fused/epilogue.h"
-#include "tally/ops/norm/channels.h"
+#include "tally/ops/norm/plans.h"
 
 namespace tally::internal {
 
@@ -30,16 +30,18 @@ TALLY_FORMULA void WriteMoments(TwoSums<double> sums, double origin, int64_t cou
       static_cast<T>(Max(sums.second / static_cast<double>(count) - distance * distance, 0.0));
 }
 
+// Gives two results for each channel, from sums over the first input and those that lie like it.
+struct ChannelSumsOp : Operator {
+  Specs Infer(InputSpecs inputs) const final;
+  size_t CpuWorkspaceBytes(InputSpecs inputs) const final;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const final;
+  bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const final { return spec.IsDense(); }
+};
+
 // Takes x, which is not empty. Gives the mean and the biased variance.
-struct BatchStatisticsOp final : Op<BatchStatisticsOp> {
+struct BatchStatisticsOp final : Op<BatchStatisticsOp, ChannelSumsOp> {
   static constexpr std::string_view kName = "batch_statistics";
 
-  Specs Infer(InputSpecs inputs) const override;
-  size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
-  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
-  bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override {
-    return spec.IsDense();
-  }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 };
@@ -96,22 +98,12 @@ struct BatchNormOp final : ProducerOp<BatchNormOp> {
 };
 
 // Gives the gradients of the weight and the bias.
-struct BatchNormSumsOp final : Op<BatchNormSumsOp> {
+struct BatchNormSumsOp final : Op<BatchNormSumsOp, ChannelSumsOp> {
   static constexpr std::string_view kName = "batch_norm_sums";
   enum Input { kGradient, kX, kMean, kVariance };
 
   explicit BatchNormSumsOp(double epsilon) : epsilon(epsilon) {}
 
-  Specs Infer(InputSpecs inputs) const override { return BatchStatisticsOp().Infer(inputs); }
-  size_t CpuWorkspaceBytes(InputSpecs inputs) const override {
-    return BatchStatisticsOp().CpuWorkspaceBytes(inputs);
-  }
-  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override {
-    return BatchStatisticsOp().GpuWorkspaceBytes(inputs, target);
-  }
-  bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override {
-    return spec.IsDense();
-  }
   Attributes attributes() const override { return {{"epsilon", epsilon}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

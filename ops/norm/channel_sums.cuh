@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "tally/backend/cuda/threads.cuh"
-#include "tally/ops/norm/gpu_plan.h"
+#include "tally/ops/norm/plans.h"
 
 namespace tally::internal {
 

@@ -13,9 +13,9 @@
 #include <span>
 
 #include "tally/backend/cpu/cpu_call.h"
-#include "tally/ops/common/lanes-inl.h"
+#include "tally/backend/cpu/simd/simd-inl.h"
 #include "tally/base/round.h"
-#include "tally/ops/norm/cpu_plan.h"
+#include "tally/ops/norm/plans.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {

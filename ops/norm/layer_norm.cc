@@ -28,8 +28,7 @@ Specs LayerNormOp::Infer(InputSpecs inputs) const {
 }
 
 void LayerNormOp::Save(Saver& saver) const {
-  saver.Input(0);
-  saver.Input(1);
+  saver.Inputs({0, 1});
   saver.Output(1);
 }
 

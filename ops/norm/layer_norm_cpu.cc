@@ -2,14 +2,13 @@
 #include <cmath>
 
 #include "tally/backend/cpu/cpu_call.h"
-#include "tally/backend/gpu_grid.h"
+#include "tally/base/round.h"
 #include "tally/ops/norm/layer_norm_op.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tally/ops/norm/layer_norm_cpu.cc"
 #include "hwy/foreach_target.h"  // Must precede highway.h.
 #include "hwy/highway.h"
-#include "tally/ops/common/lanes-inl.h"
 #include "tally/ops/common/row-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -15,8 +15,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "tally/backend/cpu/parallel.h"
-#include "tally/ops/common/lanes-inl.h"
+#include "tally/backend/cpu/cpu_call.h"
+#include "tally/backend/cpu/simd/simd-inl.h"
 #include "tally/ops/pool/pool_window.h"
 
 HWY_BEFORE_NAMESPACE();

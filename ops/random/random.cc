@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <utility>
 
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
@@ -58,14 +57,14 @@ Specs UniformOp::Infer(InputSpecs /*inputs*/) const {
   return NewValues(DType::kFloat32, shape);
 }
 
-Attributes WithKey(Attributes attributes, std::optional<RandomKey> key) {
-  if (!key) return attributes;
+Attributes RandomOp::WithKey(Attributes attributes) const {
+  if (!fixed) return attributes;
   attributes.push_back(
-      {"key", std::vector{static_cast<int64_t>(key->seed), static_cast<int64_t>(key->stream)}});
+      {"key", std::vector{static_cast<int64_t>(fixed->seed), static_cast<int64_t>(fixed->stream)}});
   return attributes;
 }
 
-StepValues UniformOp::NextStep(RandomSource& random) const {
+StepValues RandomOp::NextStep(RandomSource& random) const {
   return {.random = fixed ? *fixed : random.Draw()};
 }
 
@@ -76,16 +75,10 @@ Specs NormalOp::Infer(InputSpecs /*inputs*/) const {
   return NewValues(DType::kFloat32, shape);
 }
 
-StepValues NormalOp::NextStep(RandomSource& random) const {
-  return {.random = fixed ? *fixed : random.Draw()};
-}
-
 Specs RandomIntOp::Infer(InputSpecs /*inputs*/) const {
   RequireOrdered(low, high);
   return NewValues(DType::kInt64, shape);
 }
-
-StepValues RandomIntOp::NextStep(RandomSource& random) const { return {.random = random.Draw()}; }
 
 void RequireDropoutRate(double rate) {
   if (std::isnan(rate) || rate < 0 || rate > 1) {
@@ -105,8 +98,6 @@ Specs DropoutOp::Infer(InputSpecs inputs) const {
   const TensorSpec result = TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape);
   return {result, result};
 }
-
-StepValues DropoutOp::NextStep(RandomSource& random) const { return {.random = random.Draw()}; }
 
 void DropoutOp::Save(Saver& saver) const { saver.Output(1); }
 

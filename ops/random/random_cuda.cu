@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "tally/backend/cuda/launch.h"
+#include "tally/backend/cuda/cuda_call.h"
 #include "tally/backend/cuda/quad.cuh"
 #include "tally/backend/philox.h"
 #include "tally/ops/random/random_op.h"

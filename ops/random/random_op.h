@@ -10,25 +10,30 @@
 
 namespace tally::internal {
 
-// Adds the attribute "key" if there is one.
-Attributes WithKey(Attributes attributes, std::optional<RandomKey> key);
+// Takes a key for each run. With a `fixed` one, it draws nothing from the runtime.
+struct RandomOp : Operator {
+  explicit RandomOp(std::optional<RandomKey> fixed = {}) : fixed(fixed) {}
 
-// With a `fixed` key, this and NormalOp draw nothing from the runtime.
-struct UniformOp final : Op<UniformOp> {
+  StepValues NextStep(RandomSource& random) const final;
+  Attributes WithKey(Attributes attributes) const;  // Adds "key", if it is fixed.
+
+  std::optional<RandomKey> fixed;
+};
+
+struct UniformOp final : Op<UniformOp, RandomOp> {
   static constexpr std::string_view kName = "random_uniform";
   static constexpr OpTraits kTraits = {.random = true};
 
   UniformOp(const Shape& shape, double low, double high, std::optional<RandomKey> fixed = {})
-      : shape(shape), low(low), high(high), fixed(fixed) {}
+      : Op(fixed), shape(shape), low(low), high(high) {}
 
   // The range of the results, both ends included.
   float Lowest() const;
   float Highest() const;
 
   Specs Infer(InputSpecs inputs) const override;
-  StepValues NextStep(RandomSource& random) const override;
   Attributes attributes() const override {
-    return WithKey({{"shape", ListOf(shape)}, {"low", low}, {"high", high}}, fixed);
+    return WithKey({{"shape", ListOf(shape)}, {"low", low}, {"high", high}});
   }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -36,20 +41,18 @@ struct UniformOp final : Op<UniformOp> {
   Shape shape;
   double low;
   double high;
-  std::optional<RandomKey> fixed;
 };
 
-struct NormalOp final : Op<NormalOp> {
+struct NormalOp final : Op<NormalOp, RandomOp> {
   static constexpr std::string_view kName = "random_normal";
   static constexpr OpTraits kTraits = {.random = true};
 
   NormalOp(const Shape& shape, double mean, double stddev, std::optional<RandomKey> fixed = {})
-      : shape(shape), mean(mean), stddev(stddev), fixed(fixed) {}
+      : Op(fixed), shape(shape), mean(mean), stddev(stddev) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  StepValues NextStep(RandomSource& random) const override;
   Attributes attributes() const override {
-    return WithKey({{"shape", ListOf(shape)}, {"mean", mean}, {"stddev", stddev}}, fixed);
+    return WithKey({{"shape", ListOf(shape)}, {"mean", mean}, {"stddev", stddev}});
   }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -57,17 +60,15 @@ struct NormalOp final : Op<NormalOp> {
   Shape shape;
   double mean;
   double stddev;
-  std::optional<RandomKey> fixed;
 };
 
-struct RandomIntOp final : Op<RandomIntOp> {
+struct RandomIntOp final : Op<RandomIntOp, RandomOp> {
   static constexpr std::string_view kName = "random_int";
   static constexpr OpTraits kTraits = {.random = true};
 
   RandomIntOp(const Shape& shape, int64_t low, int64_t high) : shape(shape), low(low), high(high) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  StepValues NextStep(RandomSource& random) const override;
   Attributes attributes() const override {
     return {{"shape", ListOf(shape)}, {"low", low}, {"high", high}};
   }
@@ -82,7 +83,7 @@ struct RandomIntOp final : Op<RandomIntOp> {
 void RequireDropoutRate(double rate);
 
 // The outputs are the result and the mask that the input was multiplied by.
-struct DropoutOp final : Op<DropoutOp> {
+struct DropoutOp final : Op<DropoutOp, RandomOp> {
   static constexpr std::string_view kName = "dropout";
   static constexpr OpTraits kTraits = {.random = true};
 
@@ -95,7 +96,6 @@ struct DropoutOp final : Op<DropoutOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   bool MayOverwrite(int /*input*/) const override { return true; }
-  StepValues NextStep(RandomSource& random) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   Attributes attributes() const override { return {{"rate", rate}}; }

@@ -1,7 +1,7 @@
 // Each step is a product by cuBLAS and one kernel.
 
 #include "tally/backend/cuda/blas.h"
-#include "tally/backend/cuda/launch.h"
+#include "tally/backend/cuda/cuda_call.h"
 #include "tally/backend/cuda/threads.cuh"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/recurrent/recurrent_cells.h"

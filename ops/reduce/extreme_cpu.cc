@@ -3,9 +3,8 @@
 #include <type_traits>
 
 #include "tally/backend/cpu/cpu_call.h"
-#include "tally/ops/common/ordered_type.h"
 #include "tally/ops/common/shape_rules.h"
-#include "tally/ops/reduce/extreme_op.h"
+#include "tally/ops/reduce/reduce_op.h"
 #include "tally/ops/reduce/reduction_cpu.h"
 
 namespace tally::internal {
@@ -72,7 +71,7 @@ int64_t FirstExtreme(const T* x, int64_t length, int64_t stride) {
 template <typename Order>
 void ExtremeOp<Order>::Run(const CpuCall& call) const {
   VisitOrdered(call.inputs[0].dtype, [&]<typename T>() {
-    TiledReduction(call, sum.axes, ExtremeFold<Order, T>{call.outputs[0].As<T>()}).Run();
+    TiledReduction(call, this->axes, ExtremeFold<Order, T>{call.outputs[0].As<T>()}).Run();
   });
 }
 

@@ -8,7 +8,6 @@
 #include "tally/ops/cast.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/compare.h"
-#include "tally/ops/reduce/extreme_op.h"
 #include "tally/ops/reduce/reduce_op.h"
 
 namespace tally {
@@ -34,13 +33,13 @@ NDArray Reduce(const NDArray& x, const Axes& axes, const Name& name) {
   return Apply(Reducer(set, ListOf(axes).kept ? set : AxisSet()), name, x);
 }
 
-// A view of `shape` in which each element is the one of `result` that `sum` adds it to.
-NDArray Spread(const SumOp& sum, const NDArray& result, const Shape& shape) {
+// A view of `shape` in which each element is the one of `result` that `op` reduces it to.
+NDArray Spread(const ReductionOp& op, const NDArray& result, const Shape& shape) {
   TensorSpec spec{.dtype = result.dtype(), .shape = shape};
   int result_axis = 0;
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (!sum.axes[axis]) spec.strides[axis] = SpecOf(result).strides[result_axis];
-    if (!sum.axes[axis] || sum.retained[axis]) ++result_axis;
+    if (!op.axes[axis]) spec.strides[axis] = SpecOf(result).strides[result_axis];
+    if (!op.axes[axis] || op.retained[axis]) ++result_axis;
   }
   return Alias(result, spec);
 }
@@ -62,7 +61,7 @@ SumWalks::SumWalks(const TensorSpec& input, AxisSet axes) {
   }
 }
 
-Attributes SumOp::attributes() const {
+Attributes ReductionOp::attributes() const {
   const auto list = [](AxisSet set) {
     std::vector<int64_t> members;
     for (int axis = 0; axis < Shape::kMaxRank; ++axis) {
@@ -73,22 +72,27 @@ Attributes SumOp::attributes() const {
   return {{"axes", list(axes)}, {"retained", list(retained)}};
 }
 
-Specs SumOp::Infer(InputSpecs inputs) const {
-  const TensorSpec& x = inputs[0];
+Shape ReductionOp::ResultShape(const Shape& input) const {
   absl::InlinedVector<int64_t, Shape::kMaxRank> dims;
-  for (int axis = 0; axis < x.shape.rank(); ++axis) {
-    if (!axes[axis]) dims.push_back(x.shape[axis]);
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if (!axes[axis]) dims.push_back(input[axis]);
     if (retained[axis]) dims.push_back(1);
   }
-  return {TensorSpec::RowMajor(IsFloating(x.dtype) ? x.dtype : DType::kInt64, Shape(dims))};
+  return Shape(dims);
 }
 
-double SumOp::TermsIn(const Shape& input) const {
+double ReductionOp::TermsIn(const Shape& input) const {
   double terms = 1;
   for (int axis = 0; axis < input.rank(); ++axis) {
     if (axes[axis]) terms *= static_cast<double>(input[axis]);
   }
   return terms;
+}
+
+Specs SumOp::Infer(InputSpecs inputs) const {
+  const TensorSpec& x = inputs[0];
+  return {
+      TensorSpec::RowMajor(IsFloating(x.dtype) ? x.dtype : DType::kInt64, ResultShape(x.shape))};
 }
 
 void SumOp::Gradient(Backprop& backprop) const {
@@ -97,21 +101,21 @@ void SumOp::Gradient(Backprop& backprop) const {
 
 Specs MeanOp::Infer(InputSpecs inputs) const {
   RequireFloating(inputs[0], "the input");
-  return sum.Infer(inputs);
+  return {TensorSpec::RowMajor(inputs[0].dtype, ResultShape(inputs[0].shape))};
 }
 
 void MeanOp::Gradient(Backprop& backprop) const {
   const Shape shape = backprop.InputShape(0);
-  backprop.Set(0, Spread(sum, std::move(backprop.OutputGradient()) / sum.TermsIn(shape), shape));
+  backprop.Set(0, Spread(*this, std::move(backprop.OutputGradient()) / TermsIn(shape), shape));
 }
 
 template <typename Order>
 Specs ExtremeOp<Order>::Infer(InputSpecs inputs) const {
   const TensorSpec& x = inputs[0];
   for (int axis = 0; axis < x.shape.rank(); ++axis) {
-    if (sum.axes[axis]) RequireSomeAlong(x.shape, axis, Order::kNoun);
+    if (this->axes[axis]) RequireSomeAlong(x.shape, axis, Order::kNoun);
   }
-  return {TensorSpec::RowMajor(x.dtype, sum.Infer(inputs).front().shape)};
+  return {TensorSpec::RowMajor(x.dtype, this->ResultShape(x.shape))};
 }
 
 template <typename Order>
@@ -123,9 +127,10 @@ void ExtremeOp<Order>::Save(Saver& saver) const {
 template <typename Order>
 void ExtremeOp<Order>::Gradient(Backprop& backprop) const {
   const NDArray& x = backprop.Input(0);
-  NDArray winners = Cast(Equal(x, Spread(sum, backprop.Output(), x.shape())), x.dtype());
+  NDArray winners = Cast(Equal(x, Spread(*this, backprop.Output(), x.shape())), x.dtype());
+  const SumOp sum(this->axes, this->retained);
   const NDArray shares = std::move(backprop.OutputGradient()) / Apply(sum, {}, winners);
-  backprop.Set(0, std::move(winners) * Spread(sum, shares, x.shape()));
+  backprop.Set(0, std::move(winners) * Spread(*this, shares, x.shape()));
 }
 
 template <typename Order>

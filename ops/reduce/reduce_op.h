@@ -1,7 +1,11 @@
 #pragma once
 
 #include <bitset>
+#include <cmath>
+#include <concepts>
+#include <limits>
 
+#include "tally/backend/formula.h"
 #include "tally/imperative/operator.h"
 #include "tally/ops/common/axis_walk.h"
 
@@ -26,46 +30,113 @@ struct SumWalks {
   AxisWalk terms;
 };
 
-// Floating values are added as float64, whatever their type.
-struct SumOp final : Op<SumOp> {
-  static constexpr std::string_view kName = "sum";
+// What sums, means and extremes share: their axes, and how they divide their work.
+struct ReductionOp : Operator {
+  explicit ReductionOp(AxisSet axes, AxisSet retained = {}) : axes(axes), retained(retained) {}
 
-  explicit SumOp(AxisSet axes, AxisSet retained = {}) : axes(axes), retained(retained) {}
+  size_t CpuWorkspaceBytes(InputSpecs inputs) const final;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const final;
+  bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const final { return true; }
+  Attributes attributes() const final;
 
-  Specs Infer(InputSpecs inputs) const override;
-  size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
-  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
-  bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
-  void Gradient(Backprop& backprop) const override;
-  Attributes attributes() const override;
-  void Run(const CpuCall& call) const;
-  void Run(const CudaCall& call) const;
-
+  Shape ResultShape(const Shape& input) const;
   double TermsIn(const Shape& input) const;  // Of each result.
 
   AxisSet axes;
   AxisSet retained;  // Those of `axes` that stay in the result, with a size of one.
 };
 
-struct MeanOp final : Op<MeanOp> {
-  static constexpr std::string_view kName = "mean";
+// Floating values are added as float64, whatever their type.
+struct SumOp final : Op<SumOp, ReductionOp> {
+  static constexpr std::string_view kName = "sum";
 
-  explicit MeanOp(AxisSet axes, AxisSet retained = {}) : sum(axes, retained) {}
+  using Op::Op;
 
   Specs Infer(InputSpecs inputs) const override;
-  size_t CpuWorkspaceBytes(InputSpecs inputs) const override {
-    return sum.CpuWorkspaceBytes(inputs);
-  }
-  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override {
-    return sum.GpuWorkspaceBytes(inputs, target);
-  }
-  bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   void Gradient(Backprop& backprop) const override;
-  Attributes attributes() const override { return sum.attributes(); }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+};
+
+struct MeanOp final : Op<MeanOp, ReductionOp> {
+  static constexpr std::string_view kName = "mean";
+
+  using Op::Op;
+
+  Specs Infer(InputSpecs inputs) const override;
+  void Gradient(Backprop& backprop) const override;
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+};
+
+// Maxima and minima along axes take an `Order`, which says which of the two.
+struct Greatest {
+  static constexpr std::string_view kName = "max";
+  static constexpr std::string_view kNoun = "maximum";
+  struct Position {
+    static constexpr std::string_view kName = "argmax";
+  };
+
+  template <typename T>
+  static constexpr T kLast = std::floating_point<T> ? -std::numeric_limits<T>::infinity()
+                                                    : std::numeric_limits<T>::lowest();
+
+  template <typename T>
+  TALLY_FORMULA static bool Precedes(T a, T b) {
+    return a > b;
+  }
+};
+
+struct Least {
+  static constexpr std::string_view kName = "min";
+  static constexpr std::string_view kNoun = "minimum";
+  struct Position {
+    static constexpr std::string_view kName = "argmin";
+  };
+
+  template <typename T>
+  static constexpr T kLast =
+      std::floating_point<T> ? std::numeric_limits<T>::infinity() : std::numeric_limits<T>::max();
+
+  template <typename T>
+  TALLY_FORMULA static bool Precedes(T a, T b) {
+    return a < b;
+  }
+};
+
+// The one of two values that comes first, or NaN if either is.
+template <typename Order, typename T>
+TALLY_FORMULA T Foremost(T a, T b) {
+  const T first = Order::Precedes(b, a) ? b : a;
+  if constexpr (std::floating_point<T>) return std::isnan(b) ? b : first;
+  return first;
+}
+
+template <typename Order>
+struct ExtremeOp final : Op<ExtremeOp<Order>, ReductionOp> {
+  static constexpr std::string_view kName = Order::kName;
+
+  using Op<ExtremeOp, ReductionOp>::Op;
+
+  Specs Infer(InputSpecs inputs) const override;
+  void Save(Saver& saver) const override;
+  void Gradient(Backprop& backprop) const override;
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+};
+
+template <typename Order>
+struct ArgExtremeOp final : Op<ArgExtremeOp<Order>> {
+  static constexpr std::string_view kName = Order::Position::kName;
+
+  explicit ArgExtremeOp(int axis) : axis(axis) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  Attributes attributes() const override { return {{"axis", axis}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
-  SumOp sum;
+  int axis;
 };
 
 // Gives `input` the sum of `gradient` over the axes that broadcasting added or stretched.

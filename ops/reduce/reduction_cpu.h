@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "tally/backend/cpu/cpu_call.h"
-#include "tally/ops/reduce/cpu_plan.h"
+#include "tally/ops/reduce/plans.h"
 
 namespace tally::internal {
 

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "tally/backend/cuda/quad.cuh"
-#include "tally/ops/reduce/gpu_plan.h"
+#include "tally/ops/reduce/plans.h"
 
 namespace tally::internal {
 

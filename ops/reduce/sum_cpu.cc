@@ -111,9 +111,9 @@ void SumOp::Run(const CpuCall& call) const {
 }
 
 void MeanOp::Run(const CpuCall& call) const {
-  const double terms = sum.TermsIn(call.inputs[0].shape);
+  const double terms = TermsIn(call.inputs[0].shape);
   VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
-    TiledReduction(call, sum.axes, SumFold<T>{call.outputs[0], terms}).Run();
+    TiledReduction(call, axes, SumFold<T>{call.outputs[0], terms}).Run();
   });
 }
 

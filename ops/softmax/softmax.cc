@@ -1,7 +1,5 @@
 #include "tally/ops/softmax.h"
 
-#include <utility>
-
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/softmax/softmax_op.h"
@@ -20,7 +18,7 @@ NDArray ApplyAlongAxis(const Operator& op, const NDArray& x, int axis, const Nam
 
 }  // namespace
 
-Specs SoftmaxOp::Infer(InputSpecs inputs) const {
+Specs RowOp::Infer(InputSpecs inputs) const {
   RequireFloating(inputs[0], "the input");
   return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
 }
@@ -31,17 +29,11 @@ void SoftmaxOp::Gradient(Backprop& backprop) const {
   backprop.ChainRule(SoftmaxGradientOp(), backprop.Output());
 }
 
-Specs SoftmaxGradientOp::Infer(InputSpecs inputs) const { return SoftmaxOp().Infer(inputs); }
-
-Specs LogSoftmaxOp::Infer(InputSpecs inputs) const { return SoftmaxOp().Infer(inputs); }
-
 void LogSoftmaxOp::Save(Saver& saver) const { saver.Output(); }
 
 void LogSoftmaxOp::Gradient(Backprop& backprop) const {
   backprop.ChainRule(LogSoftmaxGradientOp(), backprop.Output());
 }
-
-Specs LogSoftmaxGradientOp::Infer(InputSpecs inputs) const { return SoftmaxOp().Infer(inputs); }
 
 }  // namespace internal
 

@@ -4,12 +4,15 @@
 
 namespace tally::internal {
 
-// Along the last axis.
-struct SoftmaxOp final : Op<SoftmaxOp> {
+// Maps each row, along the last axis, to one of the same length.
+struct RowOp : Operator {
+  Specs Infer(InputSpecs inputs) const final;
+  bool MayOverwrite(int /*input*/) const final { return true; }
+};
+
+struct SoftmaxOp final : Op<SoftmaxOp, RowOp> {
   static constexpr std::string_view kName = "softmax";
 
-  Specs Infer(InputSpecs inputs) const override;
-  bool MayOverwrite(int /*input*/) const override { return true; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   void Run(const CpuCall& call) const;
@@ -17,21 +20,16 @@ struct SoftmaxOp final : Op<SoftmaxOp> {
 };
 
 // Takes the gradient of a softmax's result, and that result.
-struct SoftmaxGradientOp final : Op<SoftmaxGradientOp> {
+struct SoftmaxGradientOp final : Op<SoftmaxGradientOp, RowOp> {
   static constexpr std::string_view kName = "softmax_gradient";
 
-  Specs Infer(InputSpecs inputs) const override;
-  bool MayOverwrite(int /*input*/) const override { return true; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 };
 
-// Along the last axis.
-struct LogSoftmaxOp final : Op<LogSoftmaxOp> {
+struct LogSoftmaxOp final : Op<LogSoftmaxOp, RowOp> {
   static constexpr std::string_view kName = "log_softmax";
 
-  Specs Infer(InputSpecs inputs) const override;
-  bool MayOverwrite(int /*input*/) const override { return true; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   void Run(const CpuCall& call) const;
@@ -39,11 +37,9 @@ struct LogSoftmaxOp final : Op<LogSoftmaxOp> {
 };
 
 // Takes the gradient of a log-softmax's result, and that result.
-struct LogSoftmaxGradientOp final : Op<LogSoftmaxGradientOp> {
+struct LogSoftmaxGradientOp final : Op<LogSoftmaxGradientOp, RowOp> {
   static constexpr std::string_view kName = "log_softmax_gradient";
 
-  Specs Infer(InputSpecs inputs) const override;
-  bool MayOverwrite(int /*input*/) const override { return true; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 };

@@ -17,7 +17,7 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "tally/backend/cpu/parallel.h"
+#include "tally/backend/cpu/cpu_call.h"
 #include "tally/engine/executor.h"
 #include "tests/support/simd_targets.h"
 

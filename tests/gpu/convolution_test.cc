@@ -2,8 +2,8 @@
 
 #include <span>
 
+#include "tally/backend/convolution.h"
 #include "tally/backend/cuda/cudnn_convolution.h"
-#include "tally/backend/cudnn_workspace.h"
 #include "tests/gpu/cuda_fixture.h"
 
 namespace tally::testing {

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "tally/backend/cuda/handles.h"
-#include "tally/backend/cuda/status.h"
+#include "tally/backend/cuda/runtime_api.h"
 #include "tests/gpu/fixture.h"
 
 namespace tally::testing {

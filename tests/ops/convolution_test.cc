@@ -8,7 +8,7 @@
 #include <cmath>
 #include <random>
 
-#include "tally/backend/cpu/convolution/onednn_convolution.h"
+#include "tally/backend/cpu/convolution/convolve.h"
 #include "tally/ndarray/runtime_state.h"
 #include "tally/ops/convolution/convolution_op.h"
 #include "tests/ops/guarded_backend.h"

@@ -4,9 +4,6 @@
 #include <cstring>
 
 #include "hwy/targets.h"
-#include "tally/backend/cpu/convolution/direct_convolution.h"
-#include "tally/backend/cpu/convolution/onednn_convolution.h"
-#include "tally/backend/cpu/convolution/winograd_convolution.h"
 
 namespace tally::internal {
 namespace {

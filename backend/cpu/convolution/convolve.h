@@ -1,10 +1,11 @@
+// Convolution on the CPU, and the three algorithms that it chooses from.
 #pragma once
 
 #include <cstddef>
 #include <span>
 
 #include "tally/backend/convolution.h"
-#include "tally/backend/cpu/parallel.h"
+#include "tally/backend/cpu/cpu_call.h"
 
 namespace tally::internal {
 
@@ -14,5 +15,27 @@ size_t CpuWorkspaceBytes(const Convolution& conv);
 // No bit of the result depends on the number of threads.
 void ConvolveOnCpu(const Convolution& conv, std::span<std::byte> workspace,
                    const Parallel& parallel);
+
+// Tally's own float32 convolution. It takes any shape and layout, and stays quick with few
+// channels.
+size_t DirectWorkspaceBytes(const Convolution& conv);
+void ConvolveDirectly(const Convolution& conv, std::span<std::byte> workspace,
+                      const Parallel& parallel);
+
+// Float32 convolution by 3 x 3 kernels, with fewer than half the multiplications. It suits those
+// with enough channels and pixels to repay its transforms, and may be given no others.
+bool SuitsWinograd(const Convolution& conv);
+size_t WinogradWorkspaceBytes(const Convolution& conv);
+void ConvolveByWinograd(const Convolution& conv, std::span<std::byte> workspace,
+                        const Parallel& parallel);
+
+// Float32 convolution by oneDNN 2.6 or 3, which runs on one thread for each slice of the batch. Its
+// workspace is an allowance, from shapes alone: what it asks for depends on its version and the
+// processor.
+size_t OneDnnWorkspaceBytes(const Convolution& conv);
+
+// x and y have channels last. Returns false, having done nothing, unless oneDNN has a compiled
+// kernel for this processor that keeps within the allowance.
+bool TryOneDnn(const Convolution& conv, std::span<std::byte> workspace, const Parallel& parallel);
 
 }  // namespace tally::internal

@@ -1,12 +1,10 @@
 // Each pass is a GatheredProduct for each band of an image. Its constructor cuts up the workspace.
 
-#include "tally/backend/cpu/convolution/direct_convolution.h"
+#include "tally/backend/cpu/convolution/convolve.h"
 
 #include <algorithm>
-#include <functional>
 
 #include "tally/backend/cpu/convolution/image_bands.h"
-#include "tally/backend/cpu/convolution/patches.h"
 #include "tally/backend/cpu/gemm/gathered_product.h"
 
 namespace tally::internal {

@@ -1,4 +1,4 @@
-#include "tally/backend/cpu/convolution/onednn_convolution.h"
+#include "tally/backend/cpu/convolution/convolve.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

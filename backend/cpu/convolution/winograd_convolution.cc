@@ -1,6 +1,6 @@
 // Each pass transforms a block of tiles at a time, and takes a GatheredProduct for each point.
 
-#include "tally/backend/cpu/convolution/winograd_convolution.h"
+#include "tally/backend/cpu/convolution/convolve.h"
 
 #include <algorithm>
 

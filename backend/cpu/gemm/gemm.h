@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "absl/functional/function_ref.h"
-#include "tally/backend/cpu/parallel.h"
+#include "tally/backend/cpu/cpu_call.h"
 
 namespace tally::internal {
 

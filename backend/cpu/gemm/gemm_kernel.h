@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "tally/backend/cpu/gemm/gemm.h"
+#include "tally/base/round.h"
 
 namespace tally::internal {
 
@@ -21,5 +23,48 @@ void MultiplyPart(const GemmProblem<float>& whole, const GemmPart& part);
 // PackFactor, for the columns [begin, end).
 void PackPart(const MatrixView<float>& b, int64_t k, int64_t n, int64_t begin, int64_t end,
               float* packed);
+
+inline constexpr int64_t kLineFloats = 16;
+
+// Fetches the next block of an operand into the cache, a little with each tile of the current one.
+// Its runs are too short for the processor to do that by itself.
+class Lookahead {
+ public:
+  // Fetches nothing.
+  Lookahead() = default;
+
+  Lookahead(MatrixView<float> block, int64_t rows, int64_t columns) {
+    if (block.column_stride != 1) {
+      if (block.row_stride != 1) return;
+      std::swap(rows, columns);
+      std::swap(block.row_stride, block.column_stride);
+    }
+    first_ = reinterpret_cast<uintptr_t>(block.data);
+    run_bytes_ = block.row_stride * sizeof(float);
+    across_ = DivideUp(columns, kPatchLines * kLineFloats);
+    patches_ = DivideUp(rows, kPatchRuns) * across_;
+  }
+
+  // Fetches one patch. It has no loop to mispredict, which would cost more than the rest does.
+  void Step() {
+    if (next_ == patches_) return;
+    const uintptr_t patch = first_ + next_ / across_ * kPatchRuns * run_bytes_ +
+                            next_ % across_ * kPatchLines * kLineBytes;
+    ++next_;
+    for (uintptr_t i = 0; i < kPatchRuns * kPatchLines; ++i) {
+      const uintptr_t line = patch + i / kPatchLines * run_bytes_ + i % kPatchLines * kLineBytes;
+      __builtin_prefetch(reinterpret_cast<const void*>(line), /*rw=*/0, /*locality=*/2);
+    }
+  }
+
+ private:
+  static constexpr uintptr_t kLineBytes = kLineFloats * sizeof(float);
+  static constexpr uintptr_t kPatchRuns = 2;
+  static constexpr uintptr_t kPatchLines = 4;
+
+  uintptr_t first_ = 0;  // Not a pointer, since patches may reach beyond the operand.
+  uintptr_t run_bytes_ = 0;
+  uint32_t across_ = 0, patches_ = 0, next_ = 0;
+};
 
 }  // namespace tally::internal

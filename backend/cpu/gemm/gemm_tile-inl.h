@@ -8,12 +8,11 @@
 #define TALLY_GEMM_TILE_INL_H_
 #endif
 
-#include <algorithm>
 #include <cstdint>
 
 #include "hwy/highway.h"
 #include "tally/backend/cpu/gemm/gemm.h"
-#include "tally/backend/cpu/gemm/gemm_lookahead.h"
+#include "tally/backend/cpu/gemm/gemm_kernel.h"
 #include "tally/backend/cpu/simd/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();

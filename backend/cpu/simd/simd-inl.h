@@ -22,8 +22,10 @@
 #define TALLY_SIMD_INL_H_
 #endif
 
+#include <concepts>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "hwy/highway.h"
 #include "tally/backend/formula.h"
@@ -134,6 +136,29 @@ HWY_INLINE void ForEachVector(int64_t size, const Body& body) {
   const int64_t tail = size & (kFloatLanes - 1);
   for (int64_t i = 0; i < size - tail; i += kFloatLanes) body(i, kFloatLanes);
   if (tail > 0) body(size - tail, tail);
+}
+
+// These let one kernel serve both types: it takes floats a vector at a time, and doubles one by
+// one.
+template <typename T>
+using LanesOf = std::conditional_t<std::same_as<T, float>, FloatVec, double>;
+
+template <typename T>
+inline constexpr int64_t kLanesOf = std::same_as<T, float> ? kFloatLanes : 1;
+
+inline double Load(const double* from, int64_t /*count*/ = 1) { return *from; }
+inline void Store(double x, double* to, int64_t /*count*/ = 1) { *to = x; }
+
+inline double MultiplyAdd(double a, double b, double c) { return a * b + c; }
+
+// ForEachVector, for either type.
+template <typename T, typename Body>
+HWY_INLINE void ForEachLanes(int64_t size, const Body& body) {
+  if constexpr (std::same_as<T, float>) {
+    ForEachVector(size, body);
+  } else {
+    for (int64_t i = 0; i < size; ++i) body(i, 1);
+  }
 }
 
 }  // namespace tally::internal::HWY_NAMESPACE

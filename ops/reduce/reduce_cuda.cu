@@ -2,13 +2,24 @@
 #include <type_traits>
 
 #include "tally/backend/cuda/quad.cuh"
-#include "tally/ops/common/ordered_type.h"
 #include "tally/ops/common/shape_rules.h"
-#include "tally/ops/reduce/extreme_op.h"
-#include "tally/ops/reduce/gpu_plan.h"
+#include "tally/ops/reduce/plans.h"
+#include "tally/ops/reduce/reduce_op.h"
+#include "tally/ops/reduce/sum.cuh"
 
 namespace tally::internal {
 namespace {
+
+void SumOrAverage(const CudaCall& call, AxisSet axes, bool mean) {
+  if (call.outputs[0].size() == 0) return;
+  const TensorView& x = call.inputs[0];
+  const GpuSumPlan plan(x, axes);
+  const double divisor = mean ? static_cast<double>(plan.terms.size()) : 1;
+  VisitDType(x.dtype, [&]<typename T>() {
+    using Result = std::conditional_t<std::is_floating_point_v<T>, T, int64_t>;
+    LaunchSum<T, Result>(call, x.As<T>(), plan, divisor);
+  });
+}
 
 // Writes the extremes of each part of the plan as one row of `results`.
 template <typename Order, typename T>
@@ -85,12 +96,15 @@ __global__ void ArgExtremeKernel(const T* x, AxisSplit split, Teams teams, int64
 
 }  // namespace
 
+void SumOp::Run(const CudaCall& call) const { SumOrAverage(call, axes, /*mean=*/false); }
+
+void MeanOp::Run(const CudaCall& call) const { SumOrAverage(call, axes, /*mean=*/true); }
 template <typename Order>
 void ExtremeOp<Order>::Run(const CudaCall& call) const {
   const TensorView& x = call.inputs[0];
   const TensorView& result = call.outputs[0];
   if (result.size() == 0) return;
-  const GpuSumPlan plan(x, sum.axes);
+  const GpuSumPlan plan(x, this->axes);
   VisitOrdered(x.dtype, [&]<typename T>() {
     if (plan.parts == 1) return LaunchExtreme<Order>(call, x.As<T>(), plan, result.As<T>());
     T* const parts = reinterpret_cast<T*>(call.workspace.data());

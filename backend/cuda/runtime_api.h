@@ -1,13 +1,30 @@
-// Owners of the CUDA runtime's objects. Each is made on the current device.
+// The CUDA runtime in C++: its errors as exceptions, and owners of its objects. Each object is made
+// on the current device.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
 #include <memory>
+#include <string_view>
 #include <type_traits>
 
+#include "tally/base/error.h"
+
 namespace tally::internal {
+
+// An error after which the process can do nothing more on the device.
+class FatalCudaError : public Error {
+ public:
+  using Error::Error;
+};
+
+// Throws FatalCudaError or Error unless `status` is success.
+void CheckCuda(cudaError_t status, std::string_view call);
+
+// Makes a device this thread's current one, and leaves it so. Going back to the one before would
+// create a context, of some hundred MiB, on a card that the process may never use.
+void UseDevice(int index);
 
 // Ignores the status: on a lost device, and while the process exits, every release fails.
 template <auto kRelease>
@@ -36,5 +53,26 @@ PinnedBytes NewPinnedBytes(size_t bytes);
 void RecordEvent(const Event& event, cudaStream_t stream);
 bool HasHappened(const Event& event);  // True too if it was never recorded.
 void AwaitEvent(const Event& event);
+
+// A stream on the current device, for work that runs beside another stream's.
+class SideStream {
+ public:
+  SideStream();
+  ~SideStream();
+
+  cudaStream_t get() const { return stream_.get(); }
+
+  // Has later work here wait for what `other` has so far, or the reverse.
+  void Follow(cudaStream_t other) const { Order(other, get()); }
+  void Lead(cudaStream_t other) const { Order(get(), other); }
+
+  void Synchronize() const;
+
+ private:
+  void Order(cudaStream_t first, cudaStream_t then) const;
+
+  Stream stream_;
+  Event handover_;
+};
 
 }  // namespace tally::internal

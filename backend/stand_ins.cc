@@ -1,4 +1,6 @@
-#include "tally/backend/dry/dry_backend.h"
+// What stands in for a device: in a dry run, and in a build without CUDA.
+
+#include "tally/backend/backends.h"
 
 namespace tally::internal {
 namespace {
@@ -27,5 +29,11 @@ class DryBackend final : public Backend {
 std::unique_ptr<Backend> MakeDryBackend(const Target& target) {
   return std::make_unique<DryBackend>(target.is_gpu ? kGpuAlignment : kCpuAlignment);
 }
+
+#ifndef TALLY_WITH_CUDA
+GpuCount CountGpus() { return {.why_none = "Tally was built without the CUDA Toolkit"}; }
+
+std::unique_ptr<Backend> MakeGpuBackend(const GpuSettings& /*settings*/) { return nullptr; }
+#endif
 
 }  // namespace tally::internal

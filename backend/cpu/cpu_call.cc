@@ -1,4 +1,4 @@
-#include "tally/backend/cpu/parallel.h"
+#include "tally/backend/cpu/cpu_call.h"
 
 #include <algorithm>
 

@@ -1,9 +1,8 @@
-#include "tally/ops/norm/cpu_plan.h"
+#include "tally/ops/norm/plans.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "tally/backend/cpu/parallel.h"
 #include "tally/base/round.h"
 #include "tally/ops/norm/batch_norm_op.h"
 #include "tally/ops/norm/layer_norm_op.h"
@@ -46,7 +45,7 @@ ChannelTile ChannelPlan::Tile(int64_t index) const {
           .row_stride = row_length};
 }
 
-size_t BatchStatisticsOp::CpuWorkspaceBytes(InputSpecs inputs) const {
+size_t ChannelSumsOp::CpuWorkspaceBytes(InputSpecs inputs) const {
   return ChannelPlan(ChannelSplit::Of(inputs[0])).WorkspaceBytes();
 }
 
@@ -59,6 +58,25 @@ int64_t LayerNormGradientOp::RowsPerPart(int64_t rows, int64_t length) {
 size_t LayerNormGradientOp::CpuWorkspaceBytes(InputSpecs inputs) const {
   const int64_t rows = inputs[3].shape[0];
   return DivideUp(rows, RowsPerPart(rows, inputs[2].size())) * 2 * inputs[2].bytes();
+}
+
+GpuChannelPlan::GpuChannelPlan(const ChannelSplit& split)
+    : ChannelSplit(split),
+      teams(inner == 1 ? Teams::AlongColumns(outer, channels) : Teams::AlongRows(per_channel())),
+      tiles(DivideUp(channels, teams.per_block())) {
+  if (size() == 0) return;
+  constexpr int64_t kTermsPerThread = 32;  // About the cost of the launch that adds up the parts.
+  parts = std::min(DivideUp(per_channel(), teams.size * kTermsPerThread),
+                   DivideUp(kMaxBlocks / 2, tiles));
+}
+
+size_t ChannelSumsOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
+  return GpuChannelPlan(ChannelSplit::Of(inputs[0])).WorkspaceBytes();
+}
+
+size_t LayerNormGradientOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
+  return GpuChannelPlan({.outer = inputs[3].shape[0], .channels = inputs[2].size()})
+      .WorkspaceBytes();
 }
 
 }  // namespace tally::internal

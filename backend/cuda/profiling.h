@@ -1,12 +1,16 @@
+// What a GPU gives to profiles: kernels' times and names, and the driver's count of memory.
 #pragma once
 
+#include <cstddef>
 #include <deque>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "tally/backend/cuda/handles.h"
+#include "tally/backend/cuda/runtime_api.h"
+#include "tally/base/label.h"
 #include "tally/profiler/history.h"
 
 namespace tally::internal {
@@ -44,5 +48,18 @@ class KernelTimer {
   Event last_end_;
   Clock::time_point last_end_time_;
 };
+
+// Names the work that this thread enqueues while it lives, for tools such as Nsight Systems.
+class NvtxRange {
+ public:
+  [[nodiscard]] NvtxRange(const Label& label, std::string_view op);
+  ~NvtxRange();
+  NvtxRange(const NvtxRange&) = delete;
+  NvtxRange& operator=(const NvtxRange&) = delete;
+};
+
+// What the driver counts for this process on a CUDA device. Empty without NVML, and where that does
+// not list the process, as in a container with process numbers of its own.
+std::optional<size_t> ProcessBytesOnGpu(int index);
 
 }  // namespace tally::internal
