@@ -13,6 +13,8 @@ namespace tally {
 namespace internal {
 namespace {
 
+constexpr std::string_view kTransfer = "to";
+
 // It calls a backend's Upload or Download, and so has no kernel. No graph holds one.
 class HostOperator : public Operator {
  public:
@@ -49,11 +51,9 @@ class UploadOp final : public HostOperator {
 
 class TransferOp final : public HostOperator {
  public:
-  static constexpr std::string_view kName = "to";
-
   TransferOp(DeviceState& from, DeviceState& to) : from_(from), to_(to) {}
 
-  std::string_view name() const override { return kName; }
+  std::string_view name() const override { return kTransfer; }
   std::shared_ptr<const Operator> Clone() const override { return MakeRecycled<TransferOp>(*this); }
   Specs Infer(InputSpecs inputs) const override { return {inputs[0]}; }
   bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override {
@@ -111,7 +111,7 @@ NDArray NDArray::To(const Device& device, const Name& name) const {
   internal::DeviceState& from = *internal::StateOf(*this).device;
   internal::DeviceState& to = internal::StateOf(device);
   if (&from == &to) return *this;
-  const internal::OpScope scope(TransferOp::kName, name, Role::kData);
+  const internal::OpScope scope(internal::kTransfer, name, Role::kData);
   if (&from.runtime != &to.runtime) internal::Reject("the arrays belong to different Runtimes");
   if (internal::context.tracer != nullptr) {
     internal::Reject("a captured function stays on one device; move ", this->name(), " outside it");
