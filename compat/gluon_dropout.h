@@ -6,8 +6,8 @@
 #include <optional>
 #include <source_location>
 
-#include "tally/ndarray/device_state.h"
 #include "tally/ndarray/policy.h"
+#include "tally/ndarray/runtime_state.h"
 
 namespace tally::internal {
 

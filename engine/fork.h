@@ -1,6 +1,10 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <mutex>
+
+#include "tally/base/message.h"
 
 namespace tally::internal {
 
@@ -15,10 +19,20 @@ class ForkMark {
   }
 
  private:
-  static int Depth();  // Counts forks from its first call on.
-  [[noreturn]] static void RejectInherited();
+  // Counts forks from its first call on.
+  static int Depth() {
+    [[maybe_unused]] static const int kRegistered =
+        pthread_atfork(nullptr, nullptr, [] { ++process_depth_; });
+    return process_depth_;
+  }
 
-  static int process_depth_;  // Changes only while a new child has a single thread.
+  [[noreturn, gnu::noinline]] static void RejectInherited() {
+    Reject<Error>(
+        "this Runtime was made before fork(), and its threads exist only in the parent process; "
+        "make a new Runtime in the child");
+  }
+
+  static inline int process_depth_ = 0;  // Changes only while a new child has a single thread.
   const int depth_ = Depth();
 };
 

@@ -7,7 +7,6 @@
 #include "tally/base/context.h"
 #include "tally/base/message.h"
 #include "tally/engine/request.h"
-#include "tally/engine/waiter.h"
 
 namespace tally::internal {
 namespace {

@@ -8,10 +8,10 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
-#include "tally/engine/backlog.h"
 #include "tally/engine/executor.h"
 #include "tally/engine/fork.h"
 #include "tally/engine/variable.h"
+#include "tally/engine/waiter.h"
 
 namespace tally::internal {
 

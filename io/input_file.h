@@ -27,8 +27,6 @@ class InputFile {
             std::function<size_t(std::span<uint8_t>)> unpack);
 
   ~InputFile();
-  InputFile(const InputFile&) = delete;
-  InputFile& operator=(const InputFile&) = delete;
 
   const std::filesystem::path& path() const { return path_; }
   uint64_t stored_length() const { return length_; }

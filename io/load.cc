@@ -1,7 +1,63 @@
 #include "tally/io/load.h"
 
+#include <array>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
 #include "tally/base/message.h"
 #include "tally/io/formats/array_file.h"
+#include "tally/ops/creation.h"
+
+namespace tally::internal {
+namespace {
+
+// Enough to tell the formats apart. A shorter file is padded with zeros.
+std::string SignatureOf(const std::filesystem::path& path) {
+  std::array<uint8_t, 9> bytes{};
+  InputFile(path).ReadSome(bytes);
+  return {bytes.begin(), bytes.end()};
+}
+
+ArrayFile LoneArray(HostArray array) {
+  ArrayFile content;
+  content.arrays.emplace("0", std::move(array));
+  return content;
+}
+
+ArrayFile ReadByContent(const std::filesystem::path& path) {
+  using std::string_view_literals::operator""sv;
+  const std::string signature = SignatureOf(path);
+  InputFile file(path);
+  // Safetensors goes first, because it starts with a length, which can look like any magic number.
+  if (signature.ends_with("\0\0\0\0{"sv)) return ReadSafetensors(file);
+  if (signature.starts_with(kNpyMagic)) return LoneArray(ReadNpy(file));
+  if (signature.starts_with("PK")) return ReadNpz(file);
+  if (signature.starts_with(kMxnetMagic)) return ReadMxnetParams(file);
+  if (signature.starts_with("\0\0"sv)) return LoneArray(ReadIdx(file));
+  file.Fail("it is not safetensors, .npy, .npz, MXNet .params or IDX");
+}
+
+}  // namespace
+
+ArrayFile ReadArrayFile(const std::filesystem::path& path) {
+  return ReadWithinMemory(path, [&] { return ReadByContent(path); });
+}
+
+HostArray ToHost(const NDArray& array) {
+  return VisitDType(array.dtype(), [&]<typename T>() -> HostArray {
+    const auto values = array.ToVector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>>();
+    const auto* bytes = reinterpret_cast<const uint8_t*>(values.data());
+    return {array.dtype(), array.shape(), {bytes, bytes + values.size() * sizeof(T)}};
+  });
+}
+
+NDArray ToDevice(const Device& device, const HostArray& array, const Name& name) {
+  return FromHost(device, array.dtype, array.bytes.data(), array.bytes.size() / SizeOf(array.dtype),
+                  array.shape, name);
+}
+
+}  // namespace tally::internal
 
 namespace tally::io {
 

@@ -3,10 +3,7 @@
 #include "tally/base/message.h"
 #include "tally/base/write_file.h"
 #include "tally/ndarray/runtime_state.h"
-#include "tally/profiler/report/html_report.h"
-#include "tally/profiler/report/pprof.h"
-#include "tally/profiler/report/table.h"
-#include "tally/profiler/report/trace_events.h"
+#include "tally/profiler/report/formats.h"
 
 namespace tally {
 

@@ -4,7 +4,84 @@
 
 #include "tally/backend/backends.h"
 #include "tally/base/guards.h"
+#include "tally/base/message.h"
 #include "tally/ndarray/runtime_state.h"
+
+namespace tally::internal {
+
+namespace {
+
+std::atomic<uint64_t> runtimes_made = 0;
+
+void RequireGpu(int index) {
+  if (index < 0) Reject("there is no gpu", index, ": they are numbered from 0");
+  const GpuCount gpus = CountGpus();
+  if (gpus.count == 0) Reject<Error>("there is no gpu", index, ", because ", gpus.why_none);
+  if (index >= gpus.count) Reject("there is no gpu", index, ": the last is gpu", gpus.count - 1);
+}
+
+}  // namespace
+
+std::shared_ptr<RuntimeState> RuntimeState::Create(const RuntimeOptions& options,
+                                                   RuntimeParts parts) {
+  if (!parts.executor) {
+    parts.executor = PolicyFor(options).runs_serially ? MakeSerialExecutor()
+                                                      : MakeParallelExecutor(options.threads);
+  }
+  if (!parts.wrap_backend) {
+    parts.wrap_backend = [](std::unique_ptr<Backend> backend) { return backend; };
+  }
+  // Tearing down waits for the threads. A child of fork has none, and a task is on one of them.
+  return {new RuntimeState(options, std::move(parts)), [](RuntimeState* state) {
+            if (!state->scheduler.inherited() && !state->scheduler.InsideTask()) delete state;
+          }};
+}
+
+RuntimeState::RuntimeState(const RuntimeOptions& options, RuntimeParts parts)
+    : id(++runtimes_made),
+      options(options),
+      policy(PolicyFor(options)),
+      wrap_backend(std::move(parts.wrap_backend)),
+      scheduler(std::move(parts.executor)),
+      engine(scheduler),
+      profiler(*this),
+      random(options.seed),
+      cpu(*this, "cpu", {},
+          wrap_backend(options.dry_run ? MakeDryBackend({})
+                                       : MakeCpuBackend(scheduler.executor(), history))) {}
+
+DeviceState& RuntimeState::Gpu(int index) {
+  const std::scoped_lock lock(gpus_mutex_);
+  if (const auto started = gpus_.find(index); started != gpus_.end()) return started->second;
+  const std::string name = Message("gpu", index);
+  if (!options.dry_run || index < 0) RequireGpu(index);
+  const Target target{
+      .is_gpu = true, .index = index, .blas_workspace_bytes = options.gpu_blas_workspace};
+  auto backend =
+      wrap_backend(options.dry_run ? MakeDryBackend(target)
+                                   : MakeGpuBackend({index, name, options.gpu_tf32, history}));
+  return gpus_.try_emplace(index, *this, name, target, std::move(backend)).first->second;
+}
+
+std::vector<DeviceState*> RuntimeState::Gpus() {
+  const std::scoped_lock lock(gpus_mutex_);
+  std::vector<DeviceState*> started;
+  started.reserve(gpus_.size());
+  for (auto& [index, gpu] : gpus_) started.push_back(&gpu);
+  return started;
+}
+
+std::vector<DeviceState*> RuntimeState::Devices() {
+  std::vector<DeviceState*> devices = Gpus();
+  devices.insert(devices.begin(), &cpu);
+  return devices;
+}
+
+void RuntimeState::SynchronizeGpus() {
+  for (DeviceState* gpu : Gpus()) gpu->backend->Synchronize();
+}
+
+}  // namespace tally::internal
 
 namespace tally {
 

@@ -5,6 +5,9 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <string>
 #include <string_view>
 #include <thread>
 #include <unordered_map>
@@ -12,9 +15,41 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "tally/profiler/recording.h"
+#include "tally/base/label.h"
 
 namespace tally::internal {
+
+// What happened between the profiler's Start and Stop. Times are nanoseconds from Start.
+struct Recording {
+  // A node, as one of its operators ran it on one device.
+  struct Site {
+    Label label;
+    std::string op;
+    int device = 0;
+  };
+  struct Kernel {
+    int64_t begin = 0;
+    int64_t end = 0;
+    int site = 0;
+    int track = 0;
+  };
+  // From this time on, a device has `change` more bytes in one series.
+  struct MemoryChange {
+    int64_t time = 0;
+    int64_t change = 0;
+    int device = 0;
+    int series = 0;  // A Role's live bytes, or kReserved.
+  };
+  static constexpr int kReserved = kRoleCount;
+  static constexpr int kSeriesCount = kRoleCount + 1;
+
+  std::vector<std::string> devices;
+  std::vector<std::string> tracks;  // A CPU's threads and a GPU's stream.
+  std::vector<Site> sites;
+  std::deque<Kernel> kernels;       // In the order in which they were reported.
+  std::deque<MemoryChange> memory;  // In the order of time, for each device.
+  uint64_t dropped = 0;             // Events after those that were kept.
+};
 
 using Clock = std::chrono::steady_clock;
 

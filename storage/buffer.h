@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "tally/base/guards.h"
+#include "tally/base/message.h"
 #include "tally/storage/pool.h"
 
 namespace tally::internal {
@@ -29,8 +30,6 @@ class Buffer {
   ~Buffer() {
     if (!placeholder_) pool_->Release(lease_);
   }
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
 
   size_t bytes() const { return bytes_; }
   const Placeholder* placeholder() const { return placeholder_.get(); }
@@ -45,7 +44,11 @@ class Buffer {
   void RequireInReach() const {
     if (placeholder_ && placeholder_->trace != CurrentTrace()) RejectPlaceholder();
   }
-  [[noreturn]] void RejectPlaceholder() const;
+  [[noreturn, gnu::noinline]] void RejectPlaceholder() const {
+    Reject(placeholder_->label.Path(), " was made while tracing, at ", placeholder_->label.Source(),
+           ", and has no values; return it from the captured function, or CopyFrom it into an ",
+           "array that was made outside");
+  }
 
   Label label() const { return placeholder_ ? placeholder_->label : pool_->LabelOf(lease_); }
 
@@ -53,7 +56,10 @@ class Buffer {
   void NoteUsage(Usage usage) {
     if (!placeholder_) lease_.chunk->usage.store(usage, std::memory_order_relaxed);
   }
-  void NoteUsage(Usage::Kind kind, const Label& label);
+  void NoteUsage(Usage::Kind kind, const Label& label) {
+    if (!placeholder_) pool_->SetUsageLabel(lease_, label);
+    NoteUsage({kind});
+  }
 
   // Counts in-place changes, so that the tape can tell when what it saved is gone.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }

@@ -8,7 +8,7 @@
 #include "tally/base/context.h"
 #include "tally/base/message.h"
 #include "tally/base/round.h"
-#include "tally/profiler/report/table.h"
+#include "tally/profiler/report/formats.h"
 #include "tally/storage/lane.h"
 
 namespace tally {

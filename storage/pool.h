@@ -94,8 +94,6 @@ class Pool {
   // `source` and `scheduler` must outlive the pool.
   Pool(std::string device_name, MemorySource& source, Scheduler& scheduler, PoolPolicy policy = {});
   ~Pool();  // Every lease must have been released.
-  Pool(const Pool&) = delete;
-  Pool& operator=(const Pool&) = delete;
 
   // Throws OutOfMemory, with no lease affected, if emptying the cache does not make room. With
   // `parts` it is an arena, which gets no size class: that could cost more than its plan saves.

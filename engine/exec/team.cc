@@ -21,7 +21,6 @@
 #include "absl/container/fixed_array.h"
 #include "tally/base/context.h"
 #include "tally/base/message.h"
-#include "tally/engine/exec/cores.h"
 #include "tally/engine/exec/thread_source.h"
 #include "tally/engine/exec/worker_pool.h"
 #include "tally/engine/executor.h"

@@ -8,9 +8,6 @@
 #include <span>
 #include <utility>
 
-#include "tally/io/csv/csv_numbers.h"
-#include "tally/io/csv/csv_text.h"
-
 namespace tally::internal {
 namespace {
 

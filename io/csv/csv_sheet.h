@@ -6,8 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tally/io/csv/csv_records.h"
-#include "tally/io/input_file.h"
+#include "tally/io/csv/csv_text.h"
 
 namespace tally::internal {
 

@@ -1,16 +1,25 @@
 // Files of arrays: any that Tally reads, and then each format by itself.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "tally/io/host_array.h"
 #include "tally/io/input_file.h"
 #include "tally/ndarray/ndarray.h"
 
 namespace tally::internal {
+
+// What a format's reader returns: row-major values in this machine's byte order, on no device yet.
+struct HostArray {
+  DType dtype;
+  Shape shape;
+  std::vector<uint8_t> bytes;
+  bool had_odd_bools = false;  // The file had other bytes than 0 and 1, which were read as 1.
+};
 
 // All that a file of arrays holds. Only safetensors has metadata.
 struct ArrayFile {

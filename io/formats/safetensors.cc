@@ -1,24 +1,205 @@
 #include <algorithm>
+#include <limits>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "tally/base/write_file.h"
 #include "tally/io/formats/array_file.h"
-#include "tally/io/formats/safetensors_header.h"
 #include "tally/io/formats/stored_values.h"
 
 namespace tally::internal {
 namespace {
 
+constexpr char kSafetensorsMetadata[] = "__metadata__";
 constexpr size_t kSafetensorsHeaderLimit = 100'000'000;
+
+struct SafetensorsEntry {
+  const StoredType* type;
+  Shape shape;
+  int64_t begin;  // In the data. The range is as long as the type and the shape need.
+  int64_t end;
+};
+
+struct SafetensorsHeader {
+  std::map<std::string, SafetensorsEntry> entries;
+  std::map<std::string, std::string> metadata;
+};
+
+// Takes the JSON parser's events one by one. A tree would cost many times the header's length
+// before any of it was checked.
+//
+// Depth 1 has the arrays' keys, depth 2 an array's fields or the metadata, and depth 3 sizes.
+class SafetensorsHeaderBuilder {
+ public:
+  explicit SafetensorsHeaderBuilder(const InputFile& file) : file_(file) {}
+
+  SafetensorsHeader Take() { return std::move(header_); }
+
+  bool start_object(size_t /*size*/) {
+    if (depth_ == 1) fields_ = {};
+    if (depth_ > 1) PassOver();
+    return Descend();
+  }
+
+  bool end_object() {
+    if (--depth_ == 1 && !in_metadata_) header_.entries.emplace(key_, Entry());
+    return true;
+  }
+
+  bool start_array(size_t /*size*/) {
+    if (depth_ == 2 && ListField() != nullptr) {
+      ListField()->emplace();
+    } else {
+      PassOver();
+    }
+    return Descend();
+  }
+
+  bool end_array() {
+    --depth_;
+    return true;
+  }
+
+  bool key(std::string& text) {
+    if (depth_ == 1) {
+      BeginKey(std::move(text));
+    } else if (depth_ == 2) {
+      BeginField(std::move(text));
+    }
+    return true;
+  }
+
+  bool string(std::string& text) {
+    if (depth_ == 2 && in_metadata_) {
+      header_.metadata.emplace(field_, std::move(text));
+    } else if (depth_ == 2 && field_ == "dtype") {
+      fields_.dtype = std::move(text);
+    } else {
+      PassOver();
+    }
+    return true;
+  }
+
+  bool number_unsigned(uint64_t number) {
+    if (depth_ != 3 || ListField() == nullptr || number > std::numeric_limits<int64_t>::max()) {
+      return PassOver();
+    }
+    std::vector<int64_t>& list = **ListField();
+    if (list.size() == kMaxListLength) Fail("has a list of more than ", kMaxListLength, " items");
+    list.push_back(static_cast<int64_t>(number));
+    return true;
+  }
+
+  bool null() { return (depth_ == 1 && in_metadata_) || PassOver(); }
+  bool boolean(bool /*value*/) { return PassOver(); }
+  bool number_integer(int64_t /*negative*/) { return PassOver(); }
+  bool number_float(double /*number*/, const std::string& /*text*/) { return PassOver(); }
+  bool binary(nlohmann::json::binary_t& /*bytes*/) { return PassOver(); }
+
+  bool parse_error(size_t position, const std::string& /*token*/, const std::exception& /*error*/) {
+    file_.Fail("its header is not valid JSON at byte ", position);
+  }
+
+ private:
+  static constexpr int kMaxDepth = 3;
+  static constexpr size_t kMaxListLength = 64;
+  static constexpr size_t kMaxMetadata = 100'000;
+
+  using List = std::optional<std::vector<int64_t>>;
+  struct Fields {
+    std::optional<std::string> dtype;
+    List shape;
+    List offsets;
+  };
+
+  template <typename... Parts>
+  [[noreturn]] void Fail(const Parts&... cause) const {
+    file_.Fail('"', key_, "\" ", cause...);
+  }
+
+  bool Descend() {
+    if (++depth_ > kMaxDepth) file_.Fail("its header is nested more than ", kMaxDepth, " deep");
+    return true;
+  }
+
+  void BeginKey(std::string key) {
+    key_ = std::move(key);
+    in_metadata_ = key_ == kSafetensorsMetadata;
+    if (in_metadata_ ? std::exchange(had_metadata_, true) : header_.entries.contains(key_)) {
+      file_.Fail("it has the key \"", key_, "\" twice");
+    }
+  }
+
+  void BeginField(std::string field) {
+    field_ = std::move(field);
+    const bool repeated = in_metadata_        ? header_.metadata.contains(field_)
+                          : field_ == "dtype" ? fields_.dtype.has_value()
+                                              : ListField() != nullptr && ListField()->has_value();
+    if (repeated) Fail("has \"", field_, "\" twice");
+    if (in_metadata_ && header_.metadata.size() == kMaxMetadata) {
+      Fail("has more than ", kMaxMetadata, " items");
+    }
+  }
+
+  // Where the current field goes, if it is a list of sizes.
+  List* ListField() {
+    if (in_metadata_) return nullptr;
+    if (field_ == "shape") return &fields_.shape;
+    return field_ == "data_offsets" ? &fields_.offsets : nullptr;
+  }
+
+  // For a value that is of no use where it stands. Only an unknown field may have one.
+  bool PassOver() {
+    if (depth_ == 0) file_.Fail("its header is not a JSON object");
+    if (in_metadata_ && depth_ == 1) file_.Fail("its metadata is not an object");
+    if (in_metadata_) file_.Fail("its metadata \"", field_, "\" is not a string");
+    if (depth_ == 1 || field_ == "dtype") Fail("has no dtype");
+    if (ListField() != nullptr) Fail("needs a list of sizes as its ", field_);
+    return true;
+  }
+
+  SafetensorsEntry Entry() const {
+    if (!fields_.dtype) Fail("has no dtype");
+    const StoredType* type = FindStoredType(*fields_.dtype);
+    if (type == nullptr) Fail("has the unsupported dtype ", *fields_.dtype);
+    if (!fields_.shape) Fail("needs a list of sizes as its shape");
+    if (!fields_.offsets) Fail("needs a list of sizes as its data_offsets");
+    const Shape shape = StoredShape(file_, *fields_.shape);
+    const std::vector<int64_t>& offsets = *fields_.offsets;
+    if (offsets.size() != 2) Fail("has ", offsets.size(), " data_offsets instead of 2");
+    const int64_t bytes = shape.num_elements() * static_cast<int64_t>(type->size);
+    if (offsets[1] - offsets[0] != bytes) {
+      Fail("needs ", bytes, " bytes as ", type->name, " ", shape, ", but has ",
+           offsets[1] - offsets[0]);
+    }
+    return {type, shape, offsets[0], offsets[1]};
+  }
+
+  const InputFile& file_;
+  SafetensorsHeader header_;
+  int depth_ = 0;
+  std::string key_;
+  std::string field_;
+  Fields fields_;
+  bool in_metadata_ = false;
+  bool had_metadata_ = false;
+};
 
 SafetensorsHeader ReadSafetensorsHeader(InputFile& file) {
   const auto length = ReadLittleEndian<uint64_t>(file, "its header's length");
   if (length > kSafetensorsHeaderLimit) {
     file.Fail("its header has ", length, " bytes; the limit is ", kSafetensorsHeaderLimit);
   }
-  return ParseSafetensorsHeader(file, ReadStoredText(file, length, "its header"));
+  const std::string text = ReadStoredText(file, length, "its header");
+  // The parser would take a NUL for the end, and ignore what follows.
+  if (const size_t zero = text.find('\0'); zero != std::string::npos) {
+    file.Fail("its header is not valid JSON at byte ", zero + 1);
+  }
+  SafetensorsHeaderBuilder builder(file);
+  nlohmann::json::sax_parse(text, &builder);
+  return builder.Take();
 }
 
 }  // namespace

@@ -9,8 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "tally/io/host_array.h"
-#include "tally/io/input_file.h"
+#include "tally/io/formats/array_file.h"
 
 namespace tally::internal {
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "tally/io/host_array.h"
+#include "tally/io/formats/array_file.h"
 #include "tally/nn/parameter.h"
 
 namespace tally::internal {

@@ -1,7 +1,5 @@
 // Gives the page in profiler/report/page/ its data.
 
-#include "tally/profiler/report/html_report.h"
-
 #include <algorithm>
 #include <array>
 #include <map>
@@ -11,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "report_page.h"
+#include "tally/profiler/report/formats.h"
 #include "tally/profiler/report/text.h"
 
 namespace tally::internal {

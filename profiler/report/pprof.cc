@@ -1,8 +1,6 @@
 // Field numbers are those of pprof's profile.proto. Writing it takes two of Protocol Buffers' wire
 // types, which is less code than depending on the library.
 
-#include "tally/profiler/report/pprof.h"
-
 #include <zlib.h>
 
 #include <map>
@@ -10,6 +8,7 @@
 
 #include "absl/strings/numbers.h"
 #include "tally/base/message.h"
+#include "tally/profiler/report/formats.h"
 #include "tally/profiler/report/text.h"
 
 namespace tally::internal {

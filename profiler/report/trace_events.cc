@@ -1,5 +1,3 @@
-#include "tally/profiler/report/trace_events.h"
-
 #include <algorithm>
 #include <array>
 #include <span>
@@ -8,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "tally/profiler/report/formats.h"
 #include "tally/profiler/report/text.h"
 
 namespace tally::internal {

@@ -1,6 +1,6 @@
 #include <thread>
 
-#include "tally/profiler/report/table.h"
+#include "tally/profiler/report/formats.h"
 #include "tests/support/runtime_test.h"
 
 namespace tally::testing {

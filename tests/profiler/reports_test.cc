@@ -12,8 +12,7 @@
 #include "nlohmann/json.hpp"
 #include "tally/base/message.h"
 #include "tally/profiler/history.h"
-#include "tally/profiler/report/html_report.h"
-#include "tally/profiler/report/trace_events.h"
+#include "tally/profiler/report/formats.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
 

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "tally/base/context.h"
+#include "tally/profiler/report/formats.h"
 #include "tally/storage/pool.h"
 #include "tests/support/runtime_test.h"
 

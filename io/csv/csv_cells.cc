@@ -1,5 +1,6 @@
-#include "tally/io/csv/csv_numbers.h"
+// What one cell spells: a word, a number, or a missing value.
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 
@@ -7,7 +8,7 @@
 #include <array>
 #include <string>
 
-#include "tally/io/csv/csv_records.h"
+#include "tally/io/csv/csv_text.h"
 
 namespace tally::internal {
 namespace {
@@ -31,6 +32,45 @@ void UngroupCsvNumber(std::string& text, char mark) {
 }
 
 }  // namespace
+
+std::string_view TrimCsvCell(std::string_view cell) {
+  for (size_t before = 0; before != cell.size();) {
+    before = cell.size();
+    for (const std::string_view space : {" ", "\t", "\n", "\u00a0", "\u200b", "\ufeff", "\x1a"}) {
+      while (cell.starts_with(space)) cell.remove_prefix(space.size());
+      while (cell.ends_with(space)) cell.remove_suffix(space.size());
+    }
+  }
+  return cell;
+}
+
+std::string FoldCsvSpelling(std::string_view word) {
+  // For U+00E0 to U+00FF: the bare letter, and the second byte of its combining accent.
+  constexpr std::string_view kLetters = "aaaaaa-ceeeeiiii-nooooo--uuuuy-y";
+  constexpr std::array<uint8_t, 32> kAccents = {0x80, 0x81, 0x82, 0x83, 0x88, 0x8a, 0,    0xa7,
+                                                0x80, 0x81, 0x82, 0x88, 0x80, 0x81, 0x82, 0x88,
+                                                0,    0x83, 0x80, 0x81, 0x82, 0x83, 0x88, 0,
+                                                0,    0x80, 0x81, 0x82, 0x88, 0x81, 0,    0x88};
+  if (word.ends_with('.')) word.remove_suffix(1);
+  std::string folded;
+  while (!word.empty()) {
+    const auto bits = [&](size_t i) { return word[i] & 0x3f; };
+    size_t length = 1;
+    if (word.size() >= 2 && word.starts_with('\xc3') && kAccents[bits(1) % 32] != 0) {
+      folded += {kLetters[bits(1) % 32], '\xcc', static_cast<char>(kAccents[bits(1) % 32])};
+      length = 2;
+    } else if (word.size() >= 3 && (word.starts_with("\xef\xbc") || word.starts_with("\xef\xbd"))) {
+      folded += absl::ascii_tolower(' ' + (bits(1) % 2) * 64 + bits(2));  // From full width.
+      length = 3;
+    } else {
+      folded += absl::ascii_tolower(word.front());
+    }
+    word.remove_prefix(length);
+  }
+  return folded;
+}
+
+std::string FoldCsvName(std::string_view name) { return FoldCsvSpelling(TrimCsvCell(name)); }
 
 bool IsMissingCsvCell(std::string_view cell) {
   static constexpr auto kSpellings = std::to_array<std::string_view>(

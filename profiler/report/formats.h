@@ -1,0 +1,47 @@
+// The forms in which a profile is reported.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tally/profiler/allocation.h"
+#include "tally/profiler/history.h"
+#include "tally/profiler/operator_time.h"
+
+namespace tally::internal {
+
+// A tree of scopes, with a column for each role that occurs. A line includes those indented below
+// it. Rows outside every scope are listed under their own names.
+std::string FormatTable(std::span<const Allocation> rows);
+
+// "mlp:dense0:weight (parameter) 784.0 KiB, ..." for the `count` labels that hold most.
+std::string LargestOwners(std::span<const Allocation> rows, size_t count);
+
+// For each node and operator, the longest total first.
+std::vector<OperatorTime> OperatorTimes(const Recording& recording);
+
+// OperatorTimes as text, with a last line if events were dropped.
+std::string FormatTimes(const Recording& recording);
+
+// "The history was full, ...", or empty.
+std::string DroppedNotice(const Recording& recording);
+
+// A gzipped profile.proto with a sample for each row. Its stack is the row's scopes and then its
+// name, and its role is a label.
+std::string FormatPprof(std::span<const Allocation> rows);
+
+// Trace Event JSON: a process for each device, a thread for each track, and counters for memory.
+// Kernels that follow each other in one scope lie inside a span for it.
+std::string FormatTraceEvents(const Recording& recording);
+
+struct DeviceReport {
+  std::string name;
+  MemoryStats stats;
+  std::vector<Allocation> at_peak;
+};
+
+// One page that needs no other file and no network.
+std::string FormatHtml(std::span<const DeviceReport> devices, const Recording& recording);
+
+}  // namespace tally::internal
