@@ -6,7 +6,6 @@
 #include <optional>
 #include <source_location>
 
-#include "tally/ndarray/policy.h"
 #include "tally/ndarray/runtime_state.h"
 
 namespace tally::internal {

@@ -1,4 +1,3 @@
-#include <span>
 
 #include "absl/functional/function_ref.h"
 #include "tally/backend/cuda/cuda_call.h"

@@ -1,19 +1,17 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 
+#include "tally/backend/cuda/cudnn_handle.h"
 #include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
 
 // cuDNN's dropout on one stream of the current device, as MXNet uses it. Its generator is opaque,
 // so its masks are not the CPU's. Its owner does the locking.
-class CudnnDropout {
+class CudnnDropout : private CudnnHandle {
  public:
   explicit CudnnDropout(cudaStream_t stream);
   ~CudnnDropout();
@@ -28,9 +26,20 @@ class CudnnDropout {
   void Apply(const TensorView& values, double rate, std::span<std::byte> reserve);
 
  private:
-  struct State;
-
-  std::unique_ptr<State> state_;
+  TALLY_IMPORT(library, cudnnCreateDropoutDescriptor);
+  TALLY_IMPORT(library, cudnnCreateTensorDescriptor);
+  TALLY_IMPORT(library, cudnnDestroyDropoutDescriptor);
+  TALLY_IMPORT(library, cudnnDestroyTensorDescriptor);
+  TALLY_IMPORT(library, cudnnDropoutForward);
+  TALLY_IMPORT(library, cudnnDropoutGetReserveSpaceSize);
+  TALLY_IMPORT(library, cudnnDropoutGetStatesSize);
+  TALLY_IMPORT(library, cudnnRestoreDropoutDescriptor);
+  TALLY_IMPORT(library, cudnnSetDropoutDescriptor);
+  TALLY_IMPORT(library, cudnnSetTensor4dDescriptor);
+  cudnnDropoutDescriptor_t dropout_ = nullptr;
+  cudnnTensorDescriptor_t tensor_ = nullptr;
+  std::span<std::byte> generator_;
+  uint64_t seed_ = 0;
 };
 
 }  // namespace tally::internal

@@ -93,14 +93,14 @@ class CsvColumnReader {
   }
 
   CsvColumn ReadText(size_t column) const {
-    CsvColumn ReadAs(size_t column, std::vector<std::string> categories) const {
-      return {categories.empty() ? Numbers(column) : Positions(column, categories),
-              std::move(categories)};
-    }
+    return ReadAs(column, CsvCategoriesIn(sheet_, column));
   }
 
   // As numbers if there are no `categories`.
-  CsvColumn ReadAs(size_t column, std::vector<std::string> categories) const;
+  CsvColumn ReadAs(size_t column, std::vector<std::string> categories) const {
+    return {categories.empty() ? Numbers(column) : Positions(column, categories),
+            std::move(categories)};
+  }
 
  private:
   std::vector<float> Numbers(size_t column) const {
@@ -122,8 +122,7 @@ class CsvColumnReader {
         if (IsCsvAmount(cell)) fail("has a percent or currency sign; save plain numbers");
         fail(
             "is not a number, in a column of numbers; correct it, write NA, or list the column "
-            "under "
-            "`text` or `ignore`");
+            "under `text` or `ignore`");
       }
       // Where commas separate cells, a point is a decimal point.
       const char* doubtful = sheet_.separator() == ',' ? "," : ".,";

@@ -3,12 +3,10 @@
 #include <zip.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <memory>
 #include <optional>
 #include <string>
-#include <utility>
 
 #include "tally/base/write_file.h"
 #include "tally/io/formats/array_file.h"

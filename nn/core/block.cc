@@ -1,12 +1,54 @@
 #include "tally/nn/block.h"
 
 #include <set>
+#include <vector>
 
 #include "tally/base/message.h"
 #include "tally/nn/core/assign.h"
 #include "tally/nn/core/block_call.h"
 #include "tally/nn/core/block_tree.h"
 #include "tally/nn/core/parameter_state.h"
+#include "tally/nn/sequential.h"
+
+namespace tally::internal {
+namespace {
+
+const SharedText& PathOf(const BlockState& block) {
+  if (block.path.empty()) {
+    Reject(JoinScope(CurrentScope().view(), block.kind), " was called before Initialize",
+           context.block.site.line() == 0
+               ? ""
+               : "; add every block with AddChild, then Initialize the net");
+  }
+  return block.path;
+}
+
+}  // namespace
+
+BlockCall::BlockCall(const BlockState& block, std::source_location where)
+    : block_(block), scope_(PathOf(block)), innermost_(context.block, {where}) {
+  block.generation.Guard();
+}
+
+bool BlockCall::Replays() const { return block_.graphs && context.block_results == nullptr; }
+
+std::vector<NDArray> BlockCall::Replay(TracedFunction forward, std::span<const NDArray> inputs,
+                                       std::string_view bucket) const {
+  const auto guarded = [&](std::vector<NDArray>& arguments) {
+    block_.generation.Guard();
+    return forward(arguments);
+  };
+  // A copy, because Forward may call Hybridize again.
+  return std::shared_ptr(block_.graphs)->Call(guarded, inputs, bucket);
+}
+
+void BlockCall::NoteResults(std::span<const NDArray> results) const {
+  if (context.block_results == nullptr) return;
+  std::vector<Shape>& shapes = (*context.block_results)[&block_] = {};
+  for (const NDArray& result : results) shapes.push_back(result.shape());
+}
+
+}  // namespace tally::internal
 
 namespace tally::nn {
 
@@ -165,6 +207,18 @@ std::vector<NDArray> Block::ForwardMany(std::span<const NDArray> inputs) {
   if (BlockCall::Delegate()) Reject(path, " overrides neither Forward nor ForwardMany");
   if (inputs.size() != 1) Reject(path, " takes one array, but was given ", inputs.size());
   return {Forward(inputs.front())};
+}
+
+NDArray Sequential::Forward(const NDArray& x) {
+  NDArray result = x;
+  for (Block* layer : layers_) result = (*layer)(result, BlockCall::Site());
+  return result;
+}
+
+std::vector<NDArray> Sequential::ForwardMany(std::span<const NDArray> inputs) {
+  std::vector<NDArray> results(inputs.begin(), inputs.end());
+  for (Block* layer : layers_) results = (*layer)(results, BlockCall::Site());
+  return results;
 }
 
 }  // namespace tally::nn

@@ -1,11 +1,17 @@
+// What a block's call and Tally's own layers need: the scope, and checks of sizes and inputs.
 #pragma once
 
+#include <cmath>
+#include <cstdint>
 #include <source_location>
 #include <span>
+#include <string_view>
 #include <utility>
 
 #include "tally/base/context.h"
+#include "tally/base/message.h"
 #include "tally/nn/core/block_tree.h"
+#include "tally/nn/initializer.h"
 #include "tally/profiler/scope.h"
 
 namespace tally::internal {
@@ -36,6 +42,21 @@ class BlockCall {
 };
 
 // For a layer that is about to fix its parameters' shapes.
-void RequireParameterType(const NDArray& x);
+inline void RequireParameterType(const NDArray& x) {
+  if (x.dtype() == DType::kFloat32) return;
+  Reject("the input is ", x.dtype(), ", but the weight is float32; Cast it first");
+}
+
+// Returns a size that a layer's constructor was given. `what` names both: "Lstm: hidden".
+inline int64_t AtLeastOne(int64_t size, std::string_view what) {
+  if (size < 1) Reject(what, " is ", size, ", but must be at least 1");
+  return size;
+}
+
+// PyTorch's usual start for a layer's parameters: uniform within 1 / sqrt(size).
+inline nn::Initializer UsualInitializer(int64_t size) {
+  const double bound = 1 / std::sqrt(static_cast<double>(size));
+  return nn::Uniform(-bound, bound);
+}
 
 }  // namespace tally::internal

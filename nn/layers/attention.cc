@@ -6,7 +6,6 @@
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/invoke.h"
 #include "tally/nn/core/block_call.h"
-#include "tally/nn/layers/sizes.h"
 #include "tally/nn/normalization.h"
 #include "tally/ops/attention.h"
 #include "tally/ops/matmul.h"

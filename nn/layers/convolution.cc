@@ -4,7 +4,6 @@
 #include "tally/imperative/invoke.h"
 #include "tally/nn/core/block_call.h"
 #include "tally/nn/core/parameter_state.h"
-#include "tally/nn/layers/sizes.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/convolution/convolution_op.h"
 

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "tally/base/op_scope.h"
-#include "tally/imperative/record.h"
 #include "tally/nn/core/block_call.h"
 #include "tally/nn/core/parameter_state.h"
 #include "tally/ops/layer_norm.h"

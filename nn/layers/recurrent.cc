@@ -6,7 +6,6 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/invoke.h"
 #include "tally/nn/core/block_call.h"
-#include "tally/nn/layers/sizes.h"
 #include "tally/ops/join.h"
 #include "tally/ops/random.h"
 #include "tally/ops/random/random_op.h"

@@ -1,5 +1,3 @@
-#include "tally/nn/save/weights_file.h"
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -12,6 +10,7 @@
 #include "tally/base/message.h"
 #include "tally/io/formats/array_file.h"
 #include "tally/nn/core/block_tree.h"
+#include "tally/nn/save/files.h"
 
 namespace tally {
 namespace internal {

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "tally/io/formats/array_file.h"
-#include "tally/nn/save/checkpoint_file.h"
+#include "tally/nn/save/files.h"
 #include "tally/tally.h"
 #include "tests/io/array_files.h"
 #include "tests/io/idx_files.h"

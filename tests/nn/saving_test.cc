@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "tally/io/formats/array_file.h"
-#include "tally/nn/save/checkpoint_file.h"
+#include "tally/nn/save/files.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/test_data.h"

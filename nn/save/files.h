@@ -1,6 +1,7 @@
-// A block's parameters and state as a file's arrays, under PyTorch's keys.
+// Files of weights, and checkpoints, as arrays on the host.
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
@@ -12,6 +13,7 @@ namespace tally::internal {
 
 using HostArrays = std::map<std::string, HostArray>;
 
+// A block's parameters and state, under PyTorch's keys.
 HostArrays WeightsOf(const nn::Block& block);
 
 // What keeps `weights` from being loaded into `block`, in words.
@@ -20,5 +22,12 @@ std::vector<std::string> WeightFaults(const nn::Block& block, const HostArrays& 
 // For weights without faults.
 void PrepareWeights(const nn::Block& block, const HostArrays& weights,
                     Materialization& materialization, PendingWrites& writes);
+
+// Each tracked thing's arrays, under its name.
+using CheckpointParts = std::map<std::string, HostArrays>;
+
+// A safetensors file with the keys "name/key", and a version and a checksum in its metadata.
+void WriteCheckpoint(const std::filesystem::path& path, CheckpointParts parts);
+CheckpointParts ReadCheckpoint(const std::filesystem::path& path);
 
 }  // namespace tally::internal
