@@ -6,7 +6,7 @@
 
 #include "tally/base/guards.h"
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/nn/core/parameter_state.h"
+#include "tally/nn/core/block_tree.h"
 #include "tally/ops/common/broadcast.h"
 #include "tally/ops/elementwise/arithmetic_op.h"
 

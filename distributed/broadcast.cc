@@ -6,7 +6,7 @@
 
 #include "tally/base/message.h"
 #include "tally/imperative/invoke.h"
-#include "tally/nn/core/parameter_state.h"
+#include "tally/nn/core/block_tree.h"
 
 namespace tally::internal {
 namespace {

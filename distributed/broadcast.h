@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tally/distributed/group.h"
-#include "tally/ndarray/random_source.h"
+#include "tally/ndarray/runtime_state.h"
 #include "tally/nn/parameter.h"
 
 namespace tally::internal {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tally/imperative/autograd/backward.h"
-#include "tally/nn/core/parameter_state.h"
+#include "tally/nn/core/block_tree.h"
 
 namespace tally::internal {
 

@@ -5,7 +5,6 @@
 
 #include "tally/distributed/data_parallel_state.h"
 #include "tally/nn/core/block_tree.h"
-#include "tally/nn/core/parameter_state.h"
 
 namespace tally {
 

@@ -1,3 +1,4 @@
+// Variables, and the requests that queue for them.
 #pragma once
 
 #include <cstddef>
@@ -5,9 +6,83 @@
 #include <span>
 
 #include "tally/base/recycled.h"
-#include "tally/engine/variable.h"
 
 namespace tally::internal {
+
+class Request;
+class Variable;
+
+enum class Use {
+  kRead,           // Skips the task if the variable has failed.
+  kOverwrite,      // Success clears the variable's failure.
+  kUpdate,         // A read and a write.
+  kGuardedUpdate,  // As kUpdate, but a skipped or failed task leaves the variable as it was.
+};
+
+constexpr bool Reads(Use use) { return use != Use::kOverwrite; }
+constexpr bool Writes(Use use) { return use != Use::kRead; }
+
+struct Access {
+  Variable* variable;
+  Use use;
+};
+
+// A request's place in the queue of one variable.
+struct Claim : Access {
+  Request* request;
+  Claim* next = nullptr;
+};
+
+// What tasks are ordered by: a first-come, first-served lock for readers and writers, with the
+// failure that the last writer left. It must outlive the tasks that use it. Only its scheduler
+// calls the methods, under its mutex.
+class Variable {
+ public:
+  Variable() = default;
+  Variable(const Variable&) = delete;
+  Variable& operator=(const Variable&) = delete;
+
+  // Whether `use` could begin without overtaking anyone.
+  bool IsFreeFor(Use use) const { return first_ == nullptr && Admits(use); }
+
+  void Acquire(Use use) { ++(Writes(use) ? writers_ : readers_); }
+  void Release(Use use) { --(Writes(use) ? writers_ : readers_); }
+
+  Claim* last_in_queue() const { return last_; }
+
+  void Enqueue(Claim& claim) {
+    (last_ == nullptr ? first_ : last_->next) = &claim;
+    last_ = &claim;
+  }
+
+  // Acquires for the head of the queue and returns it, or null if nobody can begin.
+  Claim* GrantNext() {
+    Claim* const claim = first_;
+    if (claim == nullptr || !Admits(claim->use)) return nullptr;
+    first_ = claim->next;
+    if (first_ == nullptr) last_ = nullptr;
+    Acquire(claim->use);
+    return claim;
+  }
+
+  // Whoever holds the variable may read this without the mutex.
+  const std::exception_ptr& failure() const { return failure_; }
+
+  // Takes note of how a holder ended; null is success. A writer may call it without the mutex.
+  void Record(Use use, const std::exception_ptr& outcome) {
+    if (!Writes(use) || failure_ == outcome) return;
+    if (!outcome || use != Use::kGuardedUpdate) failure_ = outcome;
+  }
+
+ private:
+  bool Admits(Use use) const { return writers_ == 0 && (readers_ == 0 || !Writes(use)); }
+
+  int readers_ = 0;
+  int writers_ = 0;  // Above one only if a single holder lists the variable repeatedly.
+  Claim* first_ = nullptr;
+  Claim* last_ = nullptr;
+  std::exception_ptr failure_;
+};
 
 // Requests that have all their variables and are to be run, oldest first. It never allocates.
 class ReadyList {

@@ -6,7 +6,6 @@
 
 #include "tally/base/context.h"
 #include "tally/base/message.h"
-#include "tally/engine/request.h"
 
 namespace tally::internal {
 namespace {

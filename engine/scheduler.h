@@ -9,12 +9,10 @@
 #include "absl/functional/function_ref.h"
 #include "tally/engine/executor.h"
 #include "tally/engine/fork.h"
-#include "tally/engine/variable.h"
+#include "tally/engine/request.h"
 #include "tally/engine/waiter.h"
 
 namespace tally::internal {
-
-class ReadyList;
 
 // Work that a scheduler owns until it has run or been skipped.
 class Task {

@@ -6,22 +6,54 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
 #include "tally/backend/backend.h"
 #include "tally/base/guards.h"
+#include "tally/base/random_key.h"
 #include "tally/engine/fork.h"
 #include "tally/engine/scheduler.h"
 #include "tally/ndarray/device.h"
 #include "tally/ndarray/object_registry.h"
 #include "tally/ndarray/policy.h"
-#include "tally/ndarray/random_source.h"
 #include "tally/ndarray/runtime.h"
 #include "tally/profiler/history.h"
 #include "tally/storage/buffer.h"
 
 namespace tally::internal {
+
+// Gives each random operator a sequence of its own when it is called, so the numbers do not depend
+// on when, or on how many threads, its kernel runs. Thread-safe.
+class RandomSource {
+ public:
+  explicit RandomSource(uint64_t seed) : next_{.seed = seed} {}
+
+  void Seed(uint64_t seed) { Restore({.seed = seed}); }
+
+  // To what Peek gave.
+  void Restore(RandomKey next) {
+    const std::scoped_lock lock(mutex_);
+    next_ = next;
+  }
+
+  RandomKey Peek() {
+    const std::scoped_lock lock(mutex_);
+    return next_;
+  }
+
+  // A replay could not repeat what host code does with a key.
+  RandomKey Draw() {
+    if (context.tracer != nullptr) context.tracer->MakeSingleUse();
+    const std::scoped_lock lock(mutex_);
+    return {next_.seed, next_.stream++};
+  }
+
+ private:
+  RuntimeMutex<> mutex_;
+  RandomKey next_;
+};
 
 struct DeviceState {
   DeviceState(RuntimeState& runtime, std::string name, Target target,

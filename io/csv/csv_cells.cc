@@ -8,7 +8,7 @@
 #include <array>
 #include <string>
 
-#include "tally/io/csv/csv_text.h"
+#include "tally/io/csv/csv_sheet.h"
 
 namespace tally::internal {
 namespace {

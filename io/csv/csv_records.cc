@@ -7,7 +7,7 @@
 #include <array>
 #include <utility>
 
-#include "tally/io/csv/csv_text.h"
+#include "tally/io/csv/csv_sheet.h"
 
 namespace tally::internal {
 namespace {

@@ -7,7 +7,7 @@
 #include "tally/imperative/invoke.h"
 #include "tally/imperative/record.h"
 #include "tally/ndarray/array_state.h"
-#include "tally/nn/core/parameter_state.h"
+#include "tally/nn/core/block_tree.h"
 
 namespace tally::internal {
 

@@ -7,7 +7,6 @@
 #include "tally/nn/core/assign.h"
 #include "tally/nn/core/block_call.h"
 #include "tally/nn/core/block_tree.h"
-#include "tally/nn/core/parameter_state.h"
 #include "tally/nn/sequential.h"
 
 namespace tally::internal {

@@ -4,7 +4,6 @@
 
 #include "tally/base/message.h"
 #include "tally/ndarray/runtime_state.h"
-#include "tally/nn/core/parameter_state.h"
 
 namespace tally::internal {
 

@@ -6,7 +6,7 @@
 #include "tally/base/guards.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/tape.h"
-#include "tally/nn/core/parameter_state.h"
+#include "tally/nn/core/block_tree.h"
 
 namespace tally {
 namespace internal {

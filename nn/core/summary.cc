@@ -10,8 +10,8 @@
 #include "tally/base/message.h"
 #include "tally/imperative/record.h"
 #include "tally/nn/core/block_call.h"
-#include "tally/nn/core/parameter_state.h"
-#include "tally/profiler/report/text.h"
+#include "tally/nn/core/block_tree.h"
+#include "tally/profiler/report/formats.h"
 
 namespace tally {
 namespace internal {

@@ -3,7 +3,7 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/invoke.h"
 #include "tally/nn/core/block_call.h"
-#include "tally/nn/core/parameter_state.h"
+#include "tally/nn/core/block_tree.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/convolution/convolution_op.h"
 

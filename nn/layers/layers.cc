@@ -5,7 +5,7 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/invoke.h"
 #include "tally/nn/core/block_call.h"
-#include "tally/nn/core/parameter_state.h"
+#include "tally/nn/core/block_tree.h"
 #include "tally/nn/embedding.h"
 #include "tally/ops/activation.h"
 #include "tally/ops/elementwise/activation_op.h"

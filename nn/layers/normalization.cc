@@ -4,7 +4,7 @@
 
 #include "tally/base/op_scope.h"
 #include "tally/nn/core/block_call.h"
-#include "tally/nn/core/parameter_state.h"
+#include "tally/nn/core/block_tree.h"
 #include "tally/ops/layer_norm.h"
 #include "tally/ops/norm/batch_norm_op.h"
 

@@ -6,13 +6,15 @@
 #include <utility>
 
 #include "tally/base/guards.h"
+#include "tally/base/message.h"
 #include "tally/imperative/autograd/backward.h"
 #include "tally/imperative/autograd/tape.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/invoke.h"
 #include "tally/imperative/record.h"
-#include "tally/nn/core/parameter_state.h"
+#include "tally/nn/core/block_tree.h"
 #include "tally/nn/optim/optimizer_state.h"
+#include "tally/ops/update/update_op.h"
 
 namespace tally {
 namespace internal {
@@ -52,6 +54,34 @@ NDArray NewState(DeviceState& device, const TensorSpec& spec, Label label) {
   const Override untraced(context.tracer, nullptr);
   const OpScope scope(std::move(label));
   return Filled(device, spec, 0, {});
+}
+
+UpdateMethod SgdMethod(const nn::SgdOptions& options) {
+  RequireSetting("Sgd", "momentum", options.momentum, INFINITY);
+  RequireSetting("Sgd", "weight_decay", options.weight_decay, INFINITY);
+  if (options.nesterov && options.momentum == 0) Reject("Sgd: nesterov needs a momentum");
+  const SgdRule rule{options.momentum, options.weight_decay, options.nesterov};
+  return {.name = "Sgd",
+          .moments = options.momentum == 0 ? 0 : 1,
+          .make_operator = [rule](const auto& learning_rate, const auto&, int64_t) {
+            return std::make_unique<SgdUpdateOp>(learning_rate, rule);
+          }};
+}
+
+template <typename Options>
+UpdateMethod AdamMethod(std::string_view name, const Options& options, bool decoupled) {
+  RequireSetting(name, "beta1", options.beta1, 1);
+  RequireSetting(name, "beta2", options.beta2, 1);
+  RequireSetting(name, "epsilon", options.epsilon, INFINITY);
+  RequireSetting(name, "weight_decay", options.weight_decay, INFINITY);
+  const AdamRule rule{options.beta1, options.beta2, options.epsilon, options.weight_decay,
+                      decoupled};
+  return {.name = name,
+          .moments = 2,
+          .counts_steps = true,
+          .make_operator = [rule](const auto& learning_rate, const auto& indices, int64_t count) {
+            return std::make_unique<AdamUpdateOp>(learning_rate, rule, indices, count);
+          }};
 }
 
 }  // namespace
@@ -162,6 +192,17 @@ void Optimizer::set_learning_rate(double rate) {
                            INFINITY);
   *internal::StateOf(*this).learning_rate = rate;
 }
+
+Sgd::Sgd(const std::vector<NamedParameter>& parameters, SgdOptions options)
+    : Optimizer(parameters, options.learning_rate, internal::SgdMethod(options)) {}
+
+Adam::Adam(const std::vector<NamedParameter>& parameters, AdamOptions options)
+    : Optimizer(parameters, options.learning_rate,
+                internal::AdamMethod("Adam", options, /*decoupled=*/false)) {}
+
+AdamW::AdamW(const std::vector<NamedParameter>& parameters, AdamWOptions options)
+    : Optimizer(parameters, options.learning_rate,
+                internal::AdamMethod("AdamW", options, /*decoupled=*/true)) {}
 
 }  // namespace nn
 }  // namespace tally

@@ -7,7 +7,7 @@
 #include "tally/base/round.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/record.h"
-#include "tally/ndarray/random_source.h"
+#include "tally/ndarray/runtime_state.h"
 #include "tally/ops/attention/attention_op.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/random/random_op.h"

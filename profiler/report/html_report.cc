@@ -10,7 +10,6 @@
 #include "absl/strings/str_join.h"
 #include "report_page.h"
 #include "tally/profiler/report/formats.h"
-#include "tally/profiler/report/text.h"
 
 namespace tally::internal {
 namespace {

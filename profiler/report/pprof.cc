@@ -9,7 +9,6 @@
 #include "absl/strings/numbers.h"
 #include "tally/base/message.h"
 #include "tally/profiler/report/formats.h"
-#include "tally/profiler/report/text.h"
 
 namespace tally::internal {
 namespace {

@@ -14,7 +14,6 @@
 #include "absl/strings/str_split.h"
 #include "tally/base/message.h"
 #include "tally/profiler/report/formats.h"
-#include "tally/profiler/report/text.h"
 
 namespace tally::internal {
 namespace {

@@ -1,4 +1,4 @@
-#include "tally/profiler/report/text.h"
+#include "tally/profiler/report/formats.h"
 
 #include <algorithm>
 

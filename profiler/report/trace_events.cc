@@ -7,7 +7,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "tally/profiler/report/formats.h"
-#include "tally/profiler/report/text.h"
 
 namespace tally::internal {
 namespace {
