@@ -45,8 +45,6 @@ struct DeviceReport {
 // One page that needs no other file and no network.
 std::string FormatHtml(std::span<const DeviceReport> devices, const Recording& recording);
 
-// The rest puts names, which may hold any bytes, into tables and JSON.
-
 using TextRow = std::vector<std::string>;
 
 // Aligns the first column, which may hold any UTF-8, to the left, and the others to the right.
@@ -55,8 +53,5 @@ std::string AlignColumns(std::span<const TextRow> rows);
 // A JSON string, quotes included, that is also safe inside an HTML script element. Bytes that are
 // not UTF-8 become U+FFFD.
 std::string JsonText(std::string_view text);
-
-// `text` with that same replacement, and nothing else changed.
-std::string ValidUtf8(std::string_view text);
 
 }  // namespace tally::internal

@@ -7,11 +7,15 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "nlohmann/json.hpp"
 #include "tally/base/message.h"
 #include "tally/profiler/report/formats.h"
 
 namespace tally::internal {
 namespace {
+
+// Bytes that are not UTF-8 become U+FFFD.
+std::string ValidUtf8(std::string_view text) { return nlohmann::json::parse(JsonText(text)); }
 
 class Proto {
  public:

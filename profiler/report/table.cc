@@ -18,6 +18,16 @@
 namespace tally::internal {
 namespace {
 
+// A control character in a name would break the table, or command the terminal.
+std::string Printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
+  return text;
+}
+
+size_t CodePoints(const std::string& utf8) {
+  return std::ranges::count_if(utf8, [](unsigned char c) { return (c & 0xc0) != 0x80; });
+}
+
 // The two longest roles are shortened, so that a training step fits 100 columns.
 constexpr std::array<const char*, kRoleCount> kHeadings = {
     "data", "parameter", "gradient", "state", "activation", "act. grad", "optimizer", "workspace"};
@@ -75,6 +85,22 @@ std::string FormatSeconds(double seconds) {
 }
 
 }  // namespace
+
+std::string AlignColumns(std::span<const TextRow> rows) {
+  std::vector<size_t> widths(rows.front().size());
+  for (const TextRow& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], CodePoints(row[i]));
+  }
+  std::string text;
+  for (const TextRow& row : rows) {
+    text.append(Printable(row[0])).append(widths[0] - CodePoints(row[0]), ' ');
+    for (size_t i = 1; i < row.size(); ++i) {
+      text.append(2 + widths[i] - row[i].size(), ' ').append(row[i]);
+    }
+    text += '\n';
+  }
+  return text;
+}
 
 std::string FormatTable(std::span<const Allocation> rows) {
   const Branch root = BuildTree(rows);

@@ -5,7 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "nlohmann/json.hpp"
 #include "tally/profiler/report/formats.h"
 
 namespace tally::internal {
@@ -132,6 +134,12 @@ class EventWriter {
 };
 
 }  // namespace
+
+std::string JsonText(std::string_view text) {
+  const std::string quoted = nlohmann::json(text).dump(-1, ' ', /*ensure_ascii=*/true,
+                                                       nlohmann::json::error_handler_t::replace);
+  return absl::StrReplaceAll(quoted, {{"<", "\\u003c"}});
+}
 
 std::string FormatTraceEvents(const Recording& recording) { return EventWriter(recording).Write(); }
 
