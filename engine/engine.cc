@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "tally/base/guards.h"
 #include "tally/base/label.h"
 #include "tally/base/message.h"
 #include "tally/engine/scheduler.h"
@@ -45,6 +46,8 @@ Var Engine::NewVar() {
 }
 
 void Engine::Push(std::function<void()> task, Dependencies on, Name name) {
+  // No graph could repeat a task.
+  if (internal::Tracer* tracer = internal::context.tracer) tracer->MakeSingleUse();
   const bool is_empty = !task;
   auto user_task = std::make_unique<UserTask>(std::move(task), std::move(name));
   if (is_empty) internal::Reject(user_task->Describe(), ": the function is empty");

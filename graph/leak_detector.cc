@@ -53,10 +53,10 @@ void Hold(const ArrayState& array, const SharedText& holder, Holders& holders) {
 
 // Everything that the history of `root` keeps, and that has no holder yet.
 void HoldHistory(const ArrayState& root, Holders& holders) {
-  const Label& label = NodeOf(root)->label;
+  const Label& label = UnguardedNodeOf(root)->label;
   const SharedText holder(
       Message("the recorded graph of ", root.name.view(), " (", label.Source(), ")"));
-  for (std::vector<const TapeNode*> pending = {NodeOf(root)}; !pending.empty();) {
+  for (std::vector<const TapeNode*> pending = {UnguardedNodeOf(root)}; !pending.empty();) {
     const TapeNode& node = *pending.back();
     pending.pop_back();
     for (const SavedArray& saved : node.saved) {
@@ -106,9 +106,9 @@ Holders FindHolders(const ObjectRegistry& registry) {
   // What several histories share goes to the oldest array, which has kept it longest.
   std::vector<const ArrayState*> roots;
   registry.ForEach<ArrayState>([&](const ArrayState& array, const Entry&) {
-    if (NodeOf(array) != nullptr && !NodeOf(array)->slot) roots.push_back(&array);
+    if (UnguardedNodeOf(array) != nullptr && !UnguardedNodeOf(array)->slot) roots.push_back(&array);
   });
-  std::ranges::sort(roots, {}, [](const ArrayState* root) { return NodeOf(*root)->time; });
+  std::ranges::sort(roots, {}, [](const ArrayState* root) { return UnguardedNodeOf(*root)->time; });
   for (const ArrayState* root : roots) HoldHistory(*root, holders);
   // A buffer that a user's array shows would stay without the tape or the cache.
   registry.ForEach<ArrayState>([&](const ArrayState& array, const Entry&) {

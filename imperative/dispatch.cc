@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/container/fixed_array.h"
 #include "tally/base/op_scope.h"
 
 namespace tally::internal {
@@ -15,14 +16,13 @@ struct Operands {
   StepValues step;
 };
 
-void Launch(Backend& backend, const Operator& op, const Label& label, const Operands& operands) {
+KernelArgs ArgsOf(const Operands& operands, const Label& label) {
   const std::span<const TensorView> views = operands.views;
-  const OpScope scope(&label, op.name());
-  op.Execute(backend, {.inputs = views.first(operands.input_count),
-                       .outputs = views.subspan(operands.input_count),
-                       .workspace = operands.workspace,
-                       .step = operands.step,
-                       .label = &label});
+  return {.inputs = views.first(operands.input_count),
+          .outputs = views.subspan(operands.input_count),
+          .workspace = operands.workspace,
+          .step = operands.step,
+          .label = &label};
 }
 
 class KernelTask final : public Task {
@@ -33,7 +33,10 @@ class KernelTask final : public Task {
         label_(call.label),
         operands_(std::move(operands)) {}
 
-  void Run() override { Launch(backend_, *op_, label_, operands_); }
+  void Run() override {
+    const OpScope scope(&label_, op_->name());
+    op_->Execute(backend_, ArgsOf(operands_, label_));
+  }
 
  private:
   Backend& backend_;
@@ -42,37 +45,35 @@ class KernelTask final : public Task {
   Operands operands_;
 };
 
-Use UseOfOutput(const ArrayState& output, bool updates_state) {
-  if (updates_state) return Use::kGuardedUpdate;
-  return output.CoversBuffer() ? Use::kOverwrite : Use::kUpdate;
-}
-
 }  // namespace
 
 void Dispatch(const Call& call) {
   const OpTraits traits = call.op.traits();
   Operands operands;
   operands.input_count = call.inputs.size();
-  SmallVector<Access, 8> accesses;
-  for (const NDArray& array : call.inputs) {
-    const ArrayState& input = StateOf(array);
-    operands.views.emplace_back(input.spec, input.data());
-    accesses.emplace_back(&input.buffer->variable(), Use::kRead);
-  }
+  absl::FixedArray<Access, 8, Recycled<Access>> accesses(call.inputs.size() + call.outputs.size() +
+                                                         (call.workspace ? 1 : 0));
+  Access* access = accesses.data();
+  const auto add = [&](const ArrayState& array, Use use) {
+    operands.views.emplace_back(array.spec, array.data());
+    *access++ = {&array.buffer->variable(), use};
+  };
+  for (const NDArray& input : call.inputs) add(*Handles::Of(input), Use::kRead);
   for (const NDArray& array : call.outputs) {
-    const ArrayState& output = StateOf(array);
-    operands.views.emplace_back(output.spec, output.data());
-    accesses.emplace_back(&output.buffer->variable(), UseOfOutput(output, traits.updates_state));
+    const ArrayState& output = *Handles::Of(array);
+    add(output, traits.updates_state                      ? Use::kGuardedUpdate
+                : !call.in_place || output.CoversBuffer() ? Use::kOverwrite
+                                                          : Use::kUpdate);
   }
   if (call.workspace) {
     operands.workspace = {call.workspace->data(), call.workspace->bytes()};
-    accesses.push_back({&call.workspace->variable(), Use::kOverwrite});
+    *access = {&call.workspace->variable(), Use::kOverwrite};
   }
   RuntimeState& runtime = call.device.runtime;
   if (traits.uses_step()) operands.step = call.op.NextStep(runtime.random);
 
   Scheduler& scheduler = runtime.scheduler;
-  const auto launch = [&] { Launch(*call.device.backend, call.op, call.label, operands); };
+  const auto launch = [&] { call.op.Execute(*call.device.backend, ArgsOf(operands, call.label)); };
   using enum Operator::Placement;
   const Operator::Placement placement = traits.has_side_effects ? call.op.placement() : kAny;
   if (placement == kCaller && &call.device == &runtime.cpu) return scheduler.Run(launch, accesses);

@@ -17,6 +17,7 @@ struct Call {
   std::span<const NDArray> inputs;
   std::span<const NDArray> outputs;
   const std::shared_ptr<Buffer>& workspace;  // May be null.
+  bool in_place;                             // Whether the outputs were given.
   int64_t cost;
 };
 

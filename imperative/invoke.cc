@@ -118,40 +118,35 @@ Arrays MakeOutputs(const Operator& op, std::span<const NDArray> inputs, InputSpe
 
 }  // namespace
 
-Specs SpecsOf(std::span<const NDArray> arrays) {
-  Specs specs;
-  for (const NDArray& array : arrays) specs.push_back(SpecOf(array));
-  return specs;
-}
-
 Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeOptions& options) {
   const OpScope scope(op.name(), name, options.role);
   const Label& label = scope.label();
-  DeviceState& device = DeviceOfOutputs(inputs, options);
+  const std::span<NDArray> operands(inputs);
+  DeviceState& device = DeviceOfOutputs(operands, options);
   for (const NDArray& target : options.targets) {
     if (StateOf(target).copy_on_write) CopyOnWrite(target);
   }
-  Specs specs = SpecsOf(inputs);
+  Specs specs = SpecsOf(operands);
   Specs results = op.Infer(specs);
   CheckTargets(results, options.targets);
 
   std::shared_ptr<TapeNode> node;
-  if (IsRecorded(inputs) && std::ranges::any_of(results, IsFloating, &TensorSpec::dtype)) {
-    node = StartNode(op.Clone(), inputs, label);
+  if (IsRecorded(operands) && std::ranges::any_of(results, IsFloating, &TensorSpec::dtype)) {
+    node = StartNode(op.Clone(), operands, label);
   }
 
   const Targets targets(options.targets);
   bool copied = false;
-  for (int i = 0; i < std::ssize(inputs); ++i) {
-    const ArrayState& input = StateOf(inputs[i]);
+  for (int i = 0; i < std::ssize(operands); ++i) {
+    const ArrayState& input = *Handles::Of(operands[i]);
     if (op.AcceptsLayout(i, input.spec) && !targets.Clobber(op, i, input)) continue;
-    inputs[i] = RowMajorCopy(inputs[i], label);
-    specs[i] = SpecOf(inputs[i]);
+    operands[i] = RowMajorCopy(operands[i], label);
+    specs[i] = SpecOf(operands[i]);
     copied = true;
   }
   if (copied) results = op.Infer(specs);  // A result may follow its operand's layout.
 
-  Arrays outputs = options.targets.empty() ? MakeOutputs(op, inputs, results, device, label)
+  Arrays outputs = options.targets.empty() ? MakeOutputs(op, operands, results, device, label)
                                            : Arrays(options.targets.begin(), options.targets.end());
   std::shared_ptr<Buffer> workspace;
   if (const size_t bytes = op.WorkspaceBytes(specs, device.target); bytes > 0) {
@@ -161,9 +156,10 @@ Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeO
   const Call call{.op = op,
                   .label = label,
                   .device = device,
-                  .inputs = inputs,
+                  .inputs = operands,
                   .outputs = outputs,
                   .workspace = workspace,
+                  .in_place = !options.targets.empty(),
                   .cost = op.Cost(specs, results)};
   if (context.tracer != nullptr) {
     CurrentRecorder().Record(call);

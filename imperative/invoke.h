@@ -20,7 +20,11 @@ Arrays Pack(Handles&&... handles) {
   return arrays;
 }
 
-Specs SpecsOf(std::span<const NDArray> arrays);
+[[gnu::always_inline]] inline Specs SpecsOf(std::span<const NDArray> arrays) {
+  Specs specs;
+  for (const NDArray& array : arrays) specs.push_back(SpecOf(array));
+  return specs;
+}
 
 // Whether `result` can be written over input `index` of `op`, which lies in a buffer of `bytes`, if
 // nothing needs that buffer afterwards. Eager calls and the planner of graphs share this rule.

@@ -17,8 +17,8 @@ struct Origin {};
 
 // What the handles of one array share.
 struct ArrayState {
-  ArrayState(DeviceState& device, std::shared_ptr<Buffer> buffer, size_t offset,
-             const TensorSpec& spec, SharedText name)
+  [[gnu::always_inline]] ArrayState(DeviceState& device, std::shared_ptr<Buffer> buffer,
+                                    size_t offset, const TensorSpec& spec, SharedText name)
       : device(&device),
         buffer(std::move(buffer)),
         offset(offset),
@@ -28,7 +28,7 @@ struct ArrayState {
   }
   ~ArrayState() {
     registration.Leave(*this);
-    if (is_view) --buffer->views();
+    if (is_view && buffer.use_count() > 1) --buffer->views();
   }
   ArrayState(const ArrayState&) = delete;
   ArrayState& operator=(const ArrayState&) = delete;

@@ -109,14 +109,14 @@ size_t Footprint(size_t bytes, size_t alignment) {
   return AlignUp(std::max<size_t>(bytes, 1), alignment);
 }
 
-Packing PackIntervals(std::span<const Interval> intervals, std::span<const Interval> hosts,
+Packing PackIntervals(std::span<const Interval> intervals, std::span<const Interval> lenders,
                       size_t times, size_t alignment) {
-  // The hosts lie below the arena in one range of offsets. A wall after each keeps them apart.
+  // The lenders lie below the arena in one range of offsets. A wall after each keeps them apart.
   Occupancy occupancy(times);
   std::vector<size_t> starts = {0};
-  for (const Interval& host : hosts) {
-    const size_t wall = starts.back() + host.bytes;
-    occupancy.TakeAt(starts.back(), host);
+  for (const Interval& lender : lenders) {
+    const size_t wall = starts.back() + lender.bytes;
+    occupancy.TakeAt(starts.back(), lender);
     starts.push_back(AlignUp(wall + 1, alignment));
     occupancy.TakeAt(wall, {starts.back() - wall, 0, times - 1});
   }
@@ -132,10 +132,10 @@ Packing PackIntervals(std::span<const Interval> intervals, std::span<const Inter
     Interval interval = intervals[index];
     interval.bytes = Footprint(interval.bytes, alignment);
     const size_t offset = occupancy.Take(interval, interval.needs_arena ? starts.back() : 0);
-    const size_t host = std::ranges::upper_bound(starts, offset) - starts.begin() - 1;
-    packing.places[index] = {host, offset - starts[host]};
-    if (host < hosts.size()) continue;
-    packing.arena_bytes = std::max(packing.arena_bytes, offset - starts[host] + interval.bytes);
+    const size_t lender = std::ranges::upper_bound(starts, offset) - starts.begin() - 1;
+    packing.places[index] = {lender, offset - starts[lender]};
+    if (lender < lenders.size()) continue;
+    packing.arena_bytes = std::max(packing.arena_bytes, offset - starts[lender] + interval.bytes);
   }
   return packing;
 }

@@ -11,12 +11,12 @@ struct Interval {
   size_t bytes = 0;
   size_t first = 0;
   size_t last = 0;
-  bool needs_arena = false;  // Whether it may not lie in a host.
+  bool needs_arena = false;  // Whether it may not lie in a lender.
 };
 
 struct Packing {
   struct Place {
-    size_t host = 0;  // The number of hosts stands for the arena.
+    size_t lender = 0;  // The number of lenders stands for the arena.
     size_t offset = 0;
   };
 
@@ -24,9 +24,10 @@ struct Packing {
   size_t arena_bytes = 0;
 };
 
-// Gives `intervals` aligned places that do not overlap while they live. Each of `hosts` is a buffer
-// that exists anyway, and has room to lend outside its own interval. All times are below `times`.
-Packing PackIntervals(std::span<const Interval> intervals, std::span<const Interval> hosts,
+// Gives `intervals` aligned places that do not overlap while they live. Each of `lenders` is a
+// buffer that exists anyway, and has room to lend outside its own interval. All times are below
+// `times`.
+Packing PackIntervals(std::span<const Interval> intervals, std::span<const Interval> lenders,
                       size_t times, size_t alignment);
 
 // What an interval takes in an arena.

@@ -51,9 +51,9 @@ std::vector<LiveRange> FindLiveRanges(const Ir& ir, DonationRule allows) {
   for (NodeId time = 0; time < std::ssize(ir.nodes); ++time) {
     const Node& node = ir.nodes[time];
     if (node.is_view()) continue;
-    for (const ValueId input : node.inputs) {
-      const StorageId donor = ir.values[input].storage;
-      if (range_of[donor] == kNoId || last[donor] != time) continue;
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      const StorageId donor = ir.values[node.inputs[i]].storage;
+      if (range_of[donor] == kNoId || last[donor] != time || !node.op->MayOverwrite(i)) continue;
       if (!CanTakeOver(ir, node, donor, allows)) continue;
       place(ir.values[node.outputs.front()].storage, time, range_of[donor]);
       break;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 #include <iterator>
+#include <map>
 #include <numeric>
 #include <span>
 
@@ -15,8 +16,9 @@
 namespace tally::internal {
 namespace {
 
-// Each host lengthens the search for every place, and the largest few give nearly all of the gain.
-constexpr size_t kMostHosts = 8;
+// Each lender lengthens the search for every place, and the largest few give nearly all of the
+// gain.
+constexpr size_t kMostLenders = 8;
 
 // A stage may exceed the eager peak by one part in this many, so that trifles cause no cut.
 constexpr size_t kSlackDivisor = 64;
@@ -32,8 +34,8 @@ bool IsNamed(const Storage& storage) {
 struct Layout {
   NodeId begin = 0;
   NodeId end = 0;
-  std::vector<int> own;    // Ranges that reach beyond the stage, and so have a buffer each.
-  std::vector<int> hosts;  // Those of them that lend room to the inner ones.
+  std::vector<int> own;      // New ranges that reach beyond the stage, and so have a buffer each.
+  std::vector<int> lenders;  // Ranges whose buffers lend room to the inner ones.
   std::vector<int> inner;
   Packing packing;
   size_t bytes = 0;
@@ -45,6 +47,7 @@ class Planner {
       : ir_(ir), options_(options), node_count_(static_cast<NodeId>(ir.nodes.size())), plan_(ir) {
     ranges_ = FindLiveRanges(ir, [](const Node&, int) { return true; });
     KeepNamesOutOfResults();
+    std::ranges::stable_sort(ranges_, {}, &LiveRange::first);
     limit_ = EagerPeak();
     limit_ += limit_ / kSlackDivisor;
   }
@@ -109,43 +112,51 @@ class Planner {
   }
 
   Layout LayOut(NodeId begin, NodeId end) const {
-    Layout layout{begin, end};
-    for (int index = 0; index < std::ssize(ranges_); ++index) {
+    Layout layout{.begin = begin, .end = end, .bytes = carried_bytes_};
+    const auto may_lend = [&](int index) {
       const LiveRange& range = ranges_[index];
-      if (range.last < begin || range.first() >= end) continue;
-      if (!IsInput(range) && range.first() >= begin && range.last < end) {
+      if (range.bytes > 0 && (range.first() > begin || range.last < end - 1))
+        layout.lenders.push_back(index);
+    };
+    for (auto range = carried_.begin(); range != carried_.end() && range->first < end; ++range) {
+      may_lend(range->second);
+    }
+    for (int index = next_; index < std::ssize(ranges_) && ranges_[index].first() < end; ++index) {
+      const LiveRange& range = ranges_[index];
+      if (range.last < 0) continue;
+      if (!IsInput(range) && range.last < end) {
         layout.inner.push_back(index);
         continue;
       }
       layout.own.push_back(index);
       layout.bytes += options_.pool.SizeFor(range.bytes);
-      if (range.bytes > 0 && (range.first() > begin || range.last < end - 1)) {
-        layout.hosts.push_back(index);
-      }
+      may_lend(index);
     }
-    std::ranges::stable_sort(layout.hosts, std::greater(), [&](int i) { return ranges_[i].bytes; });
-    layout.hosts.resize(std::min(layout.hosts.size(), kMostHosts));
+    std::ranges::stable_sort(layout.lenders, std::greater(),
+                             [&](int i) { return ranges_[i].bytes; });
+    layout.lenders.resize(std::min(layout.lenders.size(), kMostLenders));
 
     const auto interval_of = [&](int index) {
       const LiveRange& range = ranges_[index];
       return Interval{range.bytes, static_cast<size_t>(std::max(range.first(), begin) - begin),
                       static_cast<size_t>(std::min(range.last, end - 1) - begin)};
     };
-    std::vector<Interval> hosts;
+    std::vector<Interval> lenders;
     std::vector<Interval> inner;
-    std::ranges::transform(layout.hosts, std::back_inserter(hosts), interval_of);
+    std::ranges::transform(layout.lenders, std::back_inserter(lenders), interval_of);
     std::ranges::transform(layout.inner, std::back_inserter(inner), interval_of);
-    for (Interval& host : hosts) {
-      host.bytes =
-          std::min(Footprint(host.bytes, options_.alignment), options_.pool.SizeFor(host.bytes));
+    for (Interval& lender : lenders) {
+      lender.bytes = std::min(Footprint(lender.bytes, options_.alignment),
+                              options_.pool.SizeFor(lender.bytes));
     }
-    // A host is booked under its own name, so a value that the user has named must be in the arena.
+    // A lender is booked under its own name, so a value that the user has named must be in the
+    // arena.
     for (size_t i = 0; i < inner.size(); ++i) {
       inner[i].needs_arena =
           std::ranges::any_of(ranges_[layout.inner[i]].members,
                               [&](auto member) { return IsNamed(ir_.storages[member.storage]); });
     }
-    layout.packing = PackIntervals(inner, hosts, end - begin, options_.alignment);
+    layout.packing = PackIntervals(inner, lenders, end - begin, options_.alignment);
     layout.bytes += layout.packing.arena_bytes;
     return layout;
   }
@@ -192,7 +203,8 @@ class Planner {
     plan_.peak_bytes = std::max(plan_.peak_bytes, layout.bytes);
     std::vector<int> in_arena;
     for (size_t i = 0; i < layout.inner.size(); ++i) {
-      if (layout.packing.places[i].host == layout.hosts.size()) in_arena.push_back(layout.inner[i]);
+      if (layout.packing.places[i].lender == layout.lenders.size())
+        in_arena.push_back(layout.inner[i]);
     }
     const int arena = in_arena.empty()
                           ? kNoId
@@ -204,11 +216,18 @@ class Planner {
           (Escapes(range) ? ir_.storages[range.members.back().storage] : FirstOf(range)).label;
       const int known = BufferOf(index);
       Place(range, {known != kNoId ? known : plan_.Allocate({range.bytes, label})});
+      carried_.emplace(range.last, index);
+      carried_bytes_ += options_.pool.SizeFor(range.bytes);
     }
+    while (!carried_.empty() && carried_.begin()->first < layout.end) {
+      carried_bytes_ -=
+          options_.pool.SizeFor(ranges_[carried_.extract(carried_.begin()).mapped()].bytes);
+    }
+    while (next_ < std::ssize(ranges_) && ranges_[next_].first() < layout.end) ++next_;
     for (size_t i = 0; i < layout.inner.size(); ++i) {
-      const auto [host, offset] = layout.packing.places[i];
+      const auto [lender, offset] = layout.packing.places[i];
       Place(ranges_[layout.inner[i]],
-            {host < layout.hosts.size() ? BufferOf(layout.hosts[host]) : arena, offset});
+            {lender < layout.lenders.size() ? BufferOf(layout.lenders[lender]) : arena, offset});
     }
   }
 
@@ -232,6 +251,9 @@ class Planner {
   const NodeId node_count_;
   std::vector<LiveRange> ranges_;
   size_t limit_ = 0;
+  int next_ = 0;                        // The first range that no stage has yet.
+  std::multimap<NodeId, int> carried_;  // By last use, the ranges that earlier stages have left.
+  size_t carried_bytes_ = 0;
   Plan plan_;
 };
 

@@ -5,14 +5,33 @@
 #include <utility>
 
 #include "tally/base/recycled_hash.h"
+#include "tally/graph/ir/compare.h"
 #include "tally/graph/policy.h"
 
 namespace tally::internal {
+namespace {
 
-Program::Program(Ir traced, const DeviceState& device, const Options& options)
-    : ir_(GraphPolicy::Of(device).Rewrite(std::move(traced))),
+// Under the outermost scope of the largest storage, where the call has no scope of its own.
+Label ArenaLabel(const Ir& ir, std::source_location where) {
+  SharedText scope = CurrentScope();
+  if (scope.empty()) {
+    const std::string_view path =
+        std::ranges::max_element(ir.storages, {}, &Storage::bytes)->label.scope.view();
+    scope = SharedText(std::string(path.substr(0, path.find(':'))));
+  }
+  return {.scope = scope,
+          .name = SharedText::Static("arena"),
+          .role = Role::kWorkspace,
+          .where = where};
+}
+
+}  // namespace
+
+Program::Program(Ir traced, const DeviceState& device, const GraphFamily& family, bool one_stage)
+    : traced_(family.checks ? std::optional(traced) : std::nullopt),
+      ir_(GraphPolicy::Of(device).Rewrite(std::move(traced))),
       plan_(GraphPolicy::Of(device).MakePlan(ir_, {device.pool, device.backend->alignment(),
-                                                   options.arena_label, options.one_stage})) {
+                                                   ArenaLabel(ir_, family.where), one_stage})) {
   NodeId begin = 0;
   for (const Plan::Stage& stage : plan_.stages) {
     stages_.emplace_back(ir_, plan_, std::exchange(begin, stage.end), stage.end);
@@ -27,6 +46,13 @@ Program::Program(Ir traced, const DeviceState& device, const Options& options)
 size_t Program::HostBytes() const {
   return sizeof *this + ir_.storages.size() * sizeof(Storage) + ir_.values.size() * sizeof(Value) +
          ir_.nodes.size() * sizeof(Node);
+}
+
+// The traces come first, since a difference there names the very call that has changed.
+void Program::RequireSameAs(std::span<const NDArray> outside, const Program& fresh,
+                            std::span<const NDArray> fresh_outside) const {
+  RequireSame({*traced_, outside}, {*fresh.traced_, fresh_outside});
+  RequireSame({ir_}, {fresh.ir_});
 }
 
 bool Program::WritesToAnAlias(const Buffers& inputs) const {

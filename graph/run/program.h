@@ -3,8 +3,9 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
+#include <optional>
+#include <source_location>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "tally/graph/plan/plan.h"
@@ -13,22 +14,33 @@
 
 namespace tally::internal {
 
+// What all graphs of one function have in common.
+struct GraphFamily {
+  std::source_location where;  // Of the Capture or Hybridize.
+  bool checks = false;
+
+  // Training keeps values beside its arenas, so it must not take one of the size that inference
+  // uses.
+  std::atomic<size_t> arena_bytes = 0;
+  std::atomic<size_t> recorded_arena_bytes = 0;
+  std::atomic<size_t> backward_arena_bytes = 0;
+};
+
 // A graph, rewritten and planned for a device. It is immutable, and holds no arrays.
 class Program : public std::enable_shared_from_this<Program> {
  public:
   // An array for each buffer of the plan, which begins where that buffer does.
   using Buffers = RecycledVector<NDArray>;
 
-  struct Options {
-    Label arena_label;
-    bool one_stage = false;
-  };
-
-  Program(Ir traced, const DeviceState& device, const Options& options);
+  Program(Ir traced, const DeviceState& device, const GraphFamily& family, bool one_stage = false);
 
   const Ir& ir() const { return ir_; }
   const Plan& plan() const { return plan_; }
   size_t HostBytes() const;
+
+  // For the checking mode. Each is given with the arrays of its last inputs.
+  void RequireSameAs(std::span<const NDArray> outside, const Program& fresh,
+                     std::span<const NDArray> fresh_outside) const;
 
   // Whether it writes to memory that is among `inputs` twice, which it takes for two arrays.
   bool WritesToAnAlias(const Buffers& inputs) const;
@@ -53,6 +65,7 @@ class Program : public std::enable_shared_from_this<Program> {
   void AcquireShared(DeviceState& device, std::atomic<size_t>& shared_bytes,
                      Buffers& buffers) const;
 
+  const std::optional<Ir> traced_;  // Before the passes. Only the checking mode keeps it.
   const Ir ir_;
   const Plan plan_;
   std::vector<Stage> stages_;

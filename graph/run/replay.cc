@@ -19,7 +19,23 @@ bool IsSoleOwner(const NDArray& array) {
   return state.use_count() == 1 && state->buffer.use_count() == 1 && state->CoversBuffer();
 }
 
-// The node of a recorded replay. Its inputs are the sources of the graph's tape.
+// Stands between a replay's node and one of its outputs, and holds the values that only this output
+// needs. They are then freed with it if it is dropped, and checked only if Backward comes this way.
+class OutputRule final : public GradientRule {
+ public:
+  std::string_view name() const override { return "graph"; }
+
+  void Gradient(Backprop& backprop) const override {
+    for (SavedArray lent : backprop.saved()) {
+      lent.is_output = true;
+      backprop.link(0).node->saved.push_back(std::move(lent));
+    }
+    backprop.Set(0, std::move(backprop.OutputGradient()));
+  }
+};
+
+// The node of a recorded replay. It saves each value under its number in the graph. Its inputs are
+// the sources of the graph's tape.
 class GraphRule final : public GradientRule {
  public:
   explicit GraphRule(std::shared_ptr<const Graph> graph) : graph_(std::move(graph)) {}
@@ -32,31 +48,30 @@ class GraphRule final : public GradientRule {
 
   void Gradient(Backprop& backprop) const override {
     SavedArrays& saved = backprop.saved();
-    saved.resize(graph_->tape->saved_count());  // What the plan held besides goes first.
-    BackwardCase key;
-    Program::Buffers buffers;
+    std::erase_if(saved, [](const SavedArray& one) { return one.index == kNoId; });
+    BackwardCase key{.donated = RecycledVector<bool>(graph_->tape->owners().size())};
+    Program::Buffers buffers(key.donated.size());
     const absl::Cleanup put_back = [&] {
-      for (size_t i = 0; i < key.donated.size() && !backprop.retain_graph(); ++i) {
-        saved[i].array = std::move(buffers[i]);
-      }
+      std::erase_if(saved, [](const SavedArray& one) { return one.is_output; });
+      if (backprop.retain_graph()) return;
+      for (SavedArray& one : saved) one.array = std::move(buffers[one.index]);
     };
-    buffers.reserve(saved.size());
-    key.donated.reserve(saved.size());
     for (SavedArray& one : saved) {
-      buffers.push_back(backprop.retain_graph() ? one.array : std::move(one.array));
-      key.donated.push_back(IsSoleOwner(buffers.back()));
+      buffers[one.index] = backprop.retain_graph() ? one.array : std::move(one.array);
+      key.donated[one.index] = IsSoleOwner(buffers[one.index]);
     }
     AddGradients(backprop, key, buffers);
 
     const std::shared_ptr<const BackwardGraph> backward = graph_->tape->GraphFor(key);
     buffers.insert(buffers.end(), backward->outside.begin(), backward->outside.end());
     backward->program->Run(StateOf(*graph_->device), buffers, graph_->family->backward_arena_bytes);
+    backward->guards.ApplyEffects();
     Arrays results;
     for (size_t i = 0; i < backward->returned.size(); ++i) {
       results.push_back(backward->program->Result(i, buffers, graph_->tape->label().name));
     }
     // What was saved goes last, oldest first. The order decides which chunks are reused next.
-    buffers.resize(saved.size());
+    buffers.resize(key.donated.size());
     std::ranges::fill(std::views::reverse(buffers), NDArray());
     for (size_t i = 0; i < results.size(); ++i) {
       backprop.Set(backward->returned[i], std::move(results[i]));
@@ -68,7 +83,9 @@ class GraphRule final : public GradientRule {
   void AddGradients(Backprop& backprop, BackwardCase& key, Program::Buffers& buffers) const {
     using enum BackwardCase::Gradient::Kind;
     RecycledSet<const Buffer*> in_use;
-    for (const NDArray& array : buffers) in_use.insert(StateOf(array).buffer.get());
+    for (const NDArray& array : buffers) {
+      if (array.defined()) in_use.insert(StateOf(array).buffer.get());
+    }
     SmallVector<int, 4> heads;
     for (int i = backprop.output_count(); i-- > 0;) {
       const NDArray& gradient = backprop.OutputGradient(i);
@@ -88,11 +105,12 @@ class GraphRule final : public GradientRule {
     for (int i = 0; i < std::ssize(reached); ++i) {
       if (!reached[i]) continue;
       const TapeLink& link = backprop.link(i);
+      // The program may write to a leaf's gradient only if that is not among its inputs already.
+      // Otherwise it returns the gradient, and Set writes it.
       const NDArray* target = sums.TargetOf(link);
       if (target == nullptr) {
         key.sources[i] = arrived(sums.Take(link));
       } else if (in_use.insert(StateOf(*target).buffer.get()).second) {
-        // Memory that the program gets in another way too is left for Set to write, afterwards.
         const TensorSpec& spec = SpecOf(buffers.emplace_back(*target));
         key.sources[i] = {sums.Claim(link, spec) != nullptr ? kOverwrite : kAccumulate, spec};
       }
@@ -114,17 +132,28 @@ void RecordReplay(const std::shared_ptr<const Graph>& graph, std::span<const NDA
   for (const auto& [link, argument] : graph->tape->sources()) {
     node->inputs.push_back(argument == kNoId ? link : LinkOf(arguments[argument]));
   }
-  const auto save = [&](const NDArray& array) {
-    node->saved.push_back({.array = array.Detach(), .version = StateOf(array).buffer->version()});
-  };
-  const Program& program = *graph->forward;
-  for (const ValueId value : program.ir().saved) save(program.BufferOf(value, buffers));
-  for (const int buffer : program.plan().held) save(buffers[buffer]);
   Arrays recorded;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (graph->outputs[i].recorded) recorded.push_back(outputs[i]);
   }
+  const auto save = [](const NDArray& array, int index) -> SavedArray {
+    return {.index = index, .array = array.Detach(), .version = StateOf(array).buffer->version()};
+  };
+  const Program& program = *graph->forward;
+  RecycledVector<SavedArrays> by_output(recorded.size());
+  for (int i = 0; const int owner : graph->tape->owners()) {
+    const NDArray& array = program.BufferOf(program.ir().saved[i], buffers);
+    (owner == kNoId ? node->saved : by_output[owner]).push_back(save(array, i++));
+  }
+  for (const int buffer : program.plan().held) node->saved.push_back(save(buffers[buffer], kNoId));
   FinishNode(node, recorded);
+
+  for (size_t i = 0; i < recorded.size(); ++i) {
+    if (by_output[i].empty()) continue;
+    const auto own = StartNode(MakeRecycled<OutputRule>(), {&recorded[i], 1}, node->label);
+    own->saved = std::move(by_output[i]);
+    FinishNode(own, {&recorded[i], 1});
+  }
 }
 
 void RepeatEffects(const Graph& graph, std::span<const NDArray> arguments) {
@@ -132,8 +161,7 @@ void RepeatEffects(const Graph& graph, std::span<const NDArray> arguments) {
   for (const auto& [argument, reached] : graph.argument_gradients) {
     if (!reached) continue;
     GradientSlot& slot = *SlotOf(arguments[argument]);
-    slot.fresh.Set(true);
-    slot.incomplete.Set(false);
+    slot.Complete();
     slot.reached_at = NextTapeTime(StateOf(*graph.device).runtime);
   }
 }
@@ -172,13 +200,16 @@ std::optional<std::vector<NDArray>> ReplayGraph(const std::shared_ptr<const Grap
   if (program.WritesToAnAlias(buffers)) return std::nullopt;
 
   program.RequireRoom(device);
-  program.Run(device, buffers, graph->family->forward_arena_bytes);
+  program.Run(device, buffers,
+              graph->tape ? graph->family->recorded_arena_bytes : graph->family->arena_bytes);
   RepeatEffects(*graph, arguments);
   NoteArguments(arguments);
   std::vector<NDArray> outputs;
   outputs.reserve(graph->outputs.size());
   for (const Graph::Output& output : graph->outputs) {
-    outputs.push_back(program.Result(outputs.size(), buffers, output.name));
+    outputs.push_back(output.argument != kNoId
+                          ? arguments[output.argument]
+                          : program.Result(outputs.size(), buffers, output.name));
   }
   if (graph->tape) RecordReplay(graph, arguments, buffers, outputs);
   return outputs;

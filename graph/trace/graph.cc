@@ -12,7 +12,7 @@ namespace tally::internal {
 namespace {
 
 bool IsReachedTwice(const NDArray& argument, const Guards& guards) {
-  const TapeNode* node = NodeOf(StateOf(argument));
+  const TapeNode* node = UnguardedNodeOf(StateOf(argument));
   return node != nullptr && node->slot && guards.Mention(&StateOf(argument));
 }
 
@@ -37,6 +37,10 @@ class GraphBuilder {
   // False if it has pinned an argument, and the function must be traced again.
   bool Build(TracedFunction function) {
     std::vector<NDArray> stand_ins = AddArguments();
+    for (size_t i = 0; i < stand_ins.size(); ++i) {
+      as_given_[&StateOf(stand_ins[i])] = {static_cast<int>(i), SharedStateOf(stand_ins[i]),
+                                           UnguardedNodeOf(StateOf(stand_ins[i]))};
+    }
     std::vector<NDArray> outputs;
     try {
       outputs = function(stand_ins);
@@ -53,7 +57,10 @@ class GraphBuilder {
     graph_.guards = std::move(trace_.guards());
     graph_.device = trace_.device();
     graph_.outside = trace_.outside();
-    if (graph_.device) Compile();
+    if (graph_.device) {
+      graph_.forward = std::make_shared<Program>(trace_.Finish(), StateOf(*graph_.device),
+                                                 *graph_.family, /*one_stage=*/has_effects_);
+    }
     return true;
   }
 
@@ -70,7 +77,7 @@ class GraphBuilder {
     for (const NDArray& argument : arguments_) stand_ins.push_back(StandInFor(argument));
     for (size_t i = 0; i < arguments_.size(); ++i) {
       const ArrayState& argument = StateOf(arguments_[i]);
-      const TapeNode* node = NodeOf(argument);
+      const TapeNode* node = UnguardedNodeOf(argument);
       if (graph_.pinned[i]) {
         stand_ins[i] = arguments_[i];
       } else if (node != nullptr) {
@@ -131,41 +138,32 @@ class GraphBuilder {
     const bool all_differentiable = AllDifferentiable(outputs);
     std::vector<TracedTape::Head> heads;
     for (const NDArray& output : outputs) {
+      const auto given = as_given_.find(&StateOf(output));
+      if (given != as_given_.end() && given->second.node == UnguardedNodeOf(StateOf(output))) {
+        graph_.outputs.push_back({.argument = given->second.argument});
+        continue;
+      }
       std::optional<TracedTape::Head> head = HeadOf(output, all_differentiable);
       graph_.outputs.push_back({StateOf(output).name, head.has_value()});
       if (head) heads.push_back(std::move(*head));
     }
     outputs.clear();  // So that the tape saves only what it needs itself.
-    if (!heads.empty()) graph_.tape = TracedTape::Make(trace_, std::move(heads), argument_leaves_);
+    if (!heads.empty())
+      graph_.tape = TracedTape::Make(trace_, std::move(heads), argument_leaves_, graph_.family);
   }
 
-  // Under the outermost scope of the largest storage, where the call has no scope of its own.
-  Label ArenaLabel(const Ir& ir) const {
-    SharedText scope = CurrentScope();
-    if (scope.empty()) {
-      const std::string_view path =
-          std::ranges::max_element(ir.storages, {}, &Storage::bytes)->label.scope.view();
-      scope = SharedText(std::string(path.substr(0, path.find(':'))));
-    }
-    return {.scope = scope,
-            .name = SharedText::Static("arena"),
-            .role = Role::kWorkspace,
-            .where = graph_.family->where};
-  }
-
-  void Compile() {
-    Ir ir = trace_.Finish();
-    if (graph_.family->checks) graph_.traced = ir;
-    const Program::Options options{ArenaLabel(ir), /*one_stage=*/has_effects_};
-    if (graph_.tape) graph_.tape->Configure(options.arena_label, graph_.family->checks);
-    graph_.forward = std::make_shared<Program>(std::move(ir), StateOf(*graph_.device), options);
-  }
+  struct Given {
+    int argument;
+    std::weak_ptr<ArrayState> array;  // It keeps another array from taking the address.
+    const TapeNode* node;
+  };
 
   Graph& graph_;
   const std::span<const NDArray> arguments_;
   Trace trace_;
   TracedTape::ArgumentLeaves argument_leaves_;
   std::vector<std::shared_ptr<GradientSlot>> stand_in_slots_;  // As `argument_gradients`.
+  absl::flat_hash_map<const ArrayState*, Given> as_given_;     // The stand-ins, before the call.
   bool has_effects_ = false;
 };
 
@@ -204,14 +202,12 @@ std::shared_ptr<const Graph> TraceGraph(TracedFunction function, std::span<const
   return graph;
 }
 
-// The traces come first, since a difference there names the very call that has changed.
 void RequireSameGraph(const Graph& cached, const Graph& fresh) {
   if (!cached.forward || !fresh.forward) {
     if (cached.forward == fresh.forward) return;
     RejectChange(fresh.forward ? "it used no array, and now does" : "it now uses no array");
   }
-  RequireSame({*cached.traced, cached.outside}, {*fresh.traced, fresh.outside});
-  RequireSame({cached.forward->ir()}, {fresh.forward->ir()});
+  cached.forward->RequireSameAs(cached.outside, *fresh.forward, fresh.outside);
   if (!std::ranges::equal(cached.outputs, fresh.outputs, {}, &Graph::Output::recorded,
                           &Graph::Output::recorded) ||
       !cached.tape != !fresh.tape) {

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <optional>
-#include <source_location>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,14 +15,6 @@ namespace tally::internal {
 
 using TracedFunction = absl::FunctionRef<std::vector<NDArray>(std::vector<NDArray>& arguments)>;
 
-// What all graphs of one function have in common.
-struct GraphFamily {
-  std::source_location where;  // Of the Capture or Hybridize.
-  bool checks = false;
-  std::atomic<size_t> forward_arena_bytes = 0;
-  std::atomic<size_t> backward_arena_bytes = 0;
-};
-
 // One trace of a function, ready to replay. The inputs of its forward program are the arguments,
 // then the gradients of those in `argument_gradients`, and then `outside`. Thread-safe.
 struct Graph {
@@ -35,6 +25,7 @@ struct Graph {
   struct Output {
     SharedText name;
     bool recorded = false;
+    int argument = kNoId;  // Set if it is that very array.
   };
 
   // Whether a replay on `arguments`, which are laid out as those of the trace were, would now do
@@ -55,7 +46,6 @@ struct Graph {
   std::vector<NDArray> outside;
   std::vector<Output> outputs;
   std::shared_ptr<const Program> forward;
-  std::optional<Ir> traced;  // Before the passes. Only the checking mode keeps it.
 
   // Only if some output is recorded. A replay is then one node on the caller's tape.
   std::unique_ptr<TracedTape> tape;

@@ -29,7 +29,7 @@ std::string GraphKey(std::span<const NDArray> arguments, std::string_view bucket
   for (const NDArray& argument : arguments) {
     const ArrayState& state = StateOf(argument);
     state.buffer->RequireInReach();
-    const TapeNode* node = NodeOf(state);
+    const TapeNode* node = UnguardedNodeOf(state);
     const GradientSlot* slot = node != nullptr ? node->slot.get() : nullptr;
     const Shape& shape = state.spec.shape;
     add(reinterpret_cast<uintptr_t>(state.device), state.spec.dtype, shape.rank(), node != nullptr,
@@ -91,9 +91,10 @@ void GraphCache::Insert(const std::string& key, std::span<const NDArray> argumen
   }
   if (!graph->guards.CanHoldAgain()) {
     if (++single_uses_ != kEvictionsBeforeWarning) return;
-    std::cerr << Message(
-        "tally: warning: every call of the graph of ", Source(), " is traced again, ",
-        "because it shuffles, or makes or initializes parameters. Do that outside.\n");
+    std::cerr << Message("tally: warning: every call of the graph of ", Source(),
+                         " is traced again, ",
+                         "because it shuffles, pushes a task, or makes or initializes parameters. "
+                         "Do that outside.\n");
     return;
   }
   entries_.emplace(key, Entry{std::move(graph), hits_ + misses_});

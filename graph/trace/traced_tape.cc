@@ -30,7 +30,8 @@ Storage::Kind StorageKind(bool donated) {
 }  // namespace
 
 std::unique_ptr<TracedTape> TracedTape::Make(Trace& trace, std::vector<Head> heads,
-                                             const ArgumentLeaves& arguments) {
+                                             const ArgumentLeaves& arguments,
+                                             std::shared_ptr<const GraphFamily> family) {
   std::vector<TapeLink> links;
   for (const Head& head : heads) {
     if (!head.error) links.push_back(head.link);
@@ -40,6 +41,7 @@ std::unique_ptr<TracedTape> TracedTape::Make(Trace& trace, std::vector<Head> hea
   auto tape = std::make_unique<TracedTape>();
   tape->trace_id_ = trace.id();
   tape->device_ = trace.device();
+  tape->family_ = std::move(family);
   tape->heads_ = std::move(heads);
   tape->nodes_ = DifferentiableNodes(links);
   absl::flat_hash_set<const Buffer*> leaf_gradients;
@@ -53,29 +55,39 @@ std::unique_ptr<TracedTape> TracedTape::Make(Trace& trace, std::vector<Head> hea
       if (argument->second != kUnwanted) tape->sources_.push_back({{node}, argument->second});
     } else if (const Buffer& gradient = *StateOf(node->slot->gradient).buffer;
                gradient.placeholder()) {
-      leaf_gradients.insert(&gradient);  // Nothing outside can see that of a leaf made inside.
+      leaf_gradients.insert(&gradient);  // The leaf was made inside, so nothing can ask for it.
     } else {
       tape->sources_.push_back({{node}});
     }
   }
   if (tape->sources_.empty()) return nullptr;
 
-  for (const auto& node : tape->nodes_) {
-    for (const SavedArray& saved : node->saved) {
-      if (trace.Save(saved.array)) tape->saved_.push_back(saved.array);
-    }
-  }
+  tape->SaveValues(trace);
   // A custom operator may hold arrays of its own for its gradient.
   for (const NDArray& held : trace.HeldPlaceholders()) {
     if (leaf_gradients.contains(StateOf(held).buffer.get())) continue;
     if (trace.Save(held)) tape->saved_.push_back(held);
   }
+  tape->owners_.resize(tape->saved_.size(), kNoId);
   return tape;
 }
 
-void TracedTape::Configure(Label arena_label, bool keep_traces) {
-  arena_label_ = std::move(arena_label);
-  keeps_traces_ = keep_traces;
+void TracedTape::SaveValues(Trace& trace) {
+  absl::flat_hash_map<const void*, int> owners;  // Of nodes and of buffers.
+  const auto share = [&](const void* object, int head) {
+    int& owner = owners.try_emplace(object, head).first->second;
+    if (owner != head) owner = kNoId;
+  };
+  for (int head = 0; head < std::ssize(heads_); ++head) share(heads_[head].link.node.get(), head);
+  for (const auto& node : nodes_) {
+    const int owner = heads_.size() > 1 ? owners.at(node.get()) : kNoId;
+    for (const TapeLink& input : node->inputs) share(input.node.get(), owner);
+    for (const SavedArray& saved : node->saved) {
+      share(StateOf(saved.array).buffer.get(), owner);
+      if (trace.Save(saved.array)) saved_.push_back(saved.array);
+    }
+  }
+  for (const NDArray& array : saved_) owners_.push_back(owners.at(StateOf(array).buffer.get()));
 }
 
 Nodes TracedTape::NodesFrom(std::span<const int> heads) {
@@ -106,9 +118,12 @@ std::vector<bool> TracedTape::SourcesReachedFrom(std::span<const int> heads) {
 std::shared_ptr<const BackwardGraph> TracedTape::GraphFor(const BackwardCase& key) {
   const std::scoped_lock lock(mutex_);
   for (const auto& graph : graphs_) {
-    if (graph->key == key) return graph;
+    if (graph->key == key && graph->guards.Hold()) return graph;
   }
-  return Remember(graphs_, std::make_shared<const BackwardGraph>(TraceBackward(key)));
+  const auto graph = std::make_shared<BackwardGraph>(TraceBackward(key));
+  graph->guards.DropLocals();
+  if (graph->guards.CanHoldAgain()) Remember<std::shared_ptr<const BackwardGraph>>(graphs_, graph);
+  return graph;
 }
 
 BackwardGraph TracedTape::TraceBackward(const BackwardCase& key) {
@@ -159,9 +174,8 @@ BackwardGraph TracedTape::TraceBackward(const BackwardCase& key) {
     trace.AddResult(gradient);
   }
   graph.outside = trace.outside();
-  Ir ir = trace.Finish();
-  if (keeps_traces_) graph.traced = ir;
-  graph.program = std::make_shared<Program>(std::move(ir), device, Program::Options{arena_label_});
+  graph.guards = std::move(trace.guards());
+  graph.program = std::make_shared<Program>(trace.Finish(), device, *family_);
   return graph;
 }
 
@@ -187,9 +201,9 @@ void TracedTape::RequireSameAs(TracedTape& fresh) {
     RejectChange("its backward pass needs other arrays now");
   }
   for (const auto& before : Graphs()) {
+    if (!before->guards.Hold()) continue;
     const auto now = fresh.GraphFor(before->key);
-    RequireSame({*before->traced, before->outside}, {*now->traced, now->outside});
-    RequireSame({before->program->ir()}, {now->program->ir()});
+    before->program->RequireSameAs(before->outside, *now->program, now->outside);
   }
 }
 

@@ -14,7 +14,7 @@
 
 namespace tally::internal {
 
-// How Backward finds a recorded replay, as far as eager code would do anything otherwise for it.
+// All about a backward pass through a replay that decides which operators eager code would call.
 struct BackwardCase {
   struct Gradient {
     enum class Kind {
@@ -45,7 +45,7 @@ struct BackwardGraph {
   std::vector<NDArray> outside;
   std::vector<int> returned;
   std::shared_ptr<const Program> program;
-  std::optional<Ir> traced;  // Only the checking mode keeps it.
+  Guards guards;  // A custom gradient may read host state, or run a Backward of its own.
 };
 
 // What a trace recorded on the way to its outputs. Each backward pass is traced from it when it is
@@ -70,12 +70,14 @@ class TracedTape {
 
   // Tells `trace` what to save. Null if no gradient could leave the graph.
   static std::unique_ptr<TracedTape> Make(Trace& trace, std::vector<Head> heads,
-                                          const ArgumentLeaves& arguments);
-  void Configure(Label arena_label, bool keep_traces);
+                                          const ArgumentLeaves& arguments,
+                                          std::shared_ptr<const GraphFamily> family);
 
   const Label& label() const { return heads_.front().link.node->label; }
   const std::vector<Source>& sources() const { return sources_; }
-  size_t saved_count() const { return saved_.size(); }
+
+  // For each saved value, the one head that needs it, or kNoId if several do.
+  const std::vector<int>& owners() const { return owners_; }
 
   // By source, whether one of these heads depends on it. Throws the error of a head that has one.
   std::vector<bool> SourcesReachedFrom(std::span<const int> heads);
@@ -92,6 +94,7 @@ class TracedTape {
     std::vector<bool> sources;
   };
 
+  void SaveValues(Trace& trace);
   Nodes NodesFrom(std::span<const int> heads);
   BackwardGraph TraceBackward(const BackwardCase& key);
   std::vector<std::shared_ptr<const BackwardGraph>> Graphs();
@@ -102,8 +105,8 @@ class TracedTape {
   Nodes nodes_;  // All that the heads without an error depend on.
   std::vector<Source> sources_;
   std::vector<NDArray> saved_;
-  Label arena_label_;
-  bool keeps_traces_ = false;
+  std::vector<int> owners_;
+  std::shared_ptr<const GraphFamily> family_;
 
   RuntimeMutex<> mutex_;
   std::vector<Reach> reaches_;

@@ -121,9 +121,7 @@ void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOpt
     propagate(nodes);
   }
   for (const auto& node : nodes) {
-    if (!node->slot) continue;
-    node->slot->fresh.Set(true);
-    node->slot->incomplete.Set(false);
+    if (node->slot) node->slot->Complete();
   }
   context.unfinished_backward = {};
   if (context.tracer != nullptr) RepeatOnReplay(nodes, runtime);

@@ -62,7 +62,7 @@ const TapeNode* NodeOf(const NDArray& array) {
       return array->origin.get() == expected;
     });
   }
-  return NodeOf(*state);
+  return UnguardedNodeOf(*state);
 }
 
 TapeLink LinkOf(const NDArray& array) {
@@ -95,7 +95,7 @@ bool IsRecorded(std::span<const NDArray> inputs) {
 }
 
 void RequireCurrentHistory(const ArrayState& array) {
-  const TapeNode* node = NodeOf(array);
+  const TapeNode* node = UnguardedNodeOf(array);
   if (node == nullptr || node->slot || array.origin_version == array.buffer->version()) return;
   Reject(node->label.Path(), " was changed in place outside recording, so its gradient would be ",
          "wrong; make the change while recording, or Detach it");
@@ -139,7 +139,7 @@ void FinishNode(const std::shared_ptr<TapeNode>& node, std::span<const NDArray> 
     ArrayState& output = StateOf(array);
     if (IsFloating(output.spec.dtype)) {
       SetLink(array, {node, static_cast<int>(node->outputs.size())});
-      output.Register();  // It may be older than the detector, and now holds what is not.
+      output.Register();  // An array from before a leak detector now holds a newer history.
     }
     node->outputs.emplace_back(output.spec);
   }

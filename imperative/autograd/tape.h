@@ -20,6 +20,11 @@ struct TapeLink {
 
 // Where Backward leaves the gradient of a parameter, or of an array with AttachGrad.
 struct GradientSlot {
+  void Complete() {
+    fresh.Set(true);
+    incomplete.Set(false);
+  }
+
   NDArray gradient;
   Guarded<bool> fresh;       // Whether a Backward has reached it since an optimizer did.
   Guarded<bool> incomplete;  // Whether a Backward threw, and may have written a part of it.
@@ -88,8 +93,7 @@ class Saver {
 const TapeNode* NodeOf(const NDArray& array);
 TapeLink LinkOf(const NDArray& array);
 
-// The same without a guard.
-inline const TapeNode* NodeOf(const ArrayState& array) {
+inline const TapeNode* UnguardedNodeOf(const ArrayState& array) {
   return static_cast<const TapeNode*>(array.origin.get());
 }
 

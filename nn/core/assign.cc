@@ -73,8 +73,13 @@ void AssignAll(std::span<const nn::NamedParameter> parameters,
   for (const auto& [key, parameter] : parameters) {
     const auto value = values.find(key);
     if (value == values.end()) continue;
-    const NDArray target = materialization.Add(parameter, value->second.shape());
+    const bool is_new = !IsMaterialized(parameter);
+    NDArray target = materialization.Add(parameter, value->second.shape());
     copies.emplace_back(target, value->second.To(target.device()));
+    if (!is_new || context.tracer == nullptr) continue;
+    // The parameter stays even if the trace throws, and must not be left with zeros then.
+    const Override untraced(context.tracer, nullptr);
+    target.CopyFrom(copies.back().second);
   }
   materialization.Keep();
   for (auto& [target, source] : copies) target.CopyFrom(source);

@@ -19,10 +19,11 @@ void CreateValue(ParameterState& state, const Shape& shape, const nn::Initialize
   if (!state.Fits(shape)) {
     Reject(state.label.Path(), " was declared as ", state.known_sizes, ", not as ", shape);
   }
+  const bool trained = state.label.role == Role::kParameter && !state.frozen.Get();
   const Override untraced(context.tracer, nullptr);
   const OpScope scope(state.label);
   const NDArray value = Sample(initializer.distribution(), *state.device, shape, state.key);
-  if (state.label.role == Role::kParameter && !state.frozen.Get()) MakeLeaf(value, state.label);
+  if (trained) MakeLeaf(value, state.label);
   state.leaf = LinkOf(value);
   state.value = value;
   state.generation.Advance();

@@ -123,6 +123,7 @@ using internal::OptimizerState;
 Optimizer::Optimizer(const std::vector<NamedParameter>& parameters, double learning_rate,
                      internal::UpdateMethod method)
     : state_(std::make_unique<OptimizerState>()) {
+  internal::RejectWhileTracing("making an optimizer");
   state_->method = std::move(method);
   state_->learning_rate = std::make_shared<double>();
   set_learning_rate(learning_rate);

@@ -1,6 +1,5 @@
 #include "tally/ops/arithmetic.h"
 
-#include <array>
 #include <utility>
 
 #include "tally/imperative/autograd/backprop.h"
@@ -12,9 +11,10 @@ namespace internal {
 namespace {
 
 NDArray Combine(const Operator& op, NDArray a, NDArray b, const Name& name) {
-  std::array operands = {std::move(a), std::move(b)};
-  BroadcastTogether(op, operands, name);
-  return Apply(op, name, std::move(operands[0]), std::move(operands[1]));
+  if (!a.defined() || !b.defined() || SpecOf(a).shape != SpecOf(b).shape) {
+    return ApplyBroadcast(op, Pack(std::move(a), std::move(b)), name);
+  }
+  return Apply(op, name, std::move(a), std::move(b));
 }
 
 NDArray Combine(const Operator& op, Operand& a, Operand& b) {

@@ -25,21 +25,22 @@ TEST(ArenaPlan, ValuesThatAreLiveTogetherNeverOverlap) {
     for (size_t time = 0; time < times; ++time) {
       for (size_t count = 1 + random() % 2; count > 0; --count) all.push_back(interval_from(time));
     }
-    std::vector<Interval> hosts;
+    std::vector<Interval> lenders;
     for (size_t count = seed % 4; count > 0; --count)
-      hosts.push_back(interval_from(random() % times));
-    auto [places, arena_bytes] = PackIntervals(all, hosts, times, kAlignment);
+      lenders.push_back(interval_from(random() % times));
+    auto [places, arena_bytes] = PackIntervals(all, lenders, times, kAlignment);
     ASSERT_EQ(places.size(), all.size());
-    for (size_t host = 0; host < hosts.size(); ++host) {
-      all.push_back(hosts[host]);
-      places.push_back({host, 0});
+    for (size_t lender = 0; lender < lenders.size(); ++lender) {
+      all.push_back(lenders[lender]);
+      places.push_back({lender, 0});
     }
     for (size_t a = 0; a < all.size(); ++a) {
-      const auto [host, offset] = places[a];
+      const auto [lender, offset] = places[a];
       ASSERT_EQ(offset % kAlignment, 0);
-      ASSERT_LE(offset + all[a].bytes, host < hosts.size() ? hosts[host].bytes : arena_bytes);
+      ASSERT_LE(offset + all[a].bytes,
+                lender < lenders.size() ? lenders[lender].bytes : arena_bytes);
       for (size_t b = 0; b < all.size(); ++b) {
-        if (a == b || places[b].host != host || places[b].offset < offset) continue;
+        if (a == b || places[b].lender != lender || places[b].offset < offset) continue;
         if (all[a].last < all[b].first || all[b].last < all[a].first) continue;
         ASSERT_LE(offset + all[a].bytes, places[b].offset);
       }

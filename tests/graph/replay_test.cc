@@ -1,5 +1,6 @@
 // Whatever changes between calls, a replay does what eager code would.
 
+#include <atomic>
 #include <cmath>
 #include <functional>
 #include <optional>
@@ -205,15 +206,75 @@ TEST_F(CaptureOutputsTest, AnUnusedOneTakesNoPartInBackward) {
 
 TEST_F(CaptureOutputsTest, OneThatCannotBeDifferentiatedFailsOnlyIfItIsUsed) {
   const auto both = Capture([](const NDArray& x) {
+    const NDArray same = x * 1;
     NDArray spoiled = Tanh(x);
     const PauseRecording pause;
-    return std::pair(x, spoiled += 1);
+    return std::pair(same, spoiled += 1);
   });
   const NDArray x = Leaf({1});
   const Record record;
   Sum(both(x).first).Backward();
   EXPECT_EQ(Values(x.grad()), Floats({1}));
   EXPECT_THROW_WITH(Sum(both(x).second).Backward(), InvalidArgument, "changed in place");
+}
+
+TEST_F(CaptureOutputsTest, WhatOnlyOneNeedsGoesWithItAndIsCheckedForItAlone) {
+  NDArray factor = Vector({3}, "factor");
+  const auto both = Capture([&](const NDArray& x) {
+    return std::pair(x * 2, Sum(Tanh(x * factor * Ones(cpu_, {1 << 12}))));
+  });
+  const NDArray x = Leaf({1});
+  const Record record;
+  const MemoryScope scope(cpu_);
+  auto [first, second] = both(x);
+  second.Backward({.retain_graph = true});
+  factor += 1;
+  first.Backward({.retain_graph = true});
+  EXPECT_EQ(Values(x.grad()), Floats({2}));
+  EXPECT_THROW_WITH(second.Backward(), InvalidArgument, "'factor', which has been changed");
+  EXPECT_GT(scope.growth_bytes(), 1 << 14);
+  second = {};
+  EXPECT_LT(scope.growth_bytes(), 1 << 10);
+}
+
+TEST_F(CaptureOutputsTest, AnArgumentThatIsReturnedIsTheSameArray) {
+  const auto identity = Capture([](const NDArray& x) { return x; });
+  const NDArray x = Leaf({1});
+  const Record record;
+  const NDArray tripled = x * 3;
+  NDArray same;
+  {
+    const PauseRecording pause;
+    same = identity(tripled);
+  }
+  same += x;
+  Sum(same).Backward();
+  EXPECT_EQ(Values(x.grad()), Floats({4}));
+}
+
+TEST_F(CaptureOutputsTest, ACustomGradientMayRunABackwardOfItsOwn) {
+  struct Recomputed : CustomOperator {
+    explicit Recomputed(const nn::Parameter& weight)
+        : CustomOperator("recomputed"), weight(weight) {}
+    void Run(const KernelArrays& arrays) const override {
+      std::ranges::copy(arrays.input<float>(0), arrays.output<float>(0).begin());
+    }
+    std::vector<NDArray> Gradient(const GradientArrays& arrays) const override {
+      const Record record;
+      Sum(weight.value() * arrays.inputs[0]).Backward();
+      return arrays.output_gradients;
+    }
+    nn::Parameter weight;
+  };
+  const nn::Parameter weight(cpu_, "weight", {1}, nn::Constant(0));
+  nn::Sgd sgd({{"weight", weight}}, {.learning_rate = 1});
+  const auto apply = Capture([&](NDArray& x) { return ApplyOperator(Recomputed(weight), {x})[0]; });
+  for (const float x : {1, 2}) {
+    const Record record;
+    apply(Leaf({x})).Backward();
+    sgd.Step();
+  }
+  EXPECT_EQ(Values(weight.value()), Floats({-3}));
 }
 
 TEST_F(CaptureOutputsTest, GradientsAddUpInTheEagerOrder) {
@@ -295,6 +356,31 @@ TEST_F(InsideATraceTest, OneThatThrowsChangesNothing) {
   EXPECT_THROW_WITH(sgd.Step(), InvalidArgument, "no Backward has reached");
   square.Backward();
   EXPECT_EQ(Values(weight.grad()), Floats({6}));
+}
+
+TEST_F(InsideATraceTest, ParametersThatAreMadeThereAreAsEagerCodeLeavesThem) {
+  nn::Dense source = Scale(cpu_, 5);
+  nn::Dense copy = Scale(cpu_, 1);
+  source(Ones(cpu_, {1, 1}));
+  EXPECT_THROW(Capture([&] { copy.CopyFrom(source), runtime_.Seed(1); })(), InvalidArgument);
+  EXPECT_EQ(Weights(copy), Floats({5}));
+
+  const Record record;
+  const NDArray of_frozen = Capture([&] {
+    nn::Dense frozen(1);
+    frozen.Freeze();
+    frozen.Initialize(cpu_);
+    return frozen(Ones(cpu_, {1, 1}));
+  })();
+  EXPECT_THROW_WITH(of_frozen.Backward(), InvalidArgument, "was not recorded");
+}
+
+TEST_F(InsideATraceTest, ATaskIsPushedInEachCall) {
+  std::atomic<int> runs = 0;
+  const auto push = Capture([&] { runtime_.engine().Push([&] { ++runs; }, {}); });
+  for (int i = 0; i < 3; ++i) push();
+  runtime_.WaitAll();
+  EXPECT_EQ(runs, 3);
 }
 
 TEST_F(InsideATraceTest, WhatCannotBeReplayedIsRefused) {
