@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "tally/backend/kernel.h"
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
 

@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
 

@@ -2,9 +2,33 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ostream>
+#include <stdexcept>
 #include <utility>
 
+std::ostream& tally::operator<<(std::ostream& out, DType dtype) {
+  return out << internal::ToString(dtype);
+}
+
 namespace tally::internal {
+
+std::string_view ToString(DType dtype) {
+  switch (dtype) {
+    case DType::kFloat32:
+      return "float32";
+    case DType::kFloat64:
+      return "float64";
+    case DType::kInt32:
+      return "int32";
+    case DType::kInt64:
+      return "int64";
+    case DType::kUInt8:
+      return "uint8";
+    case DType::kBool:
+      return "bool";
+  }
+  throw std::out_of_range("no such DType");
+}
 
 TensorSpec TensorSpec::RowMajor(DType dtype, const Shape& shape) {
   TensorSpec spec{.dtype = dtype, .shape = shape};

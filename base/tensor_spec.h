@@ -10,6 +10,11 @@
 
 namespace tally::internal {
 
+constexpr int64_t DivideUp(int64_t size, int64_t divisor) { return (size + divisor - 1) / divisor; }
+
+// `step` is a power of two.
+constexpr size_t AlignUp(size_t bytes, size_t step) { return (bytes + step - 1) & ~(step - 1); }
+
 // In elements. Never negative; zero along a broadcast axis, and past the rank.
 using Strides = std::array<int64_t, Shape::kMaxRank>;
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 #include "tally/imperative/invoke.h"
 #include "tally/ops/random/random_op.h"
 

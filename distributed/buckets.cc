@@ -4,7 +4,7 @@
 #include <functional>
 #include <utility>
 
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tally/imperative/autograd/backward.h"
+#include "tally/imperative/autograd/backprop.h"
 #include "tally/nn/core/block_tree.h"
 
 namespace tally::internal {

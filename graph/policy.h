@@ -15,7 +15,10 @@ class GraphPolicy : public Policy {
     return static_cast<const GraphPolicy&>(device.runtime.policy);
   }
 
-  virtual Ir Rewrite(Ir ir) const { return Optimize(std::move(ir)); }
+  virtual Ir Rewrite(Ir ir) const {
+    for (const auto pass : kPasses) ir = pass(std::move(ir));
+    return ir;
+  }
   virtual Plan MakePlan(const Ir& ir, const PlanOptions& options) const {
     return PlanMemory(ir, options);
   }

@@ -1,9 +1,7 @@
-#include "tally/imperative/dispatch.h"
-
 #include <utility>
 
 #include "absl/container/fixed_array.h"
-#include "tally/base/op_scope.h"
+#include "tally/imperative/invoke.h"
 
 namespace tally::internal {
 namespace {

@@ -4,7 +4,6 @@
 
 #include "tally/imperative/autograd/tape.h"
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/imperative/dispatch.h"
 #include "tally/imperative/record.h"
 
 namespace tally::internal {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <span>
 #include <utility>
 
@@ -41,6 +43,36 @@ struct InvokeOptions {
   // Arrays to write the outputs to, in place of new ones. The kernel must accept their layouts.
   std::span<const NDArray> targets;
 };
+
+// An operator call that has been checked and has all its memory.
+struct Call {
+  const Operator& op;
+  const Label& label;
+  DeviceState& device;
+  std::span<const NDArray> inputs;
+  std::span<const NDArray> outputs;
+  const std::shared_ptr<Buffer>& workspace;  // May be null.
+  bool in_place;                             // Whether the outputs were given.
+  int64_t cost;
+};
+
+// The tracer of a thread notes its calls, in place of Dispatch. Every tracer is one of these.
+class CallRecorder : public Tracer {
+ public:
+  virtual void Record(const Call& call) = 0;
+
+  bool ran_backward = false;  // Whether a Backward of this trace has ended.
+
+ protected:
+  using Tracer::Tracer;
+  ~CallRecorder() = default;
+};
+
+inline CallRecorder& CurrentRecorder() { return static_cast<CallRecorder&>(*context.tracer); }
+
+// Runs the kernel at once if it is small and ready, else pushes it. Either way, a failure is
+// reported through the outputs. The engine gets raw views, so it keeps no buffer alive.
+void Dispatch(const Call& call);
 
 // The one way that an operator runs: it checks, allocates and records on this thread, then hands
 // the kernel to the engine. If it throws, nothing has changed. An input that nothing else holds may

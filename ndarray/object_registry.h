@@ -45,7 +45,8 @@ class Registration {
   void Enter(ObjectRegistry& registry, const Object& object, const DeviceState& device) {
     if (registry.detectors.load(std::memory_order_relaxed) == 0 || registry_ != nullptr) return;
     const std::scoped_lock lock(registry.mutex);
-    registry.objects.emplace(&object, ObjectRegistry::Entry{typeid(Object), registry.clock, &device});
+    registry.objects.emplace(&object,
+                             ObjectRegistry::Entry{typeid(Object), registry.clock, &device});
     registry_ = &registry;
   }
 

@@ -7,7 +7,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "tally/base/context.h"
 #include "tally/base/message.h"
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 #include "tally/profiler/report/formats.h"
 #include "tally/storage/lane.h"
 

@@ -121,7 +121,8 @@ void ForEachRun(const LoopNest& nest, std::span<const LoopOperand> operands, Loo
       if (by_rows) run.size = std::min(run.size, row - first % row);
       if (tiled) run.size = std::min(run.size, kTileSize);
       run.output = tiles[0].Address(first);
-      for (size_t i = 1; i < operands.size(); ++i) run.inputs[i - 1] = tiles[i].Read(first, run.size);
+      for (size_t i = 1; i < operands.size(); ++i)
+        run.inputs[i - 1] = tiles[i].Read(first, run.size);
       body(run);
       tiles[0].Commit(first, run.size);
     }

@@ -5,9 +5,6 @@
 
 namespace tally::internal {
 
-// Runs the passes below, in order.
-Ir Optimize(Ir ir);
-
 // Makes the readers of equal views of a value read the same one, so later passes can compare ids.
 Ir MergeEqualViews(Ir ir);
 
@@ -22,5 +19,8 @@ Ir FuseChains(Ir ir);
 // Joins a chain, or one elementwise call, and the Producer that makes the last of its inputs into
 // an EpilogueOp, which has the producer's label.
 Ir FuseEpilogues(Ir ir);
+
+// In the order in which they run.
+inline constexpr Ir (*kPasses[])(Ir) = {MergeEqualViews, RemoveDeadCode, FuseChains, FuseEpilogues};
 
 }  // namespace tally::internal

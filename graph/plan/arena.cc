@@ -10,7 +10,7 @@
 #include <numeric>
 #include <utility>
 
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
 namespace {

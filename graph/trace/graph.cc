@@ -6,7 +6,7 @@
 #include "tally/graph/ir/compare.h"
 #include "tally/graph/policy.h"
 #include "tally/graph/trace/trace.h"
-#include "tally/imperative/autograd/backward.h"
+#include "tally/imperative/autograd/backprop.h"
 
 namespace tally::internal {
 namespace {

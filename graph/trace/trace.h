@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "tally/graph/ir/ir.h"
-#include "tally/imperative/dispatch.h"
+#include "tally/imperative/invoke.h"
 
 namespace tally::internal {
 

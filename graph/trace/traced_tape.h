@@ -10,7 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "tally/graph/run/program.h"
 #include "tally/graph/trace/trace.h"
-#include "tally/imperative/autograd/backward.h"
+#include "tally/imperative/autograd/backprop.h"
 
 namespace tally::internal {
 

@@ -1,12 +1,10 @@
-#include "tally/imperative/autograd/backward.h"
-
 #include <algorithm>
 #include <iterator>
 #include <utility>
 #include <vector>
 
+#include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/imperative/dispatch.h"
 #include "tally/imperative/record.h"
 
 namespace tally {

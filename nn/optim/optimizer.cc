@@ -7,7 +7,7 @@
 
 #include "tally/base/guards.h"
 #include "tally/base/message.h"
-#include "tally/imperative/autograd/backward.h"
+#include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/autograd/tape.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/invoke.h"

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "tally/base/op_scope.h"
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/record.h"
 #include "tally/ndarray/runtime_state.h"

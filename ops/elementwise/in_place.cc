@@ -26,18 +26,18 @@ NDArray FitTo(const NDArray& target, NDArray source, std::string_view op, const 
 // The tape follows a change through one array's history. Others in the same memory would keep
 // theirs, and give wrong gradients.
 void RequireRecordable(const NDArray& target) {
-    if (SlotOf(target) != nullptr) {
-      Reject(target.name(), " has a gradient attached, so it cannot be changed in place while ",
-             "recording; use PauseRecording");
-    }
-    if (StateOf(target).buffer->label().role == Role::kParameter) {
-      Reject(target.name(), " is a parameter, so it cannot be changed in place while recording, ",
-             "even if it is frozen; use PauseRecording");
-    }
-    if (StateOf(target).HasOtherViews()) {
-      Reject(target.name(), " is a view or has views, so it cannot be changed in place while ",
-             "recording; compute a new array instead");
-    }
+  if (SlotOf(target) != nullptr) {
+    Reject(target.name(), " has a gradient attached, so it cannot be changed in place while ",
+           "recording; use PauseRecording");
+  }
+  if (StateOf(target).buffer->label().role == Role::kParameter) {
+    Reject(target.name(), " is a parameter, so it cannot be changed in place while recording, ",
+           "even if it is frozen; use PauseRecording");
+  }
+  if (StateOf(target).HasOtherViews()) {
+    Reject(target.name(), " is a view or has views, so it cannot be changed in place while ",
+           "recording; compute a new array instead");
+  }
 }
 
 void WriteInto(const NDArray& target, const Operator& op, Arrays inputs, const Name& name) {

@@ -5,7 +5,7 @@
 
 #include "tally/backend/kernel.h"
 #include "tally/base/op_scope.h"
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/common/axis_walk.h"
 #include "tally/ops/common/broadcast.h"

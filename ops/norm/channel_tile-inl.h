@@ -14,7 +14,7 @@
 
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/backend/cpu/simd/simd-inl.h"
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 #include "tally/ops/norm/plans.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "tally/backend/cpu/cpu_call.h"
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 #include "tally/ops/norm/layer_norm_op.h"
 
 #undef HWY_TARGET_INCLUDE

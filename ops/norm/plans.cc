@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 #include "tally/ops/norm/batch_norm_op.h"
 #include "tally/ops/norm/layer_norm_op.h"
 

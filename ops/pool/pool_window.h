@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 #include "tally/imperative/operator.h"
 #include "tally/ops/pool.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
 namespace {

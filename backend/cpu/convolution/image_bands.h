@@ -11,7 +11,7 @@
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/backend/cpu/gemm/gathered_product.h"
 #include "tally/backend/kernel.h"
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "tally/backend/cpu/gemm/gemm_kernel.h"
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
 namespace {

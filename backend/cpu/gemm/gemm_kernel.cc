@@ -13,7 +13,7 @@
 #include "hwy/highway.h"
 #include "tally/backend/cpu/gemm/gemm_pack-inl.h"
 #include "tally/backend/cpu/gemm/gemm_tile-inl.h"
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {

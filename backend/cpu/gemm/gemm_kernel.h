@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "tally/backend/cpu/gemm/gemm.h"
-#include "tally/base/round.h"
+#include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
 
