@@ -1,12 +1,264 @@
+// A stage holds its buffers from start to end, while eager code allocates late and frees early. So
+// each stage is made as long as it can be without needing more than eager code's peak.
+
 #include "tally/graph/plan/plan.h"
 
+#include <algorithm>
+#include <functional>
 #include <iterator>
+#include <map>
+#include <numeric>
+#include <span>
 #include <utility>
 
 #include "tally/base/message.h"
-#include "tally/graph/ir/ir.h"
+#include "tally/graph/plan/arena.h"
+#include "tally/graph/plan/live_ranges.h"
 
 namespace tally::internal {
+namespace {
+
+// Each lender lengthens every search for a place, and the largest few give most of the gain.
+constexpr size_t kMostLenders = 8;
+
+// A stage may exceed the eager peak by one part in this many, so that trifles cause no cut.
+constexpr size_t kSlackDivisor = 64;
+
+// Gradients and workspaces take the name of their node, but are not the value that has it.
+bool IsNamed(const Storage& storage) {
+  const Label& label = storage.label;
+  return label.naming == Label::Naming::kByUser && label.suffix.empty() &&
+         label.role != Role::kWorkspace;
+}
+
+// The memory of one stage.
+struct Layout {
+  NodeId begin = 0;
+  NodeId end = 0;
+  std::vector<int> own;      // New ranges that reach beyond the stage, and so have a buffer each.
+  std::vector<int> lenders;  // Ranges whose buffers lend room to the inner ones.
+  std::vector<int> inner;
+  Packing packing;
+  size_t bytes = 0;
+};
+
+class Planner {
+ public:
+  Planner(const Ir& ir, const PlanOptions& options)
+      : ir_(ir), options_(options), node_count_(static_cast<NodeId>(ir.nodes.size())), plan_(ir) {
+    ranges_ = FindLiveRanges(ir, [](const Node&, int) { return true; });
+    KeepNamesOutOfResults();
+    std::ranges::stable_sort(ranges_, {}, &LiveRange::first);
+    limit_ = EagerPeak();
+    limit_ += limit_ / kSlackDivisor;
+  }
+
+  Plan Make() && {
+    Layout layout = LayOut(0, node_count_);
+    if (!options_.one_stage && layout.bytes > limit_) layout = LongestStageFrom(0);
+    for (Add(layout); layout.end < node_count_; Add(layout)) layout = LongestStageFrom(layout.end);
+    AddReleases();
+    return std::move(plan_);
+  }
+
+ private:
+  const Storage& FirstOf(const LiveRange& range) const {
+    return ir_.storages[range.members.front().storage];
+  }
+  bool IsInput(const LiveRange& range) const {
+    return FirstOf(range).kind == Storage::Kind::kDonated;
+  }
+  bool Escapes(const LiveRange& range) const { return range.last == node_count_; }
+
+  // A result's buffer is booked under the result, so a value with a name of its own stays out of
+  // it.
+  void KeepNamesOutOfResults() {
+    std::vector<LiveRange> split_off;
+    for (LiveRange& range : ranges_) {
+      if (!Escapes(range)) continue;
+      auto& members = range.members;
+      const auto named =
+          std::find_if(members.rbegin() + 1, members.rend(), [&](const auto& member) {
+            const Storage& storage = ir_.storages[member.storage];
+            return IsNamed(storage) &&
+                   storage.label.Path() != ir_.storages[members.back().storage].label.Path();
+          });
+      if (named == members.rend()) continue;
+      split_off.push_back({{named.base(), members.end()}, range.bytes, range.last});
+      range.last = named.base()->from;
+      members.erase(named.base(), members.end());
+    }
+    ranges_.insert(ranges_.end(), split_off.begin(), split_off.end());
+  }
+
+  // The time at which `ranges` take most, and how much that is.
+  std::pair<NodeId, size_t> Fullest(std::span<const int> ranges, NodeId begin, NodeId end,
+                                    absl::FunctionRef<size_t(size_t)> size_for) const {
+    std::vector<int64_t> live(end - begin + 2);
+    for (const int index : ranges) {
+      const auto bytes = static_cast<int64_t>(size_for(ranges_[index].bytes));
+      live[ranges_[index].first() - begin] += bytes;
+      live[ranges_[index].last + 1 - begin] -= bytes;
+    }
+    std::partial_sum(live.begin(), live.end(), live.begin());
+    const auto most = std::ranges::max_element(live);
+    return {begin + (most - live.begin()), *most};
+  }
+
+  size_t EagerPeak() const {
+    std::vector<int> all(ranges_.size());
+    std::iota(all.begin(), all.end(), 0);
+    return Fullest(all, 0, node_count_, [&](size_t bytes) { return options_.pool.SizeFor(bytes); })
+        .second;
+  }
+
+  Layout LayOut(NodeId begin, NodeId end) const {
+    Layout layout{.begin = begin, .end = end, .bytes = carried_bytes_};
+    const auto may_lend = [&](int index) {
+      const LiveRange& range = ranges_[index];
+      if (range.bytes > 0 && (range.first() > begin || range.last < end - 1))
+        layout.lenders.push_back(index);
+    };
+    for (auto range = carried_.begin(); range != carried_.end() && range->first < end; ++range) {
+      may_lend(range->second);
+    }
+    for (int index = next_; index < std::ssize(ranges_) && ranges_[index].first() < end; ++index) {
+      const LiveRange& range = ranges_[index];
+      if (range.last < 0) continue;
+      if (!IsInput(range) && range.last < end) {
+        layout.inner.push_back(index);
+        continue;
+      }
+      layout.own.push_back(index);
+      layout.bytes += options_.pool.SizeFor(range.bytes);
+      may_lend(index);
+    }
+    std::ranges::stable_sort(layout.lenders, std::greater(),
+                             [&](int i) { return ranges_[i].bytes; });
+    layout.lenders.resize(std::min(layout.lenders.size(), kMostLenders));
+
+    const auto interval_of = [&](int index) {
+      const LiveRange& range = ranges_[index];
+      return Interval{range.bytes, static_cast<size_t>(std::max(range.first(), begin) - begin),
+                      static_cast<size_t>(std::min(range.last, end - 1) - begin)};
+    };
+    std::vector<Interval> lenders;
+    std::vector<Interval> inner;
+    std::ranges::transform(layout.lenders, std::back_inserter(lenders), interval_of);
+    std::ranges::transform(layout.inner, std::back_inserter(inner), interval_of);
+    for (Interval& lender : lenders) {
+      lender.bytes = std::min(Footprint(lender.bytes, options_.alignment),
+                              options_.pool.SizeFor(lender.bytes));
+    }
+    // A lender is booked under its own name, so a value that the user has named must be in the
+    // arena.
+    for (size_t i = 0; i < inner.size(); ++i) {
+      inner[i].needs_arena =
+          std::ranges::any_of(ranges_[layout.inner[i]].members,
+                              [&](auto member) { return IsNamed(ir_.storages[member.storage]); });
+    }
+    layout.packing = PackIntervals(inner, lenders, end - begin, options_.alignment);
+    layout.bytes += layout.packing.arena_bytes;
+    return layout;
+  }
+
+  // It doubles its stride until a stage is too large, and then halves it. One node always fits.
+  Layout LongestStageFrom(NodeId begin) const {
+    Layout longest = LayOut(begin, begin + 1);
+    bool growing = true;
+    for (NodeId stride = 1; stride > 0 && longest.end < node_count_;) {
+      Layout longer = LayOut(begin, std::min(longest.end + stride, node_count_));
+      const bool fits = longer.bytes <= limit_;
+      if (fits) longest = std::move(longer);
+      growing &= fits;
+      stride = growing ? 2 * stride : stride / 2;
+    }
+    return longest;
+  }
+
+  void Place(const LiveRange& range, Plan::Location location) {
+    for (const LiveRange::Member& member : range.members)
+      plan_.locations[member.storage] = location;
+  }
+  int BufferOf(int range) const {
+    return plan_.locations[ranges_[range].members.front().storage].buffer;
+  }
+
+  // What a profile books the arena to.
+  LedgerParts PartsAtFullest(std::span<const int> in_arena, const Layout& layout) const {
+    const auto footprint = [&](size_t bytes) { return Footprint(bytes, options_.alignment); };
+    const NodeId time = Fullest(in_arena, layout.begin, layout.end, footprint).first;
+    auto parts = std::make_shared<std::vector<LedgerPart>>();
+    for (const int index : in_arena) {
+      const LiveRange& range = ranges_[index];
+      if (range.first() > time || range.last < time) continue;
+      const auto next = std::ranges::upper_bound(range.members, time, {}, &LiveRange::Member::from);
+      parts->push_back(
+          {ir_.storages[std::prev(next)->storage].label, range.bytes, footprint(range.bytes)});
+    }
+    return parts;
+  }
+
+  void Add(const Layout& layout) {
+    plan_.stages.push_back({layout.end});
+    plan_.peak_bytes = std::max(plan_.peak_bytes, layout.bytes);
+    std::vector<int> in_arena;
+    for (size_t i = 0; i < layout.inner.size(); ++i) {
+      if (layout.packing.places[i].lender == layout.lenders.size())
+        in_arena.push_back(layout.inner[i]);
+    }
+    const int arena = in_arena.empty()
+                          ? kNoId
+                          : plan_.Allocate({layout.packing.arena_bytes, options_.arena_label,
+                                            PartsAtFullest(in_arena, layout)});
+    for (const int index : layout.own) {
+      const LiveRange& range = ranges_[index];
+      const Label& label =
+          (Escapes(range) ? ir_.storages[range.members.back().storage] : FirstOf(range)).label;
+      const int known = BufferOf(index);
+      Place(range, {known != kNoId ? known : plan_.Allocate({range.bytes, label})});
+      carried_.emplace(range.last, index);
+      carried_bytes_ += options_.pool.SizeFor(range.bytes);
+    }
+    while (!carried_.empty() && carried_.begin()->first < layout.end) {
+      carried_bytes_ -=
+          options_.pool.SizeFor(ranges_[carried_.extract(carried_.begin()).mapped()].bytes);
+    }
+    while (next_ < std::ssize(ranges_) && ranges_[next_].first() < layout.end) ++next_;
+    for (size_t i = 0; i < layout.inner.size(); ++i) {
+      const auto [lender, offset] = layout.packing.places[i];
+      Place(ranges_[layout.inner[i]],
+            {lender < layout.lenders.size() ? BufferOf(layout.lenders[lender]) : arena, offset});
+    }
+  }
+
+  // A buffer goes before the first stage that begins after its last use.
+  void AddReleases() {
+    std::vector<NodeId> last(plan_.input_count + plan_.allocations.size(), -1);
+    const std::vector<NodeId> by_storage = LastUses(ir_);
+    for (size_t storage = 0; storage < by_storage.size(); ++storage) {
+      const int buffer = plan_.locations[storage].buffer;
+      if (buffer != kNoId) last[buffer] = std::max(last[buffer], by_storage[storage]);
+    }
+    for (int buffer = 0; buffer < std::ssize(last); ++buffer) {
+      auto stage = std::ranges::upper_bound(plan_.stages, last[buffer], {}, &Plan::Stage::end);
+      if (stage != plan_.stages.end() && last[buffer] >= 0) ++stage;
+      if (stage != plan_.stages.end()) stage->release.push_back(buffer);
+    }
+  }
+
+  const Ir& ir_;
+  const PlanOptions& options_;
+  const NodeId node_count_;
+  std::vector<LiveRange> ranges_;
+  size_t limit_ = 0;
+  int next_ = 0;                        // The first range that no stage has yet.
+  std::multimap<NodeId, int> carried_;  // By last use, the ranges that earlier stages have left.
+  size_t carried_bytes_ = 0;
+  Plan plan_;
+};
+
+}  // namespace
 
 Plan::Plan(const Ir& ir)
     : input_count(static_cast<int>(ir.inputs.size())), locations(ir.storages.size()) {
@@ -37,6 +289,10 @@ std::string Print(const Ir& ir, const Plan& plan) {
     }
   }
   return Print(ir, annotations);
+}
+
+Plan PlanMemory(const Ir& ir, const PlanOptions& options) {
+  return ir.nodes.empty() ? Plan(ir) : Planner(ir, options).Make();
 }
 
 }  // namespace tally::internal

@@ -55,11 +55,14 @@ void Program::RequireSameAs(std::span<const NDArray> outside, const Program& fre
   RequireSame({ir_}, {fresh.ir_});
 }
 
-bool Program::WritesToAnAlias(const Buffers& inputs) const {
-  RecycledMap<const Buffer*, Use> seen(input_uses_.size());
+bool Program::WritesToAnAlias(const Buffers& inputs, size_t outside) const {
+  RecycledMap<const Buffer*, Use> seen;
   return std::ranges::any_of(input_uses_, [&](const Stage::BufferUse& use) {
-    const auto [other, added] = seen.try_emplace(StateOf(inputs[use.buffer]).buffer.get(), use.use);
-    return !added && (Writes(use.use) || Writes(other->second));
+    const Buffer* buffer = StateOf(inputs[use.buffer]).buffer.get();
+    const auto other = seen.find(buffer);
+    if (other != seen.end()) return Writes(use.use) || Writes(other->second);
+    if (use.buffer + outside < inputs.size()) seen.emplace(buffer, use.use);
+    return false;
   });
 }
 

@@ -42,8 +42,9 @@ class Program : public std::enable_shared_from_this<Program> {
   void RequireSameAs(std::span<const NDArray> outside, const Program& fresh,
                      std::span<const NDArray> fresh_outside) const;
 
-  // Whether it writes to memory that is among `inputs` twice, which it takes for two arrays.
-  bool WritesToAnAlias(const Buffers& inputs) const;
+  // Whether it writes to memory that is among `inputs` twice, which it takes for two arrays. The
+  // last `outside` of them are known to differ.
+  bool WritesToAnAlias(const Buffers& inputs, size_t outside) const;
 
   // Throws OutOfMemory if the budget would stop a run halfway.
   void RequireRoom(DeviceState& device) const;

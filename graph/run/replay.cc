@@ -197,7 +197,7 @@ std::optional<std::vector<NDArray>> ReplayGraph(const std::shared_ptr<const Grap
     buffers.push_back(arguments[gradient.argument].grad());
   }
   buffers.insert(buffers.end(), graph->outside.begin(), graph->outside.end());
-  if (program.WritesToAnAlias(buffers)) return std::nullopt;
+  if (program.WritesToAnAlias(buffers, graph->outside.size())) return std::nullopt;
 
   program.RequireRoom(device);
   program.Run(device, buffers,
