@@ -145,6 +145,35 @@ TEST_F(GpuBackend, ABadLabelHasTheCpusMessageAndChangesNothing) {
   }
 }
 
+TEST_F(GpuBackend, ABadLabelCostsOneUpdateOfAnAccumulatingStep) {
+  const auto train = [&](bool captured) {
+    runtime_.Seed(1);
+    nn::Sequential net = SmallMlp(gpu_);
+    nn::Sgd sgd(net.Parameters());
+    const NDArray x = RandomNormal(gpu_, {2, 4});
+    std::function<NDArray(const NDArray&)> step = [&](const NDArray& labels) {
+      const Record record;
+      const NDArray scores = net(x);
+      CrossEntropy(scores, labels).Backward({.accumulate = true});
+      sgd.Step();
+      sgd.ZeroGrad();
+      return scores.Detach();
+    };
+    if (captured) step = Capture(step);
+    std::vector<Floats> seen;
+    for (const int label : {0, 1, 2, 7, 2, 0}) {
+      seen.push_back(Values(step(Full(gpu_, {2}, label, DType::kInt64))));
+      seen.push_back(Weights(net));
+    }
+    EXPECT_THROW_WITH(runtime_.WaitAll(), InvalidArgument, "label 7");
+    return seen;
+  };
+  const std::vector<Floats> seen = train(true);
+  EXPECT_EQ(seen, train(false));
+  EXPECT_EQ(seen[7], seen[5]);
+  EXPECT_NE(seen[9], seen[7]);
+}
+
 TEST_F(GpuBackend, ToCarriesValuesLayoutsAndGradientsBetweenAnyTwoDevices) {
   const Device last = runtime_.gpu(Runtime::GpuCount() - 1);
   const NDArray large = Counting({1100, 1000});  // More than one staging block.
