@@ -64,7 +64,6 @@ class CudnnDropout : private CudnnHandle {
           "cudnnDropoutForward");
   }
 
- private:
   TALLY_IMPORT(library, cudnnCreateDropoutDescriptor);
   TALLY_IMPORT(library, cudnnCreateTensorDescriptor);
   TALLY_IMPORT(library, cudnnDestroyDropoutDescriptor);
@@ -75,6 +74,8 @@ class CudnnDropout : private CudnnHandle {
   TALLY_IMPORT(library, cudnnRestoreDropoutDescriptor);
   TALLY_IMPORT(library, cudnnSetDropoutDescriptor);
   TALLY_IMPORT(library, cudnnSetTensor4dDescriptor);
+
+ private:
   cudnnDropoutDescriptor_t dropout_ = nullptr;
   cudnnTensorDescriptor_t tensor_ = nullptr;
   std::span<std::byte> generator_;

@@ -1,7 +1,6 @@
 #include "tally/graph/ir/compare.h"
 
 #include <algorithm>
-#include <iterator>
 #include <string>
 #include <vector>
 

@@ -48,7 +48,9 @@ class Planner {
       : ir_(ir), options_(options), node_count_(static_cast<NodeId>(ir.nodes.size())), plan_(ir) {
     ranges_ = FindLiveRanges(ir, [](const Node&, int) { return true; });
     KeepNamesOutOfResults();
-    std::ranges::stable_sort(ranges_, {}, &LiveRange::first);
+    std::ranges::sort(ranges_, {}, [](const LiveRange& range) {
+      return std::pair(range.first(), range.members.front().storage);
+    });
     limit_ = EagerPeak();
     limit_ += limit_ / kSlackDivisor;
   }
@@ -133,8 +135,8 @@ class Planner {
       layout.bytes += options_.pool.SizeFor(range.bytes);
       may_lend(index);
     }
-    std::ranges::stable_sort(layout.lenders, std::greater(),
-                             [&](int i) { return ranges_[i].bytes; });
+    std::ranges::sort(layout.lenders, std::greater(),
+                      [&](int i) { return std::pair(ranges_[i].bytes, -i); });
     layout.lenders.resize(std::min(layout.lenders.size(), kMostLenders));
 
     const auto interval_of = [&](int index) {

@@ -1,7 +1,6 @@
 #include "tally/graph/run/program.h"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
 #include "tally/base/recycled_hash.h"
