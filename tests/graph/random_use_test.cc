@@ -170,7 +170,7 @@ class Trainer {
   std::optional<nn::Adam> adam_{std::in_place, AllParameters()};
 
   std::function<NDArray(const NDArray&, const NDArray&)> train_ = [this](auto& x, auto& labels) {
-    const NDArray loss = Loss(x, labels, /*accumulate=*/false);
+    NDArray loss = Loss(x, labels, /*accumulate=*/false);
     adam_->Step();
     return loss;
   };
