@@ -64,6 +64,16 @@ void ReplaceWithDraft(const std::filesystem::path& target, std::string_view cont
   std::filesystem::rename(draft, target);
 }
 
+// Where `path` leads, even if nothing is there yet. weakly_canonical stops at such a link.
+std::filesystem::path FollowLinks(std::filesystem::path path) {
+  constexpr int kMaxLinks = 40;  // As in Linux.
+  for (int links = 0; is_symlink(path); ++links) {
+    if (links == kMaxLinks) throw std::system_error(ELOOP, std::generic_category());
+    path = path.parent_path() / read_symlink(path);
+  }
+  return weakly_canonical(path);
+}
+
 }  // namespace
 
 void WriteFile(const std::filesystem::path& path, std::string_view contents) {
@@ -71,7 +81,7 @@ void WriteFile(const std::filesystem::path& path, std::string_view contents) {
     if (exists(path) && !is_regular_file(path)) {
       Reject<IoError>("cannot write ", path, ": it is not a regular file");
     }
-    ReplaceWithDraft(weakly_canonical(absolute(path)), contents);
+    ReplaceWithDraft(FollowLinks(absolute(path)), contents);
   } catch (const std::system_error& error) {
     Reject<IoError>("cannot write ", path, ": ", error.code().message());
   }

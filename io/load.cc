@@ -1,6 +1,7 @@
 #include "tally/io/load.h"
 
 #include <array>
+#include <set>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -19,6 +20,53 @@ std::string SignatureOf(const std::filesystem::path& path) {
   return {bytes.begin(), bytes.end()};
 }
 
+// Ask this first: safetensors starts with a length, which can look like any magic number.
+bool IsSafetensors(std::string_view signature) {
+  return signature.ends_with(std::string_view("\0\0\0\0{", 5));
+}
+
+bool IsJsonObject(std::string_view signature) {
+  const size_t first = signature.find_first_not_of(" \t\r\n");
+  return first != std::string_view::npos && signature[first] == '{';
+}
+
+ArrayFile ReadShard(const InputFile& index, const std::string& name) {
+  const std::filesystem::path path = index.path().parent_path() / name;
+  try {
+    InputFile file(path);
+    if (!IsSafetensors(SignatureOf(path))) file.Fail("it is not safetensors");
+    return ReadSafetensors(file);
+  } catch (const IoError& error) {
+    index.Fail("one of its shards is at fault: ", error.what());
+  }
+}
+
+// Each shard must have exactly the arrays that the index gives it.
+ArrayFile ReadSharded(InputFile& file) {
+  ShardIndex index = ReadShardIndex(file);
+  std::set<std::string> names;
+  for (const auto& [key, name] : index.shards) names.insert(name);
+  ArrayFile content{.metadata = std::move(index.metadata)};
+  for (const std::string& name : names) {
+    ArrayFile shard = ReadShard(file, name);
+    for (const auto& [key, array] : shard.arrays) {
+      const auto listed = index.shards.find(key);
+      if (listed == index.shards.end()) {
+        file.Fail(name, " has \"", key, "\", which its weight_map lacks");
+      }
+      if (listed->second != name) {
+        file.Fail(name, " has \"", key, "\", which its weight_map puts in ", listed->second);
+      }
+    }
+    content.arrays.merge(shard.arrays);
+  }
+  for (const auto& [key, name] : index.shards) {
+    if (content.arrays.contains(key)) continue;
+    file.Fail("its weight_map puts \"", key, "\" in ", name, ", which lacks it");
+  }
+  return content;
+}
+
 ArrayFile LoneArray(HostArray array) {
   ArrayFile content;
   content.arrays.emplace("0", std::move(array));
@@ -29,8 +77,8 @@ ArrayFile ReadByContent(const std::filesystem::path& path) {
   using std::string_view_literals::operator""sv;
   const std::string signature = SignatureOf(path);
   InputFile file(path);
-  // Safetensors goes first, because it starts with a length, which can look like any magic number.
-  if (signature.ends_with("\0\0\0\0{"sv)) return ReadSafetensors(file);
+  if (IsSafetensors(signature)) return ReadSafetensors(file);
+  if (IsJsonObject(signature)) return ReadSharded(file);
   if (signature.starts_with(kNpyMagic)) return LoneArray(ReadNpy(file));
   if (signature.starts_with("PK")) return ReadNpz(file);
   if (signature.starts_with(kMxnetMagic)) return ReadMxnetParams(file);
@@ -81,15 +129,31 @@ std::map<std::string, NDArray> Load(const Device& device, const std::filesystem:
   return arrays;
 }
 
-void Save(const std::filesystem::path& path, const std::map<std::string, NDArray>& arrays) {
+std::map<std::string, std::string> LoadMetadata(const std::filesystem::path& path) {
+  return internal::ReadWithinMemory(path, [&] {
+    const std::string signature = internal::SignatureOf(path);
+    internal::InputFile file(path);
+    if (internal::IsSafetensors(signature)) return internal::ReadSafetensorsMetadata(file);
+    if (internal::IsJsonObject(signature)) return internal::ReadShardIndex(file).metadata;
+    file.Fail("it is neither safetensors nor an index of shards, and only those have metadata");
+  });
+}
+
+void Save(const std::filesystem::path& path, const std::map<std::string, NDArray>& arrays,
+          const std::map<std::string, std::string>& metadata) {
   if (path.extension() == ".npy") {
+    if (!metadata.empty()) {
+      internal::Reject("cannot write ", path.string(),
+                       ": a .npy holds no metadata; use .safetensors");
+    }
     if (arrays.size() != 1) {
       internal::Reject("cannot write ", path.string(), ": a .npy holds one array, not ",
                        arrays.size());
     }
     return internal::WriteNpy(path, internal::ToHost(arrays.begin()->second));
   }
-  internal::ArrayFile content;
+  internal::ArrayFile content{.metadata = metadata};
+  content.metadata.insert(internal::kPyTorchFormat);
   for (const auto& [key, array] : arrays) content.arrays.emplace(key, internal::ToHost(array));
   internal::WriteSafetensors(path, content);
 }

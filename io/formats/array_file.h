@@ -6,6 +6,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tally/io/input_file.h"
@@ -21,7 +22,7 @@ struct HostArray {
   bool had_odd_bools = false;  // The file had other bytes than 0 and 1, which were read as 1.
 };
 
-// All that a file of arrays holds. Only safetensors has metadata.
+// All that a file of arrays holds. Only safetensors and its index have metadata.
 struct ArrayFile {
   std::map<std::string, HostArray> arrays;
   std::map<std::string, std::string> metadata;
@@ -30,7 +31,11 @@ struct ArrayFile {
 // Reads any format that io::Load does, told by content. Throws IoError unless all of it is sound.
 ArrayFile ReadArrayFile(const std::filesystem::path& path);
 
-// Atomic. Throws InvalidArgument for the key "__metadata__", and for text that is not UTF-8.
+// Metadata without which Hugging Face's transformers refuses a file of weights.
+inline constexpr std::pair<const char*, const char*> kPyTorchFormat = {"format", "pt"};
+
+// Atomic. Throws InvalidArgument for the key "__metadata__", and for text that is not UTF-8. Warns,
+// once for each extension, if `path` has that of another format.
 void WriteSafetensors(const std::filesystem::path& path, const ArrayFile& content);
 
 // Waits, and throws where ToVector does.
@@ -57,9 +62,22 @@ HostArray ReadNpy(InputFile& file);
 void WriteNpy(const std::filesystem::path& path, const HostArray& array);
 
 // Reads `file` as a zip archive of .npy files, keyed by their names less that extension.
+// Members of text are left out.
 ArrayFile ReadNpz(const InputFile& file);
 
 // Reads all of `file` as safetensors: a 64-bit length, a JSON header that long, then the values.
 ArrayFile ReadSafetensors(InputFile& file);
+
+// Reads only the header.
+std::map<std::string, std::string> ReadSafetensorsMetadata(InputFile& file);
+
+// Hugging Face's model.safetensors.index.json.
+struct ShardIndex {
+  std::map<std::string, std::string> shards;  // By an array's key, a file's name without a folder.
+  std::map<std::string, std::string> metadata;
+};
+
+// Reads all of `file`, and none of the shards.
+ShardIndex ReadShardIndex(InputFile& file);
 
 }  // namespace tally::internal

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "tally/base/write_file.h"
@@ -147,6 +148,38 @@ std::vector<uint8_t> NpyFromFortranOrder(const HostArray& array) {
   return bytes;
 }
 
+HostArray ReadNpyValues(InputFile& file, const NpyHeader& header) {
+  const StoredType& type = NpyType(file, header.descr);
+  const std::endian order = header.descr.starts_with('>') ? std::endian::big : std::endian::little;
+  HostArray array = ReadStoredValues(file, type, StoredShape(file, header.dims), order);
+  file.ExpectEnd();
+  if (header.fortran_order) array.bytes = NpyFromFortranOrder(array);
+  return array;
+}
+
+// The bytes in an element of text, such as 16 for "<U4". Empty for any other type.
+std::optional<uint64_t> NpyTextSize(std::string_view descr) {
+  if (descr.find_first_of("<>|=") == 0) descr.remove_prefix(1);
+  if (descr.find_first_of("SU") != 0) return std::nullopt;
+  const char* last = descr.data() + descr.size();
+  uint32_t length = 0;
+  const auto [end, error] = std::from_chars(descr.data() + 1, last, length);
+  if (error != std::errc() || end != last) return std::nullopt;
+  return uint64_t{length} * (descr.starts_with('U') ? sizeof(char32_t) : 1);
+}
+
+// The text is read all the same, so that damage to it is noticed.
+void SkipNpyText(InputFile& file, const Shape& shape, uint64_t element_size) {
+  constexpr uint64_t kPiece = uint64_t{1} << 16;
+  uint64_t rest = 0;
+  if (__builtin_mul_overflow(shape.num_elements(), element_size, &rest)) {
+    file.Fail("it declares more text than a file can hold");
+  }
+  file.Require(rest, "its text");
+  while (rest > 0) rest -= file.Read(std::min(rest, kPiece), "its text").size();
+  file.ExpectEnd();
+}
+
 using NpzArchive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
 NpzArchive OpenNpz(const InputFile& file) {
@@ -160,7 +193,9 @@ NpzArchive OpenNpz(const InputFile& file) {
   file.Fail("it is a truncated or damaged zip archive: ", cause);
 }
 
-HostArray ReadNpzMember(const InputFile& file, zip_t* archive, const zip_stat_t& entry) {
+// Empty for a member of text.
+std::optional<HostArray> ReadNpzMember(const InputFile& file, zip_t* archive,
+                                       const zip_stat_t& entry) {
   const auto fail = [&](const char* cause) {
     file.Fail(entry.name, " cannot be unpacked: ", cause);
   };
@@ -171,26 +206,22 @@ HostArray ReadNpzMember(const InputFile& file, zip_t* archive, const zip_stat_t&
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> stream(
       zip_fopen_index(archive, entry.index, 0), zip_fclose);
   if (!stream) fail(zip_strerror(archive));
-  // libzip verifies the CRC when a read reaches the end, as ReadNpy's last one does.
+  // libzip verifies the CRC when a read reaches the end, as ExpectEnd's does.
   InputFile member(file, entry.name, entry.size, [&](std::span<uint8_t> out) {
     const zip_int64_t count = zip_fread(stream.get(), out.data(), out.size());
     if (count < 0) fail(zip_file_strerror(stream.get()));
     return static_cast<size_t>(count);
   });
-  return ReadNpy(member);
+  const NpyHeader header = ReadNpyHeader(member);
+  const std::optional<uint64_t> text_size = NpyTextSize(header.descr);
+  if (!text_size) return ReadNpyValues(member, header);
+  SkipNpyText(member, StoredShape(member, header.dims), *text_size);
+  return std::nullopt;
 }
 
 }  // namespace
 
-HostArray ReadNpy(InputFile& file) {
-  const NpyHeader header = ReadNpyHeader(file);
-  const StoredType& type = NpyType(file, header.descr);
-  const std::endian order = header.descr.starts_with('>') ? std::endian::big : std::endian::little;
-  HostArray array = ReadStoredValues(file, type, StoredShape(file, header.dims), order);
-  file.ExpectEnd();
-  if (header.fortran_order) array.bytes = NpyFromFortranOrder(array);
-  return array;
-}
+HostArray ReadNpy(InputFile& file) { return ReadNpyValues(file, ReadNpyHeader(file)); }
 
 void WriteNpy(const std::filesystem::path& path, const HostArray& array) {
   constexpr size_t kAlignment = 64;
@@ -213,6 +244,7 @@ ArrayFile ReadNpz(const InputFile& file) {
   constexpr std::string_view kExtension = ".npy";
   const NpzArchive archive = OpenNpz(file);
   ArrayFile content;
+  std::set<std::string> keys;
   // Members that shared their bytes could unpack to any multiple of the file's length.
   uint64_t unclaimed = file.stored_length();
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
@@ -226,8 +258,10 @@ ArrayFile ReadNpz(const InputFile& file) {
       file.Fail("it is a pickle from torch.save; save it with safetensors.torch.save_file");
     }
     if (key.ends_with(kExtension)) key.resize(key.size() - kExtension.size());
-    if (content.arrays.contains(key)) file.Fail("it has the key \"", key, "\" twice");
-    content.arrays.emplace(key, ReadNpzMember(file, archive.get(), entry));
+    if (!keys.insert(key).second) file.Fail("it has the key \"", key, "\" twice");
+    if (auto array = ReadNpzMember(file, archive.get(), entry)) {
+      content.arrays.emplace(key, std::move(*array));
+    }
   }
   return content;
 }

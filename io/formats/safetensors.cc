@@ -1,10 +1,14 @@
 #include <algorithm>
+#include <array>
+#include <atomic>
+#include <iostream>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "tally/base/write_file.h"
 #include "tally/io/formats/array_file.h"
 #include "tally/io/formats/stored_values.h"
@@ -14,6 +18,7 @@ namespace {
 
 constexpr char kSafetensorsMetadata[] = "__metadata__";
 constexpr size_t kSafetensorsHeaderLimit = 100'000'000;
+constexpr size_t kMaxMetadata = 100'000;
 
 struct SafetensorsEntry {
   const StoredType* type;
@@ -105,7 +110,6 @@ class SafetensorsHeaderBuilder {
  private:
   static constexpr int kMaxDepth = 3;
   static constexpr size_t kMaxListLength = 64;
-  static constexpr size_t kMaxMetadata = 100'000;
 
   using List = std::optional<std::vector<int64_t>>;
   struct Fields {
@@ -202,7 +206,25 @@ SafetensorsHeader ReadSafetensorsHeader(InputFile& file) {
   return builder.Take();
 }
 
+void WarnOfForeignExtension(const std::filesystem::path& path) {
+  static constexpr auto kExtensions = std::to_array<std::string_view>(
+      {".csv", ".gguf", ".gz",  ".h5",   ".hdf5",   ".json", ".keras",
+       ".mat", ".npy",  ".npz", ".onnx", ".params", ".pb",   ".pickle",
+       ".pkl", ".pt",   ".pt2", ".pth",  ".tflite", ".zip"});
+  static std::array<std::atomic<bool>, kExtensions.size()> warned;
+  const std::string extension = absl::AsciiStrToLower(path.extension().string());
+  const auto known = std::ranges::find(kExtensions, extension);
+  if (known == kExtensions.end() || warned[known - kExtensions.begin()].exchange(true)) return;
+  std::cerr << Message("tally: warning: ", path.string(),
+                       " is written as safetensors, so readers of ", extension,
+                       " files cannot open it; name it .safetensors\n");
+}
+
 }  // namespace
+
+std::map<std::string, std::string> ReadSafetensorsMetadata(InputFile& file) {
+  return ReadSafetensorsHeader(file).metadata;
+}
 
 ArrayFile ReadSafetensors(InputFile& file) {
   SafetensorsHeader header = ReadSafetensorsHeader(file);
@@ -239,6 +261,9 @@ void WriteSafetensors(const std::filesystem::path& path, const ArrayFile& conten
   };
   if (content.arrays.contains(kSafetensorsMetadata))
     refuse("the key ", kSafetensorsMetadata, " is reserved");
+  if (content.metadata.size() > kMaxMetadata) {
+    refuse("its metadata would have more than ", kMaxMetadata, " items");
+  }
 
   auto header = nlohmann::json::object();
   if (!content.metadata.empty()) header[kSafetensorsMetadata] = content.metadata;
@@ -272,6 +297,7 @@ void WriteSafetensors(const std::filesystem::path& path, const ArrayFile& conten
   out += text;
   for (const HostArray* array : in_order) AppendValues(out, *array);
   WriteFile(path, out);
+  WarnOfForeignExtension(path);
 }
 
 }  // namespace tally::internal

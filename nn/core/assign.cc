@@ -7,6 +7,7 @@
 #include "tally/imperative/invoke.h"
 #include "tally/imperative/record.h"
 #include "tally/ndarray/array_state.h"
+#include "tally/ndarray/runtime_state.h"
 #include "tally/nn/core/block_tree.h"
 
 namespace tally::internal {
@@ -30,6 +31,21 @@ std::vector<std::string> Mismatches(std::span<const nn::NamedParameter> paramete
   }
   for (const auto& [key, shape] : shapes) {
     if (!keys.contains(key)) faults.push_back(Message(key, " is not in the block"));
+  }
+  return faults;
+}
+
+std::vector<std::string> Conflicts(
+    std::span<const nn::NamedParameter> parameters, const std::map<std::string, Shape>& shapes,
+    const std::function<bool(const std::string&, const std::string&)>& differ) {
+  std::map<const ParameterState*, std::string> first_keys;
+  std::vector<std::string> faults;
+  for (const auto& [key, parameter] : parameters) {
+    if (!shapes.contains(key)) continue;
+    const std::string& first = first_keys.emplace(&StateOf(parameter), key).first->second;
+    if (first == key || (shapes.at(first) == shapes.at(key) && !differ(first, key))) continue;
+    faults.push_back(
+        Message(first, " and ", key, " are one shared parameter, but are given different values"));
   }
   return faults;
 }
@@ -63,9 +79,20 @@ void AssignAll(std::span<const nn::NamedParameter> parameters,
                const std::map<std::string, NDArray>& values, const std::string& who) {
   std::map<std::string, Shape> shapes;
   for (const auto& [key, value] : values) shapes[key] = value.shape();
-  if (const auto faults = Mismatches(parameters, shapes); !faults.empty()) {
-    Reject(who, ": ", absl::StrJoin(faults, "; "));
-  }
+  const auto differ = [&](const std::string& first, const std::string& second) {
+    const NDArray& a = values.at(first);
+    const NDArray& b = values.at(second);
+    if (&StateOf(a) == &StateOf(b) || StateOf(a).device->runtime.options.dry_run) return false;
+    if (context.tracer != nullptr) {
+      Reject(who, ": ", first, " and ", second,
+             " are one shared parameter, and a captured function cannot compare the two values "
+             "that they are given; share them in the source too");
+    }
+    return ToHost(a).bytes != ToHost(b).bytes;
+  };
+  std::vector<std::string> faults = Mismatches(parameters, shapes);
+  if (faults.empty()) faults = Conflicts(parameters, shapes, differ);
+  if (!faults.empty()) Reject(who, ": ", absl::StrJoin(faults, "; "));
   // Whatever can throw comes before the first write.
   const PauseRecording pause;
   Materialization materialization;

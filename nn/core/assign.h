@@ -1,6 +1,7 @@
 // Gives parameters new values, all of them or none.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -15,6 +16,12 @@ namespace tally::internal {
 // Each key that is missing, extra or misshapen, in words. A shared parameter needs just one.
 std::vector<std::string> Mismatches(std::span<const nn::NamedParameter> parameters,
                                     const std::map<std::string, Shape>& shapes);
+
+// Each pair of keys that belong to one shared parameter, and whose values `differ`, in words. Only
+// keys that `shapes` has are compared.
+std::vector<std::string> Conflicts(
+    std::span<const nn::NamedParameter> parameters, const std::map<std::string, Shape>& shapes,
+    const std::function<bool(const std::string&, const std::string&)>& differ);
 
 // Gives deferred parameters their memory, and takes it back when it ends, unless it is kept.
 class Materialization {

@@ -134,7 +134,7 @@ Optimizer::Optimizer(const std::vector<NamedParameter>& parameters, double learn
     if (state.label.role != Role::kParameter) {
       internal::Reject(state_->method.name, ": ", key, " is state, and has no gradient");
     }
-    if (seen.insert(&state).second) state_->entries.push_back({parameter});
+    if (seen.insert(&state).second) state_->entries.push_back({.parameter = parameter, .key = key});
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -28,6 +29,7 @@ struct OptimizerState {
   struct Entry {
     nn::Parameter parameter;
     std::vector<NDArray> moments;
+    std::string key;  // As the optimizer was given it. Parameters of several blocks may share one.
   };
 
   // Makes the moments of `entry`, and the step counts, as zeros if they are not there yet.

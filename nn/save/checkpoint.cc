@@ -6,6 +6,7 @@
 #include <cstring>
 #include <deque>
 #include <functional>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -14,6 +15,7 @@
 #include "tally/base/message.h"
 #include "tally/imperative/record.h"
 #include "tally/io/formats/array_file.h"
+#include "tally/nn/core/block_tree.h"
 #include "tally/nn/optim/optimizer_state.h"
 #include "tally/nn/save/files.h"
 
@@ -23,7 +25,8 @@ namespace {
 
 constexpr char kRuntimePart[] = "";  // No user can take this name.
 constexpr char kVersionKey[] = "tally.checkpoint";
-constexpr char kVersion[] = "1";
+constexpr char kVersion[] = "2";
+constexpr char kFirstVersion[] = "1";
 constexpr char kChecksumKey[] = "crc32";
 
 // It covers the keys, types and shapes too, so a flipped bit in the header cannot pass.
@@ -48,35 +51,68 @@ HostArray HostText(std::string_view text) {
 
 std::string MomentKey(size_t entry, size_t moment) { return Message(entry, ".moment", moment); }
 
-HostArrays PartOf(const nn::Block* block) { return WeightsOf(*block); }
-HostArrays PartOf(TrackedNumber number) {
-  return {{"value", HostCopy(number.dtype, {}, number.value)}};
+// The parameters of the tracked blocks, by their keys in the file: "net/0.weight".
+using TrackedParameters = std::map<std::string, const ParameterState*>;
+
+TrackedParameters ParametersIn(const std::map<std::string, Tracked>& tracked) {
+  TrackedParameters parameters;
+  for (const auto& [name, thing] : tracked) {
+    if (!std::holds_alternative<nn::Block*>(thing)) continue;
+    for (const auto& [key, parameter] : BlockTree::Members(*std::get<nn::Block*>(thing))) {
+      parameters.emplace(Message(name, "/", key), &StateOf(parameter));
+    }
+  }
+  return parameters;
 }
-HostArrays PartOf(const std::string* text) { return {{"text", HostText(*text)}}; }
-HostArrays PartOf(const NDArray* array) { return {{"array", ToHost(*array)}}; }
 
 std::string KindOf(const OptimizerState& state) {
   return Message(state.method.name, " of ", state.entries.size(), " parameters with ",
                  state.method.moments, " moments");
 }
 
-HostArrays PartOf(const nn::Optimizer* optimizer) {
-  const OptimizerState& state = StateOf(*optimizer);
-  HostArrays part = {{"kind", HostText(KindOf(state))},
-                     {"learning_rate", HostCopy(DType::kFloat64, {}, state.learning_rate.get())}};
-  if (state.step_counts.defined()) part.emplace("step_counts", ToHost(state.step_counts));
-  for (size_t i = 0; i < state.entries.size(); ++i) {
-    const std::vector<NDArray>& moments = state.entries[i].moments;
-    for (size_t j = 0; j < moments.size(); ++j) part.emplace(MomentKey(i, j), ToHost(moments[j]));
+// Gives the arrays that are saved for each kind of tracked thing.
+class PartMaker {
+ public:
+  explicit PartMaker(const TrackedParameters& parameters) {
+    for (const auto& [key, parameter] : parameters) tracked_keys_.emplace(parameter, key);
   }
-  return part;
-}
+
+  HostArrays operator()(const nn::Block* block) const { return WeightsOf(*block); }
+  HostArrays operator()(TrackedNumber number) const {
+    return {{"value", HostCopy(number.dtype, {}, number.value)}};
+  }
+  HostArrays operator()(const std::string* text) const { return {{"text", HostText(*text)}}; }
+  HostArrays operator()(const NDArray* array) const { return {{"array", ToHost(*array)}}; }
+
+  HostArrays operator()(const nn::Optimizer* optimizer) const {
+    const OptimizerState& state = StateOf(*optimizer);
+    HostArrays part = {{"kind", HostText(KindOf(state))},
+                       {"learning_rate", HostCopy(DType::kFloat64, {}, state.learning_rate.get())}};
+    if (state.step_counts.defined()) part.emplace("step_counts", ToHost(state.step_counts));
+    for (size_t i = 0; i < state.entries.size(); ++i) {
+      const OptimizerState::Entry& entry = state.entries[i];
+      const auto tracked = tracked_keys_.find(&StateOf(entry.parameter));
+      part.emplace(Message(i, ".key"), HostText(entry.key));
+      if (tracked != tracked_keys_.end()) {
+        part.emplace(Message(i, ".tracked_key"), HostText(tracked->second));
+      }
+      for (size_t j = 0; j < entry.moments.size(); ++j) {
+        part.emplace(MomentKey(i, j), ToHost(entry.moments[j]));
+      }
+    }
+    return part;
+  }
+
+ private:
+  std::map<const ParameterState*, std::string> tracked_keys_;  // Any one of a shared parameter's.
+};
 
 // Checks and allocates for every part, and changes nothing until Commit. What does not fit is an
 // InvalidArgument.
 class Restoration {
  public:
-  explicit Restoration(const Device& cpu) : cpu_(cpu) {}
+  Restoration(const Device& cpu, TrackedParameters parameters)
+      : cpu_(cpu), parameters_(std::move(parameters)) {}
 
   void Prepare(const nn::Block* block, const HostArrays& part) {
     if (const auto faults = WeightFaults(*block, part); !faults.empty())
@@ -111,14 +147,16 @@ class Restoration {
       Reject("it was ", kind, ", and is now ", KindOf(state));
     }
     PrepareBytes(state.learning_rate.get(), Find(part, "learning_rate", DType::kFloat64, {}));
+    const std::vector<size_t> saved = SavedIndices(state, part);
     auto restored = std::make_shared<OptimizerState>(state);
     for (size_t i = 0; i < restored->entries.size(); ++i) {
       OptimizerState::Entry& entry = restored->entries[i];
-      if (part.contains(MomentKey(i, 0))) restored->EnsureState(entry, std::source_location());
+      if (part.contains(MomentKey(saved[i], 0)))
+        restored->EnsureState(entry, std::source_location());
       for (size_t j = 0; j < entry.moments.size(); ++j)
-        PrepareState(entry.moments[j], part, MomentKey(i, j));
+        PrepareState(entry.moments[j], part, MomentKey(saved[i], j));
     }
-    if (restored->step_counts.defined()) PrepareState(restored->step_counts, part, "step_counts");
+    if (restored->step_counts.defined()) PrepareStepCounts(restored->step_counts, part, saved);
     changes_.emplace_back([&state, restored] { state = *restored; });
   }
 
@@ -159,6 +197,57 @@ class Restoration {
     return {bytes.begin(), bytes.end()};
   }
 
+  // For each of an optimizer's entries, the index that it has in `part`, which has as many.
+  std::vector<size_t> SavedIndices(const OptimizerState& state, const HostArrays& part) const {
+    const size_t count = state.entries.size();
+    std::vector<size_t> indices(count);
+    std::iota(indices.begin(), indices.end(), 0);
+    if (!part.contains("0.key")) return indices;  // Version 1 has only the order.
+
+    // A key in a tracked block comes first, because it is unique, and any of a shared parameter's
+    // will do. The keys that the optimizer was given may repeat, and those go by their order.
+    std::map<const ParameterState*, size_t> unmatched;
+    for (size_t i = 0; i < count; ++i) unmatched.emplace(&StateOf(state.entries[i].parameter), i);
+    std::map<std::string, std::deque<size_t>> by_key;
+    for (size_t saved = 0; saved < count; ++saved) {
+      const std::string field = Message(saved, ".tracked_key");
+      const auto tracked =
+          part.contains(field) ? parameters_.find(TextIn(part, field)) : parameters_.end();
+      if (tracked != parameters_.end() && unmatched.contains(tracked->second)) {
+        indices[unmatched.extract(tracked->second).mapped()] = saved;
+      } else {
+        by_key[TextIn(part, Message(saved, ".key"))].push_back(saved);
+      }
+    }
+    std::vector<std::string> missing;
+    for (size_t i = 0; i < count; ++i) {
+      const OptimizerState::Entry& entry = state.entries[i];
+      if (!unmatched.contains(&StateOf(entry.parameter))) continue;
+      if (std::deque<size_t>& candidates = by_key[entry.key]; candidates.empty()) {
+        missing.push_back(entry.key);
+      } else {
+        indices[i] = candidates.front();
+        candidates.pop_front();
+      }
+    }
+    if (!missing.empty()) {
+      Reject("it has no state for ", absl::StrJoin(missing, ", "),
+             "; give the optimizer the parameters that it was saved with");
+    }
+    return indices;
+  }
+
+  void PrepareStepCounts(const NDArray& target, const HostArrays& part,
+                         const std::vector<size_t>& saved) {
+    HostArray& counts = PrepareZeros(target);
+    if (!part.contains("step_counts")) return;
+    const HostArray& source = Find(part, "step_counts", target.dtype(), target.shape());
+    const size_t size = SizeOf(target.dtype());
+    for (size_t i = 0; i < saved.size(); ++i) {
+      std::memcpy(&counts.bytes[i * size], &source.bytes[saved[i] * size], size);
+    }
+  }
+
   void PrepareBytes(void* target, const HostArray& saved) {
     changes_.emplace_back(
         [target, &saved] { std::memcpy(target, saved.bytes.data(), saved.bytes.size()); });
@@ -168,15 +257,21 @@ class Restoration {
   void PrepareState(const NDArray& target, const HostArrays& part, const std::string& key) {
     if (part.contains(key))
       return writes_.Add(target, Find(part, key, target.dtype(), target.shape()));
-    zeros_.push_back(
-        {target.dtype(), target.shape(), std::vector<uint8_t>(SpecOf(target).bytes())});
-    writes_.Add(target, zeros_.back());
+    PrepareZeros(target);
+  }
+
+  // Returns the zeros, which may be changed until Commit.
+  HostArray& PrepareZeros(const NDArray& target) {
+    made_.push_back({target.dtype(), target.shape(), std::vector<uint8_t>(SpecOf(target).bytes())});
+    writes_.Add(target, made_.back());
+    return made_.back();
   }
 
   Device cpu_;
+  TrackedParameters parameters_;
   Materialization materialization_;
   PendingWrites writes_;
-  std::deque<HostArray> zeros_;
+  std::deque<HostArray> made_;  // Values to write that are not in the file.
   std::vector<std::function<void()>> changes_;
 };
 
@@ -198,8 +293,10 @@ CheckpointParts ReadCheckpoint(const std::filesystem::path& path) {
   if (!file.metadata.contains(kVersionKey)) {
     fail("it is not a checkpoint; Block::Load reads a file of weights");
   }
-  if (file.metadata[kVersionKey] != kVersion) {
-    fail("its format is version ", file.metadata[kVersionKey], ", and this Tally reads ", kVersion);
+  if (const std::string& version = file.metadata[kVersionKey];
+      version != kVersion && version != kFirstVersion) {
+    fail("its format is version ", version, ", and this Tally reads ", kFirstVersion, " and ",
+         kVersion);
   }
   // The checksum sees a bool as it was read, not as it was stored.
   const auto altered = [](const auto& item) { return item.second.had_odd_bools; };
@@ -231,16 +328,15 @@ void Checkpoint::Save(const std::filesystem::path& path) const {
   const internal::RandomKey random = internal::StateOf(cpu_).runtime.random.Peek();
   internal::CheckpointParts parts;
   parts[internal::kRuntimePart].emplace("random", internal::HostCopy(DType::kInt64, {2}, &random));
-  for (const auto& [name, tracked] : tracked_) {
-    parts[name] = std::visit([](auto thing) { return internal::PartOf(thing); }, tracked);
-  }
+  const internal::PartMaker part_of(internal::ParametersIn(tracked_));
+  for (const auto& [name, tracked] : tracked_) parts[name] = std::visit(part_of, tracked);
   internal::WriteCheckpoint(path, std::move(parts));
 }
 
 void Checkpoint::Load(const std::filesystem::path& path) {
   internal::RejectWhileTracing("Load");
   internal::CheckpointParts parts = internal::ReadCheckpoint(path);
-  internal::Restoration restoration(cpu_);
+  internal::Restoration restoration(cpu_, internal::ParametersIn(tracked_));
   std::vector<std::string> faults;
   const auto attempt = [&](const std::string& name, const auto& prepare) {
     try {

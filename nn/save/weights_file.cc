@@ -84,7 +84,12 @@ HostArrays WeightsOf(const nn::Block& block) {
 std::vector<std::string> WeightFaults(const nn::Block& block, const HostArrays& weights) {
   std::map<std::string, Shape> shapes;
   for (const auto& [key, array] : weights) shapes[key] = array.shape;
-  std::vector<std::string> faults = Mismatches(BlockTree::Members(block), shapes);
+  const std::vector<nn::NamedParameter> members = BlockTree::Members(block);
+  std::vector<std::string> faults = Mismatches(members, shapes);
+  const auto differ = [&](const std::string& first, const std::string& second) {
+    return weights.at(first).bytes != weights.at(second).bytes;
+  };
+  for (std::string& fault : Conflicts(members, shapes, differ)) faults.push_back(std::move(fault));
   for (const auto& [key, array] : weights) {
     if (array.dtype == DType::kFloat32) continue;
     faults.push_back(Message(key, " is ", array.dtype, ", but must be floating"));
@@ -104,7 +109,7 @@ void PrepareWeights(const nn::Block& block, const HostArrays& weights,
 }  // namespace internal
 
 void nn::Block::Save(const std::filesystem::path& path) const {
-  internal::WriteSafetensors(path, {.arrays = internal::WeightsOf(*this)});
+  internal::WriteSafetensors(path, {internal::WeightsOf(*this), {internal::kPyTorchFormat}});
 }
 
 void nn::Block::Load(const std::filesystem::path& path) {

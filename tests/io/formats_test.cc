@@ -16,6 +16,7 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Key;
+using ::testing::Pair;
 
 class FormatsTest : public testing::RuntimeTest {
  protected:
@@ -73,6 +74,112 @@ TEST_F(FormatsTest, ARefusedSaveKeepsTheOldFile) {
   EXPECT_THROW_WITH(io::Save(path, {{"\xff", x}}), InvalidArgument, "not UTF-8");
   EXPECT_THROW_WITH(io::Save(folder_.path() / "a.npy", {}), InvalidArgument, "one array, not 0");
   EXPECT_EQ(ContentsOf(path), "old");
+}
+
+TEST_F(FormatsTest, SavesMetadataAndReadsItWithoutTheValues) {
+  const auto path = folder_.path() / "a";
+  const NDArray x = Counting({2});
+  io::Save(path, {{"x", x}}, {{"format", "np"}});
+  EXPECT_THAT(io::LoadMetadata(path), ElementsAre(Pair("format", "np")));
+  io::Save(path, {{"x", x}}, {{"note", "é"}});
+  resize_file(path, file_size(path) - 1);
+  EXPECT_THAT(io::LoadMetadata(path), ElementsAre(Pair("format", "pt"), Pair("note", "é")));
+  EXPECT_THROW_WITH(io::LoadMetadata(folder_.Write("b", npy_)), IoError, "neither safetensors nor");
+  EXPECT_THROW_WITH(io::Save(folder_.path() / "a.npy", {{"x", x}}, {{"note", ""}}), InvalidArgument,
+                    "no metadata");
+}
+
+TEST_F(FormatsTest, WarnsOnceOfAnotherFormatsExtension) {
+  const auto warning_for = [&](const char* name) {
+    ::testing::internal::CaptureStderr();
+    io::Save(folder_.path() / name, {{"x", Counting({2})}});
+    return ::testing::internal::GetCapturedStderr();
+  };
+  EXPECT_THAT(warning_for("a.onnx"), HasSubstr("a.onnx is written as safetensors"));
+  EXPECT_THAT(warning_for("a.PT"), HasSubstr("readers of .pt files"));
+  for (const char* name : {"a.onnx", "b.onnx", "a.npy", "a.safetensors", "a.mine", "a"}) {
+    EXPECT_EQ(warning_for(name), "") << name;
+  }
+}
+
+TEST_F(FormatsTest, SavesThroughLinksToAFileThatIsNotThereYet) {
+  const std::filesystem::path& root = folder_.path();
+  const auto save = [&](const char* name) { io::Save(root / name, {{"x", Counting({2})}}); };
+  create_directory(root / "disk");
+  create_symlink("disk/second", root / "first");
+  create_symlink("target", root / "disk/second");
+  save("first");
+  EXPECT_TRUE(is_symlink(root / "first") && is_symlink(root / "disk/second"));
+  EXPECT_THAT(io::Load(cpu_, root / "disk/target"), ElementsAre(Key("x")));
+
+  create_symlink("unmounted/target", root / "astray");
+  create_symlink("loop", root / "loop");
+  for (const char* name : {"astray", "loop"}) {
+    EXPECT_THROW_WITH(save(name), IoError, "cannot write");
+    EXPECT_TRUE(is_symlink(root / name));
+  }
+}
+
+TEST_F(FormatsTest, ReadsShardsByTheirIndex) {
+  // As in Hugging Face's cache, the index and a shard are links to another folder.
+  const std::filesystem::path& root = folder_.path();
+  create_directory(root / "blobs");
+  io::Save(root / "one", {{"a", Vector({1})}, {"c", Vector({3})}});
+  io::Save(root / "blobs/two", {{"b", Vector({2})}});
+  folder_.Write("blobs/index", R"(
+    {"metadata": {"total_size": 12, "by": "me", "more": {"x": 1}, "list": [1]},
+     "other": [{"weight_map": 1}], "weight_map": {"a": "one", "b": "two", "c": "one"}})");
+  for (const char* name : {"two", "index"}) create_symlink(root / "blobs" / name, root / name);
+  const auto arrays = io::Load(cpu_, root / "index");
+  ASSERT_THAT(arrays, ElementsAre(Key("a"), Key("b"), Key("c")));
+  for (float value = 1; const auto& [key, array] : arrays) EXPECT_EQ(array.Item<float>(), value++);
+  EXPECT_THAT(io::LoadMetadata(root / "index"),
+              ElementsAre(Pair("by", "me"), Pair("total_size", "12")));
+}
+
+TEST_F(FormatsTest, RefusesAnUnsoundIndexOfShards) {
+  const NDArray x = Counting({2});
+  io::Save(folder_.path() / "one", {{"a", x}});
+  io::Save(folder_.path() / "both", {{"a", x}, {"b", x}});
+  const auto index = [](const std::string& items) { return R"({"weight_map":{)" + items + "}}"; };
+  ExpectRefusal(index(R"("a":"one","b":"one")"), R"(puts "b" in one, which lacks it)");
+  ExpectRefusal(index(R"("a":"both")"), R"(both has "b", which its weight_map lacks)");
+  ExpectRefusal(index(R"("a":"one","b":"both")"),
+                R"(both has "a", which its weight_map puts in one)");
+  ExpectRefusal(index(R"("a":"one","a":"one")"), "twice");
+  ExpectRefusal(index(R"("a":"gone")"), "gone: No such file");
+  ExpectRefusal(index(R"("a":"data")"), "data: it is not safetensors");
+  ExpectRefusal(index(R"("a":"..")"), "it is a directory");
+  for (const std::string& name :
+       std::vector<std::string>{"", "../one", "one\\u0000", folder_.path() / "one"}) {
+    ExpectRefusal(index(R"("a":")" + name + '"'), "not the name of a file in its own folder");
+  }
+  for (const std::string& content :
+       {index(R"("a":1)"), index(R"("a":{"b":"one"})"), index(R"("a":["one"])"),
+        std::string(R"({"weight_map":["one"]})"), std::string(R"({"weight_map":"one"})")}) {
+    ExpectRefusal(content, "must be an object that gives a file's name");
+  }
+  ExpectRefusal(R"({"model_type":"gpt2"})", "no index of shards");
+  const std::string sound = index(R"("a":"one")");
+  ExpectRefusal(sound + '\0', "not valid JSON");
+  for (size_t size = 1; size < sound.size(); ++size)
+    ExpectRefusal(sound.substr(0, size), "not valid JSON");
+}
+
+TEST_F(FormatsTest, LeavesOutAnArchivesMembersOfText) {
+  const std::string wide = Npy("'<U2'", "(20000,)", std::string(160'000, 'w'));
+  const std::string narrow = Npy("'|S4'", "(2,)", "owl wren");
+  for (const int method : {ZIP_CM_STORE, ZIP_CM_DEFLATE}) {
+    const auto path = WriteZip(folder_.path() / "a",
+                               {{"a.npy", wide}, {"b.npy", npy_}, {"c.npy", narrow}}, method);
+    EXPECT_THAT(io::Load(cpu_, path), ElementsAre(Key("b")));
+  }
+  ExpectRefusal(narrow, "unsupported dtype '|S4'");
+  ExpectRefusal(Npz(Npy("'|S4'", "(2,)", "owl"), ZIP_CM_STORE), "truncated");
+  ExpectRefusal(Npz(Npy("'<U4000000000'", "(1000000000000,)", ""), ZIP_CM_STORE), "more text than");
+  std::string damaged = Npz(narrow, ZIP_CM_STORE);
+  damaged[damaged.find("wren")] = 'z';
+  ExpectRefusal(damaged, "CRC");
 }
 
 TEST_F(FormatsTest, WidensTypesThatTallyLacks) {

@@ -1,5 +1,8 @@
-// version1.checkpoint was written by Tally 0.1, and every later Tally must resume from it. Never
-// write it again: a new version of the format gets a file of its own.
+// version1.checkpoint was written by Tally 0.1, and version2.checkpoint holds the same run. Every
+// later Tally must resume from both. Never write them again: a new version of the format gets a
+// file of its own.
+
+#include <algorithm>
 
 #include "tally/io/formats/array_file.h"
 #include "tests/support/runtime_test.h"
@@ -9,8 +12,9 @@ namespace tally::testing {
 namespace {
 
 // The run that was saved, after three steps.
-struct Version1Run {
-  explicit Version1Run(uint64_t seed) : runtime({.threads = 1, .seed = seed}) {
+struct PinnedRun {
+  explicit PinnedRun(bool reversed = false)
+      : runtime({.threads = 1, .seed = 99}), adam(Reversed(body.Parameters(), reversed)) {
     body.Initialize(runtime.cpu());
     head.Initialize(runtime.cpu());
     checkpoint.Track("body", body).Track("head", head).Track("adam", adam).Track("sgd", sgd);
@@ -25,6 +29,12 @@ struct Version1Run {
     net.Add("norm", nn::BatchNorm());
     net.Add(nn::Dropout(0.25));
     return net;
+  }
+
+  static std::vector<nn::NamedParameter> Reversed(std::vector<nn::NamedParameter> parameters,
+                                                  bool reversed) {
+    if (reversed) std::ranges::reverse(parameters);
+    return parameters;
   }
 
   // Gives the weights after three more steps.
@@ -46,7 +56,7 @@ struct Version1Run {
   Runtime runtime;
   nn::Sequential body = Body();
   nn::Dense head{3};
-  nn::Adam adam{body.Parameters()};
+  nn::Adam adam;
   nn::Sgd sgd{head.Parameters(), {.momentum = 0.9}};
   int64_t step = 0;
   int32_t epoch = 0;
@@ -59,15 +69,16 @@ struct Version1Run {
   nn::Checkpoint checkpoint{runtime};
 };
 
-class OldCheckpointTest : public ::testing::Test {
+class OldCheckpointTest : public ::testing::TestWithParam<const char*> {
  protected:
   OldCheckpointTest() { run_.checkpoint.Load(path_); }
 
-  const std::filesystem::path path_ = TALLY_SOURCE_DIR "/tests/io/version1.checkpoint";
-  Version1Run run_{99};
+  const std::filesystem::path path_ =
+      internal::Message(TALLY_SOURCE_DIR "/tests/io/", GetParam(), ".checkpoint");
+  PinnedRun run_;
 };
 
-TEST_F(OldCheckpointTest, Version1OpensWhole) {
+TEST_P(OldCheckpointTest, OpensWhole) {
   EXPECT_EQ(run_.step, 3);
   EXPECT_EQ(run_.epoch, -7);
   EXPECT_EQ(run_.best, 0.1);
@@ -88,11 +99,21 @@ TEST_F(OldCheckpointTest, Version1OpensWhole) {
   }
 }
 
-TEST_F(OldCheckpointTest, Version1Resumes) {
+TEST_P(OldCheckpointTest, Resumes) {
   // Rounding differs between instruction sets. A step moves a weight a thousand times as far.
   EXPECT_THAT(run_.Train(),
               ::testing::Pointwise(::testing::FloatNear(2e-5F), Values(run_.later_weights)));
   EXPECT_EQ(run_.Draw().ToVector<int64_t>(), run_.later_draws.ToVector<int64_t>());
+}
+
+INSTANTIATE_TEST_SUITE_P(Versions, OldCheckpointTest, ::testing::Values("version1", "version2"),
+                         [](const auto& info) { return info.param; });
+
+TEST(Version2CheckpointTest, ResumesWithParametersInAnotherOrder) {
+  PinnedRun run(/*reversed=*/true);
+  run.checkpoint.Load(TALLY_SOURCE_DIR "/tests/io/version2.checkpoint");
+  EXPECT_THAT(run.Train(),
+              ::testing::Pointwise(::testing::FloatNear(2e-5F), Values(run.later_weights)));
 }
 
 }  // namespace

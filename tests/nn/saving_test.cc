@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <fstream>
+#include <optional>
 
 #include "absl/strings/str_replace.h"
 #include "tally/io/formats/array_file.h"
@@ -62,6 +64,88 @@ void ExpectLoadsAs(const Device& device, const std::filesystem::path& file,
     EXPECT_EQ(Values(parameter.value()), Values(expected.at(key))) << key;
   }
 }
+
+// One parameter under each key. They are all the same one if `tied`.
+class KeyedBlock : public nn::Block {
+ public:
+  KeyedBlock(const Device& device, const std::vector<std::string>& keys, bool tied,
+             double value = 1)
+      : Block("keyed") {
+    for (const std::string& key : keys) {
+      if (tied && !at.empty()) {
+        at.emplace(key, AddParameter(key, at.begin()->second));
+      } else {
+        at.emplace(key, AddParameter(key, {1}, nn::Constant(value)));
+      }
+    }
+    Initialize(device);
+  }
+
+  std::map<std::string, nn::Parameter> at;
+};
+
+// One optimizer over three blocks. The keys of two are the same, and the third is tied.
+struct SharedOptimizerRun {
+  struct Options {
+    bool swap_keys = false;
+    bool swap_blocks = false;
+    bool track_blocks = true;
+  };
+
+  SharedOptimizerRun(Runtime& runtime, Options options)
+      : left(runtime.cpu(), Keys("a", "b", options.swap_keys), false),
+        right(runtime.cpu(), Keys("a", "b", options.swap_keys), false),
+        tied(runtime.cpu(), Keys("in", "out", options.swap_keys && options.track_blocks), true),
+        checkpoint(runtime) {
+    std::vector<KeyedBlock*> blocks = {&left, &right, &tied};
+    if (options.swap_blocks) std::ranges::reverse(blocks);
+    std::vector<nn::NamedParameter> parameters;
+    for (const KeyedBlock* block : blocks) {
+      for (const nn::NamedParameter& parameter : block->Parameters())
+        parameters.push_back(parameter);
+    }
+    checkpoint.Track("adam", adam.emplace(parameters, nn::AdamOptions{.learning_rate = 0.1}));
+    if (options.track_blocks)
+      checkpoint.Track("left", left).Track("right", right).Track("tied", tied);
+  }
+
+  static std::vector<std::string> Keys(const char* first, const char* second, bool swap) {
+    return {swap ? second : first, swap ? first : second};
+  }
+
+  std::vector<NDArray> All() const {
+    return {left.at.at("a").value(), left.at.at("b").value(), right.at.at("a").value(),
+            right.at.at("b").value(), tied.at.at("in").value()};
+  }
+
+  // Updates the first `count` parameters, each towards a value of its own.
+  NDArray Step(int count) {
+    const Record record;
+    const std::vector<NDArray> all = All();
+    NDArray loss = Sum(all[0] * all[0]);
+    for (int i = 1; i < count; ++i) loss = loss + Sum((all[i] - 2.0 * i) * (all[i] - 2.0 * i));
+    loss.Backward();
+    adam->Step();
+    return loss;
+  }
+
+  // Leaves each parameter with other moments, and another count of steps.
+  void StepUnevenly() {
+    for (int count = 1; count <= 5; ++count) Step(count);
+  }
+
+  Floats Result() const {
+    Floats result;
+    for (const NDArray& value : All()) result.push_back(value.Item<float>());
+    return result;
+  }
+
+  KeyedBlock left;
+  KeyedBlock right;
+  KeyedBlock tied;
+  std::optional<nn::Adam> adam;
+  nn::Checkpoint checkpoint;
+};
 
 class SavingTest : public RuntimeTest {
  protected:
@@ -182,6 +266,102 @@ TEST_F(SavingTest, FiveStepsSavedLoadedAndFiveMoreEqualTen) {
   }
 }
 
+TEST_F(SavingTest, AnOptimizersStateFollowsItsParametersIntoAnyOrder) {
+  SharedOptimizerRun saved(runtime_, {});
+  saved.StepUnevenly();
+  saved.checkpoint.Save(file_);
+  saved.Step(5);
+  for (const bool swap_keys : {false, true}) {
+    for (const bool swap_blocks : {false, true}) {
+      SharedOptimizerRun resumed(runtime_, {.swap_keys = swap_keys, .swap_blocks = swap_blocks});
+      Captured<> step = Capture([&] { return resumed.Step(5); });
+      for (int load = 0; load < 3; ++load) {  // Later loads are into the arrays of a graph.
+        resumed.checkpoint.Load(file_);
+        step();
+        EXPECT_EQ(resumed.Result(), saved.Result()) << swap_keys << swap_blocks << load;
+      }
+    }
+  }
+}
+
+TEST_F(SavingTest, WithoutItsBlocksAnOptimizerGoesByKeysAndThenByOrder) {
+  for (const bool saved_with_blocks : {false, true}) {
+    SharedOptimizerRun saved(runtime_, {.track_blocks = saved_with_blocks});
+    saved.StepUnevenly();
+    saved.checkpoint.Save(file_);
+    SharedOptimizerRun resumed(runtime_, {.swap_keys = true, .track_blocks = false});
+    resumed.left.CopyFrom(saved.left);
+    resumed.right.CopyFrom(saved.right);
+    resumed.tied.CopyFrom(saved.tied);
+    resumed.checkpoint.Load(file_);
+    saved.Step(5);
+    resumed.Step(5);
+    EXPECT_EQ(resumed.Result(), saved.Result());
+  }
+}
+
+TEST_F(SavingTest, AnOptimizerOfOtherParametersDoesNotFit) {
+  KeyedBlock net(cpu_, {"a", "b"}, false);
+  nn::Adam first({net.Parameters().front()});
+  nn::Adam second({net.Parameters().back()});
+  nn::Checkpoint(runtime_).Track("net", net).Track("adam", first).Save(file_);
+  EXPECT_THROW_WITH(nn::Checkpoint(runtime_).Track("net", net).Track("adam", second).Load(file_),
+                    IoError, "adam: it has no state for b");
+}
+
+TEST_F(SavingTest, ASharedParameterTakesOnlyValuesThatAgree) {
+  constexpr char kConflict[] = "in and out are one shared parameter";
+  const auto checkpoint = folder_.path() / "checkpoint";
+  KeyedBlock tied(cpu_, {"in", "out"}, true);
+  KeyedBlock untied(cpu_, {"in", "out"}, false, 2);
+  const std::vector<std::function<void()>> ways = {
+      [&] {
+        untied.Save(file_);
+        tied.Load(file_);
+      },
+      [&] {
+        nn::Checkpoint(runtime_).Track("net", untied).Save(checkpoint);
+        nn::Checkpoint(runtime_).Track("net", tied).Load(checkpoint);
+      },
+      [&] { tied.CopyFrom(untied); }};
+  for (const auto& assign : ways) {
+    tied.at.at("in").value().CopyFrom(Vector({1}));
+    untied.at.at("out").value().CopyFrom(Vector({3}));
+    EXPECT_THROW_WITH(assign(), Error, kConflict);
+    EXPECT_EQ(Weights(tied), Floats{1});
+    untied.at.at("out").value().CopyFrom(Vector({2}));
+    assign();
+    EXPECT_EQ(Weights(tied), Floats{2});
+  }
+}
+
+TEST_F(SavingTest, CopyingIntoASharedParameterWhereNoValueCanBeRead) {
+  KeyedBlock tied(cpu_, {"in", "out"}, true);
+  const auto copy_captured = [&](const KeyedBlock& source) {
+    Capture([&] {
+      tied.CopyFrom(source);
+      return Ones(cpu_, {});
+    })();
+  };
+  copy_captured(KeyedBlock(cpu_, {"in", "out"}, true, 2));
+  EXPECT_EQ(Weights(tied), Floats{2});
+  EXPECT_THROW_WITH(copy_captured(KeyedBlock(cpu_, {"in", "out"}, false)), InvalidArgument,
+                    "a captured function cannot compare");
+
+  Runtime dry({.dry_run = true});
+  EXPECT_NO_THROW(KeyedBlock(dry.cpu(), {"in", "out"}, true)
+                      .CopyFrom(KeyedBlock(dry.cpu(), {"in", "out"}, false)));
+}
+
+TEST_F(SavingTest, WeightsAreMarkedAsPyTorchsAndLoadFromShards) {
+  KeyedBlock(cpu_, {"a"}, false, 2).Save(file_);
+  EXPECT_EQ(io::LoadMetadata(file_).at("format"), "pt");
+  KeyedBlock(cpu_, {"b"}, false, 3).Save(folder_.path() / "more");
+  ExpectLoadsAs(
+      cpu_, folder_.Write("index.json", R"({"weight_map":{"a":"saved.safetensors","b":"more"}})"),
+      {{"a", Vector({2})}, {"b", Vector({3})}});
+}
+
 TEST_F(SavingTest, GoingBackToBeforeTheFirstStepClearsTheOptimizer) {
   Course course(1, /*captured=*/true);
   course.net(Zeros(course.runtime.cpu(), {1, 2}));
@@ -268,8 +448,8 @@ TEST_F(SavingTest, ACheckpointWithoutTheRandomStateDoesNotFit) {
 TEST_F(SavingTest, OtherFilesAndLaterVersionsAreNamed) {
   internal::WriteSafetensors(file_, {});
   EXPECT_THROW_WITH(nn::Checkpoint(runtime_).Load(file_), IoError, "not a checkpoint");
-  internal::WriteSafetensors(file_, {.metadata = {{"tally.checkpoint", "2"}}});
-  EXPECT_THROW_WITH(nn::Checkpoint(runtime_).Load(file_), IoError, "version 2");
+  internal::WriteSafetensors(file_, {.metadata = {{"tally.checkpoint", "3"}}});
+  EXPECT_THROW_WITH(nn::Checkpoint(runtime_).Load(file_), IoError, "version 3");
 }
 
 }  // namespace
