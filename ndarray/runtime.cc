@@ -5,6 +5,7 @@
 #include "tally/backend/backends.h"
 #include "tally/base/guards.h"
 #include "tally/base/message.h"
+#include "tally/engine/exec/system_limits.h"
 #include "tally/ndarray/runtime_state.h"
 
 namespace tally::internal {
@@ -84,6 +85,8 @@ void RuntimeState::SynchronizeGpus() {
 }  // namespace tally::internal
 
 namespace tally {
+
+size_t AvailableMemory() { return internal::AvailableMemoryUnder("/"); }
 
 Runtime::Runtime(const RuntimeOptions& options) : Runtime(options, {}) {}
 

@@ -17,7 +17,8 @@ struct RuntimeParts;
 }  // namespace internal
 
 struct RuntimeOptions {
-  int threads = 0;  // Counts the caller, which computes while it waits. 0 uses every core.
+  // Counts the caller, which computes while it waits. 0 uses every core, within a cgroup's quota.
+  int threads = 0;
   uint64_t seed = 0;
   size_t memory_budget = 0;  // For each device. 0 is no limit.
 
@@ -41,6 +42,10 @@ struct RuntimeOptions {
     return {.pool_rounding = PoolRounding::kNaive, .gluon_rules = true};
   }
 };
+
+// The host memory that this process may still take: the least that its cgroups and the machine have
+// left, less 5% and 64 MiB for what no pool holds. It is never 0, so it can serve as a budget.
+size_t AvailableMemory();
 
 // An engine, a profiler, a random generator and a pool for each device. Runtimes share nothing.
 // Any thread may use one. Arrays and devices may outlive it.

@@ -21,6 +21,7 @@
 #include "absl/container/fixed_array.h"
 #include "tally/base/context.h"
 #include "tally/base/message.h"
+#include "tally/engine/exec/system_limits.h"
 #include "tally/engine/exec/thread_source.h"
 #include "tally/engine/exec/worker_pool.h"
 #include "tally/engine/executor.h"
@@ -49,8 +50,10 @@ int ResolveThreads(int threads) {
            ", or 0 for one per core");
   }
   if (threads != 1) UndoOpenMpBinding();
+  if (threads > 0) return threads;
+  static const int quota = CpuQuotaUnder("/");
   // Unlike std::thread::hardware_concurrency, this respects the process's affinity mask.
-  return threads > 0 ? threads : tbb::info::default_concurrency();
+  return std::min(tbb::info::default_concurrency(), quota);
 }
 
 // Yields now and then, so that a machine with more threads than cores still gets on.
