@@ -1,10 +1,13 @@
 // Reads arrays into the host's memory, and prints them. It takes nothing from a pool, so looking at
 // a value never changes a profile.
 
+#include "tally/ndarray/host_access.h"
+
 #include <algorithm>
-#include <array>
 #include <cstring>
+#include <functional>
 #include <ostream>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -30,63 +33,89 @@ void RequireReadable(const ArrayState& array) {
   array.buffer->RequireInReach();
 }
 
-void Download(const ArrayState& array, void* host) {
+// Runs `read` once the array's values are written.
+void WhenWritten(const ArrayState& array, absl::FunctionRef<void()> read) {
   const Access access{&array.buffer->variable(), Use::kRead};
-  array.device->runtime.scheduler.Run(
-      [&] { array.device->backend->Download(host, array.View().data, array.spec.ExtentBytes()); },
-      {&access, 1});
+  array.device->runtime.scheduler.Run(read, {&access, 1});
 }
 
-// Calls `visit` with each element's offset, in row-major order.
+struct ReadAxis {
+  int64_t size;
+  int64_t stride;        // In bytes.
+  int64_t index_stride;  // In the row-major result.
+};
+
+using ReadAxes = SmallVector<ReadAxis, Shape::kMaxRank>;
+
+// Leaves out axes of one element, whose strides mean nothing. `spec` is not empty.
+ReadAxes ReadAxesOf(const TensorSpec& spec) {
+  const auto element_bytes = static_cast<int64_t>(SizeOf(spec.dtype));
+  ReadAxes axes;
+  int64_t index_stride = spec.size();
+  for (int axis = 0; axis < spec.shape.rank(); ++axis) {
+    if (spec.shape[axis] == 1) continue;
+    index_stride /= spec.shape[axis];
+    axes.push_back({spec.shape[axis], spec.strides[axis] * element_bytes, index_stride});
+  }
+  return axes;
+}
+
+// Calls `visit` with each element's offset and index, which start from those given.
 template <typename Visit>
-void ForEachOffset(const TensorSpec& spec, Visit visit) {
-  std::array<int64_t, Shape::kMaxRank> index{};
-  int64_t offset = 0;
-  for (int64_t left = spec.size(); left > 0; --left) {
-    visit(offset);
-    for (int axis = spec.shape.rank() - 1; axis >= 0; --axis) {
-      offset += spec.strides[axis];
-      if (++index[axis] < spec.shape[axis]) break;
-      offset -= std::exchange(index[axis], 0) * spec.strides[axis];
+void ForEachOffset(std::span<const ReadAxis> axes, int64_t offset, int64_t index,
+                   const Visit& visit) {
+  if (axes.empty()) return visit(offset, index);
+  const ReadAxis axis = axes.front();
+  for (int64_t i = 0; i < axis.size; ++i, offset += axis.stride, index += axis.index_stride) {
+    if (axes.size() == 1) {
+      visit(offset, index);
+    } else {
+      ForEachOffset(axes.subspan(1), offset, index, visit);
     }
   }
 }
 
-// Every value fits a double or an int64_t, so these two are the only forms that need gathering.
-template <typename Wide>
-std::vector<Wide> Gather(const ArrayState& array) {
-  std::vector<std::byte> bytes(array.spec.ExtentBytes());
-  Download(array, bytes.data());
-  std::vector<Wide> values;
-  values.reserve(array.spec.size());
-  VisitDType(array.spec.dtype, [&]<typename Stored>() {
-    ForEachOffset(array.spec, [&](int64_t offset) {
-      Stored value;
-      std::memcpy(&value, &bytes[offset * sizeof(Stored)], sizeof(Stored));
-      values.push_back(static_cast<Wide>(value));
-    });
+// Calls `visit` with each element's address on the host and its row-major index.
+template <typename Visit>
+void ReadElements(const ArrayState& array, const Visit& visit) {
+  WhenWritten(array, [&] {
+    const std::byte* const data = array.data();
+    if (array.device->target.is_gpu) {
+      const auto download = [&](void* host, size_t offset, size_t bytes) {
+        array.device->backend->Download(host, data + offset, bytes);
+      };
+      DownloadInPieces(array.spec, download, visit);
+    } else if (array.spec.size() > 0) {
+      ForEachOffset(ReadAxesOf(array.spec), 0, 0,
+                    [&](int64_t offset, int64_t index) { visit(data + offset, index); });
+    }
   });
-  return values;
 }
 
 template <typename T>
 std::vector<T> ReadConverted(const ArrayState& array) {
-  if constexpr (std::is_floating_point_v<T>) {
-    const std::vector<double> values = Gather<double>(array);
-    return {values.begin(), values.end()};
-  } else {
-    if (IsFloating(array.spec.dtype)) {
-      Reject(array.name.view(), " holds ", array.spec.dtype, ", so it cannot be read as ",
-             kDTypeOf<T>, "; Cast it first");
-    }
-    const std::vector<int64_t> values = Gather<int64_t>(array);
-    for (const int64_t value : values) {
-      if (static_cast<int64_t>(static_cast<T>(value)) != value) {
-        Reject(array.name.view(), " holds ", value, ", which cannot be read as ", kDTypeOf<T>);
-      }
-    }
-    return {values.begin(), values.end()};
+  constexpr bool kFloating = std::is_floating_point_v<T>;
+  using Wide = std::conditional_t<kFloating, double, int64_t>;
+  if (!kFloating && IsFloating(array.spec.dtype)) {
+    Reject(array.name.view(), " holds ", array.spec.dtype, ", so it cannot be read as ",
+           kDTypeOf<T>, "; Cast it first");
   }
+  std::vector<T> values(array.spec.size());
+  Wide misfit = 0;  // Every type holds 0.
+  VisitDType(array.spec.dtype, [&]<typename Stored>() {
+    ReadElements(array, [&](const std::byte* element, int64_t index) {
+      Stored stored;
+      std::memcpy(&stored, element, sizeof stored);
+      const auto wide = static_cast<Wide>(stored);
+      const auto value = static_cast<T>(wide);
+      values[index] = value;
+      if (!kFloating && misfit == 0 && static_cast<Wide>(value) != wide) misfit = wide;
+    });
+  });
+  if (misfit != 0) {
+    Reject(array.name.view(), " holds ", misfit, ", which cannot be read as ", kDTypeOf<T>);
+  }
+  return values;
 }
 
 constexpr int64_t kAbbreviateAbove = 1000;  // Elements.
@@ -131,6 +160,39 @@ void Lay(const NDArray& array, bool abbreviate, size_t depth, std::vector<Piece>
 }
 
 }  // namespace
+
+void DownloadInPieces(const TensorSpec& spec,
+                      absl::FunctionRef<void(void* host, size_t offset, size_t bytes)> download,
+                      absl::FunctionRef<void(const std::byte* element, int64_t index)> visit) {
+  constexpr int64_t kPieceBytes = int64_t{1} << 20;
+  constexpr int64_t kGapBytes = int64_t{32} << 10;  // Crossing less is cheaper than another copy.
+  if (spec.size() == 0) return;
+
+  // In the order of memory, the innermost axes that have no large gap form a block.
+  ReadAxes axes = ReadAxesOf(spec);
+  std::ranges::sort(axes, std::greater(), &ReadAxis::stride);
+  size_t outer = axes.size();
+  auto block_bytes = static_cast<int64_t>(SizeOf(spec.dtype));
+  for (; outer > 0 && axes[outer - 1].stride - block_bytes <= kGapBytes; --outer) {
+    block_bytes += (axes[outer - 1].size - 1) * axes[outer - 1].stride;
+  }
+
+  std::vector<std::byte> piece(std::min(block_bytes, kPieceBytes));
+  int64_t begin = 0;
+  int64_t end = 0;
+  const std::span<const ReadAxis> all(axes);
+  ForEachOffset(all.first(outer), 0, 0, [&](int64_t block, int64_t first_index) {
+    ForEachOffset(all.subspan(outer), block, first_index, [&](int64_t offset, int64_t index) {
+      if (offset < begin || offset >= end) {
+        begin = offset;
+        end = std::min(offset + kPieceBytes, block + block_bytes);
+        download(piece.data(), begin, end - begin);
+      }
+      visit(&piece[offset - begin], index);
+    });
+  });
+}
+
 }  // namespace internal
 
 template <Element T>
@@ -140,7 +202,9 @@ std::vector<T> NDArray::ToVector() const {
   if constexpr (!std::is_same_v<T, bool>) {  // std::vector<bool> packs its bits.
     if (state.spec.dtype == internal::kDTypeOf<T> && state.spec.IsRowMajor()) {
       std::vector<T> values(state.spec.size());
-      internal::Download(state, values.data());
+      internal::WhenWritten(state, [&] {
+        state.device->backend->Download(values.data(), state.data(), state.spec.ExtentBytes());
+      });
       return values;
     }
   }
