@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 
@@ -127,10 +128,13 @@ struct SquaredErrorFormula {
 struct BinaryCrossEntropyFormula {
   static constexpr std::string_view kName = "binary_cross_entropy";
 
-  // Arranged so that the exponential cannot overflow.
+  // Arranged so that the exponential cannot overflow. An infinite logit gives the limit, which is 0
+  // if the target agrees with it.
   template <typename V>
   TALLY_FORMULA V operator()(V logit, V target) const {
-    return Max(logit, V(0)) - logit * target + Log1p(Exp(-Abs(logit)));
+    const V slope = Select(logit > V(0), V(1), V(0)) - target;
+    return Select(Abs(logit) == V(INFINITY), Select(slope == V(0), V(0), slope * logit),
+                  Max(logit, V(0)) - logit * target + Log1p(Exp(-Abs(logit))));
   }
 
   struct Slopes {

@@ -19,6 +19,31 @@ class OperatorEdges : public RuntimeTest {
   }
 };
 
+TEST_F(OperatorEdges, BinaryCrossEntropyOfAnInfiniteLogitIsItsLimit) {
+  for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+    // The loss and its slope, as a mean of 37 copies, which fill vectors and leave a remainder.
+    const auto at = [&](float logit, float target) {
+      NDArray logits = Full(cpu_, {37}, logit, dtype);
+      logits.AttachGrad();
+      const Record record;
+      const NDArray loss = BinaryCrossEntropy(logits, Full(cpu_, {37}, target, dtype));
+      loss.Backward();
+      return Floats{loss.Item<float>(), Sum(logits.grad()).Item<float>()};
+    };
+    const auto are = [](float loss, float slope) {
+      return ::testing::Pointwise(::testing::NanSensitiveFloatNear(1e-5), Floats{loss, slope});
+    };
+    EXPECT_THAT(at(-INFINITY, 0), are(0, 0));
+    EXPECT_THAT(at(INFINITY, 1), are(0, 0));
+    EXPECT_THAT(at(-INFINITY, 1), are(INFINITY, -1));
+    EXPECT_THAT(at(INFINITY, 0), are(INFINITY, 1));
+    EXPECT_THAT(at(-INFINITY, 0.25), are(INFINITY, -0.25));
+    EXPECT_THAT(at(INFINITY, 0.25), are(INFINITY, 0.75));
+    EXPECT_THAT(at(INFINITY, NAN), are(NAN, NAN));
+    EXPECT_THAT(at(NAN, 0), are(NAN, NAN));
+  }
+}
+
 // The expected values are those of PyTorch 2.14.
 TEST_F(OperatorEdges, GradientsAtKinksArePyTorchs) {
   using X = const NDArray&;
