@@ -2,11 +2,15 @@
 
 #include <tally/tally.h>
 
+#include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <string>
 #include <vector>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "examples/progress.h"
 #include "examples/run_example.h"
@@ -15,7 +19,10 @@ ABSL_FLAG(std::string, file, "", "The CSV file to train on");
 ABSL_FLAG(std::string, label, "", "The column to predict");
 ABSL_FLAG(std::string, validation, "", "A file to measure on; else a fifth of --file is held out");
 ABSL_FLAG(std::vector<std::string>, ignore, {}, "Columns to leave out, with commas between");
-ABSL_FLAG(std::vector<std::string>, text, {}, "Columns whose numbers stand for categories");
+ABSL_FLAG(std::vector<std::string>, text, {},
+          "Columns of categories that are numbers or differ only in case");
+ABSL_FLAG(bool, header, true, "Whether the files name their columns; else they are 0, 1 and so on");
+ABSL_FLAG(bool, skip_missing_labels, false, "Leave out the rows that have no label");
 ABSL_FLAG(int, epochs, 20, "Passes over the training rows");
 
 namespace {
@@ -29,11 +36,36 @@ struct Rows {
   int64_t count() const { return labels.shape()[0]; }
 };
 
+io::CsvOptions OptionsFromFlags(const io::Table* like = nullptr) {
+  return {.label = absl::GetFlag(FLAGS_label),
+          .like = like,
+          .header = absl::GetFlag(FLAGS_header),
+          .skip_missing_labels = absl::GetFlag(FLAGS_skip_missing_labels)};
+}
+
+// The label is always read as text, where case counts. Unless --text lists it, "Cat" beside "cat"
+// is more likely a slip than a class.
+void RefuseClassesInTwoCases(const io::Table& table, const std::string& label) {
+  const auto is_label = [&](const std::string& name) {
+    return absl::EqualsIgnoreCase(name, label);
+  };
+  if (std::ranges::any_of(absl::GetFlag(FLAGS_text), is_label)) return;
+  std::map<std::string, std::string> spellings;
+  for (const std::string& name : table.classes) {
+    const auto [first, fresh] = spellings.emplace(absl::AsciiStrToLower(name), name);
+    if (fresh || name.size() == 1) continue;
+    throw InvalidArgument(
+        absl::StrFormat("\"%s\" may be another spelling of \"%s\"; write them alike, or give "
+                        "--text=%s to keep both",
+                        name, first->second, label));
+  }
+}
+
 io::Table LoadTrainingTable(const Device& device) {
   const std::string file = absl::GetFlag(FLAGS_file);
-  io::CsvOptions options = {.label = absl::GetFlag(FLAGS_label),
-                            .ignore = absl::GetFlag(FLAGS_ignore),
-                            .text = absl::GetFlag(FLAGS_text)};
+  io::CsvOptions options = OptionsFromFlags();
+  options.ignore = absl::GetFlag(FLAGS_ignore);
+  options.text = absl::GetFlag(FLAGS_text);
   if (file.empty() || options.label.empty()) throw InvalidArgument("give --file and --label");
   options.text.push_back(options.label);  // Numbers such as 0 and 1 are classes too.
   io::Table table = io::LoadCsv(device, file, options);
@@ -41,6 +73,7 @@ io::Table LoadTrainingTable(const Device& device) {
     throw InvalidArgument(absl::StrFormat("the label needs 2 to %d different values, but has %d",
                                           kMaxCategories, table.classes.size()));
   }
+  RefuseClassesInTwoCases(table, options.label);
   // Names and identifiers could only be memorized.
   const size_t ignored = options.ignore.size();
   for (const auto& [column, values] : table.categories) {
@@ -89,8 +122,7 @@ std::pair<Rows, Rows> LoadRows(const Device& device, const io::Table& table) {
   Rows train = {table.features, table.labels};
   Rows valid;
   if (const std::string file = absl::GetFlag(FLAGS_validation); !file.empty()) {
-    const io::Table other =
-        io::LoadCsv(device, file, {.label = absl::GetFlag(FLAGS_label), .like = &table});
+    const io::Table other = io::LoadCsv(device, file, OptionsFromFlags(&table));
     valid = {other.features, other.labels};
   } else {
     // Two shuffled batches: four fifths, and the rest.

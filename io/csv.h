@@ -22,10 +22,13 @@ struct CsvOptions {
   std::string label = {};       // The name of the column that becomes `labels`, if any.
   const Table* like = nullptr;  // Takes this table's columns, in its order and with its numbering.
   std::vector<std::string> ignore = {};  // Columns to leave out, whatever they hold.
-  std::vector<std::string> text = {};    // Columns of categories or classes, even if of numbers.
+  // Columns of categories or classes, even if they are numbers or differ only in case.
+  std::vector<std::string> text = {};
+  bool header = true;                // Without one, the columns are called "0", "1" and so on.
+  bool skip_missing_labels = false;  // Leaves out the rows that have no label.
 };
 
-// Reads a table with a header, and works out its encoding, separator and decimal mark. Where the
+// Reads a table, and works out its encoding, separator and decimal mark. Where the
 // file could mean two things, throws IoError with the line, the column and the cause.
 Table LoadCsv(const Device& device, const std::filesystem::path& path, CsvOptions options = {},
               const Name& name = {});

@@ -53,18 +53,25 @@ bool IsCsvTextColumn(const CsvSheet& sheet, size_t column) {
   return words.size() > numbers.size() && distinct(words) >= distinct(numbers);
 }
 
-// Sorted. Refuses two spellings of one thing.
-std::vector<std::string> CsvCategoriesIn(const CsvSheet& sheet, size_t column) {
+// For two spellings of one word. In ASCII and in Latin-1's UTF-8, one bit holds a letter's case.
+bool DifferOnlyInCsvCase(std::string_view a, std::string_view b) {
+  return std::ranges::equal(a, b, [](char x, char y) { return (x | 0x20) == (y | 0x20); });
+}
+
+// Sorted. Refuses two spellings of one thing. If `case_counts`, another case is another thing.
+std::vector<std::string> CsvCategoriesIn(const CsvSheet& sheet, size_t column, bool case_counts) {
   std::set<std::string> distinct;
   std::map<std::string, const CsvRecord*> first_rows;
   for (const CsvRecord& row : sheet.rows()) {
     const std::string& cell = row.cells[column];
     if (IsMissingCsvCell(cell) || !distinct.insert(cell).second) continue;
     const CsvRecord* first = first_rows.emplace(CsvMeaningOf(cell), &row).first->second;
-    if (first != &row) {
-      sheet.Fail(row, column, '"', cell, "\" may be another spelling of \"", first->cells[column],
-                 "\" on line ", first->line, "; write them alike, or rename one");
-    }
+    if (first == &row) continue;
+    const bool only_case = DifferOnlyInCsvCase(cell, first->cells[column]);
+    if (only_case && case_counts) continue;
+    sheet.Fail(row, column, '"', cell, "\" may be another spelling of \"", first->cells[column],
+               "\" on line ", first->line, "; write them alike, or ",
+               only_case ? "list the column under `text` to keep both" : "rename one");
   }
   return {distinct.begin(), distinct.end()};
 }
@@ -89,11 +96,12 @@ class CsvColumnReader {
 
   // Takes the column for numbers or for text, by what it holds.
   CsvColumn Read(size_t column) const {
-    return IsCsvTextColumn(sheet_, column) ? ReadText(column) : ReadAs(column, {});
+    if (!IsCsvTextColumn(sheet_, column)) return ReadAs(column, {});
+    return ReadAs(column, CsvCategoriesIn(sheet_, column, /*case_counts=*/false));
   }
 
   CsvColumn ReadText(size_t column) const {
-    return ReadAs(column, CsvCategoriesIn(sheet_, column));
+    return ReadAs(column, CsvCategoriesIn(sheet_, column, /*case_counts=*/true));
   }
 
   // As numbers if there are no `categories`.
@@ -182,7 +190,9 @@ std::vector<std::string> CsvCategoriesOf(const io::Table& table, const std::stri
 
 void RequireCsvLabels(const CsvSheet& sheet, size_t column, const std::vector<float>& labels) {
   for (size_t row = 0; row < labels.size(); ++row) {
-    if (std::isnan(labels[row])) sheet.Fail(sheet.rows()[row], column, "the label is missing");
+    if (!std::isnan(labels[row])) continue;
+    sheet.Fail(sheet.rows()[row], column,
+               "the label is missing; set `skip_missing_labels` to leave such rows out");
   }
 }
 
@@ -191,10 +201,11 @@ io::Table ReadCsvTable(const Device& device, const std::filesystem::path& path,
   const io::Table* like = options.like;
   const std::string label_name = std::move(options.label);
   const bool named_by_like = label_name.empty() && like != nullptr && !like->columns.empty();
-  const CsvSheet sheet(path, named_by_like ? like->columns.front() : label_name);
-  const CsvColumnReader reader(sheet);
+  CsvSheet sheet(path, options.header, named_by_like ? like->columns.front() : label_name);
   std::optional<size_t> label;
   if (!label_name.empty()) label = sheet.Find(label_name);
+  if (label && options.skip_missing_labels) sheet.DropRowsWithout(*label);
+  const CsvColumnReader reader(sheet);
   const std::set<size_t> text = CsvColumnsCalled(sheet, options.text);
   const auto read = [&](size_t column) {
     return text.contains(column) ? reader.ReadText(column) : reader.Read(column);

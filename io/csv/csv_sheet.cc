@@ -1,5 +1,6 @@
 #include "tally/io/csv/csv_sheet.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
@@ -61,14 +62,34 @@ bool StartsWithCsvRowNumbers(std::span<const CsvRecord> rows) {
       rows, [&](const CsvRecord& row) { return row.cells.front() == std::to_string(number++); });
 }
 
+// Whether the header has no cell above the row numbers. One row is no count, and rows that only end
+// in a separator have no more values than there are names.
+bool OmitsCsvRowNumberCell(const CsvRecord& header, std::span<const CsvRecord> rows) {
+  if (rows.size() < 2 || rows.front().cells.size() <= header.cells.size()) return false;
+  size_t names = header.cells.size();
+  while (header.cells[names - 1].empty()) --names;
+  return StartsWithCsvRowNumbers(rows) && std::ranges::any_of(rows, [&](const CsvRecord& row) {
+           return row.cells.size() > names && !row.cells[names].empty();
+         });
+}
+
 }  // namespace
 
-CsvSheet::CsvSheet(const std::filesystem::path& path, std::string_view known_name) : file_(path) {
+CsvSheet::CsvSheet(const std::filesystem::path& path, bool has_header, std::string_view known_name)
+    : file_(path), has_header_(has_header) {
   const std::string text = ReadCsvText(file_);
   separator_ = FindSeparator(text);
   rows_ = SplitCsv(text, separator_, text.size());
+  // Excel's first line that states the separator is not a row.
+  if (!has_header && text.starts_with(std::string("sep=") + separator_ + '\n')) {
+    rows_.erase(rows_.begin());
+  }
   if (rows_.empty()) file_.Fail("it has no header and no rows");
-  TakeHeader(known_name);
+  if (has_header) {
+    TakeHeader(known_name);
+  } else {
+    NumberColumns();
+  }
   CheckRows();
 }
 
@@ -76,10 +97,18 @@ size_t CsvSheet::Find(std::string_view name) const {
   if (const auto exact = columns_.find(name); exact != columns_.end()) return exact->second;
   const auto [first, last] = folded_columns_.equal_range(FoldCsvName(name));
   if (std::distance(first, last) != 1) {
+    const bool position = has_header_ && std::ranges::all_of(name, absl::ascii_isdigit);
     file_.Fail("line ", header_.line, first == last ? ": no column is" : ": several columns are",
-               " called \"", name, "\"; the columns are ", absl::StrJoin(names(), ", "));
+               " called \"", name, "\"; the columns are ", absl::StrJoin(names(), ", "),
+               position ? "; if the file has no header, set `header = false`" : "");
   }
   return first->second;
+}
+
+void CsvSheet::DropRowsWithout(size_t column) {
+  const auto lacks = [&](const CsvRecord& row) { return IsMissingCsvCell(row.cells[column]); };
+  if (std::ranges::all_of(rows_, lacks)) Fail(rows_.front(), column, "it is missing in every row");
+  std::erase_if(rows_, lacks);
 }
 
 char CsvSheet::FindSeparator(std::string_view text) const {
@@ -111,26 +140,41 @@ void CsvSheet::TakeHeader(std::string_view known_name) {
            std::ranges::any_of(row.cells, [&](auto& cell) { return FoldCsvName(cell) == folded; });
   };
   const auto named = std::ranges::find_if(sample, has_name);
-  const bool known = named != sample.end();
   // The guess goes first, because a title may have the name too.
   size_t index = GuessCsvHeader(sample, width);
+  // Below a full row with numbers, a name such as "4" is a value in a file that has no header.
+  const bool is_value = IsCsvNumber(known_name) && !has_name(sample[index]) &&
+                        sample[index].cells.size() >= width && HasCsvNumber(sample[index]);
+  const bool known = named != sample.end() && !is_value;
   if (known && (width == 1 || !has_name(sample[index]))) index = named - sample.begin();
   header_ = std::move(rows_[index]);
   rows_.erase(rows_.begin(), rows_.begin() + index + 1);
 
   if (!header_.flaw.empty()) Fail(header_, names().size() - 1, header_.flaw);
+  if (OmitsCsvRowNumberCell(header_, rows_)) header_.cells.emplace(header_.cells.begin());
   while (names().back().empty()) header_.cells.pop_back();
   for (size_t column = 0; column < names().size(); ++column) {
     const std::string& name = names()[column];
     if (!known && IsCsvNumber(name)) {
-      Fail(header_, column, "a number stands for a name; the file needs a header");
+      Fail(header_, column,
+           "a number stands for a name; the file needs a header, or set `header = false`");
     }
     if (!name.empty() && !columns_.emplace(name, column).second) {
-      Fail(header_, column, "the name is used twice");
+      Fail(header_, column,
+           "the name is used twice; rename one, or set `header = false` if these are values");
     }
     folded_columns_.emplace(FoldCsvName(name), column);
   }
   if (rows_.empty()) file_.Fail("line ", header_.line, ": no rows follow the header");
+}
+
+void CsvSheet::NumberColumns() {
+  header_.line = rows_.front().line;
+  for (size_t column = 0; column < rows_.front().cells.size(); ++column) {
+    header_.cells.push_back(std::to_string(column));
+    columns_.emplace(names().back(), column);
+    folded_columns_.emplace(names().back(), column);
+  }
 }
 
 void CsvSheet::CheckRows() const {
@@ -142,8 +186,8 @@ void CsvSheet::CheckRows() const {
     // An empty last cell may have been pushed out by a stray separator, unless every row has one.
     const bool overflows = count > width && count != rows_.front().cells.size();
     if (count < width || overflows) {
-      Fail(row, std::min(count, width), "the row has ", count, " cells, but the header has ",
-           width);
+      Fail(row, std::min(count, width), "the row has ", count, " cells, but ",
+           has_header_ ? "the header" : "the first row", " has ", width);
     }
     for (size_t column = first_column; column < count; ++column) {
       if (!row.cells[column].empty() && (column >= width || names()[column].empty())) {
@@ -151,7 +195,7 @@ void CsvSheet::CheckRows() const {
              header_.line);
       }
     }
-    if (width > 1 && std::equal(names().begin(), names().end(), row.cells.begin())) {
+    if (has_header_ && width > 1 && std::equal(names().begin(), names().end(), row.cells.begin())) {
       Fail(row, 0, "the header is repeated");
     }
   }

@@ -50,7 +50,8 @@ bool IsCsvAmount(std::string_view cell);
 class CsvSheet {
  public:
   // `known_name`, unless empty, is a column's name that tells the header from titles above it.
-  CsvSheet(const std::filesystem::path& path, std::string_view known_name);
+  // Without a header, the columns are named by their positions.
+  CsvSheet(const std::filesystem::path& path, bool has_header, std::string_view known_name);
 
   char separator() const { return separator_; }
   const std::vector<std::string>& names() const { return header_.cells; }
@@ -58,6 +59,9 @@ class CsvSheet {
 
   // The one column called `name`. An exact match goes before one in another case.
   size_t Find(std::string_view name) const;
+
+  // Removes the rows in which `column` is missing. Fails if that is all of them.
+  void DropRowsWithout(size_t column);
 
   template <typename... Parts>
   [[noreturn]] void Fail(const CsvRecord& row, size_t column, const Parts&... parts) const {
@@ -69,9 +73,11 @@ class CsvSheet {
  private:
   char FindSeparator(std::string_view text) const;
   void TakeHeader(std::string_view known_name);
+  void NumberColumns();
   void CheckRows() const;
 
   InputFile file_;
+  bool has_header_;
   char separator_ = ',';
   CsvRecord header_;
   std::map<std::string, size_t, std::less<>> columns_;  // By exact name.

@@ -64,6 +64,13 @@ TEST_F(ClassifyCsvTest, ExplainsWhatItCannotLearn) {
               HasSubstr("no column is left"));
 }
 
+TEST_F(ClassifyCsvTest, FlagsAdmitNoHeaderGapsAndClassesInTwoCases) {
+  folder_.Write("train.csv", "1,hid\n2,hId\n3,\n4,hid\n5,hId\n");
+  const std::string flags = "--label=1 --noheader --skip_missing_labels --validation=train.csv";
+  EXPECT_THAT(Output(flags, 1), HasSubstr("give --text=1"));
+  EXPECT_THAT(Output(flags + " --text=1"), HasSubstr("2 classes, 4 rows to train on, 4 to"));
+}
+
 TEST_F(ClassifyCsvTest, CtrlCEndsTraining) {
   testing::ExpectCtrlCToEnd("classify_csv --label=grade --file='" +
                             (folder_.path() / "train.csv").string() + "'");

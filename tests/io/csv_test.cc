@@ -114,6 +114,89 @@ TEST_F(CsvTest, ColumnsCanBeIgnoredOrTakenForText) {
   EXPECT_THROW_WITH(Read("rooms,y\n2,1", options), IoError, "no column is called \"ID\"");
 }
 
+TEST_F(CsvTest, WithoutAHeaderColumnsAreNamedByPosition) {
+  const io::CsvOptions options = {.label = "2", .header = false};
+  // The first row equals the names, and the first column counts. Both are data all the same.
+  for (const char* content : {"0,1,2\n1,2.5,7\n", "\ufeff0;1;2\r\n\r\n1;2,5;7",
+                              "0\t1\t2\n1\t2.5\t7", "sep=;\r\n0;1;2\r\n1;2,5;7"}) {
+    SCOPED_TRACE(content);
+    const io::Table table = Read(content, options);
+    EXPECT_THAT(table.columns, ElementsAre("0", "1"));
+    EXPECT_THAT(testing::Values(table.features), ElementsAre(0, 1, 1, 2.5));
+    EXPECT_THAT(testing::Values(table.labels), ElementsAre(2, 7));
+  }
+  // Nor is a first row with gaps a title.
+  const io::Table words = Read("p,,\nq,r,5", {.ignore = {"1", "2"}, .header = false});
+  EXPECT_THAT(words.categories.at("0"), ElementsAre("p", "q"));
+  EXPECT_THAT(testing::Values(Read("q,s,6", {.like = &words, .header = false}).features),
+              ElementsAre(1));
+  EXPECT_THROW_WITH(Read("1,2,3\n4,5", options), IoError, "2 cells, but the first row has 3");
+  EXPECT_THROW_WITH(Read("Title\n4,5,6", options), IoError, "3 cells, but the first row has 1");
+  EXPECT_THROW_WITH(Read("1,2", options), IoError, "the columns are 0, 1");
+  EXPECT_THROW_WITH(Read("1,2,\"3", options), IoError, "never closed");
+  EXPECT_THROW_WITH(Read("\n", options), IoError, "no rows");
+}
+
+TEST_F(CsvTest, TheRefusalOfAFileWithoutAHeaderNamesTheOption) {
+  EXPECT_THROW_WITH(Read("5,6,7\n8,9,3", {}), IoError, "`header = false`");
+  // In the last, the label's name is a value of the second row.
+  for (const char* content :
+       {"5,6,7\n8,9,3", "p,q,r\ns,t,u", "p,p,r\ns,t,u", "5,6,7\n8,2,3\n4,1,9"}) {
+    EXPECT_THROW_WITH(Read(content, {.label = "2"}), IoError, "`header = false`") << content;
+  }
+  EXPECT_THAT(Read("Year,2024\n0,1,2\n5,6,7", {.label = "0"}).columns, ElementsAre("1", "2"));
+}
+
+TEST_F(CsvTest, RowNumbersNeedNoCellInTheHeader) {
+  for (const char* content : {"x,y\n0,1.5,a\n1,7,b", "\"x\";\"y\"\n\"1\";1,5;\"a\"\n\"2\";7;\"b\"",
+                              "Title\n\nx\ty\n1\t1.5\ta\n2\t7\tb", "x,y,\n0,1.5,a,\n1,7,b,"}) {
+    SCOPED_TRACE(content);
+    const io::Table table = Read(content);
+    EXPECT_THAT(table.columns, ElementsAre("x"));
+    EXPECT_THAT(testing::Values(table.features), ElementsAre(1.5, 7));
+    EXPECT_THAT(table.classes, ElementsAre("a", "b"));
+    EXPECT_THAT(Read(content, {}).columns, ElementsAre("x", "y"));
+  }
+  // A separator at each row's end moves no name.
+  EXPECT_THAT(testing::Values(Read("x,y\n1,5,\n2,6,").features), ElementsAre(1, 2));
+  for (const char* content :
+       {"x,y\n0,5,a\n2,6,b", "x,y\np,5,a\nq,6,b", "x,y\n1,5,a", "x,y,\n1,5,a\n2,6,b"}) {
+    EXPECT_THROW_WITH(Read(content), IoError, "no name above it") << content;
+  }
+  EXPECT_THROW_WITH(Read("x,y\n0,5,a\n1,6"), IoError, "line 3, column 3 (y): the row has 2 cells");
+}
+
+TEST_F(CsvTest, CaseCountsInColumnsListedAsText) {
+  const char* content = "c,y\nété,hid\nÉté,hId\nété,HID";
+  const io::CsvOptions options = {.label = "y", .text = {"c", "y"}};
+  const io::Table table = Read(content, options);
+  EXPECT_THAT(table.categories.at("c"), ElementsAre("Été", "été"));
+  EXPECT_THAT(testing::Values(table.features), ElementsAre(1, 0, 1));
+  EXPECT_THAT(table.labels.ToVector<int64_t>(), ElementsAre(2, 1, 0));
+  EXPECT_THAT(Read("c,y\nÉté,hId", {.label = "y", .like = &table}).labels.ToVector<int64_t>(),
+              ElementsAre(1));
+  EXPECT_THROW_WITH(Read(content, {.label = "y", .text = {"y"}}), IoError, "under `text`");
+  for (const char* other : {"c,y\np,hid\np,hId\np,Hid.", "c,y\nét,a\nE\u0301t,a"}) {
+    EXPECT_THROW_WITH(Read(other, options), IoError, "or rename one") << other;
+  }
+}
+
+TEST_F(CsvTest, RowsWithoutALabelCanBeLeftOut) {
+  const io::CsvOptions options = {.label = "y", .skip_missing_labels = true};
+  // What only those rows hold is neither a category nor a fault.
+  const char* content = "x,c,y\n0,ten,o,NA\n1,5,p,b\n2,6,P.,\n3,7,q,a\n4,8,r,?";
+  const io::Table table = Read(content, options);
+  EXPECT_THAT(testing::Values(table.features), ElementsAre(5, 0, 7, 1));
+  EXPECT_THAT(table.categories.at("c"), ElementsAre("p", "q"));
+  EXPECT_THAT(table.labels.ToVector<int64_t>(), ElementsAre(1, 0));
+  const io::CsvOptions like = {.label = "y", .like = &table, .skip_missing_labels = true};
+  EXPECT_THAT(testing::Values(Read("x,c,y\n1,new,\n2,q,b", like).features), ElementsAre(2, 1));
+  EXPECT_THAT(testing::Values(Read("x,y\n1,\n2,0.5", options).labels), ElementsAre(0.5));
+  EXPECT_THROW_WITH(Read("x,y\n1,\n2,0.5"), IoError, "`skip_missing_labels`");
+  EXPECT_THROW_WITH(Read("x,y\n1,\n2,a\n5%,b", options), IoError, "line 4, column 1");
+  EXPECT_THROW_WITH(Read("x,y\n1,\n2,NA", options), IoError, "(y): it is missing in every row");
+}
+
 TEST_F(CsvTest, ANameThatFitsTwoColumnsMustBeExact) {
   const char* content = "ab,AB,y\n1,2,3";
   EXPECT_THAT(testing::Values(Read(content, {.label = "AB"}).labels), ElementsAre(2));
