@@ -1,5 +1,7 @@
 #include "tally/io/csv.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -17,11 +19,12 @@ namespace tally::internal {
 namespace {
 
 constexpr float kCsvMissing = std::numeric_limits<float>::quiet_NaN();
+constexpr size_t kCsvValuesWorthTrimming = size_t{1} << 18;
 
 // The decimal mark of the first cell that can be read with only one, or 0.
 char CsvMarkOf(const CsvSheet& sheet, size_t column) {
-  for (const CsvRecord& row : sheet.rows()) {
-    const std::string& cell = row.cells[column];
+  for (size_t row = 0; row < sheet.rows(); ++row) {
+    const std::string_view cell = sheet.Cell(row, column);
     if (cell.find_first_of(".,") == std::string::npos) continue;
     const bool point = ParseCsvNumber(cell, '.').has_value();
     if (point != ParseCsvNumber(cell, ',').has_value()) return point ? '.' : ',';
@@ -30,27 +33,34 @@ char CsvMarkOf(const CsvSheet& sheet, size_t column) {
 }
 
 // What the spellings of a word, or of a number, have in common. Single letters keep their case.
-std::string CsvMeaningOf(const std::string& cell) {
-  if (!IsCsvNumber(cell)) return cell.size() == 1 ? cell : FoldCsvSpelling(cell);
+std::string CsvMeaningOf(std::string_view cell) {
+  if (!IsCsvNumber(cell)) return cell.size() == 1 ? std::string(cell) : FoldCsvSpelling(cell);
   const size_t last = cell.find_last_not_of('0');
   const bool whole = last != std::string::npos && (cell[last] == '.' || cell[last] == ',') &&
                      cell.size() - last != sizeof "000";
-  return whole ? cell.substr(0, last) : cell;
+  return std::string(whole ? cell.substr(0, last) : cell);
 }
 
 // Numbers among many copies of a word such as "unknown" are still numbers.
 bool IsCsvTextColumn(const CsvSheet& sheet, size_t column) {
-  std::vector<std::string_view> numbers;
-  std::vector<std::string_view> words;
-  for (const CsvRecord& row : sheet.rows()) {
-    const std::string& cell = row.cells[column];
-    if (IsMissingCsvCell(cell)) continue;
-    (IsCsvNumber(cell) || IsCsvAmount(cell) ? numbers : words).emplace_back(cell);
-  }
-  const auto distinct = [](const std::vector<std::string_view>& cells) {
-    return std::set(cells.begin(), cells.end()).size();
+  const auto is_number = [](std::string_view cell) {
+    return IsCsvNumber(cell) || IsCsvAmount(cell);
   };
-  return words.size() > numbers.size() && distinct(words) >= distinct(numbers);
+  size_t numbers = 0;
+  size_t words = 0;
+  for (size_t row = 0; row < sheet.rows(); ++row) {
+    const std::string_view cell = sheet.Cell(row, column);
+    if (!IsMissingCsvCell(cell)) ++(is_number(cell) ? numbers : words);
+    if (2 * numbers >= sheet.rows()) return false;
+  }
+  if (words <= numbers || numbers == 0) return words > numbers;
+
+  std::set<std::string_view> distinct;
+  for (size_t row = 0; row < sheet.rows(); ++row) {
+    const std::string_view cell = sheet.Cell(row, column);
+    if (!IsMissingCsvCell(cell)) distinct.insert(cell);
+  }
+  return std::ssize(distinct) >= 2 * std::ranges::count_if(distinct, is_number);
 }
 
 // For two spellings of one word. In ASCII and in Latin-1's UTF-8, one bit holds a letter's case.
@@ -60,26 +70,22 @@ bool DifferOnlyInCsvCase(std::string_view a, std::string_view b) {
 
 // Sorted. Refuses two spellings of one thing. If `case_counts`, another case is another thing.
 std::vector<std::string> CsvCategoriesIn(const CsvSheet& sheet, size_t column, bool case_counts) {
-  std::set<std::string> distinct;
-  std::map<std::string, const CsvRecord*> first_rows;
-  for (const CsvRecord& row : sheet.rows()) {
-    const std::string& cell = row.cells[column];
+  std::set<std::string_view> distinct;
+  std::map<std::string, size_t> first_rows;
+  for (size_t row = 0; row < sheet.rows(); ++row) {
+    const std::string_view cell = sheet.Cell(row, column);
     if (IsMissingCsvCell(cell) || !distinct.insert(cell).second) continue;
-    const CsvRecord* first = first_rows.emplace(CsvMeaningOf(cell), &row).first->second;
-    if (first == &row) continue;
-    const bool only_case = DifferOnlyInCsvCase(cell, first->cells[column]);
+    const size_t first = first_rows.emplace(CsvMeaningOf(cell), row).first->second;
+    if (first == row) continue;
+    const bool only_case = DifferOnlyInCsvCase(cell, sheet.Cell(first, column));
     if (only_case && case_counts) continue;
-    sheet.Fail(row, column, '"', cell, "\" may be another spelling of \"", first->cells[column],
-               "\" on line ", first->line, "; write them alike, or ",
+    sheet.Fail(row, column, '"', cell, "\" may be another spelling of \"",
+               sheet.Cell(first, column), "\" on line ", sheet.LineOf(first),
+               "; write them alike, or ",
                only_case ? "list the column under `text` to keep both" : "rename one");
   }
   return {distinct.begin(), distinct.end()};
 }
-
-struct CsvColumn {
-  std::vector<float> values;            // NaN where missing.
-  std::vector<std::string> categories;  // What the values stand for. Empty for numbers.
-};
 
 // Turns a sheet's columns into numbers.
 class CsvColumnReader {
@@ -94,31 +100,24 @@ class CsvColumnReader {
     if (point != comma) std::ranges::fill(marks_, point ? '.' : ',');
   }
 
-  // Takes the column for numbers or for text, by what it holds.
-  CsvColumn Read(size_t column) const {
-    if (!IsCsvTextColumn(sheet_, column)) return ReadAs(column, {});
-    return ReadAs(column, CsvCategoriesIn(sheet_, column, /*case_counts=*/false));
-  }
-
-  CsvColumn ReadText(size_t column) const {
-    return ReadAs(column, CsvCategoriesIn(sheet_, column, /*case_counts=*/true));
-  }
-
-  // As numbers if there are no `categories`.
-  CsvColumn ReadAs(size_t column, std::vector<std::string> categories) const {
-    return {categories.empty() ? Numbers(column) : Positions(column, categories),
-            std::move(categories)};
+  // Puts a value for each row, or NaN, at every `stride`-th place of `out`: the cell's position in
+  // `categories`, or its number if there are none.
+  void Write(size_t column, const std::vector<std::string>& categories, float* out,
+             size_t stride) const {
+    if (categories.empty()) {
+      WriteNumbers(column, out, stride);
+    } else {
+      WritePositions(column, categories, out, stride);
+    }
   }
 
  private:
-  std::vector<float> Numbers(size_t column) const {
+  void WriteNumbers(size_t column, float* out, size_t stride) const {
     const char mark = marks_[column];
-    std::vector<float> values;
-    values.reserve(sheet_.rows().size());
-    for (const CsvRecord& row : sheet_.rows()) {
-      const std::string& cell = row.cells[column];
+    for (size_t row = 0; row < sheet_.rows(); ++row) {
+      const std::string_view cell = sheet_.Cell(row, column);
       if (IsMissingCsvCell(cell)) {
-        values.push_back(kCsvMissing);
+        out[row * stride] = kCsvMissing;
         continue;
       }
       const auto fail = [&](const char* cause) {
@@ -139,27 +138,25 @@ class CsvColumnReader {
             "is ambiguous: its mark may set off decimals or thousands; save without grouping, or "
             "with another number of decimals");
       }
-      values.push_back(static_cast<float>(*value));
-      if (std::isinf(values.back())) fail("is too large for float32");
+      out[row * stride] = static_cast<float>(*value);
+      if (std::isinf(out[row * stride])) fail("is too large for float32");
     }
-    return values;
   }
 
-  std::vector<float> Positions(size_t column, const std::vector<std::string>& categories) const {
+  void WritePositions(size_t column, const std::vector<std::string>& categories, float* out,
+                      size_t stride) const {
     std::map<std::string_view, size_t> positions;
     for (size_t i = 0; i < categories.size(); ++i) positions.emplace(categories[i], i);
-    std::vector<float> values;
-    values.reserve(sheet_.rows().size());
-    for (const CsvRecord& row : sheet_.rows()) {
-      const std::string& cell = row.cells[column];
+    for (size_t row = 0; row < sheet_.rows(); ++row) {
+      const std::string_view cell = sheet_.Cell(row, column);
       const auto found = positions.find(cell);
       if (found == positions.end() && !IsMissingCsvCell(cell)) {
         sheet_.Fail(row, column, '"', cell, "\" does not occur in the table given as `like`");
       }
-      values.push_back(found == positions.end() ? kCsvMissing : static_cast<float>(found->second));
-      if (values.back() >= 0x1p24F) sheet_.Fail(row, column, "too many categories for float32");
+      out[row * stride] =
+          found == positions.end() ? kCsvMissing : static_cast<float>(found->second);
+      if (out[row * stride] >= 0x1p24F) sheet_.Fail(row, column, "too many categories for float32");
     }
-    return values;
   }
 
   const CsvSheet& sheet_;
@@ -176,7 +173,7 @@ std::vector<std::string> CsvFeatureNames(const CsvSheet& sheet, std::optional<si
                                          const std::vector<std::string>& ignore) {
   const std::set<size_t> ignored = CsvColumnsCalled(sheet, ignore);
   std::vector<std::string> names;
-  for (size_t column = 0; column < sheet.names().size(); ++column) {
+  for (size_t column = 0; column < sheet.used_columns(); ++column) {
     const std::string& name = sheet.names()[column];
     if (column != label && !ignored.contains(column) && !name.empty()) names.push_back(name);
   }
@@ -191,63 +188,84 @@ std::vector<std::string> CsvCategoriesOf(const io::Table& table, const std::stri
 void RequireCsvLabels(const CsvSheet& sheet, size_t column, const std::vector<float>& labels) {
   for (size_t row = 0; row < labels.size(); ++row) {
     if (!std::isnan(labels[row])) continue;
-    sheet.Fail(sheet.rows()[row], column,
+    sheet.Fail(row, column,
                "the label is missing; set `skip_missing_labels` to leave such rows out");
   }
 }
 
-io::Table ReadCsvTable(const Device& device, const std::filesystem::path& path,
-                       io::CsvOptions options, const Name& name) {
+// A table whose arrays are still on the host.
+struct CsvValues {
+  io::Table table;
+  size_t rows = 0;
+  std::vector<float> features, labels;
+};
+
+CsvValues ReadCsvValues(const std::filesystem::path& path, io::CsvOptions options) {
   const io::Table* like = options.like;
   const std::string label_name = std::move(options.label);
   const bool named_by_like = label_name.empty() && like != nullptr && !like->columns.empty();
-  CsvSheet sheet(path, options.header, named_by_like ? like->columns.front() : label_name);
+  const CsvSheet sheet(
+      path, {.header = options.header,
+             .known_name = named_by_like ? like->columns.front() : label_name,
+             .needed_name = options.skip_missing_labels ? label_name : std::string_view()});
   std::optional<size_t> label;
   if (!label_name.empty()) label = sheet.Find(label_name);
-  if (label && options.skip_missing_labels) sheet.DropRowsWithout(*label);
-  const CsvColumnReader reader(sheet);
   const std::set<size_t> text = CsvColumnsCalled(sheet, options.text);
-  const auto read = [&](size_t column) {
-    return text.contains(column) ? reader.ReadText(column) : reader.Read(column);
+  const auto categories_in = [&](size_t column) {
+    const bool listed = text.contains(column);
+    if (!listed && !IsCsvTextColumn(sheet, column)) return std::vector<std::string>();
+    return CsvCategoriesIn(sheet, column, /*case_counts=*/listed);
   };
 
-  io::Table table;
+  CsvValues values;
+  values.rows = sheet.rows();
+  io::Table& table = values.table;
   table.columns = like != nullptr ? like->columns : CsvFeatureNames(sheet, label, options.ignore);
   const size_t width = table.columns.size();
   // The columns are looked up first, so that a file that lacks one fails before memory is taken.
   std::vector<size_t> sources(width);
   for (size_t i = 0; i < width; ++i) sources[i] = sheet.Find(table.columns[i]);
-  std::vector<float> features(sheet.rows().size() * width);
+  values.features.resize(sheet.rows() * width);
+  const CsvColumnReader reader(sheet);
   for (size_t i = 0; i < width; ++i) {
     const std::string& title = table.columns[i];
     const size_t source = sources[i];
     if (source == label) Reject("the label \"", title, "\" is a feature of `like`");
-    CsvColumn column =
-        like != nullptr ? reader.ReadAs(source, CsvCategoriesOf(*like, title)) : read(source);
-    for (size_t row = 0; row < column.values.size(); ++row) {
-      features[row * width + i] = column.values[row];
-    }
-    if (!column.categories.empty()) table.categories[title] = std::move(column.categories);
+    std::vector<std::string> categories =
+        like != nullptr ? CsvCategoriesOf(*like, title) : categories_in(source);
+    reader.Write(source, categories, &values.features[i], width);
+    if (!categories.empty()) table.categories[title] = std::move(categories);
   }
+  if (label) {
+    table.classes =
+        like != nullptr && like->labels.defined() ? like->classes : categories_in(*label);
+    values.labels.resize(sheet.rows());
+    reader.Write(*label, table.classes, values.labels.data(), 1);
+    RequireCsvLabels(sheet, *label, values.labels);
+  }
+  return values;
+}
 
+io::Table ReadCsvTable(const Device& device, const std::filesystem::path& path,
+                       io::CsvOptions options, const Name& name) {
+  CsvValues values = ReadCsvValues(path, std::move(options));
+  // The file's text is freed by now, but malloc may keep its pages, which arrays do not reuse.
+  if (values.features.size() + values.labels.size() >= kCsvValuesWorthTrimming) malloc_trim(0);
+  io::Table table = std::move(values.table);
   const std::string stem =
       name.text().empty() ? path.filename().string() : std::string(name.text().view());
-  const auto rows = static_cast<int64_t>(sheet.rows().size());
-  if (label) {
-    CsvColumn column = like != nullptr && like->labels.defined()
-                           ? reader.ReadAs(*label, like->classes)
-                           : read(*label);
-    RequireCsvLabels(sheet, *label, column.values);
-    table.classes = std::move(column.categories);
+  const auto rows = static_cast<int64_t>(values.rows);
+  if (!values.labels.empty()) {
     const Name labels_name(stem + ".labels", name.where());
     if (table.classes.empty()) {
-      table.labels = FromVector(device, column.values, {rows}, labels_name);
+      table.labels = FromVector(device, values.labels, {rows}, labels_name);
     } else {
-      const std::vector<int64_t> positions(column.values.begin(), column.values.end());
+      const std::vector<int64_t> positions(values.labels.begin(), values.labels.end());
+      values.labels = std::vector<float>();
       table.labels = FromVector(device, positions, {rows}, labels_name);
     }
   }
-  table.features = FromVector(device, features, {rows, static_cast<int64_t>(width)},
+  table.features = FromVector(device, values.features, {rows, std::ssize(table.columns)},
                               Name(stem + ".features", name.where()));
   return table;
 }

@@ -85,7 +85,10 @@ std::optional<double> ParseCsvNumber(std::string_view cell, char mark) {
                         &text);
   }
   UngroupCsvNumber(text, mark);
-  if (text.find_first_not_of(std::string("0123456789+-eE") + mark) != std::string::npos) return {};
+  const auto belongs = [&](char c) {
+    return absl::ascii_isdigit(c) || c == mark || c == '+' || c == '-' || c == 'e' || c == 'E';
+  };
+  if (!std::ranges::all_of(text, belongs)) return {};
   std::ranges::replace(text, mark, '.');
   double value = 0;
   if (!absl::SimpleAtod(text, &value)) return {};

@@ -1,10 +1,10 @@
 // From a file's bytes to its records.
 
-#include <absl/strings/str_replace.h>
 #include <iconv.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <utility>
 
 #include "tally/io/csv/csv_sheet.h"
@@ -21,6 +21,7 @@ std::string ReadCsvBytes(InputFile& file) {
   };
   require_fit(file.stored_length());
   std::string bytes;
+  bytes.reserve(file.stored_length());
   std::array<uint8_t, 4096> block;
   while (const size_t count = file.ReadSome(block)) {
     require_fit(bytes.size() + count);  // Gzip's size shows only as it is inflated.
@@ -36,20 +37,58 @@ std::string CsvEncodingOf(std::string_view bytes) {
   return "UTF-8";
 }
 
-// Returns false at an invalid byte, with what came before it in `text`.
-bool DecodeCsv(const InputFile& file, std::string& bytes, const std::string& encoding,
-               std::string& text) {
+// Gives `take` the text as UTF-8, piece by piece. Returns false at an invalid byte.
+bool DecodeCsvPieces(const InputFile& file, std::string& bytes, const std::string& encoding,
+                     const std::function<void(std::string_view)>& take) {
   iconv_t converter = iconv_open("UTF-8", encoding.c_str());
   if (reinterpret_cast<intptr_t>(converter) == -1) file.Fail("iconv cannot decode ", encoding);
   const std::unique_ptr<void, int (*)(iconv_t)> closer(converter, iconv_close);
-  text.resize(bytes.size() * (encoding == "UTF-8" ? 1 : 3));
+  std::string piece(size_t{64} << 10, '\0');
   char* in = bytes.data();
-  char* out = text.data();
   size_t unread = bytes.size();
-  size_t room = text.size();
-  iconv(converter, &in, &unread, &out, &room);
-  text.resize(text.size() - room);
-  return unread == 0;
+  while (true) {
+    char* out = piece.data();
+    size_t room = piece.size();
+    const bool full = iconv(converter, &in, &unread, &out, &room) == ~size_t{0} && errno == E2BIG;
+    take(std::string_view(piece).substr(0, piece.size() - room));
+    if (!full) return unread == 0;
+  }
+}
+
+// Replaces `text` by its UTF-8, which takes no copy if it is that already, and sets `encoding` to
+// what it was. Returns false at an invalid byte, and keeps what came before it.
+bool DecodeCsv(const InputFile& file, std::string& text, std::string& encoding) {
+  size_t size = 0;
+  const auto measure = [&](std::string_view piece) { size += piece.size(); };
+  encoding = CsvEncodingOf(text);
+  bool valid = DecodeCsvPieces(file, text, encoding, measure);
+  if (encoding == "UTF-8") {
+    // Valid accents before the bad byte mean damaged UTF-8, not another encoding.
+    if (valid || std::ranges::any_of(std::string_view(text).substr(0, size),
+                                     [](unsigned char byte) { return byte >= 0x80; })) {
+      text.resize(size);
+      return valid;
+    }
+    encoding = "WINDOWS-1252";
+    size = 0;
+    valid = DecodeCsvPieces(file, text, encoding, measure);
+  }
+  std::string decoded;
+  decoded.reserve(size);
+  DecodeCsvPieces(file, text, encoding, [&](std::string_view piece) { decoded += piece; });
+  text.swap(decoded);
+  return valid;
+}
+
+// In place. Text mode on Windows may double the "\r" of "\r\n".
+void UnifyCsvLineEnds(std::string& text) {
+  size_t size = std::min(text.find('\r'), text.size());
+  for (size_t at = size; at < text.size(); ++at) {
+    const std::string_view rest = std::string_view(text).substr(at);
+    if (rest.starts_with("\r\r\n") || rest.starts_with("\r\n")) continue;
+    text[size++] = rest.front() == '\r' ? '\n' : rest.front();
+  }
+  text.resize(size);
 }
 
 constexpr size_t kCsvMaxColumns = 100'000;
@@ -121,20 +160,13 @@ class CsvScanner {
 }  // namespace
 
 std::string ReadCsvText(InputFile& file) {
-  std::string bytes = ReadCsvBytes(file);
-  if (bytes.starts_with("PK\x03\x04")) file.Fail("it is a workbook or an archive; save it as CSV");
+  std::string text = ReadCsvBytes(file);
+  if (text.starts_with("PK\x03\x04")) file.Fail("it is a workbook or an archive; save it as CSV");
 
-  std::string text;
-  std::string encoding = CsvEncodingOf(bytes);
-  bool valid = DecodeCsv(file, bytes, encoding, text);
-  // Valid accents before the bad byte mean damaged UTF-8, not another encoding.
-  if (!valid && encoding == "UTF-8" &&
-      std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) {
-    encoding = "WINDOWS-1252";
-    valid = DecodeCsv(file, bytes, encoding, text);
-  }
+  std::string encoding;
+  const bool valid = DecodeCsv(file, text, encoding);
   if (text.starts_with(kCsvByteOrderMark)) text.erase(0, kCsvByteOrderMark.size());
-  absl::StrReplaceAll({{"\r\r\n", "\n"}, {"\r\n", "\n"}, {"\r", "\n"}}, &text);
+  UnifyCsvLineEnds(text);
 
   const size_t zero = text.find('\0');
   if (!valid || zero != std::string::npos) {
@@ -145,15 +177,14 @@ std::string ReadCsvText(InputFile& file) {
   return text;
 }
 
-std::vector<CsvRecord> SplitCsv(std::string_view text, char separator, size_t limit) {
-  std::vector<CsvRecord> records;
-  for (CsvScanner scanner(text, separator); !scanner.done() && records.size() < limit;) {
+void ScanCsv(std::string_view text, char separator, size_t skip,
+             const std::function<bool(CsvRecord&)>& visit) {
+  size_t count = 0;
+  for (CsvScanner scanner(text, separator); !scanner.done();) {
     CsvRecord record = scanner.Next();
-    if (!record.flaw.empty() || !std::ranges::all_of(record.cells, &std::string::empty)) {
-      records.push_back(std::move(record));
-    }
+    if (record.flaw.empty() && std::ranges::all_of(record.cells, &std::string::empty)) continue;
+    if (++count > skip && !visit(record)) return;
   }
-  return records;
 }
 
 }  // namespace tally::internal

@@ -1,5 +1,9 @@
 #include "tally/io/csv.h"
 
+#include <malloc.h>
+
+#include <fstream>
+
 #include "tests/io/array_files.h"
 #include "tests/io/idx_files.h"
 #include "tests/support/runtime_test.h"
@@ -125,7 +129,11 @@ TEST_F(CsvTest, WithoutAHeaderColumnsAreNamedByPosition) {
     EXPECT_THAT(testing::Values(table.features), ElementsAre(0, 1, 1, 2.5));
     EXPECT_THAT(testing::Values(table.labels), ElementsAre(2, 7));
   }
-  // Nor is a first row with gaps a title.
+  // A separator at each row's end adds no column, but `like` may ask for one that is empty.
+  const io::Table ended = Read("1,,3,4,\n5,,7,8,", options);
+  EXPECT_THAT(ended.columns, ElementsAre("0", "1", "3"));
+  EXPECT_EQ(Read("1,2,3,", {.like = &ended, .header = false}).features.shape(), (Shape{1, 3}));
+  // A first row with gaps is no title.
   const io::Table words = Read("p,,\nq,r,5", {.ignore = {"1", "2"}, .header = false});
   EXPECT_THAT(words.categories.at("0"), ElementsAre("p", "q"));
   EXPECT_THAT(testing::Values(Read("q,s,6", {.like = &words, .header = false}).features),
@@ -219,6 +227,49 @@ TEST_F(CsvTest, ACutIsRefusedUnlessItLeavesAWholeTable) {
   for (size_t size = 0; size < packed.size(); ++size) {
     EXPECT_THROW_WITH(Read(packed.substr(0, size)), IoError, size < 3 ? "t.csv: " : "truncated");
   }
+}
+
+TEST_F(CsvTest, LongFilesKeepTheirCellsAndLines) {
+  // The text spans several pieces of decoding, and the rows take one, two or three lines.
+  for (const char* accent : {"é", "\xe9"}) {
+    std::string content = "x,c,y\r\n";
+    testing::Floats expected;
+    for (int i = 0; i < 9000; ++i) {
+      content += std::to_string(i) + (i % 3 == 0 ? ",\"a\r\nb\"," : ",c,") + accent;
+      content += i % 2 == 0 ? "\r\n" : "\r\r\n\r";
+      expected.insert(expected.end(), {static_cast<float>(i), i % 3 == 0 ? 0.0F : 1.0F});
+    }
+    const io::Table table = Read(content);
+    EXPECT_EQ(testing::Values(table.features), expected);
+    EXPECT_THAT(table.classes, ElementsAre("é"));
+    EXPECT_THROW_WITH(Read(content + "1,c,d\nten,c,d"), IoError, "line 16503, column 1");
+  }
+}
+
+TEST_F(CsvTest, ResidentMemoryGrowsByAtMostTheFileAndTwiceTheResult) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "a sanitizer's own memory is resident too";
+#endif
+  const auto status_bytes = [](std::string_view key) {
+    std::ifstream status("/proc/self/status");
+    for (std::string word; status >> word && word != key;) continue;
+    size_t kibibytes = 0;
+    status >> kibibytes;
+    return kibibytes << 10;
+  };
+  constexpr size_t kRows = 500'000;
+  const auto path =
+      folder_.Write("t.csv", "a,b,c,y\r\n" + Repeated("1234.5678,-20.25,word,0.125\r\n", kRows));
+  malloc_trim(0);
+  if (!(std::ofstream("/proc/self/clear_refs") << "5" << std::flush)) {
+    GTEST_SKIP() << "the peak of resident memory cannot be reset";
+  }
+  const size_t before = status_bytes("VmRSS:");
+  ASSERT_GT(before, 0U);
+  const io::Table table = io::LoadCsv(cpu_, path, {.label = "y"});
+  EXPECT_LE(status_bytes("VmHWM:") - before,
+            std::filesystem::file_size(path) + 2 * kRows * 4 * sizeof(float));
+  EXPECT_EQ(table.features.shape(), (Shape{kRows, 3}));
 }
 
 TEST_F(CsvTest, AFileOverTheLimitIsRefusedUnread) {

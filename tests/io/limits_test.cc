@@ -105,9 +105,10 @@ TEST_F(MemoryCapTest, AnUnsoundFileIsRefusedForItsOwnFault) {
 TEST_F(MemoryCapTest, ASoundFileThatUnpacksToTooMuchIsAnIoError) {
   const auto out_of_memory = ::testing::HasSubstr("data: the host has no memory");
   EXPECT_THAT(Refusal(Gzip(Idx(kIdxBytes, {1 << 30}, "")) + Inflating("x", 1024)), out_of_memory);
-  // These fit as bytes, but not once they are widened, or split into cells.
+  // These fit as bytes, but not once they are widened, or turned into floats.
   EXPECT_THAT(Refusal(Gzip(Idx(0x09, {24 * kMebibyte}, "")) + Inflating("x", 24)), out_of_memory);
-  EXPECT_THAT(Refusal(Gzip("a,b\n") + Inflating("1,2\n", 8), /*csv=*/true), out_of_memory);
+  EXPECT_THAT(Refusal(Gzip("a,b,c,d,e,f,g\n") + Inflating("1,,,,,,\n", 28), /*csv=*/true),
+              out_of_memory);
 }
 
 // Two versions save files that differ throughout.
