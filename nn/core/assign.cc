@@ -83,11 +83,9 @@ void AssignAll(std::span<const nn::NamedParameter> parameters,
     const NDArray& a = values.at(first);
     const NDArray& b = values.at(second);
     if (&StateOf(a) == &StateOf(b) || StateOf(a).device->runtime.options.dry_run) return false;
-    if (context.tracer != nullptr) {
-      Reject(who, ": ", first, " and ", second,
-             " are one shared parameter, and a captured function cannot compare the two values "
-             "that they are given; share them in the source too");
-    }
+    // A replay could not compare them, so each call is traced.
+    if (context.tracer != nullptr) context.tracer->MakeSingleUse();
+    const Override untraced(context.tracer, nullptr);
     return ToHost(a).bytes != ToHost(b).bytes;
   };
   std::vector<std::string> faults = Mismatches(parameters, shapes);

@@ -335,7 +335,7 @@ TEST_F(SavingTest, ASharedParameterTakesOnlyValuesThatAgree) {
   }
 }
 
-TEST_F(SavingTest, CopyingIntoASharedParameterWhereNoValueCanBeRead) {
+TEST_F(SavingTest, CopyingIntoASharedParameterInATraceOrADryRun) {
   KeyedBlock tied(cpu_, {"in", "out"}, true);
   const auto copy_captured = [&](const KeyedBlock& source) {
     Capture([&] {
@@ -345,8 +345,12 @@ TEST_F(SavingTest, CopyingIntoASharedParameterWhereNoValueCanBeRead) {
   };
   copy_captured(KeyedBlock(cpu_, {"in", "out"}, true, 2));
   EXPECT_EQ(Weights(tied), Floats{2});
-  EXPECT_THROW_WITH(copy_captured(KeyedBlock(cpu_, {"in", "out"}, false)), InvalidArgument,
-                    "a captured function cannot compare");
+  KeyedBlock untied(cpu_, {"in", "out"}, false, 5);
+  const auto copy = Capture([&] { tied.CopyFrom(untied); });
+  copy();
+  EXPECT_EQ(Weights(tied), Floats{5});
+  untied.at.at("out").value().CopyFrom(Vector({3}));
+  EXPECT_THROW_WITH(copy(), InvalidArgument, "in and out are one shared parameter");
 
   Runtime dry({.dry_run = true});
   EXPECT_NO_THROW(KeyedBlock(dry.cpu(), {"in", "out"}, true)
