@@ -27,7 +27,7 @@ class OutputRule final : public GradientRule {
 
   void Gradient(Backprop& backprop) const override {
     for (SavedArray lent : backprop.saved()) {
-      lent.is_output = true;
+      lent.is_output = true;  // The mark by which GraphRule drops it again.
       backprop.link(0).node->saved.push_back(std::move(lent));
     }
     backprop.Set(0, std::move(backprop.OutputGradient()));
@@ -48,7 +48,7 @@ class GraphRule final : public GradientRule {
 
   void Gradient(Backprop& backprop) const override {
     SavedArrays& saved = backprop.saved();
-    std::erase_if(saved, [](const SavedArray& one) { return one.index == kNoId; });
+    std::erase_if(saved, [](const SavedArray& one) { return one.index == kNoId; });  // Plan::held.
     BackwardCase key{.donated = RecycledVector<bool>(graph_->tape->owners().size())};
     Program::Buffers buffers(key.donated.size());
     const absl::Cleanup put_back = [&] {
