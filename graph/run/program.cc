@@ -40,6 +40,7 @@ Program::Program(Ir traced, const DeviceState& device, const GraphFamily& family
     if (value.users.empty()) continue;
     input_uses_.push_back({input, value.replaced_by != kNoId ? Use::kUpdate : Use::kRead});
   }
+  counted_.emplace(OutsidePool::kGraphs, HostBytes());
 }
 
 size_t Program::HostBytes() const {

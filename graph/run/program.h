@@ -11,6 +11,7 @@
 #include "tally/graph/plan/plan.h"
 #include "tally/graph/run/stage.h"
 #include "tally/ndarray/array_state.h"
+#include "tally/profiler/outside_pool.h"
 
 namespace tally::internal {
 
@@ -71,6 +72,7 @@ class Program : public std::enable_shared_from_this<Program> {
   const Plan plan_;
   std::vector<Stage> stages_;
   std::vector<Stage::BufferUse> input_uses_;
+  std::optional<OutsidePool> counted_;  // HostBytes, once the rest has been made.
 };
 
 }  // namespace tally::internal
