@@ -4,8 +4,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
+#include <locale>
+#include <ostream>
 #include <random>
+#include <streambuf>
 #include <string>
 #include <system_error>
 
@@ -27,6 +31,34 @@ void WriteAll(int file, std::string_view rest) {
   }
 }
 
+// A stream's way to an open file. The standard library has none for a descriptor.
+class DescriptorBuffer final : public std::streambuf {
+ public:
+  explicit DescriptorBuffer(int file) : file_(file) { setp(pending_.begin(), pending_.end()); }
+
+ private:
+  int sync() override {
+    WriteAll(file_, {pbase(), pptr()});
+    setp(pending_.begin(), pending_.end());
+    return 0;
+  }
+
+  int_type overflow(int_type next) override {
+    sync();
+    return next == traits_type::eof() ? 0 : sputc(traits_type::to_char_type(next));
+  }
+
+  std::streamsize xsputn(const char* text, std::streamsize count) override {
+    if (count < std::ssize(pending_)) return std::streambuf::xsputn(text, count);
+    sync();
+    WriteAll(file_, {text, text + count});
+    return count;
+  }
+
+  int file_;
+  std::array<char, size_t{16} << 10> pending_{};
+};
+
 std::string PathOfDescriptor(int file) { return Message("/proc/self/fd/", file); }
 
 // A file in `folder` that has no name yet, and so goes with the process if that is killed. Gives -1
@@ -39,7 +71,7 @@ int OpenUnnamed(const std::filesystem::path& folder) {
 }
 
 // The draft lies beside the target, because only a rename within a file system is atomic.
-void ReplaceWithDraft(const std::filesystem::path& target, std::string_view contents) {
+void ReplaceWithDraft(const std::filesystem::path& target, WriteContents write) {
   struct stat old = {};
   const bool exists = stat(target.c_str(), &old) == 0;
   if (exists) CheckSystemCall(access(target.c_str(), W_OK) == 0);
@@ -55,7 +87,12 @@ void ReplaceWithDraft(const std::filesystem::path& target, std::string_view cont
     unlink(draft.c_str());
   };
   if (exists) CheckSystemCall(fchmod(file, old.st_mode & ACCESSPERMS) == 0);
-  WriteAll(file, contents);
+  DescriptorBuffer buffer(file);
+  std::ostream out(&buffer);
+  out.exceptions(std::ios::badbit | std::ios::failbit);
+  out.imbue(std::locale::classic());
+  write(out);
+  out.flush();
   CheckSystemCall(fsync(file) == 0);
   if (unnamed) {
     CheckSystemCall(linkat(AT_FDCWD, PathOfDescriptor(file).c_str(), AT_FDCWD, draft.c_str(),
@@ -76,15 +113,19 @@ std::filesystem::path FollowLinks(std::filesystem::path path) {
 
 }  // namespace
 
-void WriteFile(const std::filesystem::path& path, std::string_view contents) {
+void WriteFile(const std::filesystem::path& path, WriteContents write) {
   try {
     if (exists(path) && !is_regular_file(path)) {
       Reject<IoError>("cannot write ", path, ": it is not a regular file");
     }
-    ReplaceWithDraft(FollowLinks(absolute(path)), contents);
+    ReplaceWithDraft(FollowLinks(absolute(path)), write);
   } catch (const std::system_error& error) {
     Reject<IoError>("cannot write ", path, ": ", error.code().message());
   }
+}
+
+void WriteFile(const std::filesystem::path& path, std::string_view contents) {
+  WriteFile(path, [&](std::ostream& out) { out << contents; });
 }
 
 }  // namespace tally::internal
