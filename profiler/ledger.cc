@@ -96,7 +96,9 @@ void Ledger::ResetPeak() noexcept {
   ++peaks_;
   peak_bytes_ = live_bytes_;
   peak_serial_ = allocations_;
+  constexpr size_t kMostSpareRows = 1024;
   closed_since_peak_.clear();
+  if (closed_since_peak_.capacity() > kMostSpareRows) closed_since_peak_.shrink_to_fit();
 }
 
 void Ledger::Watch(LedgerWatch& watch) {
@@ -110,7 +112,7 @@ std::vector<Allocation> Ledger::Live(uint64_t after_serial) const {
 }
 
 std::vector<Allocation> Ledger::AtPeak() const {
-  std::vector<LedgerRow> rows(closed_since_peak_.begin(), closed_since_peak_.end());
+  std::vector<LedgerRow> rows = closed_since_peak_;
   for (const LedgerRow& row : live_) {
     if (IsInPeak(row)) rows.push_back(row);
   }

@@ -89,7 +89,9 @@ class Ledger {
 
   Rows live_;
   Rows closed_;
-  Rows closed_since_peak_;  // Copies.
+  // Copies. The nodes of a list would fill the gaps that arrays leave in the heap, and keep its
+  // pages.
+  std::vector<LedgerRow> closed_since_peak_;
   std::vector<LedgerWatch*> watches_;
   size_t live_bytes_ = 0;
   size_t peak_bytes_ = 0;

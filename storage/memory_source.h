@@ -16,6 +16,9 @@ class MemorySource {
   virtual void* Allocate(size_t bytes) = 0;
 
   virtual void Free(void* data, size_t bytes) noexcept = 0;
+
+  // Gives the system the little that Free may have kept for the next Allocate.
+  virtual void Purge() noexcept {}
 };
 
 }  // namespace tally::internal

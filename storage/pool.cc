@@ -1,11 +1,15 @@
 #include "tally/storage/pool.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <bit>
 #include <exception>
+#include <new>
 
 #include "absl/cleanup/cleanup.h"
 #include "tally/base/context.h"
+#include "tally/base/heap.h"
 #include "tally/base/message.h"
 #include "tally/base/tensor_spec.h"
 #include "tally/profiler/report/formats.h"
@@ -24,11 +28,12 @@ namespace tally::internal {
 namespace {
 
 constexpr int64_t kWorkspaceLane = INT64_MIN;  // No Lane guard can choose it.
+constexpr size_t kPage = size_t{4} << 10;      // Nominal, so that books are alike on all machines.
+constexpr size_t kRecordBytes = 512;           // Likewise: the heap that a Chunk and its row take.
 
 }  // namespace
 
 size_t ChunkSize(size_t bytes, PoolRounding rounding, size_t alignment) {
-  constexpr size_t kPage = size_t{4} << 10;
   constexpr size_t kLargePage = size_t{2} << 20;
   constexpr size_t kLastPowerOfTwo = size_t{16} << 20;
   bytes = std::max<size_t>(bytes, 1);
@@ -72,7 +77,7 @@ Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) 
     if (found != free_lists_.end() && reserved_bytes_ <= budget_) chunk = found->second.newest;
     if (chunk != nullptr) break;
     lock.unlock();
-    const Growth growth = Grow(key, lock);
+    const Growth growth = WithHeapErrors([&] { return Grow(key, lock); });
     if (growth == Growth::kDone) {
       chunk = cached_.back().get();
       reused = false;
@@ -106,29 +111,42 @@ Pool::Growth Pool::Grow(FreeList::Key key, std::unique_lock<SpinMutex>& lock) {
   for (bool refused = false;;) {
     std::unique_lock source_lock(source_mutex_);
     lock.lock();
-    size_t target = TrimTargetFor(size);
-    const bool has_room = reserved_bytes_ <= target || cached_.empty();
+    const bool has_room = cached_.empty() || HasRoomFor(size);
     lock.unlock();
     if (has_room) {
       const Growth growth = AddChunk(key, lock);
       if (growth != Growth::kSystemRefused || std::exchange(refused, true)) return growth;
-      target = 0;
     }
     source_lock.unlock();
-    TrimTo(target);
+    if (has_room) {
+      ReleaseCached();
+    } else {
+      TrimUntil([&] { return HasRoomFor(size); });
+    }
   }
 }
 
-// How much the pool should hold at most, before it adds a chunk of `size`.
-size_t Pool::TrimTargetFor(size_t size) const {
-  size_t limit = budget_;
-  if (policy_.rounding == PoolRounding::kSizeClasses) {
-    limit = std::min(limit, 2 * std::max(ledger_.peak_bytes(), ledger_.live_bytes() + size));
-  }
-  return limit - std::min(limit, size);
+// Whether a chunk of `size` can be added without trimming the cache.
+bool Pool::HasRoomFor(size_t size) const {
+  const size_t total = reserved_bytes_ + size;
+  if (total + CacheOverhead() > budget_) return false;
+  return policy_.rounding != PoolRounding::kSizeClasses ||
+         total <= 2 * std::max(ledger_.peak_bytes(), ledger_.live_bytes() + size);
 }
 
-Pool::Growth Pool::AddChunk(FreeList::Key key, std::unique_lock<SpinMutex>& lock) {
+// What a cache of very many chunks costs beyond their sizes. Each has its records, and both may
+// keep pages resident that they shared with evicted ones. Which do depends on addresses, so this
+// assumes that all do.
+size_t Pool::CacheOverhead() const {
+  if (!policy_.on_host) return 0;
+  const size_t overhead =
+      cached_.size() * kRecordBytes +
+      std::min<uint64_t>(cached_.size() * 3 * kPage, evicted_from_shared_pages_);
+  const size_t allowance = (size_t{4} << 20) + budget_ / 128;
+  return overhead - std::min(overhead, allowance);
+}
+
+Pool::Growth Pool::AddChunk(FreeList::Key key, std::unique_lock<SpinMutex>& lock) try {
   const size_t size = key.second;
   if (reserved_bytes_ + size > budget_) return Growth::kOverBudget;
   Chunk::List fresh{std::make_shared<Chunk>()};
@@ -155,7 +173,10 @@ Pool::Growth Pool::AddChunk(FreeList::Key key, std::unique_lock<SpinMutex>& lock
   ReportReserved(static_cast<int64_t>(size));
   peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes_);
   Cache(chunk, fresh);
+  most_chunks_ = std::max(most_chunks_, leased_.size() + cached_.size());
   return Growth::kDone;
+} catch (const std::bad_alloc&) {
+  return Growth::kSystemRefused;
 }
 
 void Pool::Cache(Chunk& chunk, Chunk::List& from) noexcept {
@@ -191,7 +212,7 @@ void Pool::Release(const Lease& lease) noexcept {
   }
   if (policy_.rounding != PoolRounding::kUnpooled) return;
   try {
-    ReleaseCached();
+    TrimUntil([] { return false; });
   } catch (const std::exception&) {
     // A task cannot wait for a chunk that it uses. The next release frees it.
   }
@@ -246,18 +267,25 @@ void Pool::ReportReserved(int64_t change, bool from_before) const {
     history_->AddMemory(device_name_, Recording::kReserved, change, from_before);
 }
 
-void Pool::TrimTo(size_t reserved_bytes) {
+void Pool::TrimUntil(absl::FunctionRef<bool()> is_enough) {
   std::unique_lock lock(mutex_);
   const uint64_t horizon = releases_;  // Or other threads could keep this going for ever.
-  for (; reserved_bytes_ > reserved_bytes && !cached_.empty(); lock.lock()) {
+  for (; !cached_.empty() && !is_enough(); lock.lock()) {
     const std::shared_ptr<Chunk> oldest = cached_.front();
     const uint64_t released_at = oldest->released_at;
-    if (released_at > horizon) return;
+    if (released_at > horizon) break;
     lock.unlock();
     // The chunk stays cached while this waits, so it still counts against the budget.
     scheduler_.WaitUntilUnused(oldest->variable);
     Evict(*oldest, released_at);
   }
+  // Unless it is asked, malloc keeps the memory of these chunks' records, and of their arrays'.
+  constexpr size_t kWorthTrimming = 2048;
+  const size_t chunks = leased_.size() + cached_.size();
+  if (most_chunks_ - chunks < kWorthTrimming) return;
+  most_chunks_ = chunks;
+  lock.unlock();
+  malloc_trim(0);
 }
 
 void Pool::Evict(Chunk& chunk, uint64_t released_at) {
@@ -270,23 +298,34 @@ void Pool::Evict(Chunk& chunk, uint64_t released_at) {
     if (--chunk.free_list->chunks == 0) free_lists_.erase(free_lists_.find(chunk.free_list->key));
     ledger_.Remove(chunk.row);
     reserved_bytes_ -= chunk.size;
+    evicted_from_shared_pages_ +=
+        kRecordBytes + (chunk.size % kPage == 0 ? 0 : std::min(chunk.size, 2 * kPage));
     ReportReserved(-static_cast<int64_t>(chunk.size));
   }
   source_.Free(chunk.data, chunk.size);
 }
 
+void Pool::Purge() {
+  const std::scoped_lock source_lock(source_mutex_);
+  source_.Purge();
+}
+
 void Pool::RefuseRequest(size_t requested, const Label& label, bool over_budget) {
   const std::scoped_lock source_lock(source_mutex_);
   const MemoryStats now = stats();
-  const std::string owners = LargestOwners(Live(), 5);
-  throw OutOfMemory(
-      Message(label.Path(), " (", label.role, ") needs ", FormatBytes(requested), " on ",
-              device_name_, ", which is out of memory: ", FormatBytes(now.live_bytes), " live, ",
-              FormatBytes(now.reserved_bytes - now.live_bytes), " cached, ",
-              budget_ == SIZE_MAX ? "no budget" : "budget " + FormatBytes(budget_),
-              over_budget ? "" : ", and the system has no more",
-              owners.empty() ? "" : ". Largest owners: " + owners),
-      requested);
+  throw WithHeapErrors([&] {
+    const std::string owners = LargestOwners(Live(), 5);
+    return OutOfMemory(
+        Message(label.Path(), " (", label.role, ") needs ", FormatBytes(requested), " on ",
+                device_name_, ", which is out of memory: ", FormatBytes(now.live_bytes), " live, ",
+                FormatBytes(now.reserved_bytes - now.live_bytes), " cached, ",
+                budget_ == SIZE_MAX ? "no budget" : "budget " + FormatBytes(budget_),
+                over_budget ? "" : ", and the system has no more",
+                owners.empty() ? "" : ". Largest owners: " + owners,
+                ". Later requests may need far more than this one lacks: a dry run with no budget "
+                "finds the true need"),
+        requested);
+  });
 }
 
 void Pool::SetBudget(size_t bytes) {
@@ -296,10 +335,14 @@ void Pool::SetBudget(size_t bytes) {
     const std::scoped_lock lock(mutex_);
     budget_ = budget;
   }
-  TrimTo(budget);
+  TrimUntil([&] { return reserved_bytes_ + CacheOverhead() <= budget_; });
+  Purge();
 }
 
-void Pool::ReleaseCached() { TrimTo(0); }
+void Pool::ReleaseCached() {
+  TrimUntil([] { return false; });
+  Purge();
+}
 
 void Pool::ResetPeak() {
   const std::scoped_lock source_lock(source_mutex_);

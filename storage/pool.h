@@ -85,6 +85,7 @@ struct PoolPolicy {
   PoolRounding rounding = PoolRounding::kSizeClasses;
   bool separate_workspaces = false;             // Whether they have a lane of their own.
   MemoryPressureHandler on_pressure = nullptr;  // Called with no lock held.
+  bool on_host = false;  // Whether a chunk's records, and its pages, compete with the chunks.
 };
 
 // One device's caching allocator. Thread-safe. No decision depends on an address or on what has
@@ -137,7 +138,8 @@ class Pool {
   // Caches a new chunk. It takes `lock` for that, and if done returns with it held.
   Growth Grow(FreeList::Key key, std::unique_lock<SpinMutex>& lock);
   Growth AddChunk(FreeList::Key key, std::unique_lock<SpinMutex>& lock);
-  size_t TrimTargetFor(size_t size) const;
+  bool HasRoomFor(size_t size) const;
+  size_t CacheOverhead() const;
   void Cache(Chunk& chunk, Chunk::List& from) noexcept;
   void Uncache(Chunk& chunk, Chunk::List& to) noexcept;
   bool RelievePressure(size_t requested, int attempt) const;
@@ -149,8 +151,9 @@ class Pool {
 
   // Frees the oldest cached chunks, each after its kernels. Call it with no lock held: a thread
   // that waits may run a user's task, or wait for one, and that task may allocate.
-  void TrimTo(size_t reserved_bytes);
+  void TrimUntil(absl::FunctionRef<bool()> is_enough);  // Asks under the lock.
   void Evict(Chunk& chunk, uint64_t released_at);
+  void Purge();
   [[noreturn]] void RefuseRequest(size_t requested, const Label& label, bool over_budget);
 
   const std::string device_name_;
@@ -169,6 +172,7 @@ class Pool {
   Chunk::List cached_;  // Oldest first.
   Ledger ledger_;
   uint64_t releases_ = 0;
+  size_t most_chunks_ = 0;  // Since the heap was last trimmed.
   History* history_ = nullptr;
 
   // Written under both mutexes, so either is enough to read them.
@@ -176,6 +180,7 @@ class Pool {
   size_t reserved_bytes_ = 0;
   size_t peak_reserved_bytes_ = 0;
   uint64_t system_allocations_ = 0;
+  uint64_t evicted_from_shared_pages_ = 0;  // In bytes.
 };
 
 }  // namespace tally::internal

@@ -1,17 +1,14 @@
 #include "tally/backend/backends.h"
 
-#include <sys/mman.h>
-
-#include <cstdlib>
 #include <cstring>
 
 #include "tally/backend/cpu/cpu_call.h"
+#include "tally/storage/host_memory.h"
 
 namespace tally::internal {
 namespace {
 
-// From this size on, chunks are mapped directly: what the pool frees, malloc might keep.
-constexpr size_t kMapThreshold = size_t{256} << 10;
+static_assert(HostMemory::kAlignment == kCpuAlignment);
 
 class CpuBackend final : public Backend {
  public:
@@ -19,21 +16,9 @@ class CpuBackend final : public Backend {
 
   size_t alignment() const override { return kCpuAlignment; }
 
-  void* Allocate(size_t bytes) override {
-    void* data = nullptr;
-    if (bytes < kMapThreshold)
-      return posix_memalign(&data, kCpuAlignment, bytes) == 0 ? data : nullptr;
-    data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return data == MAP_FAILED ? nullptr : data;
-  }
-
-  void Free(void* data, size_t bytes) noexcept override {
-    if (bytes < kMapThreshold) {
-      std::free(data);
-    } else {
-      munmap(data, bytes);
-    }
-  }
+  void* Allocate(size_t bytes) override { return memory_.Allocate(bytes); }
+  void Free(void* data, size_t bytes) noexcept override { memory_.Free(data, bytes); }
+  void Purge() noexcept override { memory_.Purge(); }
 
   void Launch(const Kernel& kernel, const KernelArgs& args) override {
     const FlushDenormals flush;
@@ -59,6 +44,7 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  HostMemory memory_;
   Parallel parallel_;
   History& history_;
 };

@@ -126,12 +126,13 @@ TEST_F(PoolTest, TrimsTheCacheToStayWithinTheBudget) {
 TEST_F(PoolTest, ARefusalNamesTheRequesterAndTheOwners) {
   pool_.SetBudget(4096);
   const Lease held = Acquire(3072, "weight");
-  EXPECT_THAT([&] { Acquire(2000, "batch"); },
-              ::testing::Throws<OutOfMemory>(
-                  AllOf(::testing::Property(&OutOfMemory::requested_bytes, 2000),
-                        ::testing::Property(&OutOfMemory::what,
-                                            AllOf(HasSubstr("batch"), HasSubstr("budget 4.0 KiB"),
-                                                  HasSubstr("weight (data) 3.0 KiB"))))));
+  EXPECT_THAT(
+      [&] { Acquire(2000, "batch"); },
+      ::testing::Throws<OutOfMemory>(AllOf(
+          ::testing::Property(&OutOfMemory::requested_bytes, 2000),
+          ::testing::Property(&OutOfMemory::what,
+                              AllOf(HasSubstr("batch"), HasSubstr("budget 4.0 KiB"),
+                                    HasSubstr("dry run"), HasSubstr("weight (data) 3.0 KiB"))))));
   Cycle(1024);
   pool_.Release(held);
 }
