@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <new>
 
 #include "hwy/targets.h"
+#include "tally/base/heap.h"
 
 namespace tally::internal {
 namespace {
@@ -123,12 +125,14 @@ size_t CpuWorkspaceBytes(const Convolution& conv) {
 }
 
 void ConvolveOnCpu(const Convolution& conv, std::span<std::byte> workspace,
-                   const Parallel& parallel) {
+                   const Parallel& parallel) try {
   if (conv.batch() == 0) return ClearResult(conv);
   if (IsOfDoubles(conv)) return ConvolveDoubles(conv, parallel);
   if (SuitsWinograd(conv)) return ConvolveByWinograd(conv, workspace, parallel);
   if (SuitsOneDnn(conv) && OneDnnIsQuicker(conv) && TryOneDnn(conv, workspace, parallel)) return;
   ConvolveDirectly(ForDirectKernels(conv), workspace, parallel);
+} catch (const std::bad_alloc&) {
+  ThrowOutOfHeap();
 }
 
 }  // namespace tally::internal

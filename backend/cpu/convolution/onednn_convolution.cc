@@ -1,20 +1,24 @@
 #include "tally/backend/cpu/convolution/convolve.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <iterator>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <optional>
+#include <random>
 #include <string_view>
 #include <tuple>
 #include <unordered_map>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/hash/hash.h"
 #include "oneapi/dnnl/dnnl.hpp"
 #include "tally/backend/cpu/convolution/image_bands.h"
+#include "tally/profiler/outside_pool.h"
+#include "tally/storage/host_memory.h"
 
 namespace tally::internal {
 namespace {
@@ -79,7 +83,10 @@ struct DnnSlices {
 };
 
 const dnnl::engine& DnnEngine() {
-  static const auto& engine = *new dnnl::engine(dnnl::engine::kind::cpu, 0);  // Outlives Runtimes.
+  static const dnnl::engine& engine = *[] {
+    dnnl::set_primitive_cache_capacity(0);  // It would keep 1,024 kernels, of any size.
+    return new dnnl::engine(dnnl::engine::kind::cpu, 0);  // Outlives Runtimes.
+  }();
   return engine;
 }
 
@@ -125,10 +132,21 @@ DnnLayout AnyLayoutLike(const DnnLayout& layout) {
 #endif
 }
 
+// oneDNN does not tell the resident size of a kernel, so these follow measurements of version 2.6.
+// A "batch-reduce" kernel has a table along the output's row, and code for each way in which the
+// weight can overlap the padding.
+size_t KernelBytes(const Convolution& conv, bool batch_reduce) {
+  const ConvolutionAxis& row = conv.columns;
+  if (conv.IsDepthwise()) return size_t{24} << 10;
+  if (!batch_reduce || conv.rows.kernel * row.kernel == 1) return (40 + 6 * row.kernel) << 10;
+  return (64 + row.output * 5 / 4 + 40 * std::min(row.padding, row.kernel)) << 10;
+}
+
 // A pass, compiled for one number of images.
 struct DnnKernel {
   dnnl::primitive primitive;
   DnnLayout x, weight, bias, y, scratch;
+  size_t bytes;
 };
 
 std::optional<DnnKernel> CompileKernel(const Convolution& conv, int64_t images,
@@ -157,7 +175,8 @@ std::optional<DnnKernel> CompileKernel(const Convolution& conv, int64_t images,
                      choice.query_md(sums ? dnnl::query::diff_weights_md : dnnl::query::weights_md),
                      bias,
                      y,
-                     choice.scratchpad_desc()};
+                     choice.scratchpad_desc(),
+                     KernelBytes(conv, name.starts_with("br"))};
   };
   const auto forward = ChooseKernel<dnnl::convolution_forward>(std::tuple(
       dnnl::prop_kind::forward_training, direct, x, weight, bias, y, stride, gaps, pad, pad));
@@ -174,6 +193,7 @@ struct DnnPlan {
   DnnKernel usual, last;  // They agree on the weight's layout.
   DnnLayout given_weight;
   dnnl::reorder reorder;  // To the kernels' layout, or from it for a gradient.
+  size_t bytes;
 };
 
 std::shared_ptr<const DnnPlan> MakePlan(const Convolution& conv, const DnnSlices& slices) {
@@ -191,16 +211,64 @@ std::shared_ptr<const DnnPlan> MakePlan(const Convolution& conv, const DnnSlices
                                               DnnEngine(), sums ? given : usual->weight,
                                               WithOwnScratch());
   if (reorder.scratchpad_desc().get_size() > 0) return nullptr;
-  return std::make_shared<DnnPlan>(DnnPlan{*usual, *last, given, dnnl::reorder(reorder)});
+  constexpr size_t kReorderBytes = size_t{10} << 10;
+  const size_t bytes =
+      sizeof(DnnPlan) + kReorderBytes + usual->bytes + (rest == 0 ? 0 : last->bytes);
+  return std::make_shared<DnnPlan>(DnnPlan{*usual, *last, given, dnnl::reorder(reorder), bytes});
 }
 
+// The latest plans, within a bound. Null is remembered too.
+class PlanCache {
+ public:
+  using Plan = std::shared_ptr<const DnnPlan>;
+
+  const Plan* Find(const ConvolutionKey& key) const {
+    const auto found = entries_.find(key);
+    return found == entries_.end() ? nullptr : &found->second.plan;
+  }
+
+  // It evicts at random, so a step that needs a little more than the bound finds most of its plans.
+  // By age, it would find none.
+  void Add(const ConvolutionKey& key, const Plan& plan) {
+    const size_t bytes = sizeof(Entries::value_type) + (plan == nullptr ? 0 : plan->bytes);
+    while (bytes_ + bytes > kMostPlanBytes) {
+      const auto evicted =
+          std::next(entries_.begin(), static_cast<ptrdiff_t>(random_() % entries_.size()));
+      bytes_ -= evicted->second.counted.bytes();
+      entries_.erase(evicted);
+    }
+    entries_.try_emplace(key, plan, bytes);
+    bytes_ += bytes;
+  }
+
+  void Clear() {
+    entries_.clear();
+    bytes_ = 0;
+  }
+
+ private:
+  struct Entry {
+    Entry(Plan plan, size_t bytes)
+        : plan(std::move(plan)), counted(OutsidePool::kConvolutionPlans, bytes) {}
+
+    Plan plan;
+    OutsidePool counted;
+  };
+  // Not one of Abseil's maps, which an insertion that runs out of heap leaves corrupt.
+  using Entries = std::unordered_map<ConvolutionKey, Entry, absl::Hash<ConvolutionKey>>;
+
+  Entries entries_;
+  size_t bytes_ = 0;
+  std::minstd_rand random_;
+};
+
 // Making a plan uses oneDNN's static objects, so it must not overlap their destruction, or a fork.
-std::mutex planning_mutex;
+// MappingMutex guards it.
 bool planning_has_ended = false;
 
 struct EndOfPlanning {
   ~EndOfPlanning() {
-    const std::scoped_lock lock(planning_mutex);
+    const std::scoped_lock lock(MappingMutex());
     planning_has_ended = true;
   }
 };
@@ -211,53 +279,91 @@ struct EndOfPlanning {
   }
   // OpenMP's functions are looked up now, so that no fork can interrupt the look-up.
   const OneOpenMpThread looks_up_its_functions;
-  const auto unlock = [] { planning_mutex.unlock(); };
-  return pthread_atfork([] { planning_mutex.lock(); }, unlock, unlock);
+  return 0;
 }();
 
-// Plans hold code but no data, so the process shares them. Null is remembered too.
+// Plans hold code but no data, so the process shares them.
 std::shared_ptr<const DnnPlan> FindPlan(const Convolution& conv, const DnnSlices& slices) {
-  constexpr size_t kMostPlans = 512;
+  // Every pass has oneDNN choose a forward kernel, which takes this much before it can be declined.
+  const size_t kernel_bytes = std::max(KernelBytes(conv, true), KernelBytes(conv, false));
+  if (kernel_bytes > kMostPlanBytes / 4) return nullptr;
+
   const ConvolutionKey key = conv.Key();
-  const std::scoped_lock lock(planning_mutex);
-  static auto& plans = *new absl::flat_hash_map<ConvolutionKey, std::shared_ptr<const DnnPlan>>;
-  if (const auto found = plans.find(key); found != plans.end()) return found->second;
+  const std::scoped_lock lock(MappingMutex());
+  static auto& plans = *new PlanCache;
+  if (const PlanCache::Plan* known = plans.Find(key)) return *known;
   if (planning_has_ended) return nullptr;
-  if (plans.size() == kMostPlans) plans.clear();
-  const auto& plan = plans.emplace(key, MakePlan(conv, slices)).first->second;
+
+  // oneDNN maps 256 KiB for each piece of code, and crashes if that fails.
+  const size_t room = (size_t{8} << 20) + 32 * kernel_bytes;
+  if (!CanMap(room)) {
+    plans.Clear();
+    if (!CanMap(room)) throw std::bad_alloc();
+  }
+  PlanCache::Plan plan = MakePlan(conv, slices);
   if (plan != nullptr) {
     static const EndOfPlanning kBeforeThoseOfOneDnn;  // For an exit from another thread.
   }
+  plans.Add(key, plan);
   return plan;
 }
 
-dnnl::memory DnnMemory(const DnnLayout& layout, void* data) { return {layout, DnnEngine(), data}; }
+struct DnnOperand {
+  int role;
+  const DnnLayout& layout;
+  void* data;
+};
 
-void Execute(const dnnl::primitive& primitive,
-             const std::unordered_map<int, dnnl::memory>& operands) {
+void Execute(const dnnl::primitive& primitive, std::initializer_list<DnnOperand> operands) {
+  // oneDNN does not check its requests for handles. They fit in this, even at a page for each.
+  ::operator delete(::operator new(size_t{96} << 10));
+  std::unordered_map<int, dnnl::memory> handles;
+  for (const auto& [role, layout, data] : operands) {
+    handles.try_emplace(role, layout, DnnEngine(), data);
+  }
   const OneOpenMpThread one_thread;
   dnnl::stream stream(DnnEngine());
-  primitive.execute(stream, operands);
+  primitive.execute(stream, handles);
   stream.wait();
 }
 
 void RunSlice(const Convolution& conv, const DnnSlices& slices, const DnnPlan& plan,
               int64_t slice) {
   const DnnKernel& kernel = slice + 1 < slices.count ? plan.usual : plan.last;
-  const auto images = [&](const DnnLayout& layout, const TensorView& all) {
-    return DnnMemory(layout, all.As<float>() + slice * slices.images * all.strides[0]);
+  const auto images = [&](const TensorView& all) {
+    return all.As<float>() + slice * slices.images * all.strides[0];
   };
   const bool forward = conv.pass == Convolution::Pass::kForward;
   const bool sums = conv.pass == Convolution::Pass::kWeightGradient;
   float* weight = slices.weights + (sums ? slice * slices.sums_size : 0);
-  Execute(kernel.primitive,
-          {{forward || sums ? DNNL_ARG_SRC : DNNL_ARG_DIFF_SRC, images(kernel.x, conv.x)},
-           {forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, images(kernel.y, conv.y)},
-           {sums ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, DnnMemory(kernel.weight, weight)},
-           {sums ? DNNL_ARG_DIFF_BIAS : DNNL_ARG_BIAS,
-            DnnMemory(kernel.bias, sums ? weight + slices.weight_size : conv.bias)},
-           {DNNL_ARG_SCRATCHPAD,
-            DnnMemory(kernel.scratch, slices.scratch + slice * DnnSlices::kScratchBytes)}});
+  Execute(
+      kernel.primitive,
+      {{forward || sums ? DNNL_ARG_SRC : DNNL_ARG_DIFF_SRC, kernel.x, images(conv.x)},
+       {forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, kernel.y, images(conv.y)},
+       {sums ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, kernel.weight, weight},
+       {sums ? DNNL_ARG_DIFF_BIAS : DNNL_ARG_BIAS, kernel.bias,
+        sums ? weight + slices.weight_size : conv.bias},
+       {DNNL_ARG_SCRATCHPAD, kernel.scratch, slices.scratch + slice * DnnSlices::kScratchBytes}});
+}
+
+void RunPlan(const Convolution& conv, const DnnSlices& slices, const DnnPlan& plan,
+             const Parallel& parallel) {
+  const bool sums = conv.pass == Convolution::Pass::kWeightGradient;
+  const auto reorder = [&] {
+    Execute(plan.reorder,
+            {{sums ? DNNL_ARG_TO : DNNL_ARG_FROM, plan.given_weight, conv.weight.data},
+             {sums ? DNNL_ARG_FROM : DNNL_ARG_TO, plan.usual.weight, slices.weights}});
+  };
+  if (!sums) reorder();
+  parallel.For(slices.count, [&](int64_t slice) { RunSlice(conv, slices, plan, slice); });
+  if (!sums) return;
+
+  AddSlices(slices.weights, slices.sums_size, slices.count, slices.sums_size, parallel);
+  reorder();
+  if (conv.bias != nullptr) {
+    std::copy_n(slices.weights + slices.weight_size, conv.y.shape[1],
+                static_cast<float*>(conv.bias));
+  }
 }
 
 }  // namespace
@@ -268,29 +374,19 @@ size_t OneDnnWorkspaceBytes(const Convolution& conv) {
   return sizes.bytes();
 }
 
-bool TryOneDnn(const Convolution& conv, std::span<std::byte> workspace, const Parallel& parallel) {
+bool TryOneDnn(const Convolution& conv, std::span<std::byte> workspace,
+               const Parallel& parallel) try {
   WorkspaceCutter cutter(workspace.data());
   const DnnSlices slices(conv, cutter);
   const std::shared_ptr<const DnnPlan> plan = [&] {
     const OneOpenMpThread one_thread;
     return FindPlan(conv, slices);
   }();
-  if (plan == nullptr) return false;
-
-  const dnnl::memory given = DnnMemory(plan->given_weight, conv.weight.data);
-  const dnnl::memory packed = DnnMemory(plan->usual.weight, slices.weights);
-  const bool sums = conv.pass == Convolution::Pass::kWeightGradient;
-  if (!sums) Execute(plan->reorder, {{DNNL_ARG_FROM, given}, {DNNL_ARG_TO, packed}});
-  parallel.For(slices.count, [&](int64_t slice) { RunSlice(conv, slices, *plan, slice); });
-  if (!sums) return true;
-
-  AddSlices(slices.weights, slices.sums_size, slices.count, slices.sums_size, parallel);
-  Execute(plan->reorder, {{DNNL_ARG_FROM, packed}, {DNNL_ARG_TO, given}});
-  if (conv.bias != nullptr) {
-    std::copy_n(slices.weights + slices.weight_size, conv.y.shape[1],
-                static_cast<float*>(conv.bias));
-  }
-  return true;
+  if (plan != nullptr) RunPlan(conv, slices, *plan, parallel);
+  return plan != nullptr;
+} catch (const dnnl::error& error) {
+  if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
+  throw;
 }
 
 }  // namespace tally::internal
