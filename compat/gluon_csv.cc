@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <ostream>
 #include <span>
 #include <string>
 #include <system_error>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
+#include "tally/base/heap.h"
 #include "tally/base/message.h"
 #include "tally/base/write_file.h"
 #include "tally/ndarray/profiler.h"
@@ -116,13 +118,12 @@ std::vector<Allocation> SpellAsGluon(std::vector<ChunkReport> chunks) {
   return rows;
 }
 
-std::string GluonCsv(std::span<const Allocation> rows, const Device& device) {
+void WriteGluonRows(std::span<const Allocation> rows, const Device& device, std::ostream& out) {
   const DeviceState& state = StateOf(device);
-  std::string csv = R"("Attribute Name","Requested Size","Device","Actual Size","Reuse?")";
-  csv += '\n';
+  out << R"("Attribute Name","Requested Size","Device","Actual Size","Reuse?")" << '\n';
   const auto add_line = [&](const std::string& name, const auto& requested, const auto& actual,
                             bool reused) {
-    csv += Message(CsvCell(name), ",\"", requested, "\",\"", state.target.index, "\",\"", actual,
+    out << Message(CsvCell(name), ",\"", requested, "\",\"", state.target.index, "\",\"", actual,
                    "\",\"", reused, "\"\n");
   };
   for (const Allocation& row : rows) {
@@ -134,7 +135,6 @@ std::string GluonCsv(std::span<const Allocation> rows, const Device& device) {
     const std::string bytes = beyond_pool ? Message(*beyond_pool) : "unavailable";
     add_line("nvml_amend", bytes, bytes, false);
   }
-  return csv;
 }
 
 }  // namespace
@@ -143,17 +143,22 @@ std::string GluonCsv(std::span<const Allocation> rows, const Device& device) {
 namespace tally {
 
 std::vector<Allocation> Profiler::GluonRows(const Device& device) const {
-  return internal::SpellAsGluon(internal::PoolOf(runtime_, device).Chunks());
+  return internal::WithHeapErrors(
+      [&] { return internal::SpellAsGluon(internal::PoolOf(runtime_, device).Chunks()); });
 }
 
 std::filesystem::path Profiler::WriteGluonCsv(const Device& device,
                                               const std::filesystem::path& path) const {
-  std::filesystem::path file = path;
-  if (std::error_code ignored; is_directory(path, ignored)) {
-    file /= internal::Message("gpu_memory_profile-pid_", getpid(), ".csv");
-  }
-  internal::WriteFile(file, internal::GluonCsv(GluonRows(device), device));
-  return file;
+  return internal::WithHeapErrors([&] {
+    std::filesystem::path file = path;
+    if (std::error_code ignored; is_directory(path, ignored)) {
+      file /= internal::Message("gpu_memory_profile-pid_", getpid(), ".csv");
+    }
+    const std::vector<Allocation> rows = GluonRows(device);
+    internal::WriteFile(file,
+                        [&](std::ostream& out) { internal::WriteGluonRows(rows, device, out); });
+    return file;
+  });
 }
 
 }  // namespace tally

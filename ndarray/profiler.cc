@@ -1,5 +1,6 @@
 #include "tally/ndarray/profiler.h"
 
+#include "tally/base/heap.h"
 #include "tally/base/message.h"
 #include "tally/base/write_file.h"
 #include "tally/ndarray/runtime_state.h"
@@ -17,62 +18,95 @@ const internal::Pool& internal::PoolOf(const RuntimeState& runtime, const Device
 namespace {
 
 // Without a Stop, kernels may still be pending.
-internal::Recording RecordedSoFar(internal::RuntimeState& runtime) {
+const internal::History& HistorySoFar(internal::RuntimeState& runtime) {
   runtime.scheduler.RejectIfInherited();
   if (runtime.history.running()) {
     runtime.scheduler.Drain();
     runtime.SynchronizeGpus();
   }
-  return runtime.history.Snapshot();
+  return runtime.history;
 }
 
 }  // namespace
 
+using internal::Recording;
+using internal::WithHeapErrors;
+
 std::vector<Allocation> Profiler::Live(const Device& device) const {
-  return PoolOf(runtime_, device).Live();
+  return WithHeapErrors([&] { return PoolOf(runtime_, device).Live(); });
 }
 
 std::vector<Allocation> Profiler::AtPeak(const Device& device) const {
-  return PoolOf(runtime_, device).AtPeak();
+  return WithHeapErrors([&] { return PoolOf(runtime_, device).AtPeak(); });
 }
 
 std::string Profiler::Table(const Device& device) const {
-  return internal::FormatTable(AtPeak(device));
+  return WithHeapErrors([&] { return internal::FormatTable(AtPeak(device)); });
+}
+
+std::string Profiler::ProcessTable() const {
+  return WithHeapErrors([&] {
+    const MemoryStats pool = runtime_.options.dry_run ? MemoryStats{} : runtime_.cpu.pool.stats();
+    return FormatProcess(pool, internal::ProcessMemory::Measure());
+  });
 }
 
 void Profiler::Start() {
   Stop();
-  runtime_.history.Start();
-  for (internal::DeviceState* device : runtime_.Devices()) device->pool.ReportTo(&runtime_.history);
+  WithHeapErrors([&] {
+    const std::vector<internal::DeviceState*> devices = runtime_.Devices();
+    runtime_.history.Start();
+    for (internal::DeviceState* device : devices) device->pool.ReportTo(&runtime_.history);
+  });
 }
 
 void Profiler::Stop() {
   runtime_.scheduler.Drain();
-  runtime_.history.Stop();
-  for (internal::DeviceState* device : runtime_.Devices()) device->pool.ReportTo(nullptr);
-  runtime_.SynchronizeGpus();
+  WithHeapErrors([&] {
+    for (internal::DeviceState* device : runtime_.Devices()) device->pool.ReportTo(nullptr);
+    runtime_.history.Stop();
+    runtime_.SynchronizeGpus();
+  });
 }
 
 std::vector<OperatorTime> Profiler::OperatorTimes() const {
-  return internal::OperatorTimes(RecordedSoFar(runtime_));
+  return WithHeapErrors([&] { return HistorySoFar(runtime_).Read(internal::OperatorTimes); });
 }
 
-std::string Profiler::TimeTable() const { return internal::FormatTimes(RecordedSoFar(runtime_)); }
+std::string Profiler::TimeTable() const {
+  return WithHeapErrors([&] { return HistorySoFar(runtime_).Read(internal::FormatTimes); });
+}
 
 void Profiler::WritePprof(const Device& device, const std::filesystem::path& path) const {
-  internal::WriteFile(path, internal::FormatPprof(AtPeak(device)));
+  WithHeapErrors([&] {
+    const std::vector<Allocation> rows = AtPeak(device);
+    internal::WriteFile(path, [&](std::ostream& out) { internal::WritePprof(rows, out); });
+  });
 }
 
 void Profiler::WriteTrace(const std::filesystem::path& path) const {
-  internal::WriteFile(path, internal::FormatTraceEvents(RecordedSoFar(runtime_)));
+  WithHeapErrors([&] {
+    const internal::History& history = HistorySoFar(runtime_);
+    internal::WriteFile(path, [&](std::ostream& out) {
+      history.Read([&](const Recording& recording) { WriteTraceEvents(recording, out); });
+    });
+  });
 }
 
 void Profiler::WriteHtml(const std::filesystem::path& path) const {
-  std::vector<internal::DeviceReport> devices;
-  for (const internal::DeviceState* device : runtime_.Devices()) {
-    devices.push_back({device->name, device->pool.stats(), device->pool.AtPeak()});
-  }
-  internal::WriteFile(path, internal::FormatHtml(devices, RecordedSoFar(runtime_)));
+  WithHeapErrors([&] {
+    std::vector<internal::DeviceReport> devices;
+    for (const internal::DeviceState* device : runtime_.Devices()) {
+      devices.push_back({device->name, device->pool.stats(), device->pool.AtPeak()});
+    }
+    const internal::History& history = HistorySoFar(runtime_);
+    const auto process = internal::ProcessMemory::Measure();
+    internal::WriteFile(path, [&](std::ostream& out) {
+      history.Read([&](const Recording& recording) {
+        internal::WriteHtml(devices, process, recording, out);
+      });
+    });
+  });
 }
 
 }  // namespace tally

@@ -30,6 +30,10 @@ class Profiler {
   // AtPeak as text: the tree of blocks down, the roles across.
   std::string Table(const Device& device) const;
 
+  // The CPU's pool as text, beside what the whole process holds outside its pools and has resident.
+  // Unlike Table, it differs from run to run.
+  std::string ProcessTable() const;
+
   // Every chunk that the pool holds, live or cached, under its latest label, as MXNet's Gluon
   // spells and sorts them. The actual bytes add up to reserved_bytes.
   std::vector<Allocation> GluonRows(const Device& device) const;
@@ -55,7 +59,7 @@ class Profiler {
   // The history as Trace Event JSON, for a viewer such as Perfetto.
   void WriteTrace(const std::filesystem::path& path) const;
 
-  // The history and each device's peak, as one page that works offline.
+  // The history, each device's peak and the process's memory, as one page that works offline.
   void WriteHtml(const std::filesystem::path& path) const;
 
  private:

@@ -114,9 +114,4 @@ void History::AddMemory(std::string_view device, int series, int64_t change,
   });
 }
 
-Recording History::Snapshot() const {
-  const std::scoped_lock lock(mutex_);
-  return recording_;
-}
-
 }  // namespace tally::internal

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -78,7 +79,11 @@ class History {
   // With `from_before`, the memory was held when the history began, and gets the time 0.
   void AddMemory(std::string_view device, int series, int64_t change, bool from_before) noexcept;
 
-  Recording Snapshot() const;
+  // Calls `read` with the recording, which is too large to copy. New events wait meanwhile.
+  auto Read(const auto& read) const {
+    const std::scoped_lock lock(mutex_);
+    return read(recording_);
+  }
 
  private:
   void AddEvent(absl::FunctionRef<void()> add) noexcept;

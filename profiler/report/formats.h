@@ -1,6 +1,7 @@
 // The forms in which a profile is reported.
 #pragma once
 
+#include <iosfwd>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,12 +10,16 @@
 #include "tally/profiler/allocation.h"
 #include "tally/profiler/history.h"
 #include "tally/profiler/operator_time.h"
+#include "tally/profiler/process_memory.h"
 
 namespace tally::internal {
 
 // A tree of scopes, with a column for each role that occurs. A line includes those indented below
 // it. Rows outside every scope are listed under their own names.
 std::string FormatTable(std::span<const Allocation> rows);
+
+// The process's host memory beside that of one pool.
+std::string FormatProcess(const MemoryStats& pool, const ProcessMemory& process);
 
 // "mlp:dense0:weight (parameter) 784.0 KiB, ..." for the `count` labels that hold most.
 std::string LargestOwners(std::span<const Allocation> rows, size_t count);
@@ -30,11 +35,11 @@ std::string DroppedNotice(const Recording& recording);
 
 // A gzipped profile.proto with a sample for each row. Its stack is the row's scopes and then its
 // name, and its role is a label.
-std::string FormatPprof(std::span<const Allocation> rows);
+void WritePprof(std::span<const Allocation> rows, std::ostream& out);
 
 // Trace Event JSON: a process for each device, a thread for each track, and counters for memory.
 // Kernels that follow each other in one scope lie inside a span for it.
-std::string FormatTraceEvents(const Recording& recording);
+void WriteTraceEvents(const Recording& recording, std::ostream& out);
 
 struct DeviceReport {
   std::string name;
@@ -43,7 +48,8 @@ struct DeviceReport {
 };
 
 // One page that needs no other file and no network.
-std::string FormatHtml(std::span<const DeviceReport> devices, const Recording& recording);
+void WriteHtml(std::span<const DeviceReport> devices, const ProcessMemory& process,
+               const Recording& recording, std::ostream& out);
 
 using TextRow = std::vector<std::string>;
 

@@ -4,7 +4,9 @@
 #include <array>
 #include <map>
 #include <numeric>
+#include <ostream>
 #include <tuple>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -55,14 +57,18 @@ std::vector<Moment> Timeline(const Recording& recording, const std::string& devi
   return moments;
 }
 
-template <typename Items, typename Format>
-std::string JsonList(const Items& items, Format format) {
-  const auto append = [&](std::string* out, const auto& item) { *out += format(item); };
-  return absl::StrCat("[", absl::StrJoin(items, ",\n", append), "]");
+void WriteList(const auto& items, std::ostream& out, const auto& write) {
+  const char* separator = "";
+  out << '[';
+  for (const auto& item : items) {
+    out << std::exchange(separator, ",\n");
+    write(item);
+  }
+  out << ']';
 }
 
 // Rows that differ in nothing that the page shows are one, with a count.
-std::string JsonRows(std::span<const Allocation> rows) {
+void WriteRows(std::span<const Allocation> rows, std::ostream& out) {
   struct Sum {
     const Allocation* first;
     size_t count = 0;
@@ -80,25 +86,33 @@ std::string JsonRows(std::span<const Allocation> rows) {
     sum.requested += row.requested_bytes;
     sum.actual += row.actual_bytes;
   }
-  return JsonList(sums, [](const Sum& sum) {
+  WriteList(sums, out, [&](const Sum& sum) {
     const Allocation& row = *sum.first;
-    return absl::StrCat("{\"scope\":", JsonText(row.scope), ",\"name\":", JsonText(row.name),
+    out << absl::StrCat("{\"scope\":", JsonText(row.scope), ",\"name\":", JsonText(row.name),
                         ",\"role\":", static_cast<int>(row.role),
                         ",\"source\":", JsonText(row.source), ",\"count\":", sum.count,
                         ",\"requested\":", sum.requested, ",\"actual\":", sum.actual, "}");
   });
 }
 
-std::string JsonDevice(const DeviceReport& device, const Recording& recording) {
+void WriteDevice(const DeviceReport& device, const Recording& recording, std::ostream& out) {
   const MemoryStats& stats = device.stats;
-  const std::string timeline = JsonList(Timeline(recording, device.name), [](const Moment& moment) {
-    return absl::StrCat("[", moment.time, ",", absl::StrJoin(moment.bytes, ","), "]");
-  });
-  return absl::StrCat("{\"name\":", JsonText(device.name), ",\"peak\":", stats.peak_bytes,
+  out << absl::StrCat("{\"name\":", JsonText(device.name), ",\"peak\":", stats.peak_bytes,
                       ",\"peakReserved\":", stats.peak_reserved_bytes,
                       ",\"allocations\":", stats.allocations,
-                      ",\"systemAllocations\":", stats.system_allocations,
-                      ",\"rows\":", JsonRows(device.at_peak), ",\"timeline\":", timeline, "}");
+                      ",\"systemAllocations\":", stats.system_allocations, ",\"rows\":");
+  WriteRows(device.at_peak, out);
+  out << ",\"timeline\":";
+  WriteList(Timeline(recording, device.name), out, [&](const Moment& moment) {
+    out << absl::StrCat("[", moment.time, ",", absl::StrJoin(moment.bytes, ","), "]");
+  });
+  out << '}';
+}
+
+std::string JsonProcess(const ProcessMemory& process) {
+  return absl::StrCat("{\"plans\":", process.convolution_plans, ",\"graphs\":", process.graphs,
+                      ",\"resident\":", process.resident,
+                      ",\"peakResident\":", process.peak_resident, "}");
 }
 
 std::string JsonTime(const OperatorTime& time) {
@@ -111,17 +125,23 @@ std::string JsonTime(const OperatorTime& time) {
 
 }  // namespace
 
-std::string FormatHtml(std::span<const DeviceReport> devices, const Recording& recording) {
+void WriteHtml(std::span<const DeviceReport> devices, const ProcessMemory& process,
+               const Recording& recording, std::ostream& out) {
+  constexpr std::string_view kMarker = "{{data}}";
+  const std::string_view page = kReportPage;
+  const size_t marker = page.find(kMarker);
   std::vector<std::string_view> roles(kRoleCount);
   for (int role = 0; role < kRoleCount; ++role) roles[role] = ToString(static_cast<Role>(role));
-  const std::string data = absl::StrCat(
-      "{\"roles\":", JsonList(roles, JsonText), ",\"notice\":", JsonText(DroppedNotice(recording)),
-      ",\"devices\":",
-      JsonList(devices, [&](const DeviceReport& device) { return JsonDevice(device, recording); }),
-      ",\"times\":", JsonList(OperatorTimes(recording), JsonTime), "}");
-  constexpr std::string_view kMarker = "{{data}}";
-  std::string page(kReportPage);
-  return page.replace(page.find(kMarker), kMarker.size(), data);
+
+  out << page.substr(0, marker) << "{\"roles\":";
+  WriteList(roles, out, [&](std::string_view role) { out << JsonText(role); });
+  out << ",\"notice\":" << JsonText(DroppedNotice(recording))
+      << ",\"process\":" << JsonProcess(process) << ",\"devices\":";
+  WriteList(devices, out, [&](const DeviceReport& device) { WriteDevice(device, recording, out); });
+  out << ",\"times\":";
+  WriteList(OperatorTimes(recording), out,
+            [&](const OperatorTime& time) { out << JsonTime(time); });
+  out << '}' << page.substr(marker + kMarker.size());
 }
 
 }  // namespace tally::internal

@@ -3,11 +3,14 @@
 
 #include <zlib.h>
 
+#include <array>
 #include <map>
+#include <ostream>
 #include <utility>
 
 #include "absl/strings/numbers.h"
 #include "nlohmann/json.hpp"
+#include "tally/base/heap.h"
 #include "tally/base/message.h"
 #include "tally/profiler/report/formats.h"
 
@@ -61,7 +64,8 @@ class PprofWriter {
     profile_.Nested(kSample, sample);
   }
 
-  std::string& bytes() { return profile_.bytes(); }
+  // What was added since the last call. A profile is such pieces, end to end.
+  std::string TakeBytes() { return std::exchange(profile_.bytes(), {}); }
 
  private:
   static constexpr int kSampleType = 1;
@@ -98,30 +102,46 @@ class PprofWriter {
   std::map<std::pair<std::string, std::string>, uint64_t> frames_;
 };
 
-std::string Gzip(std::string& bytes) {
-  constexpr int kGzipWindow = MAX_WBITS + 16;
-  z_stream stream{};
-  if (deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, kGzipWindow, MAX_MEM_LEVEL,
-                   Z_DEFAULT_STRATEGY) != Z_OK) {
-    Reject<Error>("zlib could not start");
+class GzipWriter {
+ public:
+  explicit GzipWriter(std::ostream& out) : out_(out) {
+    constexpr int kGzipWindow = MAX_WBITS + 16;
+    const int status = deflateInit2(&stream_, Z_DEFAULT_COMPRESSION, Z_DEFLATED, kGzipWindow,
+                                    MAX_MEM_LEVEL, Z_DEFAULT_STRATEGY);
+    if (status == Z_MEM_ERROR) ThrowOutOfHeap();
+    if (status != Z_OK) Reject<Error>("zlib could not start");
   }
-  std::string packed(deflateBound(&stream, bytes.size()), '\0');
-  stream.next_in = reinterpret_cast<Bytef*>(bytes.data());
-  stream.avail_in = static_cast<uInt>(bytes.size());
-  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
-  stream.avail_out = static_cast<uInt>(packed.size());
-  deflate(&stream, Z_FINISH);  // Cannot fail, with that much room.
-  packed.resize(stream.total_out);
-  deflateEnd(&stream);
-  return packed;
-}
+  ~GzipWriter() { deflateEnd(&stream_); }
+  GzipWriter(const GzipWriter&) = delete;
+  GzipWriter& operator=(const GzipWriter&) = delete;
+
+  void Write(std::string bytes, int flush) {
+    stream_.next_in = reinterpret_cast<Bytef*>(bytes.data());
+    stream_.avail_in = static_cast<uInt>(bytes.size());
+    do {
+      stream_.next_out = reinterpret_cast<Bytef*>(packed_.data());
+      stream_.avail_out = static_cast<uInt>(packed_.size());
+      deflate(&stream_, flush);  // Cannot fail, with room for output.
+      out_ << std::string_view(packed_.data(), packed_.size() - stream_.avail_out);
+    } while (stream_.avail_out == 0);
+  }
+
+ private:
+  std::ostream& out_;
+  z_stream stream_{};
+  std::array<char, 4096> packed_{};
+};
 
 }  // namespace
 
-std::string FormatPprof(std::span<const Allocation> rows) {
-  PprofWriter writer;
-  for (const Allocation& row : rows) writer.Add(row);
-  return Gzip(writer.bytes());
+void WritePprof(std::span<const Allocation> rows, std::ostream& out) {
+  PprofWriter profile;
+  GzipWriter gzip(out);
+  for (const Allocation& row : rows) {
+    profile.Add(row);
+    gzip.Write(profile.TakeBytes(), Z_NO_FLUSH);
+  }
+  gzip.Write(profile.TakeBytes(), Z_FINISH);
 }
 
 }  // namespace tally::internal

@@ -118,6 +118,17 @@ std::string FormatTable(std::span<const Allocation> rows) {
   return AlignColumns(lines);
 }
 
+std::string FormatProcess(const MemoryStats& pool, const ProcessMemory& process) {
+  const auto cell = [](size_t bytes) { return bytes == 0 ? "-" : FormatBytes(bytes); };
+  const std::vector<TextRow> lines = {
+      {"host memory", "now", "peak"},
+      {"pool", cell(pool.reserved_bytes), cell(pool.peak_reserved_bytes)},
+      {"convolution plans", cell(process.convolution_plans), "-"},
+      {"cached graphs", cell(process.graphs), "-"},
+      {"process, resident", cell(process.resident), cell(process.peak_resident)}};
+  return AlignColumns(lines);
+}
+
 std::string LargestOwners(std::span<const Allocation> rows, size_t count) {
   std::map<std::string, size_t> bytes;
   for (const Allocation& row : rows) {

@@ -1,10 +1,14 @@
 #include <algorithm>
 #include <array>
+#include <cstdint>
+#include <numeric>
+#include <ostream>
 #include <span>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "nlohmann/json.hpp"
@@ -13,35 +17,31 @@
 namespace tally::internal {
 namespace {
 
+// It avoids absl::StrFormat, which appends in a destructor and so aborts if the heap runs out.
 class EventWriter {
  public:
-  explicit EventWriter(const Recording& recording) : recording_(recording) {
+  EventWriter(const Recording& recording, std::ostream& out) : recording_(recording), out_(out) {
     for (const auto& [label, op, device] : recording.sites) {
       sites_.push_back(
           {.scopes = absl::StrSplit(std::string(label.scope.view()), ':', absl::SkipEmpty()),
            .name = JsonText(label.FullName()),
-           .args = absl::StrFormat(R"({"scope":%s,"operator":%s,"source":%s})",
-                                   JsonText(label.scope.view()), JsonText(op),
-                                   JsonText(label.Source()))});
+           .args = absl::StrCat(R"({"scope":)", JsonText(label.scope.view()), R"(,"operator":)",
+                                JsonText(op), R"(,"source":)", JsonText(label.Source()), "}")});
     }
   }
 
-  std::string Write() && {
+  void Write() {
+    out_ << R"({"traceEvents":[)";
     for (int device = 0; device < std::ssize(recording_.devices); ++device) {
       NameTrack("process_name", device, 0, recording_.devices[device]);
     }
-    std::vector<std::vector<Recording::Kernel>> tracks(recording_.tracks.size());
-    for (const Recording::Kernel& kernel : recording_.kernels)
-      tracks[kernel.track].push_back(kernel);
-    for (std::vector<Recording::Kernel>& kernels : tracks) WriteTrack(kernels);
+    WriteTracks();
     WriteCounters();
     if (recording_.dropped > 0) {
       Begin("i", JsonText(DroppedNotice(recording_)), 0, 0, latest_);
-      json_ += R"(,"s":"g"})";
+      out_ << R"(,"s":"g"})";
     }
-    absl::StrAppendFormat(&json_, "\n],\"displayTimeUnit\":\"ns\",\"droppedEvents\":%d}\n",
-                          recording_.dropped);
-    return std::move(json_);
+    out_ << "\n],\"displayTimeUnit\":\"ns\",\"droppedEvents\":" << recording_.dropped << "}\n";
   }
 
  private:
@@ -51,12 +51,7 @@ class EventWriter {
     std::string args;
   };
 
-  struct Slice {
-    std::string name;
-    absl::string_view args;  // Empty for a scope.
-    int64_t begin;
-    int64_t end;
-  };
+  using Kernels = std::span<const uint32_t>;  // Places in the recording.
 
   static std::string Microseconds(int64_t nanoseconds) {
     return absl::StrCat(nanoseconds / 1000, ".", absl::Dec(nanoseconds % 1000, absl::kZeroPad3));
@@ -64,53 +59,67 @@ class EventWriter {
 
   // Leaves the event open. Viewers keep the numbers 0 for themselves.
   void Begin(const char* phase, const std::string& name, int device, int track, int64_t time) {
-    absl::StrAppend(&json_, json_.back() == '[' ? "\n" : ",\n", R"({"ph":")", phase, R"(","name":)",
-                    name, R"(,"pid":)", device + 1, R"(,"tid":)", track + 1, R"(,"ts":)",
-                    Microseconds(time));
+    out_ << absl::StrCat(std::exchange(separator_, ",\n"), R"({"ph":")", phase, R"(","name":)",
+                         name, R"(,"pid":)", device + 1, R"(,"tid":)", track + 1, R"(,"ts":)",
+                         Microseconds(time));
     latest_ = std::max(latest_, time);
   }
 
   void NameTrack(const char* kind, int device, int track, const std::string& name) {
     Begin("M", JsonText(kind), device, track, 0);
-    absl::StrAppend(&json_, R"(,"args":{"name":)", JsonText(name), "}}");
+    out_ << absl::StrCat(R"(,"args":{"name":)", JsonText(name), "}}");
   }
 
-  void WriteTrack(std::vector<Recording::Kernel>& kernels) {
-    std::ranges::sort(kernels, {}, &Recording::Kernel::begin);
-    const int track = kernels.front().track;
-    const int device = recording_.sites[kernels.front().site].device;
-    NameTrack("thread_name", device, track, recording_.tracks[track]);
-    for (const Slice& slice : Nest(kernels)) {
-      Begin("X", slice.name, device, track, slice.begin);
-      absl::StrAppend(&json_, R"(,"dur":)", Microseconds(slice.end - slice.begin),
-                      slice.args.empty() ? R"(,"cat":"scope")" : R"(,"cat":"operator","args":)",
-                      slice.args, "}");
+  void WriteTracks() {
+    std::vector<uint32_t> order(recording_.kernels.size());
+    std::iota(order.begin(), order.end(), 0);
+    const auto track_of = [&](uint32_t place) { return recording_.kernels[place].track; };
+    std::ranges::sort(order, {}, [&](uint32_t place) {
+      return std::tuple(track_of(place), recording_.kernels[place].begin, place);
+    });
+    for (int track = 0; track < std::ssize(recording_.tracks); ++track) {
+      const Kernels kernels = std::ranges::equal_range(order, track, {}, track_of);
+      if (!kernels.empty()) WriteTrack(track, kernels);
     }
   }
 
   // Each scope before what it holds. Scopes are whole slices too: Perfetto puts a slice before a
   // begin event of the same time, and then loses the nesting.
-  std::vector<Slice> Nest(std::span<const Recording::Kernel> kernels) const {
-    std::vector<Slice> slices;
-    std::span<const std::string> scopes;
-    std::vector<size_t> open;  // Their slices.
-    int64_t end = 0;
-    for (const Recording::Kernel& kernel : kernels) {
+  void WriteTrack(int track, Kernels kernels) {
+    const int device = recording_.sites[recording_.kernels[kernels.front()].site].device;
+    NameTrack("thread_name", device, track, recording_.tracks[track]);
+    const auto begin_slice = [&](const std::string& name, int64_t begin, int64_t end) {
+      Begin("X", name, device, track, begin);
+      out_ << R"(,"dur":)" << Microseconds(end - begin);
+    };
+    std::span<const std::string> open;
+    for (int64_t end = 0; !kernels.empty(); kernels = kernels.subspan(1)) {
+      const Recording::Kernel& kernel = recording_.kernels[kernels.front()];
       const SiteText& site = sites_[kernel.site];
       // A thread that waits inside a kernel may run another, which then lies inside it.
       if (kernel.begin >= end) {
-        open.resize(std::ranges::mismatch(scopes, site.scopes).in1 - scopes.begin());
-        scopes = site.scopes;
-        for (const std::string& scope : scopes.subspan(open.size())) {
-          open.push_back(slices.size());
-          slices.push_back({JsonText(scope), "", kernel.begin, kernel.end});
+        size_t depth = std::ranges::mismatch(open, site.scopes).in1 - open.begin();
+        for (open = site.scopes; depth < open.size(); ++depth) {
+          begin_slice(JsonText(open[depth]), kernel.begin, EndOf(open.first(depth + 1), kernels));
+          out_ << R"(,"cat":"scope"})";
         }
       }
-      slices.push_back({site.name, site.args, kernel.begin, kernel.end});
+      begin_slice(site.name, kernel.begin, kernel.end);
+      out_ << R"(,"cat":"operator","args":)" << site.args << '}';
       end = std::max(end, kernel.end);
-      for (const size_t scope : open) slices[scope].end = end;
     }
-    return slices;
+  }
+
+  // When the scope at `path` ends, which the first of `kernels` opens.
+  int64_t EndOf(std::span<const std::string> path, Kernels kernels) const {
+    int64_t end = 0;
+    for (const uint32_t place : kernels) {
+      const Recording::Kernel& kernel = recording_.kernels[place];
+      const bool inside = std::ranges::mismatch(path, sites_[kernel.site].scopes).in1 == path.end();
+      if (kernel.begin >= end && !inside) break;
+      end = std::max(end, kernel.end);
+    }
+    return end;
   }
 
   // A counter for each series, because an event must repeat every value of its counter.
@@ -123,13 +132,14 @@ class EventWriter {
     std::vector<std::array<int64_t, Recording::kSeriesCount>> bytes(recording_.devices.size());
     for (const auto& [time, change, device, series] : recording_.memory) {
       Begin("C", names[series], device, 0, time);
-      absl::StrAppend(&json_, R"(,"args":{"bytes":)", bytes[device][series] += change, "}}");
+      out_ << absl::StrCat(R"(,"args":{"bytes":)", bytes[device][series] += change, "}}");
     }
   }
 
   const Recording& recording_;
+  std::ostream& out_;
   std::vector<SiteText> sites_;
-  std::string json_ = R"({"traceEvents":[)";
+  const char* separator_ = "\n";
   int64_t latest_ = 0;
 };
 
@@ -141,6 +151,8 @@ std::string JsonText(std::string_view text) {
   return absl::StrReplaceAll(quoted, {{"<", "\\u003c"}});
 }
 
-std::string FormatTraceEvents(const Recording& recording) { return EventWriter(recording).Write(); }
+void WriteTraceEvents(const Recording& recording, std::ostream& out) {
+  EventWriter(recording, out).Write();
+}
 
 }  // namespace tally::internal

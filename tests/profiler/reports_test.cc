@@ -3,8 +3,10 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <functional>
 #include <map>
 #include <set>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -12,6 +14,7 @@
 #include "nlohmann/json.hpp"
 #include "tally/base/message.h"
 #include "tally/profiler/history.h"
+#include "tally/profiler/outside_pool.h"
 #include "tally/profiler/report/formats.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
@@ -66,9 +69,13 @@ void AddKernel(History& history, const std::string& name, int microseconds) {
   history.Add({label, "dense", "cpu", {}, begin, begin + std::chrono::microseconds(microseconds)});
 }
 
+internal::Recording CopyOf(const History& history) { return history.Read(std::identity()); }
+
 std::string PageOf(const internal::Recording& recording) {
   const internal::DeviceReport cpu{"cpu", {.peak_bytes = 1 << 20, .peak_reserved_bytes = 1 << 20}};
-  return internal::FormatHtml({&cpu, 1}, recording);
+  std::ostringstream page;
+  internal::WriteHtml({&cpu, 1}, {}, recording, page);
+  return page.str();
 }
 
 class ReportsTest : public RuntimeTest {
@@ -258,7 +265,7 @@ TEST_F(ReportsTest, TimesAddUpForEachNodeLongestFirst) {
   history.Start();
   for (const int microseconds : {10, 60, 20}) AddKernel(history, "small", microseconds);
   AddKernel(history, "large", 2500);
-  EXPECT_EQ(internal::FormatTimes(history.Snapshot()),
+  EXPECT_EQ(internal::FormatTimes(CopyOf(history)),
             "node               count     total       min       max      mean\n"
             "net:large (dense)      1   2.50 ms   2.50 ms   2.50 ms   2.50 ms\n"
             "net:small (dense)      3  90.00 us  10.00 us  60.00 us  30.00 us\n");
@@ -269,7 +276,7 @@ TEST_F(ReportsTest, AFullHistoryStopsGrowingAndEveryReportSaysSo) {
   history.Start();
   AddSawtooth(history, History::kMaxEvents + 6);
   AddKernel(history, "late", 1);
-  internal::Recording recording = history.Snapshot();
+  internal::Recording recording = CopyOf(history);
   EXPECT_EQ(recording.memory.size(), History::kMaxEvents);
   EXPECT_THAT(recording.sites, IsEmpty());
 
@@ -277,13 +284,15 @@ TEST_F(ReportsTest, AFullHistoryStopsGrowingAndEveryReportSaysSo) {
   const std::string notice = "the last 7 events were dropped";
   EXPECT_THAT(internal::FormatTimes(recording), HasSubstr(notice));
   EXPECT_THAT(PageOf(recording), HasSubstr(notice));
-  const Json trace = Json::parse(internal::FormatTraceEvents(recording));
+  std::stringstream text;
+  internal::WriteTraceEvents(recording, text);
+  const Json trace = Json::parse(text);
   EXPECT_EQ(trace.at("droppedEvents").get<int>(), 7);
   EXPECT_THAT(trace.at("traceEvents").back().at("name").get<std::string>(), HasSubstr(notice));
 
   history.Start();
   AddKernel(history, "again", 1);
-  EXPECT_THAT(internal::FormatTimes(history.Snapshot()), Not(HasSubstr("dropped")));
+  EXPECT_THAT(internal::FormatTimes(CopyOf(history)), Not(HasSubstr("dropped")));
 }
 
 TEST_F(ReportsTest, NamesStayTextInTheTraceAndTheTable) {
@@ -293,6 +302,25 @@ TEST_F(ReportsTest, NamesStayTextInTheTraceAndTheTable) {
     EXPECT_THAT(SliceNames("scope"), Contains(text));
     EXPECT_THAT(profiler_.TimeTable(), HasSubstr(Message(name, ":", name, " (tanh)")));
   }
+}
+
+TEST_F(ReportsTest, TheProcessTableShowsWhatNoPoolHolds) {
+  using internal::OutsidePool;
+  EXPECT_EQ(internal::FormatProcess({.reserved_bytes = 100, .peak_reserved_bytes = 200},
+                                    {.graphs = 300, .resident = 400, .peak_resident = 500}),
+            "host memory          now   peak\n"
+            "pool               100 B  200 B\n"
+            "convolution plans      -      -\n"
+            "cached graphs      300 B      -\n"
+            "process, resident  400 B  500 B\n");
+  const NDArray x = Vector({1, 2});
+  const std::string table = profiler_.Table(cpu_);
+  const OutsidePool plans(OutsidePool::kConvolutionPlans, size_t{30} << 40);
+  const OutsidePool graphs(OutsidePool::kGraphs, size_t{50} << 40);
+  EXPECT_THAT(profiler_.ProcessTable(),
+              ::testing::ContainsRegex("pool +64 B +64 B\n.*plans +30.0 TiB.*graphs +50.0 TiB"
+                                       ".*resident +[0-9.]+ [MG]iB +[0-9.]+ [MG]iB\n"));
+  EXPECT_EQ(profiler_.Table(cpu_), table);
 }
 
 TEST_F(ReportsTest, AnUnwritablePathThrows) {
@@ -305,8 +333,10 @@ TEST_F(ReportsTest, AnUnwritablePathThrows) {
 TEST_F(ReportsTest, ChromiumDrawsSortsAndFiltersThePage) {
   SKIP_WITHOUT("chromium");
   RecordTraining();
+  const internal::OutsidePool graphs(internal::OutsidePool::kGraphs, size_t{50} << 40);
   const Json seen = Browse(Page(), R"js(
-      const seen = {figure: texts("#figures b")[0], peak: texts("svg text.peak"),
+      const seen = {figure: texts("#figures b")[0], details: texts("#figures small"),
+                    peak: texts("svg text.peak"),
                     layers: all("svg path[fill]").length, roles: texts("#legend button"),
                     blocks: texts("#tree summary > :first-child"),
                     sources: texts("#rows td:nth-child(4)"), times: all("#times tbody tr").length};
@@ -320,6 +350,7 @@ TEST_F(ReportsTest, ChromiumDrawsSortsAndFiltersThePage) {
       return seen;)js");
   const std::string peak = internal::FormatBytes(cpu_.memory().peak_bytes);
   EXPECT_EQ(seen.at("figure").get<std::string>(), peak);
+  EXPECT_THAT(Strings(seen.at("details")), Contains(HasSubstr("cached graphs 50.0 TiB")));
   EXPECT_THAT(Strings(seen.at("peak")), ElementsAre("peak " + peak));
   EXPECT_THAT(Strings(seen.at("roles")), IsSupersetOf({"parameter", "activation"}));
   EXPECT_EQ(seen.at("layers").get<size_t>(), seen.at("roles").size());
@@ -352,7 +383,7 @@ TEST_F(ReportsTest, ChromiumFindsOneSpikeAmongMillionsOfEvents) {
   History history;
   history.Start();
   AddSawtooth(history, History::kMaxEvents + 2);
-  const std::string page = PageOf(history.Snapshot());
+  const std::string page = PageOf(CopyOf(history));
   EXPECT_LT(page.size(), 1 << 20);
   EXPECT_THAT(Strings(Browse(page, R"(return texts("#notice:not([hidden]), svg text.peak");)")),
               ElementsAre(HasSubstr("2 events were dropped"), "peak 1.0 MiB"));

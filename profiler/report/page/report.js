@@ -51,6 +51,9 @@ function drawFigures(device) {
     ["Pool waste from rounding", formatBytes(waste), `${((100 * waste) / (device.peak || 1)).toFixed(1)}% of the peak`],
     ["Most held from the system", formatBytes(device.peakReserved), `${formatBytes(device.peakReserved - device.peak)} of cache above the peak`],
     ["Allocations", formatCount(device.allocations), `${formatCount(device.systemAllocations)} from the system`],
+    ["Most resident in the process", formatBytes(data.process.peakResident), `${formatBytes(data.process.resident)} when this was written`],
+    ["Outside the pools", formatBytes(data.process.plans + data.process.graphs),
+     `convolution plans ${formatBytes(data.process.plans)}, cached graphs ${formatBytes(data.process.graphs)}`],
   ];
   byId("figures").replaceChildren(...figures.map(([title, value, detail]) =>
       element("div", {}, title, element("b", {}, value), element("small", {}, detail))));
