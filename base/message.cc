@@ -39,8 +39,9 @@ std::string FormatBytes(size_t bytes) {
   static constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   double value = static_cast<double>(bytes) / 1024;
   size_t unit = 0;
-  for (; value >= 1023.95; ++unit) value /= 1024;  // More would print as 1024.0.
-  return absl::StrFormat("%.1f %s", value, kUnits.at(unit));
+  for (; value >= 1023.5; ++unit) value /= 1024;                 // More would print as 1024.
+  const int decimals = int{value < 99.95} + int{value < 9.995};  // For three significant figures.
+  return absl::StrFormat("%.*f %s", decimals, value, kUnits.at(unit));
 }
 
 }  // namespace tally::internal

@@ -55,7 +55,7 @@ template <typename Exception = InvalidArgument, typename... Parts>
 // The shortest text that reads back as `number`.
 std::string Exactly(double number);
 
-// "512 B", "1.5 KiB", "784.0 MiB".
+// "512 B", "1.50 KiB", "784 MiB".
 std::string FormatBytes(size_t bytes);
 
 }  // namespace tally::internal

@@ -21,7 +21,7 @@ std::string FormatTable(std::span<const Allocation> rows);
 // The process's host memory beside that of one pool.
 std::string FormatProcess(const MemoryStats& pool, const ProcessMemory& process);
 
-// "mlp:dense0:weight (parameter) 784.0 KiB, ..." for the `count` labels that hold most.
+// "mlp:dense0:weight (parameter) 784 KiB, ..." for the `count` labels that hold most.
 std::string LargestOwners(std::span<const Allocation> rows, size_t count);
 
 // For each node and operator, the longest total first.

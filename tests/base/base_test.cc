@@ -41,8 +41,10 @@ TEST(TensorSpec, ABroadcastIsNotDenseAndCompactsToRowMajor) {
 
 TEST(FormatBytes, PicksAReadableUnit) {
   EXPECT_EQ(FormatBytes(1023), "1023 B");
-  EXPECT_EQ(FormatBytes(1536), "1.5 KiB");
-  EXPECT_EQ(FormatBytes((1 << 20) - 1), "1.0 MiB");
+  EXPECT_EQ(FormatBytes(1536), "1.50 KiB");
+  EXPECT_EQ(FormatBytes(10239), "10.0 KiB");
+  EXPECT_EQ(FormatBytes(102399), "100 KiB");
+  EXPECT_EQ(FormatBytes((1 << 20) - 1), "1.00 MiB");
   EXPECT_EQ(FormatBytes(SIZE_MAX), "16.0 EiB");
 }
 

@@ -102,12 +102,12 @@ TEST(Table, IsATreeOfScopesByRoles) {
       {.name = "two\nlines", .role = Role::kActivation, .actual_bytes = 64},
   };
   EXPECT_EQ(internal::FormatTable(rows),
-            "at the peak  parameter  activation    total\n"
-            "mlp            2.0 KiB     1.5 KiB  3.5 KiB\n"
-            "  dense0       2.0 KiB     1.0 KiB  3.0 KiB\n"
-            "  größe              -       512 B    512 B\n"
-            "(two?lines)          -        64 B     64 B\n"
-            "total          2.0 KiB     1.6 KiB  3.6 KiB\n");
+            "at the peak  parameter  activation     total\n"
+            "mlp           2.00 KiB    1.50 KiB  3.50 KiB\n"
+            "  dense0      2.00 KiB    1.00 KiB  3.00 KiB\n"
+            "  größe              -       512 B     512 B\n"
+            "(two?lines)          -        64 B      64 B\n"
+            "total         2.00 KiB    1.56 KiB  3.56 KiB\n");
 }
 
 }  // namespace

@@ -386,7 +386,7 @@ TEST_F(ReportsTest, ChromiumFindsOneSpikeAmongMillionsOfEvents) {
   const std::string page = PageOf(CopyOf(history));
   EXPECT_LT(page.size(), 1 << 20);
   EXPECT_THAT(Strings(Browse(page, R"(return texts("#notice:not([hidden]), svg text.peak");)")),
-              ElementsAre(HasSubstr("2 events were dropped"), "peak 1.0 MiB"));
+              ElementsAre(HasSubstr("2 events were dropped"), "peak 1.00 MiB"));
 }
 
 TEST_F(ReportsTest, PprofShowsBlocksAsFrames) {

@@ -131,8 +131,8 @@ TEST_F(PoolTest, ARefusalNamesTheRequesterAndTheOwners) {
       ::testing::Throws<OutOfMemory>(AllOf(
           ::testing::Property(&OutOfMemory::requested_bytes, 2000),
           ::testing::Property(&OutOfMemory::what,
-                              AllOf(HasSubstr("batch"), HasSubstr("budget 4.0 KiB"),
-                                    HasSubstr("dry run"), HasSubstr("weight (data) 3.0 KiB"))))));
+                              AllOf(HasSubstr("batch"), HasSubstr("budget 4.00 KiB"),
+                                    HasSubstr("dry run"), HasSubstr("weight (data) 3.00 KiB"))))));
   Cycle(1024);
   pool_.Release(held);
 }
@@ -324,7 +324,7 @@ TEST_F(PoolTest, RequireRoomCountsOnlyLiveBytesAndChangesNothing) {
   pool_.RequireRoom(1024, {});
   const auto require = [&] { pool_.RequireRoom(1025, {.name = SharedText("batch")}); };
   EXPECT_THROW_WITH(require(), OutOfMemory, "batch");
-  EXPECT_THROW_WITH(require(), OutOfMemory, "weight (data) 3.0 KiB");
+  EXPECT_THROW_WITH(require(), OutOfMemory, "weight (data) 3.00 KiB");
   EXPECT_THROW(pool_.RequireRoom(SIZE_MAX, {}), OutOfMemory);
   EXPECT_EQ(pool_.stats().allocations, 2);
   EXPECT_EQ(pool_.stats().reserved_bytes, 4096);

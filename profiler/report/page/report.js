@@ -13,7 +13,8 @@ function element(tag, properties, ...children) {
 function formatBytes(bytes) {
   const power = Math.floor(Math.log2(Math.max(bytes, 1)) / 10);
   if (power === 0) return `${bytes} B`;
-  return `${(bytes / 1024 ** power).toFixed(1)} ${["", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power]}`;
+  const value = bytes / 1024 ** power;
+  return `${value.toFixed((value < 99.95) + (value < 9.995))} ${["", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power]}`;
 }
 
 function formatSeconds(seconds) {
