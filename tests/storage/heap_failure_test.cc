@@ -20,13 +20,15 @@
 #include "tally/profiler/report/formats.h"
 #include "tally/storage/host_memory.h"
 #include "tally/storage/pool.h"
+#include "tests/storage/failing_heap.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
 
 namespace {
 
-thread_local int64_t requests_granted = INT64_MAX;  // All later ones fail.
-thread_local int64_t requests_to_lapse = -1;        // The one that finds this at 0 fails alone.
+using tally::testing::requests_granted;
+using tally::testing::requests_to_lapse;
+
 thread_local int64_t blocks_held = 0;
 
 }  // namespace
