@@ -32,6 +32,19 @@ size_t StartOfCharacter(std::string_view text, size_t at) {
 
 }  // namespace
 
+void FailToRead(const std::filesystem::path& path, std::string cause) {
+  constexpr size_t kKeptAtEachEnd = 500;
+  if (cause.size() > 2 * kKeptAtEachEnd) {
+    const size_t begin = StartOfCharacter(cause, kKeptAtEachEnd);
+    cause.replace(begin, StartOfCharacter(cause, cause.size() - kKeptAtEachEnd) - begin, " ... ");
+  }
+  std::string legible;
+  for (const char c : cause) {
+    legible += absl::ascii_iscntrl(c) ? absl::StrFormat("\\x%02x", c) : std::string(1, c);
+  }
+  Reject<IoError>("cannot read ", path.string(), ": ", legible);
+}
+
 // zlib's own gzread is not used, because it ignores whatever follows the compressed data.
 struct InputFile::Gzip {
   Gzip() {
@@ -42,12 +55,22 @@ struct InputFile::Gzip {
   Gzip(const Gzip&) = delete;
   Gzip& operator=(const Gzip&) = delete;
 
+  void Rewind() {
+    inflateReset(&stream);
+    stream.avail_in = 0;
+    consumed = position = 0;
+    member_ended = false;
+  }
+
   z_stream stream{};
+  uint64_t consumed = 0;      // Bytes of the file that have gone into `input`.
+  uint64_t position = 0;      // In the content.
   bool member_ended = false;  // A gzip file is one or more members, each with a checksum.
   std::array<uint8_t, kBlockBytes> input;
 };
 
-InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
+InputFile::InputFile(std::filesystem::path path, Checking checking)
+    : path_(std::move(path)), checking_(checking) {
   std::error_code error;
   const auto status = std::filesystem::status(path_, error);
   if (error) Fail(error.message());
@@ -60,16 +83,16 @@ InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
   if (length_ == 0) Fail("it is empty");
 
   std::array<uint8_t, kGzipMagic.size()> head{};
-  const size_t count = ReadStored(head);
-  std::rewind(file_.get());
+  const size_t count = ReadStored(0, head);
   if (std::equal(head.begin(), head.begin() + count, kGzipMagic.begin())) {
     gzip_ = std::make_unique<Gzip>();
   }
 }
 
 InputFile::InputFile(const InputFile& archive, std::string_view member, uint64_t length,
-                     std::function<size_t(std::span<uint8_t>)> unpack)
+                     Unpack unpack)
     : path_(archive.path_),
+      checking_(archive.checking_),
       length_(length),
       member_(Message("in ", member, ", ")),
       unpack_(std::move(unpack)) {
@@ -82,7 +105,7 @@ InputFile::InputFile(const InputFile& archive, std::string_view member, uint64_t
 InputFile::~InputFile() = default;
 
 size_t InputFile::ReadSome(std::span<uint8_t> out) {
-  const size_t count = gzip_ ? Inflate(out) : ReadStored(out);
+  const size_t count = gzip_ ? InflateAt(position_, out) : ReadStored(position_, out);
   position_ += count;
   return count;
 }
@@ -97,19 +120,6 @@ void InputFile::Require(size_t count, std::string_view what) const {
   }
 }
 
-void InputFile::FailWith(std::string cause) const {
-  constexpr size_t kKeptAtEachEnd = 500;
-  if (cause.size() > 2 * kKeptAtEachEnd) {
-    const size_t begin = StartOfCharacter(cause, kKeptAtEachEnd);
-    cause.replace(begin, StartOfCharacter(cause, cause.size() - kKeptAtEachEnd) - begin, " ... ");
-  }
-  std::string legible;
-  for (const char c : cause) {
-    legible += absl::ascii_iscntrl(c) ? absl::StrFormat("\\x%02x", c) : std::string(1, c);
-  }
-  Reject<IoError>("cannot read ", path_.string(), ": ", legible);
-}
-
 void InputFile::FailTruncated(size_t count, std::string_view what, std::string_view cause) const {
   Fail("it is truncated: ", count, " bytes are needed for ", what, ", but ", cause);
 }
@@ -119,8 +129,7 @@ std::vector<uint8_t> InputFile::Read(size_t count, std::string_view what) {
   std::vector<uint8_t> bytes;
   while (bytes.size() < count) {
     const size_t filled = bytes.size();
-    const size_t size =
-        gzip_ || unpack_ ? std::min(count, std::max(2 * filled, kBlockBytes)) : count;
+    const size_t size = compressed() ? std::min(count, std::max(2 * filled, kBlockBytes)) : count;
     try {
       bytes.reserve(size);  // Without this, resize may double the capacity.
     } catch (const std::bad_alloc&) {
@@ -133,17 +142,50 @@ std::vector<uint8_t> InputFile::Read(size_t count, std::string_view what) {
   return bytes;
 }
 
+void InputFile::ReadInto(std::span<uint8_t> out, std::string_view what) {
+  if (const size_t arrived = ReadSome(out); arrived < out.size()) {
+    FailTruncated(out.size(), what, Message("only ", arrived, " remain"));
+  }
+}
+
+void InputFile::Pass(uint64_t count, std::string_view what) {
+  Require(count, what);
+  if (!compressed() || checking_ == Checking::kHeaders) return Seek(position_ + count);
+  InputBlock block;
+  for (uint64_t passed = 0; passed < count;) {
+    const size_t arrived = ReadSome(std::span(block).first(std::min(count - passed, block.size())));
+    if (arrived == 0) FailTruncated(count, what, Message("only ", passed, " remain"));
+    passed += arrived;
+  }
+}
+
 void InputFile::ExpectEnd() {
+  if (compressed() && checking_ == Checking::kHeaders) return;
   const uint64_t end = position_;
   uint8_t extra = 0;
   if (ReadSome({&extra, 1}) > 0) Fail("it goes on past the ", end, " bytes that it declares");
 }
 
-size_t InputFile::ReadStored(std::span<uint8_t> out) {
-  if (unpack_) return unpack_(out);
+size_t InputFile::ReadStored(uint64_t position, std::span<uint8_t> out) {
+  if (unpack_) return unpack_(position, out);
+  if (position != file_position_ &&
+      fseeko(file_.get(), static_cast<off_t>(position), SEEK_SET) != 0) {
+    Fail(LastSystemError());
+  }
   const size_t count = std::fread(out.data(), 1, out.size(), file_.get());
+  file_position_ = position + count;
   if (std::ferror(file_.get()) != 0) Fail(LastSystemError());
   return count;
+}
+
+size_t InputFile::InflateAt(uint64_t position, std::span<uint8_t> out) {
+  if (position < gzip_->position) gzip_->Rewind();
+  while (gzip_->position < position) {
+    InputBlock skipped;
+    const size_t count = std::min(position - gzip_->position, skipped.size());
+    if (Inflate(std::span(skipped).first(count)) < count) return 0;
+  }
+  return Inflate(out);
 }
 
 size_t InputFile::Inflate(std::span<uint8_t> out) {
@@ -152,7 +194,8 @@ size_t InputFile::Inflate(std::span<uint8_t> out) {
   while (!rest.empty()) {
     if (stream.avail_in == 0) {
       stream.next_in = gzip_->input.data();
-      stream.avail_in = ReadStored(gzip_->input);
+      stream.avail_in = ReadStored(gzip_->consumed, gzip_->input);
+      gzip_->consumed += stream.avail_in;
     }
     if (gzip_->member_ended) {
       if (stream.avail_in == 0) break;
@@ -162,6 +205,7 @@ size_t InputFile::Inflate(std::span<uint8_t> out) {
     stream.next_out = rest.data();
     stream.avail_out = std::min<size_t>(rest.size(), std::numeric_limits<uInt>::max());
     const int status = inflate(&stream, Z_NO_FLUSH);
+    if (status == Z_MEM_ERROR) throw std::bad_alloc();
     if (status == Z_BUF_ERROR) Fail("it is truncated: its gzip data ends early");
     if (status != Z_OK && status != Z_STREAM_END) {
       Fail("its gzip data is damaged: ", stream.msg != nullptr ? stream.msg : zError(status));
@@ -169,6 +213,7 @@ size_t InputFile::Inflate(std::span<uint8_t> out) {
     gzip_->member_ended = status == Z_STREAM_END;
     rest = rest.subspan(stream.next_out - rest.data());
   }
+  gzip_->position += out.size() - rest.size();
   return out.size() - rest.size();
 }
 

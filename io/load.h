@@ -16,7 +16,8 @@ namespace tally::io {
 // The profiler calls the arrays after their keys, and a lone unnamed one after the file. A text in
 // `name` replaces that for a lone array, and otherwise goes before each key.
 //
-// Throws IoError, with the path and the cause, unless the whole file is sound.
+// Throws IoError, with the path and the cause, unless the whole file is sound. A dry run checks
+// only the headers, and finds the files that it has saved.
 std::map<std::string, NDArray> Load(const Device& device, const std::filesystem::path& path,
                                     const Name& name = {});
 
@@ -28,7 +29,8 @@ std::map<std::string, std::string> LoadMetadata(const std::filesystem::path& pat
 // throws, the file is as it was: InvalidArgument for a .npy of other than one array, or for a
 // safetensors key that is "__metadata__" or not UTF-8, and IoError if writing fails.
 //
-// Only safetensors takes `metadata`. Its "format" is "pt" unless another is given.
+// A dry run writes nothing. Only safetensors takes `metadata`. Its "format" is "pt" unless another
+// is given.
 void Save(const std::filesystem::path& path, const std::map<std::string, NDArray>& arrays,
           const std::map<std::string, std::string>& metadata = {});
 

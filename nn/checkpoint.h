@@ -43,7 +43,7 @@ class Checkpoint {
   // It is loaded in place, or on the CPU if the handle holds no array.
   Checkpoint& Track(std::string name, NDArray& array) { return Add(std::move(name), &array); }
 
-  // The file is replaced whole or not at all.
+  // The file is replaced whole or not at all. A dry run writes nothing, but can Load what it saved.
   void Save(const std::filesystem::path& path) const;
 
   // A file that is damaged, or does not fit, is an IoError and changes nothing. Names that it has

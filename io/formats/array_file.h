@@ -1,83 +1,75 @@
-// Files of arrays: any that Tally reads, and then each format by itself.
+// The formats of files of arrays. A reader checks all of its file, and keeps none of the values.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
-#include "tally/io/input_file.h"
-#include "tally/ndarray/ndarray.h"
+#include "tally/io/formats/stored_values.h"
 
 namespace tally::internal {
 
-// What a format's reader returns: row-major values in this machine's byte order, on no device yet.
-struct HostArray {
-  DType dtype;
-  Shape shape;
-  std::vector<uint8_t> bytes;
-  bool had_odd_bools = false;  // The file had other bytes than 0 and 1, which were read as 1.
-};
+using StoredArrays = std::map<std::string, StoredArray>;
+using Metadata = std::map<std::string, std::string>;
 
-// All that a file of arrays holds. Only safetensors and its index have metadata.
+// What a file of arrays holds. Only safetensors and its index have metadata.
 struct ArrayFile {
-  std::map<std::string, HostArray> arrays;
-  std::map<std::string, std::string> metadata;
+  StoredArrays arrays;
+  Metadata metadata;
 };
 
-// Reads any format that io::Load does, told by content. Throws IoError unless all of it is sound.
-ArrayFile ReadArrayFile(const std::filesystem::path& path);
+// How a file is written: `header`, and then the row-major values of the arrays with these keys.
+struct FileLayout {
+  std::string header;
+  std::vector<std::string> keys;
+};
 
-// Metadata without which Hugging Face's transformers refuses a file of weights.
-inline constexpr std::pair<const char*, const char*> kPyTorchFormat = {"format", "pt"};
+// Any of the formats below, told by content. An index of shards is read with its shards.
+ArrayFile ReadAnyFormat(const SharedFile& file);
 
-// Atomic. Throws InvalidArgument for the key "__metadata__", and for text that is not UTF-8. Warns,
-// once for each extension, if `path` has that of another format.
-void WriteSafetensors(const std::filesystem::path& path, const ArrayFile& content);
+// Reads only the header. Fails for a format that has no metadata.
+Metadata ReadAnyMetadata(InputFile& file);
 
-// Waits, and throws where ToVector does.
-HostArray ToHost(const NDArray& array);
-
-NDArray ToDevice(const Device& device, const HostArray& array, const Name& name);
-
-// Reads all of `file` as IDX, the format of MNIST: two zero bytes, an element type, a rank, then
-// 32-bit sizes and the values, both big-endian.
-HostArray ReadIdx(InputFile& file);
+// IDX, the format of MNIST: two zero bytes, an element type, a rank, then 32-bit sizes and the
+// values, both big-endian.
+StoredArray ReadIdx(const SharedFile& file);
 
 inline constexpr std::string_view kMxnetMagic{"\x12\x01\0\0\0\0\0\0", 8};
 
-// Reads all of `file` as MXNet 1's list of arrays: their records, then their names if they have
-// any.
-ArrayFile ReadMxnetParams(InputFile& file);
+// MXNet 1's list of arrays: their records, then their names if they have any.
+ArrayFile ReadMxnetParams(const SharedFile& file);
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
-// Reads all of `file` as NumPy's .npy: a version, a Python dictionary as text, then the values.
-HostArray ReadNpy(InputFile& file);
+// NumPy's .npy: a version, a Python dictionary as text, then the values.
+StoredArray ReadNpy(const SharedFile& file);
 
-// Atomic.
-void WriteNpy(const std::filesystem::path& path, const HostArray& array);
+// Throws InvalidArgument for metadata, or for other than one array.
+FileLayout NpyLayout(const std::filesystem::path& path, const ArrayFile& content);
 
-// Reads `file` as a zip archive of .npy files, keyed by their names less that extension.
-// Members of text are left out.
-ArrayFile ReadNpz(const InputFile& file);
+// A zip archive of .npy files, keyed by their names less that extension. Members of text are left
+// out.
+ArrayFile ReadNpz(const SharedFile& file);
 
-// Reads all of `file` as safetensors: a 64-bit length, a JSON header that long, then the values.
-ArrayFile ReadSafetensors(InputFile& file);
+// Safetensors: a 64-bit length, a JSON header that long, then the values.
+ArrayFile ReadSafetensors(const SharedFile& file);
 
 // Reads only the header.
-std::map<std::string, std::string> ReadSafetensorsMetadata(InputFile& file);
+Metadata ReadSafetensorsMetadata(InputFile& file);
+
+// Throws InvalidArgument for the key "__metadata__", and for text that is not UTF-8. Warns, once
+// for each extension, if `path` has that of another format.
+FileLayout SafetensorsLayout(const std::filesystem::path& path, const ArrayFile& content);
 
 // Hugging Face's model.safetensors.index.json.
 struct ShardIndex {
   std::map<std::string, std::string> shards;  // By an array's key, a file's name without a folder.
-  std::map<std::string, std::string> metadata;
+  Metadata metadata;
 };
 
-// Reads all of `file`, and none of the shards.
+// Reads none of the shards.
 ShardIndex ReadShardIndex(InputFile& file);
 
 }  // namespace tally::internal

@@ -24,10 +24,10 @@ Shape ReadIdxShape(InputFile& file) {
 
 }  // namespace
 
-HostArray ReadIdx(InputFile& file) {
-  const StoredType& type = ReadIdxType(file);
-  HostArray array = ReadStoredValues(file, type, ReadIdxShape(file), std::endian::big);
-  file.ExpectEnd();
+StoredArray ReadIdx(const SharedFile& file) {
+  const StoredType& type = ReadIdxType(*file);
+  StoredArray array = PassStoredValues(file, type, ReadIdxShape(*file), std::endian::big);
+  file->ExpectEnd();
   return array;
 }
 

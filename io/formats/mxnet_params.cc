@@ -26,7 +26,8 @@ const StoredType& ReadMxnetType(InputFile& file) {
 }
 
 // Nothing, for a record that stands for no array.
-std::optional<HostArray> ReadMxnetRecord(InputFile& file) {
+std::optional<StoredArray> ReadMxnetRecord(const SharedFile& shared) {
+  InputFile& file = *shared;
   const auto first_word = ReadLittleEndian<uint32_t>(file, "an array's version");
   const int version = MxnetVersion(first_word);
   if (version >= 2 && ReadLittleEndian<int32_t>(file, "an array's storage type") != 0) {
@@ -43,7 +44,7 @@ std::optional<HostArray> ReadMxnetRecord(InputFile& file) {
   }
   file.Read(2 * sizeof(int32_t), "an array's device");
   const StoredType& type = ReadMxnetType(file);
-  return ReadStoredValues(file, type, StoredShape(file, dims));
+  return PassStoredValues(shared, type, StoredShape(file, dims));
 }
 
 std::string ReadMxnetName(InputFile& file) {
@@ -52,21 +53,22 @@ std::string ReadMxnetName(InputFile& file) {
 
 }  // namespace
 
-ArrayFile ReadMxnetParams(InputFile& file) {
+ArrayFile ReadMxnetParams(const SharedFile& shared) {
+  InputFile& file = *shared;
   constexpr uint64_t kMaxArrays = 1'000'000;
   file.Read(kMxnetMagic.size() + sizeof(uint64_t), "its header");
   const auto count = ReadLittleEndian<uint64_t>(file, "its number of arrays");
   if (count > kMaxArrays) file.Fail("it declares ", count, " arrays; the limit is ", kMaxArrays);
   file.Require(count * sizeof(uint32_t), "its arrays");
-  std::vector<std::optional<HostArray>> records;
-  while (records.size() < count) records.push_back(ReadMxnetRecord(file));
+  std::vector<std::optional<StoredArray>> records;
+  while (records.size() < count) records.push_back(ReadMxnetRecord(shared));
 
   const auto names = ReadLittleEndian<uint64_t>(file, "its number of names");
   if (names != 0 && names != count) file.Fail("it has ", names, " names for ", count, " arrays");
   ArrayFile content;
   for (size_t i = 0; i < count; ++i) {
     const std::string key = names == 0 ? std::to_string(i) : ReadMxnetName(file);
-    std::optional<HostArray>& record = records[i];
+    std::optional<StoredArray>& record = records[i];
     if (record && !content.arrays.emplace(key, std::move(*record)).second) {
       file.Fail("it has the key \"", key, "\" twice");
     }

@@ -8,8 +8,9 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 
-#include "tally/base/write_file.h"
+#include "absl/cleanup/cleanup.h"
 #include "tally/io/formats/array_file.h"
 #include "tally/io/formats/stored_values.h"
 
@@ -131,29 +132,12 @@ const StoredType& NpyType(const InputFile& file, std::string_view descr) {
   return *type;
 }
 
-// The row-major bytes of an array that was read in Fortran's order, where the first axis is
-// fastest.
-std::vector<uint8_t> NpyFromFortranOrder(const HostArray& array) {
-  const size_t size = SizeOf(array.dtype);
-  std::vector<uint8_t> bytes(array.bytes.size());
-  for (int64_t source = 0; source < array.shape.num_elements(); ++source) {
-    int64_t target = 0;
-    int64_t rest = source;
-    for (const int64_t dim : array.shape.dims()) {
-      target = target * dim + rest % dim;
-      rest /= dim;
-    }
-    std::memcpy(&bytes[target * size], &array.bytes[source * size], size);
-  }
-  return bytes;
-}
-
-HostArray ReadNpyValues(InputFile& file, const NpyHeader& header) {
-  const StoredType& type = NpyType(file, header.descr);
+StoredArray PassNpyValues(const SharedFile& file, const NpyHeader& header) {
+  const StoredType& type = NpyType(*file, header.descr);
   const std::endian order = header.descr.starts_with('>') ? std::endian::big : std::endian::little;
-  HostArray array = ReadStoredValues(file, type, StoredShape(file, header.dims), order);
-  file.ExpectEnd();
-  if (header.fortran_order) array.bytes = NpyFromFortranOrder(array);
+  StoredArray array = PassStoredValues(file, type, StoredShape(*file, header.dims), order);
+  file->ExpectEnd();
+  array.fortran_order = header.fortran_order;
   return array;
 }
 
@@ -168,64 +152,101 @@ std::optional<uint64_t> NpyTextSize(std::string_view descr) {
   return uint64_t{length} * (descr.starts_with('U') ? sizeof(char32_t) : 1);
 }
 
-// The text is read all the same, so that damage to it is noticed.
-void SkipNpyText(InputFile& file, const Shape& shape, uint64_t element_size) {
-  constexpr uint64_t kPiece = uint64_t{1} << 16;
-  uint64_t rest = 0;
-  if (__builtin_mul_overflow(shape.num_elements(), element_size, &rest)) {
+// The text is checked all the same, so that damage to it is noticed.
+void PassNpyText(InputFile& file, const Shape& shape, uint64_t element_size) {
+  uint64_t bytes = 0;
+  if (__builtin_mul_overflow(shape.num_elements(), element_size, &bytes)) {
     file.Fail("it declares more text than a file can hold");
   }
-  file.Require(rest, "its text");
-  while (rest > 0) rest -= file.Read(std::min(rest, kPiece), "its text").size();
+  file.Pass(bytes, "its text");
   file.ExpectEnd();
 }
 
-using NpzArchive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
+// A zip archive, of which one member is open at a time.
+class NpzArchive {
+ public:
+  explicit NpzArchive(SharedFile file) : file_(std::move(file)) {
+    int code = 0;
+    zip_.reset(zip_open(file_->path().c_str(), ZIP_RDONLY, &code));
+    if (zip_) return;
+    zip_error_t error;
+    zip_error_init_with_code(&error, code);
+    const absl::Cleanup finish = [&] { zip_error_fini(&error); };
+    if (code == ZIP_ER_MEMORY) throw std::bad_alloc();
+    file_->Fail("it is a truncated or damaged zip archive: ", zip_error_strerror(&error));
+  }
 
-NpzArchive OpenNpz(const InputFile& file) {
-  int code = 0;
-  NpzArchive archive(zip_open(file.path().c_str(), ZIP_RDONLY, &code), zip_discard);
-  if (archive) return archive;
-  zip_error_t error;
-  zip_error_init_with_code(&error, code);
-  const std::string cause = zip_error_strerror(&error);
-  zip_error_fini(&error);
-  file.Fail("it is a truncated or damaged zip archive: ", cause);
-}
+  zip_t* zip() const { return zip_.get(); }
+
+  [[noreturn]] void Fail(const zip_stat_t& member, const char* cause) const {
+    file_->Fail(member.name, " cannot be unpacked: ", cause);
+  }
+
+  // libzip verifies the CRC when a read reaches the end, as ExpectEnd's does.
+  size_t ReadAt(const zip_stat_t& member, uint64_t position, std::span<uint8_t> out) {
+    if (!stream_ || member.index != index_ || position < position_) {
+      stream_.reset();
+      stream_.reset(zip_fopen_index(zip(), member.index, 0));
+      if (!stream_) Fail(member, zip_strerror(zip()));
+      index_ = member.index;
+      position_ = 0;
+    }
+    while (position_ < position) {
+      InputBlock skipped;
+      const size_t count = std::min(position - position_, skipped.size());
+      if (Read(member, std::span(skipped).first(count)) < count) return 0;
+    }
+    return Read(member, out);
+  }
+
+ private:
+  size_t Read(const zip_stat_t& member, std::span<uint8_t> out) {
+    const zip_int64_t count = zip_fread(stream_.get(), out.data(), out.size());
+    if (count < 0) Fail(member, zip_file_strerror(stream_.get()));
+    position_ += count;
+    return count;
+  }
+
+  SharedFile file_;
+  std::unique_ptr<zip_t, decltype(&zip_discard)> zip_{nullptr, zip_discard};
+  std::unique_ptr<zip_file_t, decltype(&zip_fclose)> stream_{nullptr, zip_fclose};
+  uint64_t index_ = 0;
+  uint64_t position_ = 0;
+};
 
 // Empty for a member of text.
-std::optional<HostArray> ReadNpzMember(const InputFile& file, zip_t* archive,
-                                       const zip_stat_t& entry) {
-  const auto fail = [&](const char* cause) {
-    file.Fail(entry.name, " cannot be unpacked: ", cause);
-  };
+std::optional<StoredArray> ReadNpzMember(const InputFile& file,
+                                         const std::shared_ptr<NpzArchive>& archive,
+                                         const zip_stat_t& entry) {
   // Other methods, such as bzip2, can expand a million times over.
   if (entry.comp_method != ZIP_CM_STORE && entry.comp_method != ZIP_CM_DEFLATE) {
-    fail("it is neither stored nor deflated");
+    archive->Fail(entry, "it is neither stored nor deflated");
   }
-  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> stream(
-      zip_fopen_index(archive, entry.index, 0), zip_fclose);
-  if (!stream) fail(zip_strerror(archive));
-  // libzip verifies the CRC when a read reaches the end, as ExpectEnd's does.
-  InputFile member(file, entry.name, entry.size, [&](std::span<uint8_t> out) {
-    const zip_int64_t count = zip_fread(stream.get(), out.data(), out.size());
-    if (count < 0) fail(zip_file_strerror(stream.get()));
-    return static_cast<size_t>(count);
-  });
-  const NpyHeader header = ReadNpyHeader(member);
+  const auto member = std::make_shared<InputFile>(
+      file, entry.name, entry.size, [archive, entry](uint64_t position, std::span<uint8_t> out) {
+        return archive->ReadAt(entry, position, out);
+      });
+  const NpyHeader header = ReadNpyHeader(*member);
   const std::optional<uint64_t> text_size = NpyTextSize(header.descr);
-  if (!text_size) return ReadNpyValues(member, header);
-  SkipNpyText(member, StoredShape(member, header.dims), *text_size);
+  if (!text_size) return PassNpyValues(member, header);
+  PassNpyText(*member, StoredShape(*member, header.dims), *text_size);
   return std::nullopt;
 }
 
 }  // namespace
 
-HostArray ReadNpy(InputFile& file) { return ReadNpyValues(file, ReadNpyHeader(file)); }
+StoredArray ReadNpy(const SharedFile& file) { return PassNpyValues(file, ReadNpyHeader(*file)); }
 
-void WriteNpy(const std::filesystem::path& path, const HostArray& array) {
+FileLayout NpyLayout(const std::filesystem::path& path, const ArrayFile& content) {
+  if (!content.metadata.empty()) {
+    Reject("cannot write ", path.string(), ": a .npy holds no metadata; use .safetensors");
+  }
+  if (content.arrays.size() != 1) {
+    Reject("cannot write ", path.string(), ": a .npy holds one array, not ", content.arrays.size());
+  }
   constexpr size_t kAlignment = 64;
-  const StoredType& type = StoredTypeOf(array.dtype);
+  const auto& [key, array] = *content.arrays.begin();
+  const StoredType& type = StoredTypeOf(array.dtype());
   std::string header = Message("{'descr': '", type.size == 1 ? '|' : '<', type.numpy,
                                "', 'fortran_order': False, 'shape': (");
   for (const int64_t size : array.shape.dims()) header += Message(size, ',');
@@ -235,21 +256,20 @@ void WriteNpy(const std::filesystem::path& path, const HostArray& array) {
   while ((out.size() + sizeof(uint16_t) + header.size() + 1) % kAlignment != 0) header += ' ';
   header += '\n';
   AppendLittleEndian(out, static_cast<uint16_t>(header.size()));
-  out += header;
-  AppendValues(out, array);
-  WriteFile(path, out);
+  return {out + header, {key}};
 }
 
-ArrayFile ReadNpz(const InputFile& file) {
+ArrayFile ReadNpz(const SharedFile& shared) {
   constexpr std::string_view kExtension = ".npy";
-  const NpzArchive archive = OpenNpz(file);
+  const InputFile& file = *shared;
+  const auto archive = std::make_shared<NpzArchive>(shared);
   ArrayFile content;
   std::set<std::string> keys;
   // Members that shared their bytes could unpack to any multiple of the file's length.
   uint64_t unclaimed = file.stored_length();
-  for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
+  for (zip_int64_t i = 0; i < zip_get_num_entries(archive->zip(), 0); ++i) {
     zip_stat_t entry;
-    if (zip_stat_index(archive.get(), i, 0, &entry) != 0) file.Fail(zip_strerror(archive.get()));
+    if (zip_stat_index(archive->zip(), i, 0, &entry) != 0) file.Fail(zip_strerror(archive->zip()));
     if (entry.comp_size > unclaimed) file.Fail("its members declare more bytes than it has");
     unclaimed -= entry.comp_size;
 
@@ -259,7 +279,7 @@ ArrayFile ReadNpz(const InputFile& file) {
     }
     if (key.ends_with(kExtension)) key.resize(key.size() - kExtension.size());
     if (!keys.insert(key).second) file.Fail("it has the key \"", key, "\" twice");
-    if (auto array = ReadNpzMember(file, archive.get(), entry)) {
+    if (auto array = ReadNpzMember(file, archive, entry)) {
       content.arrays.emplace(key, std::move(*array));
     }
   }

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "tally/base/write_file.h"
+#include "absl/strings/str_join.h"
 #include "tally/io/formats/array_file.h"
 #include "tally/io/formats/stored_values.h"
 
@@ -29,7 +29,7 @@ struct SafetensorsEntry {
 
 struct SafetensorsHeader {
   std::map<std::string, SafetensorsEntry> entries;
-  std::map<std::string, std::string> metadata;
+  Metadata metadata;
 };
 
 // Takes the JSON parser's events one by one. A tree would cost many times the header's length
@@ -206,6 +206,22 @@ SafetensorsHeader ReadSafetensorsHeader(InputFile& file) {
   return builder.Take();
 }
 
+// Throws nlohmann::json::type_error for a key that is not UTF-8. The items are JSON already: a tree
+// of nlohmann::json allocates as it is destroyed, and so ends the process if the heap refuses.
+std::string JsonObject(const std::map<std::string, std::string>& items) {
+  std::string text = "{";
+  for (const auto& [key, item] : items) {
+    if (text.size() > 1) text += ',';
+    text += nlohmann::json(key).dump() + ':' + item;
+  }
+  return text + '}';
+}
+
+std::string JsonOfMetadata(Metadata metadata) {
+  for (auto& [key, text] : metadata) text = nlohmann::json(text).dump();
+  return JsonObject(metadata);
+}
+
 void WarnOfForeignExtension(const std::filesystem::path& path) {
   static constexpr auto kExtensions = std::to_array<std::string_view>(
       {".csv", ".gguf", ".gz",  ".h5",   ".hdf5",   ".json", ".keras",
@@ -222,11 +238,10 @@ void WarnOfForeignExtension(const std::filesystem::path& path) {
 
 }  // namespace
 
-std::map<std::string, std::string> ReadSafetensorsMetadata(InputFile& file) {
-  return ReadSafetensorsHeader(file).metadata;
-}
+Metadata ReadSafetensorsMetadata(InputFile& file) { return ReadSafetensorsHeader(file).metadata; }
 
-ArrayFile ReadSafetensors(InputFile& file) {
+ArrayFile ReadSafetensors(const SharedFile& shared) {
+  InputFile& file = *shared;
   SafetensorsHeader header = ReadSafetensorsHeader(file);
   std::vector<const std::pair<const std::string, SafetensorsEntry>*> in_order;
   in_order.reserve(header.entries.size());
@@ -249,13 +264,13 @@ ArrayFile ReadSafetensors(InputFile& file) {
   ArrayFile content{.metadata = std::move(header.metadata)};
   for (const auto* item : in_order) {
     const auto& [key, entry] = *item;
-    content.arrays.emplace(key, ReadStoredValues(file, *entry.type, entry.shape));
+    content.arrays.emplace(key, PassStoredValues(shared, *entry.type, entry.shape));
   }
   file.ExpectEnd();
   return content;
 }
 
-void WriteSafetensors(const std::filesystem::path& path, const ArrayFile& content) {
+FileLayout SafetensorsLayout(const std::filesystem::path& path, const ArrayFile& content) {
   const auto refuse = [&](const auto&... cause) {
     Reject("cannot write ", path.string(), ": ", cause...);
   };
@@ -265,24 +280,24 @@ void WriteSafetensors(const std::filesystem::path& path, const ArrayFile& conten
     refuse("its metadata would have more than ", kMaxMetadata, " items");
   }
 
-  auto header = nlohmann::json::object();
-  if (!content.metadata.empty()) header[kSafetensorsMetadata] = content.metadata;
-  std::vector<const HostArray*> in_order;
+  FileLayout layout;
+  std::map<std::string, std::string> items;
   size_t end = 0;
   for (const size_t size : {8, 4, 1}) {  // Widest first, which keeps every array aligned.
     for (const auto& [key, array] : content.arrays) {
-      if (SizeOf(array.dtype) != size) continue;
-      header[key] = {{"dtype", StoredTypeOf(array.dtype).name},
-                     {"shape", std::vector(array.shape.dims().begin(), array.shape.dims().end())},
-                     {"data_offsets", {end, end + array.bytes.size()}}};
-      end += array.bytes.size();
-      in_order.push_back(&array);
+      if (SizeOf(array.dtype()) != size) continue;
+      items[key] = Message(R"({"data_offsets":[)", end, ',', end + array.bytes(), R"(],"dtype":")",
+                           StoredTypeOf(array.dtype()).name, R"(","shape":[)",
+                           absl::StrJoin(array.shape.dims(), ","), "]}");
+      end += array.bytes();
+      layout.keys.push_back(key);
     }
   }
 
   std::string text;
   try {
-    text = header.dump();
+    if (!content.metadata.empty()) items[kSafetensorsMetadata] = JsonOfMetadata(content.metadata);
+    text = JsonObject(items);
   } catch (const nlohmann::json::type_error& error) {
     refuse("a key or its metadata is not UTF-8: ", error.what());
   }
@@ -291,13 +306,10 @@ void WriteSafetensors(const std::filesystem::path& path, const ArrayFile& conten
     refuse("its header would have ", text.size(), " bytes; the limit is ", kSafetensorsHeaderLimit);
   }
 
-  std::string out;
-  out.reserve(sizeof(uint64_t) + text.size() + end);
-  AppendLittleEndian<uint64_t>(out, text.size());
-  out += text;
-  for (const HostArray* array : in_order) AppendValues(out, *array);
-  WriteFile(path, out);
+  AppendLittleEndian<uint64_t>(layout.header, text.size());
+  layout.header += text;
   WarnOfForeignExtension(path);
+  return layout;
 }
 
 }  // namespace tally::internal

@@ -29,23 +29,19 @@ struct StoredBFloat16 {
 };
 
 template <typename Stored, Element Value>
-void ConvertStored(std::vector<uint8_t>& bytes) {
-  if constexpr (!std::is_same_v<Stored, Value>) {
-    const size_t count = bytes.size() / sizeof(Stored);
-    bytes.resize(count * sizeof(Value));
-    // From the back, so that a widened value covers only bytes that have been read.
-    for (size_t i = count; i-- > 0;) {
-      Stored stored;
-      std::memcpy(&stored, &bytes[i * sizeof(Stored)], sizeof(Stored));
-      const auto value = static_cast<Value>(stored);
-      std::memcpy(&bytes[i * sizeof(Value)], &value, sizeof(Value));
-    }
+void ConvertStored(const uint8_t* from, uint8_t* to, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    Stored stored;
+    std::memcpy(&stored, from + i * sizeof(Stored), sizeof(Stored));
+    const auto value = static_cast<Value>(stored);
+    std::memcpy(to + i * sizeof(Value), &value, sizeof(Value));
   }
 }
 
 template <typename Stored, Element Value = Stored>
 constexpr StoredType StoredAs(std::string_view name, std::string_view numpy) {
-  return {name, numpy, sizeof(Stored), kDTypeOf<Value>, ConvertStored<Stored, Value>};
+  return {name, numpy, sizeof(Stored), kDTypeOf<Value>,
+          std::is_same_v<Stored, Value> ? nullptr : ConvertStored<Stored, Value>};
 }
 
 // Each DType's own form comes before those that are widened to it.
@@ -70,6 +66,22 @@ const StoredType* FindStoredTypeBy(std::string_view StoredType::* field, std::st
   return text.empty() || type == kStoredTypes.end() ? nullptr : &*type;
 }
 
+// The elements of `array` from `first` on, unconverted but in this machine's byte order.
+void ReadUnconverted(const StoredArray& array, int64_t first, std::span<uint8_t> out) {
+  const size_t size = array.type->size;
+  const size_t begin = first * size;
+  if (array.file == nullptr) {
+    std::ranges::fill(out, 0);
+    if (begin < array.held.size())
+      array.held.copy(reinterpret_cast<char*>(out.data()), out.size(), begin);
+    return;
+  }
+  array.file->Seek(array.offset + begin);
+  array.file->ReadInto(out, "its values");
+  if (array.order == std::endian::little || size == 1) return;
+  for (size_t i = 0; i < out.size(); i += size) std::ranges::reverse(out.subspan(i, size));
+}
+
 }  // namespace
 
 const StoredType* FindStoredType(std::string_view name) {
@@ -86,6 +98,42 @@ const StoredType& StoredTypeOf(DType dtype) {
     static_assert(kType != kStoredTypes.end(), "this type needs a row in kStoredTypes");
     return kType;
   });
+}
+
+const StoredType& NarrowedFloat64() {
+  static constexpr StoredType kType = StoredAs<double, float>("F64", "f8");
+  return kType;
+}
+
+StoredArray StoredArray::Held(DType dtype, const Shape& shape, std::string bytes) {
+  return {.type = &StoredTypeOf(dtype), .shape = shape, .held = std::move(bytes)};
+}
+
+void StoredArray::Read(int64_t first, std::span<uint8_t> out) const {
+  if (type->convert == nullptr) return ReadUnconverted(*this, first, out);
+  InputBlock block;
+  while (!out.empty()) {
+    const size_t count = std::min(out.size() / SizeOf(dtype()), block.size() / type->size);
+    ReadUnconverted(*this, first, std::span(block).first(count * type->size));
+    type->convert(block.data(), out.data(), count);
+    first += static_cast<int64_t>(count);
+    out = out.subspan(count * SizeOf(dtype()));
+  }
+}
+
+void StoredArray::ForEachPiece(VisitPiece visit) const {
+  InputBlock block;
+  for (size_t done = 0; done < bytes(); done += block.size()) {
+    const auto piece = std::span(block).first(std::min(bytes() - done, block.size()));
+    Read(static_cast<int64_t>(done / SizeOf(dtype())), piece);
+    visit(piece);
+  }
+}
+
+std::string StoredArray::ReadAll() const {
+  std::string all(bytes(), '\0');
+  Read(0, {reinterpret_cast<uint8_t*>(all.data()), all.size()});
+  return all;
 }
 
 void RequireStoredRank(const InputFile& file, int64_t rank) {
@@ -106,24 +154,22 @@ Shape StoredShape(const InputFile& file, std::span<const int64_t> dims) {
   }
 }
 
-HostArray ReadStoredValues(InputFile& file, const StoredType& type, const Shape& shape,
-                           std::endian order) {
-  std::vector<uint8_t> bytes =
-      file.Read(shape.num_elements() * type.size, Message("its ", shape, " values"));
-  if (order == std::endian::big && type.size > 1) {
-    for (size_t i = 0; i < bytes.size(); i += type.size) {
-      std::ranges::reverse(std::span(bytes).subspan(i, type.size));
-    }
+StoredArray PassStoredValues(const SharedFile& file, const StoredType& type, const Shape& shape,
+                             std::endian order) {
+  StoredArray array{&type, shape, file, file->position(), order};
+  const uint64_t bytes = shape.num_elements() * type.size;
+  const std::string what = Message("its ", shape, " values");
+  if (type.name != "U64" || file->checking() == Checking::kHeaders) {
+    file->Pass(bytes, what);
+    return array;
   }
-  if (type.name == "U64") {
-    for (size_t top = type.size - 1; top < bytes.size(); top += type.size) {
-      if (bytes[top] >= 0x80) file.Fail("it has a uint64 value that is too large for int64");
+  file->Require(bytes, what);
+  array.ForEachPiece([&](std::span<const uint8_t> piece) {
+    for (size_t top = type.size - 1; top < piece.size(); top += type.size) {
+      if (piece[top] >= 0x80) file->Fail("it has a uint64 value that is too large for int64");
     }
-  }
-  const bool odd_bools = type.dtype == DType::kBool &&
-                         std::ranges::any_of(bytes, [](uint8_t byte) { return byte > 1; });
-  type.convert(bytes);
-  return {type.dtype, shape, std::move(bytes), odd_bools};
+  });
+  return array;
 }
 
 std::string ReadStoredText(InputFile& file, size_t length, std::string_view what) {

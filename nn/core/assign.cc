@@ -1,10 +1,13 @@
 #include "tally/nn/core/assign.h"
 
+#include <algorithm>
+#include <bit>
+#include <cstdint>
 #include <set>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "tally/base/message.h"
-#include "tally/imperative/invoke.h"
 #include "tally/imperative/record.h"
 #include "tally/ndarray/array_state.h"
 #include "tally/ndarray/runtime_state.h"
@@ -69,12 +72,6 @@ NDArray Materialization::Add(const nn::Parameter& parameter, const Shape& shape)
   return value;
 }
 
-void PendingWrites::Commit() const {
-  for (const auto& [target, values] : writes_) {
-    Upload(target, values->bytes.data());
-  }
-}
-
 void AssignAll(std::span<const nn::NamedParameter> parameters,
                const std::map<std::string, NDArray>& values, const std::string& who) {
   std::map<std::string, Shape> shapes;
@@ -86,7 +83,8 @@ void AssignAll(std::span<const nn::NamedParameter> parameters,
     // A replay could not compare them, so each call is traced.
     if (context.tracer != nullptr) context.tracer->MakeSingleUse();
     const Override untraced(context.tracer, nullptr);
-    return ToHost(a).bytes != ToHost(b).bytes;
+    const auto bits = [](float value) { return std::bit_cast<uint32_t>(value); };
+    return !std::ranges::equal(a.ToVector<float>(), b.ToVector<float>(), {}, bits, bits);
   };
   std::vector<std::string> faults = Mismatches(parameters, shapes);
   if (faults.empty()) faults = Conflicts(parameters, shapes, differ);

@@ -5,10 +5,8 @@
 #include <map>
 #include <span>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "tally/io/formats/array_file.h"
 #include "tally/nn/parameter.h"
 
 namespace tally::internal {
@@ -37,19 +35,6 @@ class Materialization {
 
  private:
   std::vector<nn::Parameter> made_;
-};
-
-// Writes that have all their memory, so that none can fail after another has happened.
-class PendingWrites {
- public:
-  // Both are row-major, with one type and shape. `values` must outlive Commit.
-  void Add(NDArray target, const HostArray& values) {
-    writes_.emplace_back(std::move(target), &values);
-  }
-  void Commit() const;
-
- private:
-  std::vector<std::pair<NDArray, const HostArray*>> writes_;
 };
 
 // Copies each value into the parameter with its key, in place. A mismatch is listed after `who`.

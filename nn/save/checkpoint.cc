@@ -1,8 +1,5 @@
 #include "tally/nn/checkpoint.h"
 
-#include <zlib.h>
-
-#include <algorithm>
 #include <cstring>
 #include <deque>
 #include <functional>
@@ -12,9 +9,10 @@
 
 #include "absl/strings/str_join.h"
 #include "tally/base/guards.h"
+#include "tally/base/heap.h"
 #include "tally/base/message.h"
 #include "tally/imperative/record.h"
-#include "tally/io/formats/array_file.h"
+#include "tally/io/dry_saves.h"
 #include "tally/nn/core/block_tree.h"
 #include "tally/nn/optim/optimizer_state.h"
 #include "tally/nn/save/files.h"
@@ -24,28 +22,13 @@ namespace internal {
 namespace {
 
 constexpr char kRuntimePart[] = "";  // No user can take this name.
-constexpr char kVersionKey[] = "tally.checkpoint";
-constexpr char kVersion[] = "2";
-constexpr char kFirstVersion[] = "1";
-constexpr char kChecksumKey[] = "crc32";
 
-// It covers the keys, types and shapes too, so a flipped bit in the header cannot pass.
-std::string ChecksumOf(const HostArrays& arrays) {
-  uLong crc = 0;
-  for (const auto& [key, array] : arrays) {
-    const std::string heading = Message(key, "\n", array.dtype, "\n", array.shape, "\n");
-    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(heading.data()), heading.size());
-    if (!array.bytes.empty()) crc = crc32_z(crc, array.bytes.data(), array.bytes.size());
-  }
-  return std::to_string(crc);
+StoredArray HostCopy(DType dtype, const Shape& shape, const void* values) {
+  const auto* bytes = static_cast<const char*>(values);
+  return StoredArray::Held(dtype, shape, {bytes, bytes + shape.num_elements() * SizeOf(dtype)});
 }
 
-HostArray HostCopy(DType dtype, const Shape& shape, const void* values) {
-  const auto* bytes = static_cast<const uint8_t*>(values);
-  return {dtype, shape, {bytes, bytes + shape.num_elements() * SizeOf(dtype)}};
-}
-
-HostArray HostText(std::string_view text) {
+StoredArray HostText(std::string_view text) {
   return HostCopy(DType::kUInt8, {static_cast<int64_t>(text.size())}, text.data());
 }
 
@@ -70,40 +53,42 @@ std::string KindOf(const OptimizerState& state) {
                  state.method.moments, " moments");
 }
 
-// Gives the arrays that are saved for each kind of tracked thing.
+// Adds the arrays of each kind of tracked thing to a save, under a prefix.
 class PartMaker {
  public:
-  explicit PartMaker(const TrackedParameters& parameters) {
+  PartMaker(const TrackedParameters& parameters, PendingSave& save) : save_(save) {
     for (const auto& [key, parameter] : parameters) tracked_keys_.emplace(parameter, key);
   }
 
-  HostArrays operator()(const nn::Block* block) const { return WeightsOf(*block); }
-  HostArrays operator()(TrackedNumber number) const {
-    return {{"value", HostCopy(number.dtype, {}, number.value)}};
+  void Add(const std::string& prefix, const nn::Block* block) { AddWeights(*block, prefix, save_); }
+  void Add(const std::string& prefix, TrackedNumber number) {
+    save_.Add(prefix + "value", HostCopy(number.dtype, {}, number.value));
   }
-  HostArrays operator()(const std::string* text) const { return {{"text", HostText(*text)}}; }
-  HostArrays operator()(const NDArray* array) const { return {{"array", ToHost(*array)}}; }
+  void Add(const std::string& prefix, const std::string* text) {
+    save_.Add(prefix + "text", HostText(*text));
+  }
+  void Add(const std::string& prefix, const NDArray* array) { save_.Add(prefix + "array", *array); }
 
-  HostArrays operator()(const nn::Optimizer* optimizer) const {
+  void Add(const std::string& prefix, const nn::Optimizer* optimizer) {
     const OptimizerState& state = StateOf(*optimizer);
-    HostArrays part = {{"kind", HostText(KindOf(state))},
-                       {"learning_rate", HostCopy(DType::kFloat64, {}, state.learning_rate.get())}};
-    if (state.step_counts.defined()) part.emplace("step_counts", ToHost(state.step_counts));
+    save_.Add(prefix + "kind", HostText(KindOf(state)));
+    save_.Add(prefix + "learning_rate", HostCopy(DType::kFloat64, {}, state.learning_rate.get()));
+    if (state.step_counts.defined()) save_.Add(prefix + "step_counts", state.step_counts);
     for (size_t i = 0; i < state.entries.size(); ++i) {
       const OptimizerState::Entry& entry = state.entries[i];
       const auto tracked = tracked_keys_.find(&StateOf(entry.parameter));
-      part.emplace(Message(i, ".key"), HostText(entry.key));
+      save_.Add(Message(prefix, i, ".key"), HostText(entry.key));
       if (tracked != tracked_keys_.end()) {
-        part.emplace(Message(i, ".tracked_key"), HostText(tracked->second));
+        save_.Add(Message(prefix, i, ".tracked_key"), HostText(tracked->second));
       }
       for (size_t j = 0; j < entry.moments.size(); ++j) {
-        part.emplace(MomentKey(i, j), ToHost(entry.moments[j]));
+        save_.Add(prefix + MomentKey(i, j), entry.moments[j]);
       }
     }
-    return part;
   }
 
  private:
+  PendingSave& save_;
   std::map<const ParameterState*, std::string> tracked_keys_;  // Any one of a shared parameter's.
 };
 
@@ -111,94 +96,107 @@ class PartMaker {
 // InvalidArgument.
 class Restoration {
  public:
-  Restoration(const Device& cpu, TrackedParameters parameters)
-      : cpu_(cpu), parameters_(std::move(parameters)) {}
+  Restoration(RuntimeState& runtime, TrackedParameters parameters)
+      : runtime_(runtime), parameters_(std::move(parameters)), writes_(&runtime) {}
 
-  void Prepare(const nn::Block* block, const HostArrays& part) {
-    if (const auto faults = WeightFaults(*block, part); !faults.empty())
+  void Prepare(const nn::Block* block, const StoredArrays& part) {
+    if (const auto faults = WeightFaults(*block, part, IsDry(&runtime_)); !faults.empty())
       Reject(absl::StrJoin(faults, "; "));
     PrepareWeights(*block, part, materialization_, writes_);
   }
 
-  void Prepare(TrackedNumber number, const HostArrays& part) {
+  void Prepare(TrackedNumber number, const StoredArrays& part) {
     PrepareBytes(number.value, Find(part, "value", number.dtype, {}));
   }
 
-  void Prepare(std::string* text, const HostArrays& part) {
-    changes_.emplace_back([text, saved = TextIn(part, "text")] { *text = saved; });
+  void Prepare(std::string* text, const StoredArrays& part) {
+    changes_.emplace_back([text, saved = TextIn(part, "text")]() mutable { text->swap(saved); });
   }
 
-  void Prepare(NDArray* array, const HostArrays& part) {
+  void Prepare(NDArray* array, const StoredArrays& part) {
     if (!array->defined()) {
-      changes_.emplace_back(
-          [array, saved = ToDevice(cpu_, Find(part, "array"), "checkpoint")] { *array = saved; });
+      const NDArray saved = writes_.AddNew(runtime_.cpu, Find(part, "array"), "checkpoint");
+      changes_.emplace_back([array, saved] { *array = saved; });
       return;
     }
-    const HostArray& values = Find(part, "array", array->dtype(), array->shape());
-    changes_.emplace_back([array, saved = ToDevice(array->device(), values, "checkpoint")] {
-      array->CopyFrom(saved);
-    });
+    const StoredArray& values = Find(part, "array", array->dtype(), array->shape());
+    if (StateOf(*array).copy_on_write) {  // A change in place gives it memory of its own.
+      const PauseRecording pause;
+      array->CopyFrom(*array);
+    }
+    writes_.Add(*array, values);
   }
 
   // After the blocks, which give deferred parameters their shapes.
-  void Prepare(const nn::Optimizer* optimizer, const HostArrays& part) {
+  void Prepare(const nn::Optimizer* optimizer, StoredArrays part) {
     OptimizerState& state = StateOf(*optimizer);
     if (const std::string kind = TextIn(part, "kind"); kind != KindOf(state)) {
       Reject("it was ", kind, ", and is now ", KindOf(state));
     }
+    // Texts are read in the order of the file, or each would unpack a gzipped one from its start.
+    for (auto& [key, array] : part) {
+      if (array.dtype() == DType::kUInt8) array = HostText(array.ReadAll());
+    }
     PrepareBytes(state.learning_rate.get(), Find(part, "learning_rate", DType::kFloat64, {}));
     const std::vector<size_t> saved = SavedIndices(state, part);
-    auto restored = std::make_shared<OptimizerState>(state);
-    for (size_t i = 0; i < restored->entries.size(); ++i) {
-      OptimizerState::Entry& entry = restored->entries[i];
+    OptimizerState restored = state;  // It shares the arrays that exist.
+    for (size_t i = 0; i < restored.entries.size(); ++i) {
+      OptimizerState::Entry& entry = restored.entries[i];
       if (part.contains(MomentKey(saved[i], 0)))
-        restored->EnsureState(entry, std::source_location());
-      for (size_t j = 0; j < entry.moments.size(); ++j)
-        PrepareState(entry.moments[j], part, MomentKey(saved[i], j));
+        restored.EnsureState(entry, std::source_location());
+      for (size_t j = 0; j < entry.moments.size(); ++j) {
+        writes_.Add(entry.moments[j], StateFor(entry.moments[j], part, MomentKey(saved[i], j)));
+      }
     }
-    if (restored->step_counts.defined()) PrepareStepCounts(restored->step_counts, part, saved);
-    changes_.emplace_back([&state, restored] { state = *restored; });
+    if (restored.step_counts.defined()) PrepareStepCounts(restored.step_counts, part, saved);
+    changes_.emplace_back(
+        [&state, restored = std::move(restored)]() mutable { state = std::move(restored); });
   }
 
-  void PrepareRandom(const HostArrays& part) {
+  void PrepareRandom(const StoredArrays& part) {
     RandomKey key;
-    std::memcpy(static_cast<void*>(&key), Find(part, "random", DType::kInt64, {2}).bytes.data(),
+    std::memcpy(static_cast<void*>(&key), Find(part, "random", DType::kInt64, {2}).ReadAll().data(),
                 sizeof key);
-    changes_.emplace_back([this, key] { StateOf(cpu_).runtime.random.Restore(key); });
+    changes_.emplace_back([this, key] { runtime_.random.Restore(key); });
   }
 
   void Commit() {
-    const PauseRecording pause;
-    materialization_.Keep();
     writes_.Commit();
+    materialization_.Keep();
     for (const auto& change : changes_) change();
   }
 
  private:
-  static const HostArray& Find(const HostArrays& part, const std::string& key) {
+  static const StoredArray& Find(const StoredArrays& part, const std::string& key) {
     const auto array = part.find(key);
     if (array == part.end())
       Reject("it has no ", key, ", so it was saved as another kind of thing");
     return array->second;
   }
 
-  static const HostArray& Find(const HostArrays& part, const std::string& key, DType dtype,
-                               const Shape& shape) {
-    const HostArray& array = Find(part, key);
-    if (array.dtype != dtype || array.shape != shape) {
-      Reject("its ", key, " is ", array.dtype, " ", array.shape, ", but must be ", dtype, " ",
+  static const StoredArray& Find(const StoredArrays& part, const std::string& key, DType dtype,
+                                 const Shape& shape) {
+    const StoredArray& array = Find(part, key);
+    if (array.dtype() != dtype || array.shape != shape) {
+      Reject("its ", key, " is ", array.dtype(), " ", array.shape, ", but must be ", dtype, " ",
              shape);
     }
     return array;
   }
 
-  static std::string TextIn(const HostArrays& part, const std::string& key) {
-    const std::vector<uint8_t>& bytes = Find(part, key).bytes;
-    return {bytes.begin(), bytes.end()};
+  static std::string TextIn(const StoredArrays& part, const std::string& key) {
+    return Find(part, key).ReadAll();
+  }
+
+  // State that did not exist yet goes back to zeros, in place: a captured step may be using it.
+  static StoredArray StateFor(const NDArray& target, const StoredArrays& part,
+                              const std::string& key) {
+    if (part.contains(key)) return Find(part, key, target.dtype(), target.shape());
+    return StoredArray::Held(target.dtype(), target.shape());
   }
 
   // For each of an optimizer's entries, the index that it has in `part`, which has as many.
-  std::vector<size_t> SavedIndices(const OptimizerState& state, const HostArrays& part) const {
+  std::vector<size_t> SavedIndices(const OptimizerState& state, const StoredArrays& part) const {
     const size_t count = state.entries.size();
     std::vector<size_t> indices(count);
     std::iota(indices.begin(), indices.end(), 0);
@@ -237,81 +235,61 @@ class Restoration {
     return indices;
   }
 
-  void PrepareStepCounts(const NDArray& target, const HostArrays& part,
+  void PrepareStepCounts(const NDArray& target, const StoredArrays& part,
                          const std::vector<size_t>& saved) {
-    HostArray& counts = PrepareZeros(target);
-    if (!part.contains("step_counts")) return;
-    const HostArray& source = Find(part, "step_counts", target.dtype(), target.shape());
+    const std::string counts = StateFor(target, part, "step_counts").ReadAll();
     const size_t size = SizeOf(target.dtype());
-    for (size_t i = 0; i < saved.size(); ++i) {
-      std::memcpy(&counts.bytes[i * size], &source.bytes[saved[i] * size], size);
-    }
+    std::string reordered;
+    for (const size_t index : saved) reordered.append(counts, index * size, size);
+    writes_.Add(target, StoredArray::Held(target.dtype(), target.shape(), std::move(reordered)));
   }
 
-  void PrepareBytes(void* target, const HostArray& saved) {
+  void PrepareBytes(void* target, const StoredArray& saved) {
     changes_.emplace_back(
-        [target, &saved] { std::memcpy(target, saved.bytes.data(), saved.bytes.size()); });
+        [target, bytes = saved.ReadAll()] { std::memcpy(target, bytes.data(), bytes.size()); });
   }
 
-  // State that did not exist yet goes back to zeros, in place: a captured step may be using it.
-  void PrepareState(const NDArray& target, const HostArrays& part, const std::string& key) {
-    if (part.contains(key))
-      return writes_.Add(target, Find(part, key, target.dtype(), target.shape()));
-    PrepareZeros(target);
-  }
-
-  // Returns the zeros, which may be changed until Commit.
-  HostArray& PrepareZeros(const NDArray& target) {
-    made_.push_back({target.dtype(), target.shape(), std::vector<uint8_t>(SpecOf(target).bytes())});
-    writes_.Add(target, made_.back());
-    return made_.back();
-  }
-
-  Device cpu_;
+  RuntimeState& runtime_;
   TrackedParameters parameters_;
   Materialization materialization_;
   PendingWrites writes_;
-  std::deque<HostArray> made_;  // Values to write that are not in the file.
-  std::vector<std::function<void()>> changes_;
+  std::vector<std::function<void()>> changes_;  // None can throw, and so none takes heap.
 };
 
+void Restore(RuntimeState& runtime, const std::map<std::string, Tracked>& things,
+             const std::filesystem::path& path) {
+  RejectWhileTracing("Load");
+  CheckpointParts parts = OpenCheckpoint(path, runtime);
+  Restoration restoration(runtime, ParametersIn(things));
+  std::vector<std::string> faults;
+  const auto attempt = [&](const std::string& name, const auto& prepare) {
+    try {
+      prepare();
+    } catch (const InvalidArgument& error) {
+      faults.push_back(name + ": " + error.what());
+    }
+  };
+  for (const bool blocks : {true, false}) {
+    for (const auto& [name, tracked] : things) {
+      if (std::holds_alternative<nn::Block*>(tracked) != blocks) continue;
+      // A block may have no parameters, and then no part.
+      if (!blocks && !parts.contains(name)) {
+        faults.push_back(name + " is missing");
+        continue;
+      }
+      const StoredArrays& part = parts[name];
+      attempt(name,
+              [&] { std::visit([&](auto thing) { restoration.Prepare(thing, part); }, tracked); });
+    }
+  }
+  attempt("the runtime", [&] { restoration.PrepareRandom(parts[kRuntimePart]); });
+  if (!faults.empty()) {
+    Reject<IoError>(path.string(), " does not fit. ", absl::StrJoin(faults, ". "));
+  }
+  restoration.Commit();
+}
+
 }  // namespace
-
-void WriteCheckpoint(const std::filesystem::path& path, CheckpointParts parts) {
-  ArrayFile file;
-  for (auto& [name, arrays] : parts) {
-    for (auto& [key, array] : arrays)
-      file.arrays.emplace(Message(name, "/", key), std::move(array));
-  }
-  file.metadata = {{kVersionKey, kVersion}, {kChecksumKey, ChecksumOf(file.arrays)}};
-  WriteSafetensors(path, file);
-}
-
-CheckpointParts ReadCheckpoint(const std::filesystem::path& path) {
-  ArrayFile file = ReadArrayFile(path);
-  const auto fail = [&](const auto&... cause) { InputFile(path).Fail(cause...); };
-  if (!file.metadata.contains(kVersionKey)) {
-    fail("it is not a checkpoint; Block::Load reads a file of weights");
-  }
-  if (const std::string& version = file.metadata[kVersionKey];
-      version != kVersion && version != kFirstVersion) {
-    fail("its format is version ", version, ", and this Tally reads ", kFirstVersion, " and ",
-         kVersion);
-  }
-  // The checksum sees a bool as it was read, not as it was stored.
-  const auto altered = [](const auto& item) { return item.second.had_odd_bools; };
-  if (file.metadata[kChecksumKey] != ChecksumOf(file.arrays) ||
-      std::ranges::any_of(file.arrays, altered)) {
-    fail("it is damaged: its checksum does not match");
-  }
-  CheckpointParts parts;
-  for (auto& [key, array] : file.arrays) {
-    const size_t slash = key.find('/');
-    parts[key.substr(0, slash)].emplace(key.substr(slash + 1), std::move(array));
-  }
-  return parts;
-}
-
 }  // namespace internal
 
 namespace nn {
@@ -325,43 +303,24 @@ Checkpoint& Checkpoint::Add(std::string name, internal::Tracked tracked) {
 }
 
 void Checkpoint::Save(const std::filesystem::path& path) const {
-  const internal::RandomKey random = internal::StateOf(cpu_).runtime.random.Peek();
-  internal::CheckpointParts parts;
-  parts[internal::kRuntimePart].emplace("random", internal::HostCopy(DType::kInt64, {2}, &random));
-  const internal::PartMaker part_of(internal::ParametersIn(tracked_));
-  for (const auto& [name, tracked] : tracked_) parts[name] = std::visit(part_of, tracked);
-  internal::WriteCheckpoint(path, std::move(parts));
+  internal::WithHeapErrors([&] {
+    internal::RuntimeState& runtime = internal::StateOf(cpu_).runtime;
+    const internal::RandomKey random = runtime.random.Peek();
+    internal::PendingSave save(&runtime);
+    save.Add(internal::Message(internal::kRuntimePart, "/random"),
+             internal::HostCopy(DType::kInt64, {2}, &random));
+    internal::PartMaker parts(internal::ParametersIn(tracked_), save);
+    for (const auto& [name, tracked] : tracked_) {
+      const std::string prefix = name + "/";
+      std::visit([&](auto thing) { parts.Add(prefix, thing); }, tracked);
+    }
+    internal::WriteCheckpoint(path, save);
+  });
 }
 
 void Checkpoint::Load(const std::filesystem::path& path) {
-  internal::RejectWhileTracing("Load");
-  internal::CheckpointParts parts = internal::ReadCheckpoint(path);
-  internal::Restoration restoration(cpu_, internal::ParametersIn(tracked_));
-  std::vector<std::string> faults;
-  const auto attempt = [&](const std::string& name, const auto& prepare) {
-    try {
-      prepare();
-    } catch (const InvalidArgument& error) {
-      faults.push_back(name + ": " + error.what());
-    }
-  };
-  for (const bool blocks : {true, false}) {
-    for (const auto& [name, tracked] : tracked_) {
-      if (std::holds_alternative<Block*>(tracked) != blocks) continue;
-      // A block may have no parameters, and then no part.
-      if (!blocks && !parts.contains(name)) {
-        faults.push_back(name + " is missing");
-        continue;
-      }
-      const internal::HostArrays& part = parts[name];
-      attempt(name,
-              [&] { std::visit([&](auto thing) { restoration.Prepare(thing, part); }, tracked); });
-    }
-  }
-  attempt("the runtime", [&] { restoration.PrepareRandom(parts[internal::kRuntimePart]); });
-  if (!faults.empty())
-    internal::Reject<IoError>(path.string(), " does not fit. ", absl::StrJoin(faults, ". "));
-  restoration.Commit();
+  internal::ReadWithinMemory(
+      path, [&] { internal::Restore(internal::StateOf(cpu_).runtime, tracked_, path); });
 }
 
 }  // namespace nn

@@ -5,10 +5,12 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/hash/hash.h"
 #include "absl/strings/str_join.h"
 #include "tally/base/guards.h"
+#include "tally/base/heap.h"
 #include "tally/base/message.h"
-#include "tally/io/formats/array_file.h"
+#include "tally/io/dry_saves.h"
 #include "tally/nn/core/block_tree.h"
 #include "tally/nn/save/files.h"
 
@@ -38,30 +40,47 @@ std::string CommonSpelling(std::string key) {
   return key;
 }
 
-void NarrowToFloat32(HostArray& array) {
-  std::vector<uint8_t> narrow(array.bytes.size() / 2);
-  for (size_t i = 0; i < narrow.size(); i += sizeof(float)) {
-    double wide = 0;
-    std::memcpy(&wide, &array.bytes[2 * i], sizeof wide);
-    const auto value = static_cast<float>(wide);
-    std::memcpy(&narrow[i], &value, sizeof value);
-  }
-  array = {DType::kFloat32, array.shape, std::move(narrow)};
+// A hash of each float32 value and its place, whatever the order of the file. Comparing two arrays
+// piece by piece would unpack a compressed file again for each piece.
+uint64_t FingerprintOf(const StoredArray& array) {
+  const auto row_major = [&](int64_t stored) {
+    int64_t index = 0;
+    for (const int64_t size : array.shape.dims()) {
+      index = index * size + stored % size;
+      stored /= size;
+    }
+    return index;
+  };
+  uint64_t sum = 0;
+  int64_t next = 0;
+  array.ForEachPiece([&](std::span<const uint8_t> piece) {
+    for (size_t i = 0; i < piece.size(); i += sizeof(float), ++next) {
+      uint32_t bits = 0;
+      std::memcpy(&bits, &piece[i], sizeof bits);
+      sum += absl::HashOf(array.fortran_order ? row_major(next) : next, bits);
+    }
+  });
+  return sum;
+}
+
+// Null before the block is initialized.
+const RuntimeState* RuntimeOf(const BlockState& block) {
+  return block.device ? &StateOf(*block.device).runtime : nullptr;
 }
 
 // A file that PyTorch or Gluon wrote, as Tally would have written it for `block`.
-HostArrays Adapted(HostArrays arrays, const nn::Block& block) {
+StoredArrays Adapted(StoredArrays arrays, const nn::Block& block) {
   std::set<std::string> keys;
   std::multimap<std::string, std::string> wanted;  // The keys that the file lacks, by spelling.
   for (const auto& [key, parameter] : BlockTree::Members(block)) {
     keys.insert(key);
     if (!arrays.contains(key)) wanted.emplace(CommonSpelling(key), key);
   }
-  HostArrays adapted;
+  StoredArrays adapted;
   for (auto& [key, array] : arrays) {
     const bool known = keys.contains(key);
     if (!known && key.ends_with("num_batches_tracked")) continue;
-    if (array.dtype == DType::kFloat64) NarrowToFloat32(array);
+    if (array.dtype() == DType::kFloat64) array.type = &NarrowedFloat64();
     const std::string spelling = CommonSpelling(key);
     const bool respell = !known && wanted.count(spelling) == 1;
     adapted.emplace(respell ? wanted.extract(spelling).mapped() : key, std::move(array));
@@ -71,33 +90,35 @@ HostArrays Adapted(HostArrays arrays, const nn::Block& block) {
 
 }  // namespace
 
-HostArrays WeightsOf(const nn::Block& block) {
-  HostArrays weights;
+void AddWeights(const nn::Block& block, const std::string& prefix, PendingSave& save) {
   for (const auto& [key, parameter] : BlockTree::Members(block)) {
-    if (!weights.emplace(key, ToHost(parameter.value())).second) {
+    if (!save.Add(prefix + key, parameter.value())) {
       Reject("two parameters have the key ", key, "; take the dot out of one's name");
     }
   }
-  return weights;
 }
 
-std::vector<std::string> WeightFaults(const nn::Block& block, const HostArrays& weights) {
+std::vector<std::string> WeightFaults(const nn::Block& block, const StoredArrays& weights,
+                                      bool dry) {
   std::map<std::string, Shape> shapes;
   for (const auto& [key, array] : weights) shapes[key] = array.shape;
   const std::vector<nn::NamedParameter> members = BlockTree::Members(block);
   std::vector<std::string> faults = Mismatches(members, shapes);
   const auto differ = [&](const std::string& first, const std::string& second) {
-    return weights.at(first).bytes != weights.at(second).bytes;
+    const StoredArray& a = weights.at(first);
+    const StoredArray& b = weights.at(second);
+    return !dry && a.dtype() == DType::kFloat32 && b.dtype() == DType::kFloat32 &&
+           FingerprintOf(a) != FingerprintOf(b);
   };
   for (std::string& fault : Conflicts(members, shapes, differ)) faults.push_back(std::move(fault));
   for (const auto& [key, array] : weights) {
-    if (array.dtype == DType::kFloat32) continue;
-    faults.push_back(Message(key, " is ", array.dtype, ", but must be floating"));
+    if (array.dtype() == DType::kFloat32) continue;
+    faults.push_back(Message(key, " is ", array.dtype(), ", but must be floating"));
   }
   return faults;
 }
 
-void PrepareWeights(const nn::Block& block, const HostArrays& weights,
+void PrepareWeights(const nn::Block& block, const StoredArrays& weights,
                     Materialization& materialization, PendingWrites& writes) {
   for (const auto& [key, parameter] : BlockTree::Members(block)) {
     const auto values = weights.find(key);
@@ -109,22 +130,30 @@ void PrepareWeights(const nn::Block& block, const HostArrays& weights,
 }  // namespace internal
 
 void nn::Block::Save(const std::filesystem::path& path) const {
-  internal::WriteSafetensors(path, {internal::WeightsOf(*this), {internal::kPyTorchFormat}});
+  internal::WithHeapErrors([&] {
+    internal::PendingSave save(internal::RuntimeOf(state()));
+    internal::AddWeights(*this, "", save);
+    save.Write(path, internal::SafetensorsLayout, internal::Metadata{internal::kPyTorchFormat});
+  });
 }
 
 void nn::Block::Load(const std::filesystem::path& path) {
-  internal::RejectWhileTracing("Load");
-  const internal::HostArrays weights =
-      internal::Adapted(internal::ReadArrayFile(path).arrays, *this);
-  if (const auto faults = internal::WeightFaults(*this, weights); !faults.empty()) {
-    internal::Reject<IoError>(path.string(), " does not fit ", state().kind, ": ",
-                              absl::StrJoin(faults, "; "));
-  }
-  internal::Materialization materialization;
-  internal::PendingWrites writes;
-  internal::PrepareWeights(*this, weights, materialization, writes);
-  materialization.Keep();
-  writes.Commit();
+  internal::ReadWithinMemory(path, [&] {
+    internal::RejectWhileTracing("Load");
+    const internal::RuntimeState* runtime = internal::RuntimeOf(state());
+    const internal::StoredArrays weights =
+        internal::Adapted(internal::OpenArrayFile(path, runtime).arrays, *this);
+    const auto faults = internal::WeightFaults(*this, weights, internal::IsDry(runtime));
+    if (!faults.empty()) {
+      internal::Reject<IoError>(path.string(), " does not fit ", state().kind, ": ",
+                                absl::StrJoin(faults, "; "));
+    }
+    internal::Materialization materialization;
+    internal::PendingWrites writes(runtime);
+    internal::PrepareWeights(*this, weights, materialization, writes);
+    writes.Commit();
+    materialization.Keep();
+  });
 }
 
 }  // namespace tally

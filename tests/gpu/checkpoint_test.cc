@@ -66,5 +66,18 @@ TEST_F(GpuCheckpoint, MovesBetweenDevices) {
   }
 }
 
+TEST_F(GpuCheckpoint, AViewGoesThroughInPieces) {
+  const NDArray values = Counting({520, 530});
+  NDArray view = Transpose(values.To(gpu_));
+  nn::Checkpoint checkpoint(runtime_);
+  checkpoint.Track("view", view).Save(file_);
+  EXPECT_TRUE(Values(io::Load(gpu_, file_).at("view/array")) == Values(Transpose(values)));
+
+  const NDArray loaded = Zeros(gpu_, values.shape());
+  view = Transpose(loaded);
+  checkpoint.Load(file_);
+  EXPECT_TRUE(Values(loaded) == Values(values));
+}
+
 }  // namespace
 }  // namespace tally::testing

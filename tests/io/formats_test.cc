@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "tally/io/formats/array_file.h"
+#include "tally/io/loading.h"
 #include "tests/io/array_files.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
@@ -57,10 +57,10 @@ TEST_F(FormatsTest, RoundTripsEveryTypeAndShape) {
 
 TEST_F(FormatsTest, KeepsKeysAndMetadataAndNamesRowsAfterKeys) {
   const auto path = folder_.path() / "a";
-  const internal::HostArray array = internal::ToHost(Counting({2}));
-  const internal::ArrayFile content{{{"a\"[[[[:", array}, {"é", array}}, {{"note", "\\\n"}}};
-  internal::WriteSafetensors(path, content);
-  EXPECT_EQ(internal::ReadArrayFile(path).metadata, content.metadata);
+  const NDArray array = Counting({2});
+  const internal::Metadata metadata = {{"format", "pt"}, {"note", "\\\n"}};
+  io::Save(path, {{"a\"[[[[:", array}, {"é", array}}, metadata);
+  EXPECT_EQ(io::LoadMetadata(path), metadata);
   const auto arrays = io::Load(cpu_, path);
   EXPECT_THAT(arrays, ElementsAre(Key("a\"[[[[:"), Key("é")));
   EXPECT_EQ(arrays.at("é").name(), "é");
@@ -197,9 +197,8 @@ TEST_F(FormatsTest, WidensTypesThatTallyLacks) {
   EXPECT_EQ(read("U32", 4'000'000'000U), 4e9);
   EXPECT_EQ(read("U64", uint64_t{1} << 62), 0x1p62);
   EXPECT_THROW_WITH(read("U64", uint64_t{1} << 63), IoError, "too large for int64");
-  EXPECT_THAT(
-      internal::ReadArrayFile(folder_.Write("b", Npy("'|b1'", "(1,)", "\7"))).arrays.at("0").bytes,
-      ElementsAre(1));
+  const auto odd_bool = folder_.Write("b", Npy("'|b1'", "(1,)", "\7"));
+  EXPECT_EQ(internal::OpenArrayFile(odd_bool).arrays.at("0").ReadAll(), "\1");
 }
 
 TEST_F(FormatsTest, RefusesEveryTruncation) {

@@ -1,6 +1,7 @@
 #include "tests/io/fuzz_targets.h"
 
 #include <algorithm>
+#include <bit>
 #include <fstream>
 #include <sstream>
 #include <stdexcept>
@@ -56,8 +57,7 @@ void Demand(bool holds, const char* property) {
 // The parser is called by name first, or the fuzzer would spend its time on other formats.
 template <auto Parser>
 void ParseAndLoad(const Path& path) {
-  internal::InputFile file(path);
-  Parser(file);
+  Parser(std::make_shared<internal::InputFile>(path));
   Runtime runtime({.threads = 1});
   io::Load(runtime.cpu(), path);
 }
@@ -77,8 +77,7 @@ void FuzzIdx(const Path& folder, const std::string& input) {
 }
 
 Seeds NumpySeeds(const Path& folder) {
-  internal::WriteNpy(folder / "seed", {DType::kInt32, {2, 1}, {1, 0, 0, 0, 2, 0, 0, 0}});
-  const std::string npy = BytesAt(folder / "seed");
+  const std::string npy = Npy("'<i4'", "(2,1,)", Packed(1, 2));
   Seeds seeds = {kAsItIs + npy, kCompress + npy, kZip + npy, char{kZip | kCompress} + npy};
   for (const int method : {ZIP_CM_STORE, ZIP_CM_DEFLATE}) {
     const Path archive = WriteZip(folder / "seed", {{"a.npy", npy}, {"b.npy", npy}}, method);
@@ -158,18 +157,14 @@ Seeds SafetensorsSeeds(const Path& folder) {
 
 void FuzzSafetensors(const Path& folder, const std::string& input) {
   const Path path = FileFor(folder, input, ContentIn(input, Safetensors));
-  internal::InputFile file(path);
-  internal::ArrayFile content = internal::ReadSafetensors(file);
+  const auto content = internal::ReadSafetensors(std::make_shared<internal::InputFile>(path));
   if (content.metadata.size() < 2) return ParseAndLoad<internal::ReadSafetensors>(path);
 
   // It may be a checkpoint. Writing it again gives it a checksum that fits.
   if (Asks(input, kFrame)) {
-    internal::CheckpointParts parts;
-    for (auto& [key, array] : content.arrays) {
-      const size_t slash = key.find('/');
-      parts[key.substr(0, slash)].emplace(key.substr(slash + 1), std::move(array));
-    }
-    internal::WriteCheckpoint(path, std::move(parts));
+    internal::PendingSave save;
+    for (const auto& [key, array] : content.arrays) save.Add(key, array);
+    internal::WriteCheckpoint(path, save);
   }
   FuzzedRun run;
   try {
@@ -180,6 +175,29 @@ void FuzzSafetensors(const Path& folder, const std::string& input) {
            "a checkpoint that is refused changes nothing");
     throw;
   }
+}
+
+Seeds ShardsSeeds(const Path& /*folder*/) {
+  return {kAsItIs + std::string(R"({"weight_map":{"a":"one","b":"two","c":"one"}})"),
+          kCompress + std::string(R"({"weight_map":{"b":"tw\u006f"}})"),
+          kAsItIs + std::string(R"( {"metadata":{"size":6,"rate":-0.5,"by":"me","on":true,)"
+                                R"("no":null},"x":[{"y":[]}],"weight_map":{"b":"two"}})")};
+}
+
+void FuzzShards(const Path& folder, const std::string& input) {
+  const std::map<std::string, std::string> shards = {
+      {"one", Entry("a", "U8", "[1]", 0, 1) + "," + Entry("c", "U8", "[1]", 1, 2)},
+      {"two", Entry("b", "F16", "[]", 0, 2)}};
+  for (const auto& [name, entries] : shards) {
+    if (!exists(folder / name))
+      std::ofstream(folder / name) << Safetensors("{" + entries + "}", "ab");
+  }
+  const Path path = FileFor(folder, input, ContentIn(input));
+  internal::InputFile file(path);
+  const internal::ShardIndex index = internal::ReadShardIndex(file);
+  Runtime runtime({.threads = 1});
+  Demand(io::Load(runtime.cpu(), path).size() == index.shards.size(),
+         "shards give the arrays that their index lists");
 }
 
 Seeds CsvSeeds(const Path& /*folder*/) {
@@ -202,7 +220,9 @@ void FuzzCsv(const Path& folder, const std::string& input) {
   const io::Table table = io::LoadCsv(runtime.cpu(), path, options);
   const io::Table again =
       io::LoadCsv(runtime.cpu(), path, {.label = options.label, .like = &table});
-  Demand(internal::ToHost(again.features).bytes == internal::ToHost(table.features).bytes,
+  const auto bits = [](float value) { return std::bit_cast<uint32_t>(value); };
+  Demand(std::ranges::equal(again.features.ToVector<float>(), table.features.ToVector<float>(), {},
+                            bits, bits),
          "a file that is read like itself gives the same features");
 }
 
@@ -214,7 +234,8 @@ const std::map<std::string, FuzzTarget>& FuzzTargets() {
       {"idx", {IdxSeeds, FuzzIdx}},
       {"numpy", {NumpySeeds, FuzzNumpy}},
       {"params", {ParamsSeeds, FuzzParams}},
-      {"safetensors", {SafetensorsSeeds, FuzzSafetensors}}};
+      {"safetensors", {SafetensorsSeeds, FuzzSafetensors}},
+      {"shards", {ShardsSeeds, FuzzShards}}};
   return kTargets;
 }
 

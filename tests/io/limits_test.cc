@@ -11,6 +11,7 @@
 #include <functional>
 #include <random>
 
+#include "tally/io/loading.h"
 #include "tests/io/array_files.h"
 #include "tests/io/idx_files.h"
 #include "tests/support/runtime_test.h"
@@ -104,7 +105,7 @@ TEST_F(MemoryCapTest, AnUnsoundFileIsRefusedForItsOwnFault) {
 
 TEST_F(MemoryCapTest, ASoundFileThatUnpacksToTooMuchIsAnIoError) {
   const auto out_of_memory = ::testing::HasSubstr("data: the host has no memory");
-  EXPECT_THAT(Refusal(Gzip(Idx(kIdxBytes, {1 << 30}, "")) + Inflating("x", 1024)), out_of_memory);
+  EXPECT_THAT(Refusal(Gzip(Idx(kIdxBytes, {1 << 27}, "")) + Inflating("x", 128)), out_of_memory);
   // These fit as bytes, but not once they are widened, or turned into floats.
   EXPECT_THAT(Refusal(Gzip(Idx(0x09, {24 * kMebibyte}, "")) + Inflating("x", 24)), out_of_memory);
   EXPECT_THAT(Refusal(Gzip("a,b,c,d,e,f,g\n") + Inflating("1,,,,,,\n", 28), /*csv=*/true),
@@ -189,7 +190,7 @@ TEST_P(InterruptedSaveTest, KillsAtAnyTimeLeaveTheOldFileOrTheNew) {
     ASSERT_TRUE(WasKilled(child));
     const std::string found = ContentsOf(path_);
     ASSERT_TRUE(found == contents_[0] || found == contents_[1]) << found.size() << " bytes";
-    EXPECT_FALSE(internal::ReadArrayFile(path_).arrays.empty());
+    EXPECT_FALSE(internal::OpenArrayFile(path_).arrays.empty());
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "tally/io/formats/array_file.h"
+#include "tally/io/loading.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
 
@@ -91,11 +91,11 @@ TEST_P(OldCheckpointTest, OpensWhole) {
   // Saving again shows that every array arrived, to the bit.
   const ScratchFolder folder;
   run_.checkpoint.Save(folder.path() / "again");
-  const internal::ArrayFile again = internal::ReadArrayFile(folder.path() / "again");
-  for (const auto& [key, array] : internal::ReadArrayFile(path_).arrays) {
+  const internal::ArrayFile again = internal::OpenArrayFile(folder.path() / "again");
+  for (const auto& [key, array] : internal::OpenArrayFile(path_).arrays) {
     ASSERT_TRUE(again.arrays.contains(key)) << key;
     EXPECT_EQ(again.arrays.at(key).shape, array.shape) << key;
-    EXPECT_EQ(again.arrays.at(key).bytes, array.bytes) << key;
+    EXPECT_EQ(again.arrays.at(key).ReadAll(), array.ReadAll()) << key;
   }
 }
 
@@ -108,6 +108,15 @@ TEST_P(OldCheckpointTest, Resumes) {
 
 INSTANTIATE_TEST_SUITE_P(Versions, OldCheckpointTest, ::testing::Values("version1", "version2"),
                          [](const auto& info) { return info.param; });
+
+TEST(Version2CheckpointTest, IsSavedAgainByteForByte) {
+  const std::filesystem::path pinned = TALLY_SOURCE_DIR "/tests/io/version2.checkpoint";
+  const ScratchFolder folder;
+  PinnedRun run;
+  run.checkpoint.Load(pinned);
+  run.checkpoint.Save(folder.path() / "again");
+  EXPECT_EQ(ContentsOf(folder.path() / "again"), ContentsOf(pinned));
+}
 
 TEST(Version2CheckpointTest, ResumesWithParametersInAnotherOrder) {
   PinnedRun run(/*reversed=*/true);

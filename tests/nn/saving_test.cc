@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "absl/strings/str_replace.h"
-#include "tally/io/formats/array_file.h"
 #include "tally/nn/save/files.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
@@ -175,7 +174,8 @@ TEST_F(SavingTest, WeightsLoadInPlaceAndKeepTheirNames) {
   deferred.Load(file_);
   EXPECT_EQ(Weights(deferred), Weights(source));
   EXPECT_THAT(Owners(runtime.profiler().AtPeak(runtime.cpu())),
-              ::testing::Each(::testing::StartsWith("mlp:dense")));
+              ::testing::Each(
+                  ::testing::AnyOf(::testing::StartsWith("mlp:dense"), "file_buffer/workspace")));
 
   nn::Sequential hybridized = SmallMlp(cpu_);
   hybridized.Hybridize();
@@ -445,14 +445,15 @@ TEST_F(SavingTest, EveryFlippedBitAndEveryCutIsRefused) {
 }
 
 TEST_F(SavingTest, ACheckpointWithoutTheRandomStateDoesNotFit) {
-  internal::WriteCheckpoint(file_, {});
+  internal::PendingSave nothing;
+  internal::WriteCheckpoint(file_, nothing);
   EXPECT_THROW_WITH(nn::Checkpoint(runtime_).Load(file_), IoError, "the runtime: it has no random");
 }
 
 TEST_F(SavingTest, OtherFilesAndLaterVersionsAreNamed) {
-  internal::WriteSafetensors(file_, {});
+  io::Save(file_, {});
   EXPECT_THROW_WITH(nn::Checkpoint(runtime_).Load(file_), IoError, "not a checkpoint");
-  internal::WriteSafetensors(file_, {.metadata = {{"tally.checkpoint", "3"}}});
+  io::Save(file_, {}, {{"tally.checkpoint", "3"}});
   EXPECT_THROW_WITH(nn::Checkpoint(runtime_).Load(file_), IoError, "version 3");
 }
 
