@@ -106,7 +106,7 @@ struct RowGroup {
   const Parallel* shared;  // Null unless these are all the rows.
 };
 
-// Only with a packed weight do the bits of a row not depend on which others are in its group.
+// Without a packed weight, each group would pack it again in every step.
 void ForEachRowGroup(const Parallel& parallel, const RecurrentSizes& sizes, bool packed,
                      absl::FunctionRef<void(const RowGroup&)> body) {
   constexpr int64_t kFewestRows = 3;  // Fewer would only wait for the weight to arrive.
@@ -143,7 +143,8 @@ void CopyState(const TensorView& from, const TensorView& to) {
 size_t RecurrentSizes::PackedBytes(bool transposed) const {
   constexpr int64_t kFewestSteps = 4;
   if (dtype != DType::kFloat32 || steps < kFewestSteps) return 0;
-  if (batch == 1 && hidden >= 32) return 0;  // One long row is faster against the weight as it is.
+  // One long row is faster against the rows of the weight as they are.
+  if (batch == 1 && hidden >= 32 && !transposed) return 0;
   return (transposed ? PackedFloats(hidden, width) : PackedFloats(width, hidden)) * sizeof(float);
 }
 

@@ -201,6 +201,13 @@ TEST_P(GemmTest, IsExactForEveryRaggedDotProduct) {
   }
 }
 
+TEST_P(GemmTest, IsExactForFewRowsAndVeryLongSums) {
+  for (int64_t m = 1; m <= 5; ++m) {
+    ASSERT_TRUE(IsExact({m, 40 + m, 32 + m}, Layout::kRows, Layout::kColumns));
+    ASSERT_TRUE(IsExact({m, 9, 4200 + m}, Layout::kRows, Layout::kColumns));
+  }
+}
+
 TEST_P(GemmTest, IsExactAcrossBlocks) {
   for (const Size& size : kBlockedSizes) {
     ASSERT_TRUE(IsExact(size, Layout::kRows, Layout::kColumns));
@@ -283,6 +290,77 @@ TEST_P(GemmTest, GivesTheSameBitsOnAnyNumberOfThreads) {
   }
 }
 
+// Each product has all four pairs of layouts, as views of the same random numbers.
+class GemmBitsTest : public GemmTest {
+ protected:
+  GemmBitsTest() {
+    std::ranges::generate(values_,
+                          [&] { return std::uniform_real_distribution<float>(-1, 1)(random_); });
+  }
+
+  std::vector<GemmProblem<float>> Problems(std::initializer_list<Size> sizes) const {
+    std::vector<GemmProblem<float>> problems;
+    const float* data = values_.data();
+    for (const auto [m, n, k] : sizes) {
+      for (const MatrixView<float> a : {MatrixView{data, k, 1}, MatrixView{data, 1, m}}) {
+        for (const MatrixView<float> b : {MatrixView{data + 1, n, 1}, MatrixView{data + 1, 1, k}}) {
+          problems.push_back({m, n, k, a, b, nullptr, n});
+        }
+      }
+    }
+    return problems;
+  }
+
+  std::vector<float> Result(GemmProblem<float> problem) const {
+    std::vector<float> c(problem.m * problem.n);
+    problem.c = c.data();
+    Gemm(problem, Parallel(*executor_));
+    return c;
+  }
+
+  std::vector<float> values_ = std::vector<float>(1 << 18);
+  std::unique_ptr<Executor> threads_ = MakeThreadExecutor(3);
+};
+
+TEST_P(GemmBitsTest, ARowDoesNotDependOnTheOthers) {
+  for (GemmProblem<float> whole :
+       Problems({{71, 203, 261}, {71, 1, 300}, {71, 3, 515}, {50, 43, 4203}, {50, 1, 4203}})) {
+    if (random_() % 2 == 0) whole.bias = values_.data();
+    std::vector<float> c(whole.m * whole.n);
+    GemmProblem<float> part = whole;
+    int64_t row = 0;
+    for (const int64_t rows : {1, 2, 3, 4, 5, 9, 100}) {
+      part.m = std::min(rows, whole.m - row);
+      part.a.data = whole.a.data + row * whole.a.row_stride;
+      part.c = c.data() + row * whole.n;
+      Gemm(part, Parallel(*threads_));
+      row += part.m;
+    }
+    ASSERT_TRUE(c == Result(whole)) << whole.n << " columns, depth " << whole.k;
+  }
+}
+
+TEST_P(GemmBitsTest, ASumInOrderCanBeCutAnywhere) {
+  for (GemmProblem<float> whole :
+       Problems({{71, 203, 561}, {71, 1, 600}, {1, 1, 600}, {3, 43, 4203}, {30, 3, 4203}})) {
+    whole.in_order = true;
+    std::vector<float> c(whole.m * whole.n, NAN);
+    GemmProblem<float> part = whole;
+    part.c = c.data();
+    int64_t done = 0;
+    for (const int64_t depth : {1, 0, 37, 301, 5000}) {
+      part.k = std::min(depth, whole.k - done);
+      part.a.data = whole.a.data + done * whole.a.column_stride;
+      part.b.data = whole.b.data + done * whole.b.row_stride;
+      part.accumulate = done > 0;
+      Gemm(part, Parallel(*threads_));
+      done += part.k;
+    }
+    ASSERT_TRUE(c == Result(whole)) << whole.m << " by " << whole.n;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Simd, GemmBitsTest, testing::SimdTargets(), testing::SimdTargetName);
 INSTANTIATE_TEST_SUITE_P(Simd, GemmTest, testing::SimdTargets(), testing::SimdTargetName);
 
 }  // namespace

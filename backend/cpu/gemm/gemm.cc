@@ -51,13 +51,14 @@ PartSize ChooseShareSize(int64_t m, int64_t n, int64_t column_grain, int64_t sha
 void MultiplyRowsPlainly(const GemmProblem<double>& p, int64_t begin, int64_t end) {
   for (int64_t i = begin; i < end; ++i) {
     for (int64_t j = 0; j < p.n; ++j) {
+      double& result = p.c[i * p.c_row_stride + j];
       double sum = p.bias != nullptr ? p.bias[j] : 0;
+      if (p.accumulate) sum = result;
       for (int64_t l = 0; l < p.k; ++l) {
         sum += p.a.data[i * p.a.row_stride + l * p.a.column_stride] *
                p.b.data[l * p.b.row_stride + j * p.b.column_stride];
       }
-      double& result = p.c[i * p.c_row_stride + j];
-      result = p.accumulate ? result + sum : sum;
+      result = sum;
     }
   }
   if (p.finish != nullptr && begin < end && p.n > 0) (*p.finish)(begin, end - begin, 0, p.n);
@@ -81,7 +82,8 @@ template <typename Multiply>
 void MultiplyOriented(const GemmProblem<float>& p, const Multiply& multiply) {
   if (p.m == 0 || p.n == 0) return;
   if (p.k == 0) return WriteEmptySums(p);
-  if (p.n > 1 || p.c_row_stride != 1 || p.bias != nullptr || p.packed_b != nullptr) {
+  if (p.n > 1 || p.c_row_stride != 1 || p.bias != nullptr || p.packed_b != nullptr ||
+      PrefersDots(p)) {
     return multiply(p);
   }
   const auto finish_rows = [&](int64_t, int64_t, int64_t first, int64_t count) {
@@ -96,6 +98,7 @@ void MultiplyOriented(const GemmProblem<float>& p, const Multiply& multiply) {
             .c = p.c,
             .c_row_stride = p.m,
             .accumulate = p.accumulate,
+            .in_order = p.in_order,
             .finish = p.finish != nullptr ? &finish : nullptr});
 }
 

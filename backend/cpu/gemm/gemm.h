@@ -27,7 +27,13 @@ struct GemmProblem {
   const T* bias = nullptr;  // n values, added to each row.
   bool accumulate = false;  // Adds to what `c` holds, in place of a bias.
 
-  // From PackFactor, to be read in place of `b`. No bit of a row of `c` then depends on `m`.
+  // Makes each element one chain of multiply-adds, from the bias or from `c`, in the order of k. So
+  // cutting k into several products that accumulate changes no bit. Otherwise, very long sums are
+  // added in blocks, which is more accurate, and a few columns may be dot products, which is
+  // quicker.
+  bool in_order = false;
+
+  // From PackFactor, to be read in place of `b`.
   const float* packed_b = nullptr;
 
   // Called once for each of a set of rectangles that cover `c`, on the thread that computed it, as
@@ -36,7 +42,8 @@ struct GemmProblem {
   const GemmFinish* finish = nullptr;
 };
 
-// Sets c = a b + bias, without allocating. No bit of the result depends on the number of threads.
+// Sets c = a b + bias, without allocating. No bit of a row of the result depends on the number of
+// rows, or of threads.
 void Gemm(const GemmProblem<float>& problem, const Parallel& parallel);
 void Gemm(const GemmProblem<double>& problem, const Parallel& parallel);
 

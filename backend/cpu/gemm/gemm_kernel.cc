@@ -62,7 +62,17 @@ int64_t PackedOffset(int64_t n, int64_t row, int64_t depth, int64_t column) {
   return PackedFloats(row, n) + depth * column;
 }
 
-// The depth orders the sums, so it must not depend on the part.
+// Whether each sum is one chain, which any depth of blocks leaves the same. The error of a chain
+// grows with its length, so a longer sum has a chain for each block, of a depth that k decides.
+bool IsOneChain(const Problem& p) {
+  constexpr int64_t kLongestChain = 4096;
+  return p.in_order || p.k <= kLongestChain;
+}
+
+int64_t BlockDepth(const Problem& p, int64_t preferred) {
+  return IsOneChain(p) ? preferred : PackedDepth(p.k);
+}
+
 Blocking ChooseBlocking(const Problem& p, const GemmPart& part) {
   if (p.packed_b != nullptr) return {PackedDepth(p.k), kPackedColumns, false, false};
   const bool b_has_rows = p.b.column_stride == 1;
@@ -70,14 +80,16 @@ Blocking ChooseBlocking(const Problem& p, const GemmPart& part) {
   // With too few rows to repay packing b, it is read where it lies, in shallow blocks. The limit is
   // lower when its rows share cache sets.
   const bool b_aliases = Aliases(p.b.row_stride);
-  if (b_has_rows && !IsCached(p.k, p.b.row_stride) && p.m <= (b_aliases ? 8 : 24)) {
+  if (b_has_rows && !IsCached(p.k, p.b.row_stride) && p.m <= (b_aliases ? 8 : 24) &&
+      IsOneChain(p)) {
     return {b_aliases ? 16 : 32, part.columns, false, false};
   }
 
   // Packing a takes a few cache lines from each of its columns, so fewer and wider blocks win.
   const bool a_is_scattered =
       p.a.row_stride == 1 && !IsCached(std::min(p.k, kBlockDepth), p.a.column_stride);
-  const int64_t depth = EvenPiece(p.k, a_is_scattered ? kBlockDepth / 2 : kBlockDepth, 8);
+  const int64_t depth =
+      BlockDepth(p, EvenPiece(p.k, a_is_scattered ? kBlockDepth / 2 : kBlockDepth, 8));
   const bool packs_a =
       a_is_scattered && (part.columns > kTileColumns || Aliases(p.a.column_stride));
   if (b_has_rows && IsCached(depth, p.b.row_stride)) return {depth, part.columns, packs_a, false};
@@ -97,6 +109,7 @@ class TiledProduct {
   TiledProduct(const Problem& p, const GemmPart& part)
       : p_(p), part_(part), blocking_(ChooseBlocking(p, part)) {
     strip_.c_row_stride = p.c_row_stride;
+    strip_.chains = IsOneChain(p);
     const int64_t floats = part.rows * part.columns + p.k * (part.rows + part.columns);
     strip_.prefetches = floats > 4 * kCachedFloats && part.rows > 2 * kTileRows;
   }
@@ -182,11 +195,74 @@ class TiledProduct {
   Strip strip_;
 };
 
-// Whether a's rows and b's columns are contiguous, and too few of either to repay a transposition.
-bool PrefersDots(const Problem& p) {
-  if (p.a.column_stride != 1 || p.b.row_stride != 1 || p.packed_b != nullptr) return false;
-  return (p.m <= 8 && p.k >= 32 * p.m) || (p.n <= 4 && p.k >= 32 * p.n);
+#if HWY_TARGET != HWY_SCALAR
+// With this few rows, packing the contiguous columns of b would cost more than multiplying them. So
+// they are transposed in registers. The chains are those of the tiles.
+constexpr int64_t kFewRows = 4;
+constexpr int64_t kBandColumns = 4 * kGroupColumns;  // Enough chains to hide their latency.
+
+// Adds `depth` terms to the sums of a group of columns, whose rows are kBandColumns apart.
+template <int64_t kRows>
+HWY_INLINE void MultiplyGroup(const View a, const View b, int64_t depth, bool chains, float* sums) {
+  const Group d;
+  hn::Vec<Group> totals[kRows];
+  HWY_UNROLL(4)
+  for (int64_t r = 0; r < kRows; ++r) {
+    totals[r] = chains ? hn::Load(d, sums + r * kBandColumns) : hn::Zero(d);
+  }
+  const auto add = [&](int64_t l, hn::Vec<Group> row) HWY_ATTR {
+    HWY_UNROLL(4)
+    for (int64_t r = 0; r < kRows; ++r) {
+      totals[r] = hn::MulAdd(hn::Set(d, a.data[r * a.row_stride + l]), row, totals[r]);
+    }
+  };
+  int64_t l = 0;
+  for (; l + 4 <= depth; l += 4) {
+    hn::Vec<Group> rows[4];
+    LoadTransposed(b.data + l, b.column_stride, rows);
+    HWY_UNROLL(4)
+    for (int64_t i = 0; i < 4; ++i) add(l + i, rows[i]);
+  }
+  for (; l < depth; ++l) {
+    float row[kGroupColumns];
+    for (int64_t j = 0; j < kGroupColumns; ++j) row[j] = b.data[l + j * b.column_stride];
+    add(l, hn::LoadU(d, row));
+  }
+  HWY_UNROLL(4)
+  for (int64_t r = 0; r < kRows; ++r) {
+    float* to = sums + r * kBandColumns;
+    hn::Store(chains ? totals[r] : hn::Add(totals[r], hn::Load(d, to)), d, to);
+  }
 }
+
+// `part` has at most kRows rows, and whole groups of columns.
+template <int64_t kRows = kFewRows>
+HWY_NOINLINE void MultiplyFewRows(const Problem& p, const GemmPart& part) {
+  if constexpr (kRows > 1) {
+    if (part.rows < kRows) return MultiplyFewRows<kRows - 1>(p, part);
+  }
+  const bool chains = IsOneChain(p);
+  const int64_t depth = BlockDepth(p, kLineFloats);
+  const int64_t end = part.first_column + part.columns;
+  for (int64_t column = part.first_column; column < end; column += kBandColumns) {
+    const int64_t columns = std::min(kBandColumns, end - column);
+    const auto c = [&](int64_t r) { return p.c + (part.first_row + r) * p.c_row_stride + column; };
+    HWY_ALIGN float sums[kRows * kBandColumns] = {};
+    for (int64_t r = 0; r < kRows && (p.accumulate || p.bias != nullptr); ++r) {
+      std::copy_n(p.accumulate ? c(r) : p.bias + column, columns, sums + r * kBandColumns);
+    }
+    for (int64_t l = 0; l < p.k; l += depth) {
+      const View a{p.a.data + part.first_row * p.a.row_stride + l, p.a.row_stride, 1};
+      for (int64_t j = 0; j < columns; j += kGroupColumns) {
+        MultiplyGroup<kRows>(a, From(p.b, l, column + j), std::min(depth, p.k - l), chains,
+                             sums + j);
+      }
+    }
+    for (int64_t r = 0; r < kRows; ++r) std::copy_n(sums + r * kBandColumns, columns, c(r));
+  }
+  if (p.finish != nullptr) (*p.finish)(part.first_row, kRows, part.first_column, part.columns);
+}
+#endif
 
 // Computes `kCount` elements from c[i, j] on, down its column or along its row. The bits are the
 // same.
@@ -228,8 +304,18 @@ void MultiplyByDots(const Problem& p, const GemmPart& part) {
 }  // namespace gemm
 
 void MultiplyPartOnTarget(const GemmProblem<float>& whole, const GemmPart& part) {
-  if (gemm::PrefersDots(whole)) return gemm::MultiplyByDots(whole, part);
-  gemm::TiledProduct(whole, part).Run();
+  if (PrefersDots(whole)) return gemm::MultiplyByDots(whole, part);
+  GemmPart rest = part;
+#if HWY_TARGET != HWY_SCALAR
+  if (part.rows <= gemm::kFewRows && part.columns >= gemm::kGroupColumns &&
+      whole.packed_b == nullptr && whole.a.column_stride == 1 && whole.b.row_stride == 1) {
+    rest.columns %= gemm::kGroupColumns;
+    rest.first_column += part.columns - rest.columns;
+    gemm::MultiplyFewRows(
+        whole, {part.first_row, part.rows, part.first_column, part.columns - rest.columns});
+  }
+#endif
+  if (rest.columns > 0) gemm::TiledProduct(whole, rest).Run();
 }
 
 void PackPartOnTarget(const MatrixView<float>& b, int64_t k, int64_t n, int64_t begin, int64_t end,

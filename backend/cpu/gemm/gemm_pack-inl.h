@@ -41,8 +41,8 @@ HWY_INLINE hn::Vec<Tag> LoadQuads(Tag d, const float* column, int64_t stride) {
   }
 }
 
-// Turns four floats from each of a group of contiguous columns into four rows of a panel.
-HWY_INLINE void TransposeQuads(const float* from, int64_t stride, float* to) {
+// Turns four floats from each of a group of contiguous columns into four rows.
+HWY_INLINE void LoadTransposed(const float* from, int64_t stride, hn::Vec<Group> (&rows)[4]) {
   const Group d;
   const hn::Repartition<double, Group> pairs;
   const auto c0 = LoadQuads(d, from, stride);
@@ -53,10 +53,17 @@ HWY_INLINE void TransposeQuads(const float* from, int64_t stride, float* to) {
   const auto low23 = hn::BitCast(pairs, hn::InterleaveLower(d, c2, c3));
   const auto high01 = hn::BitCast(pairs, hn::InterleaveUpper(d, c0, c1));
   const auto high23 = hn::BitCast(pairs, hn::InterleaveUpper(d, c2, c3));
-  hn::StoreU(hn::BitCast(d, hn::InterleaveLower(pairs, low01, low23)), d, to);
-  hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(pairs, low01, low23)), d, to + kTileColumns);
-  hn::StoreU(hn::BitCast(d, hn::InterleaveLower(pairs, high01, high23)), d, to + 2 * kTileColumns);
-  hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(pairs, high01, high23)), d, to + 3 * kTileColumns);
+  rows[0] = hn::BitCast(d, hn::InterleaveLower(pairs, low01, low23));
+  rows[1] = hn::BitCast(d, hn::InterleaveUpper(pairs, low01, low23));
+  rows[2] = hn::BitCast(d, hn::InterleaveLower(pairs, high01, high23));
+  rows[3] = hn::BitCast(d, hn::InterleaveUpper(pairs, high01, high23));
+}
+
+HWY_INLINE void TransposeQuads(const float* from, int64_t stride, float* panel) {
+  hn::Vec<Group> rows[4];
+  LoadTransposed(from, stride, rows);
+  HWY_UNROLL(4)
+  for (int64_t l = 0; l < 4; ++l) hn::StoreU(rows[l], Group(), panel + l * kTileColumns);
 }
 #endif
 

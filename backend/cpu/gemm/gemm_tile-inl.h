@@ -69,6 +69,7 @@ struct Strip {
   Panels b;
   const float* addend;  // May be null.
   int64_t addend_row_stride;
+  bool chains;  // Whether the sums start from the addend, or are added to it at the end.
   float* c;
   int64_t c_row_stride;
   bool prefetches;
@@ -84,12 +85,22 @@ HWY_INLINE void MultiplyTile(const Strip& strip, int64_t column) {
   const float* b = strip.b.data + column / kTileColumns * strip.b.panel_stride;
   float* c = strip.c + column;
 
+  const auto addend = [&](int64_t r, int64_t v) HWY_ATTR {
+    const float* from = strip.addend + r * strip.addend_row_stride + column + v * kLanes;
+    return kRagged && v == kVectors - 1 ? LoadFirst(from, last_lanes) : hn::LoadU(d, from);
+  };
+
   Vector sums[kRows][kVectors];
   HWY_UNROLL(6)
   for (int64_t r = 0; r < kRows; ++r) {
     HWY_UNROLL(4)
-    for (int64_t v = 0; v < kVectors; ++v) {
-      sums[r][v] = hn::Zero(d);
+    for (int64_t v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(d);
+  }
+  if (strip.addend != nullptr && strip.chains) {
+    HWY_UNROLL(6)
+    for (int64_t r = 0; r < kRows; ++r) {
+      HWY_UNROLL(4)
+      for (int64_t v = 0; v < kVectors; ++v) sums[r][v] = addend(r, v);
     }
   }
 
@@ -112,15 +123,11 @@ HWY_INLINE void MultiplyTile(const Strip& strip, int64_t column) {
   } while (--left > 0);
 
   // Every load precedes the stores, which it would wait for when rows are 4 KiB apart.
-  if (strip.addend != nullptr) {
+  if (strip.addend != nullptr && !strip.chains) {
     HWY_UNROLL(6)
     for (int64_t r = 0; r < kRows; ++r) {
       HWY_UNROLL(4)
-      for (int64_t v = 0; v < kVectors; ++v) {
-        const float* from = strip.addend + r * strip.addend_row_stride + column + v * kLanes;
-        sums[r][v] = hn::Add(sums[r][v], kRagged && v == kVectors - 1 ? LoadFirst(from, last_lanes)
-                                                                      : hn::LoadU(d, from));
-      }
+      for (int64_t v = 0; v < kVectors; ++v) sums[r][v] = hn::Add(sums[r][v], addend(r, v));
     }
   }
   HWY_UNROLL(6)
@@ -148,12 +155,15 @@ HWY_NOINLINE void MultiplyEdge(const Strip& HWY_RESTRICT strip, int64_t column) 
   MultiplyTile<kRows, kVectors, true>(strip, column);
 }
 
-// Asks for the tile's place in c and for a little of the next blocks, to arrive while it is summed.
+// Asks for the next tile's place in c, which may be in the next strip, and for a little of the next
+// blocks. They arrive while this tile is summed.
 template <int64_t kRows>
 HWY_INLINE void Prefetch(Strip& strip, int64_t column) {
+  const int64_t next =
+      column + kTileColumns < strip.columns ? column + kTileColumns : kRows * strip.c_row_stride;
   for (int64_t r = 0; r < kRows; ++r) {
     for (int64_t j = 0; j < kTileColumns; j += kLineFloats) {
-      __builtin_prefetch(strip.c + r * strip.c_row_stride + column + j);
+      __builtin_prefetch(strip.c + r * strip.c_row_stride + next + j);
     }
   }
   for (int64_t v = 0; v < kTileVectors; v += 2) {
