@@ -12,8 +12,9 @@ namespace tally::internal {
 
 class CudnnDropout;
 
-// MXNet's dropout on a GPU, which is cuDNN's. The first call leases memory for the generator. A dry
-// run has only the workspaces, because only a card knows how large the generator is.
+// MXNet's dropout, which keeps its mask. On a GPU it is cuDNN's, and the first call leases memory
+// for the generator. A dry run has only the workspaces, because only a card knows how large that
+// is.
 class GluonDropout final : public DeviceDropout {
  public:
   explicit GluonDropout(DeviceState& device) : device_(device) {}

@@ -6,7 +6,6 @@
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ndarray/runtime_state.h"
 #include "tally/ops/elementwise/arithmetic_op.h"
-#include "tally/ops/random/random_op.h"
 
 namespace tally::internal {
 namespace {
@@ -61,9 +60,9 @@ void GluonDropout::SeedGenerator() {
 void GluonDropout::Run(const CudaCall& call, double rate) const {
   const TensorView& mask = call.outputs[1];
   // cuDNN takes the rate as a float, and could not scale by 1 / (1 - 1).
-  if (mask.size() == 0 || static_cast<float>(rate) == 1) return DropoutOp(rate).Run(call);
-  RunOn(FillOp(mask, 1), call, {}, mask);
-  cudnn_->Apply(mask, rate, call.workspace);
+  const bool keeps_some = mask.size() > 0 && static_cast<float>(rate) < 1;
+  RunOn(FillOp(mask, keeps_some ? 1 : 0), call, {}, mask);
+  if (keeps_some) cudnn_->Apply(mask, rate, call.workspace);
   RunOn(MultiplyOp(), call, {call.inputs[0], mask}, call.outputs[0]);
 }
 

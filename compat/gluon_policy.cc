@@ -67,7 +67,7 @@ class GluonPolicy final : public GraphPolicy {
   }
 
   std::unique_ptr<DeviceDropout> MakeDropout(DeviceState& device) const override {
-    return device.target.is_gpu ? std::make_unique<GluonDropout>(device) : nullptr;
+    return std::make_unique<GluonDropout>(device);
   }
 
   Ir Rewrite(Ir ir) const override { return ir; }

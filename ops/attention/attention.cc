@@ -142,7 +142,7 @@ Specs AttentionOp::Infer(InputSpecs inputs) const {
   Specs outputs = {TensorSpec::RowMajor(dtype, ReplaceAxis(queries, -1, {width})),
                    TensorSpec::RowMajor(dtype, {batch, settings.heads, queries[-2]})};
   if (settings.dropout > 0) {
-    outputs.push_back(TensorSpec::RowMajor(DType::kInt64, {sizeof(RandomKey) / sizeof(int64_t)}));
+    outputs.push_back(RandomKeyOp::Spec());
   }
   return outputs;
 }

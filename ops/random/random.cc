@@ -8,7 +8,6 @@
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/record.h"
 #include "tally/ndarray/runtime_state.h"
-#include "tally/ops/elementwise/arithmetic_op.h"
 #include "tally/ops/random/random_op.h"
 
 namespace tally {
@@ -95,14 +94,13 @@ double DropoutOp::Scale() const { return rate == 1 ? 0 : 1 / (1 - rate); }
 Specs DropoutOp::Infer(InputSpecs inputs) const {
   RequireDropoutRate(rate);
   RequireFloating(inputs[0], "the input");
-  const TensorSpec result = TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape);
-  return {result, result};
+  return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
 }
 
-void DropoutOp::Save(Saver& saver) const { saver.Output(1); }
+void DropoutOp::Save(Saver& saver) const { saver.Input(kKey); }
 
 void DropoutOp::Gradient(Backprop& backprop) const {
-  backprop.ChainRule(MultiplyOp(), backprop.Output(1));
+  backprop.ChainRule(*this, backprop.Input(kKey));
 }
 
 }  // namespace internal
@@ -127,8 +125,9 @@ NDArray ApplyDropout(const NDArray& x, double rate, const Name& name) {
   const internal::OpScope scope(op.name(), name);
   op.Infer({&internal::SpecOf(x), 1});  // Outside training too, to fail early.
   if (!internal::context.training || rate == 0) return x;
-  const auto& replacement = internal::StateOf(x).device->dropout;
-  return replacement ? replacement->Apply(x, rate, name) : Apply(op, name, x);
+  internal::DeviceState& device = *internal::StateOf(x).device;
+  if (device.dropout) return device.dropout->Apply(x, rate, name);
+  return Apply(op, name, x, Invoke(internal::RandomKeyOp(), {}, name, {.device = &device}).front());
 }
 
 }  // namespace tally

@@ -63,36 +63,33 @@ HWY_FLATTEN void NormalRange(const NormalOp& op, const CpuCall& call, int64_t be
 }
 
 HWY_INLINE void Drop(const DropoutOp& op, int64_t size, const uint32_t* words, const float* input,
-                     float* output, float* mask) {
+                     float* output) {
   const Words threshold = hn::Set(WordTag(), op.Threshold());
   const FloatVec scale(op.Scale());
   ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
     const auto dropped = hn::Lt(hn::Load(WordTag(), words + i), threshold);
     const FloatVec factor = Select(hn::RebindMask(FloatTag(), dropped), FloatVec(0), scale);
-    Store(factor, mask + i, count);
     Store(Load(input + i, count) * factor, output + i, count);
   });
 }
 
 HWY_INLINE void Drop(const DropoutOp& op, int64_t size, const uint32_t* words, const double* input,
-                     double* output, double* mask) {
+                     double* output) {
   const uint32_t threshold = op.Threshold();
   const double scale = op.Scale();
-  for (int64_t i = 0; i < size; ++i) {
-    mask[i] = words[i] < threshold ? 0 : scale;
-    output[i] = input[i] * mask[i];
-  }
+  for (int64_t i = 0; i < size; ++i) output[i] = input[i] * (words[i] < threshold ? 0 : scale);
 }
 
 HWY_FLATTEN void DropoutRange(const DropoutOp& op, const CpuCall& call, int64_t begin,
                               int64_t end) {
-  const auto drop = [&](int64_t first, int64_t size, const uint32_t* words) HWY_ATTR {
+  const RandomKey key = *call.inputs[DropoutOp::kKey].As<RandomKey>();
+  const auto drop = [&](int64_t word, int64_t size, const uint32_t* words) HWY_ATTR {
+    const int64_t first = word - op.offset;
     VisitFloating(call.inputs[0].dtype, [&]<typename T>() HWY_ATTR {
-      Drop(op, size, words, call.inputs[0].As<T>() + first, call.outputs[0].As<T>() + first,
-           call.outputs[1].As<T>() + first);
+      Drop(op, size, words, call.inputs[0].As<T>() + first, call.outputs[0].As<T>() + first);
     });
   };
-  ForEachRandomTile(call.step.random, begin, end, drop);
+  ForEachRandomTile(key, op.offset + begin, op.offset + end, drop);
 }
 
 }  // namespace
@@ -123,9 +120,14 @@ void NormalOp::Run(const CpuCall& call) const {
   });
 }
 
-void DropoutOp::Run(const CpuCall& call) const {
+void RandomKeyOp::Run(const CpuCall& call) const {
+  *call.outputs[0].As<RandomKey>() = call.step.random;
+}
+
+void DropoutOp::Run(const CpuCall& call, const Epilogue& epilogue) const {
   call.parallel.ForRanges(call.outputs[0].size(), kGrain, [&](int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(DropoutRange)(*this, call, begin, end);
+    if (!epilogue.empty()) epilogue.Apply({begin, end - begin});
   });
 }
 

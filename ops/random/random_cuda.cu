@@ -4,6 +4,7 @@
 #include "tally/backend/cuda/cuda_call.h"
 #include "tally/backend/cuda/quad.cuh"
 #include "tally/backend/philox.h"
+#include "tally/ops/fused/chain.cuh"
 #include "tally/ops/random/random_op.h"
 
 namespace tally::internal {
@@ -60,18 +61,26 @@ __global__ void RandomIntKernel(StepSource step, uint64_t base, uint64_t width, 
   }
 }
 
-template <typename T>
-__global__ void DropoutKernel(StepSource step, uint32_t threshold, T scale, int64_t size,
-                              const T* input, T* output, T* mask) {
-  ForEachRandomQuad(step, size, [&](int64_t first, int64_t left, const PhiloxBlock& block) {
-    Quad<T> values = LoadQuad(input + first, left);
-    Quad<T> factors;
-    for (int i = 0; i < kQuadSize; ++i) {
-      factors[i] = block.words[i] < threshold ? 0 : scale;
-      values[i] *= factors[i];
+__global__ void RandomKeyKernel(StepSource step, RandomKey* key) {
+  if (ThreadInGrid() == 0) *key = step.Get().random;
+}
+
+template <typename T, typename Store>
+__global__ void DropoutKernel(const RandomKey* key, int64_t offset, uint32_t threshold, T scale,
+                              int64_t size, const T* input, Store store) {
+  const auto skew = static_cast<int>(offset % kQuadSize);
+  ForEachQuadInGrid(size, [&](int64_t first, int64_t left) {
+    // A bit for each word that keeps its element. With a skew, a quad lies across two blocks.
+    unsigned kept = 0;
+    for (int next = 0; next <= (skew > 0 ? 1 : 0); ++next) {
+      const PhiloxBlock block = Philox(*key, (offset + first) / kQuadSize + next);
+      for (int i = 0; i < kQuadSize; ++i) {
+        if (block.words[i] >= threshold) kept |= 1U << (next * kQuadSize + i);
+      }
     }
-    StoreQuad(factors, mask + first, left);
-    StoreQuad(values, output + first, left);
+    Quad<T> values = LoadQuad(input + first, left);
+    for (int i = 0; i < kQuadSize; ++i) values[i] *= (kept >> (skew + i) & 1) != 0 ? scale : 0;
+    store(values, first, left);
   });
 }
 
@@ -101,15 +110,21 @@ void RandomIntOp::Run(const CudaCall& call) const {
                base, static_cast<uint64_t>(high) - base, output.size(), output.As<int64_t>());
 }
 
-void DropoutOp::Run(const CudaCall& call) const {
+void RandomKeyOp::Run(const CudaCall& call) const {
+  LaunchKernel(call, RandomKeyKernel, 1, kBlockThreads, call.step_source,
+               call.outputs[0].As<RandomKey>());
+}
+
+void DropoutOp::Run(const CudaCall& call, const Epilogue& epilogue) const {
   const TensorView& input = call.inputs[0];
   const TensorView& output = call.outputs[0];
-  const TensorView& mask = call.outputs[1];
   if (output.size() == 0) return;
   VisitFloating(output.dtype, [&]<typename T>() {
-    LaunchKernel(call, DropoutKernel<T>, BlocksFor(QuadsIn(output.size())), kBlockThreads,
-                 call.step_source, Threshold(), static_cast<T>(Scale()), output.size(),
-                 input.As<const T>(), output.As<T>(), mask.As<T>());
+    WithStore(output.As<T>(), epilogue, [&]<typename Store>(const Store& store) {
+      LaunchKernel(call, DropoutKernel<T, Store>, BlocksFor(QuadsIn(output.size())), kBlockThreads,
+                   call.inputs[kKey].As<const RandomKey>(), offset, Threshold(),
+                   static_cast<T>(Scale()), output.size(), input.As<const T>(), store);
+    });
   });
 }
 

@@ -7,6 +7,7 @@
 
 #include "tally/base/random_key.h"
 #include "tally/imperative/operator.h"
+#include "tally/ops/fused/epilogue.h"
 
 namespace tally::internal {
 
@@ -82,12 +83,28 @@ struct RandomIntOp final : Op<RandomIntOp, RandomOp> {
 
 void RequireDropoutRate(double rate);
 
-// The outputs are the result and the mask that the input was multiplied by.
-struct DropoutOp final : Op<DropoutOp, RandomOp> {
-  static constexpr std::string_view kName = "dropout";
+// Draws a key, and stores it in an array. Kernels that read it from there are pure.
+struct RandomKeyOp final : Op<RandomKeyOp, RandomOp> {
+  static constexpr std::string_view kName = "random_key";
   static constexpr OpTraits kTraits = {.random = true};
 
-  explicit DropoutOp(double rate) : rate(rate) {}
+  static TensorSpec Spec() {
+    return TensorSpec::RowMajor(DType::kInt64, {sizeof(RandomKey) / sizeof(int64_t)});
+  }
+
+  Specs Infer(InputSpecs /*inputs*/) const override { return {Spec()}; }
+  Attributes attributes() const override { return {}; }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+};
+
+// Takes x and a key, and multiplies x by the key's mask, which is never stored. It is its own
+// gradient.
+struct DropoutOp final : ProducerOp<DropoutOp> {
+  static constexpr std::string_view kName = "dropout";
+  static constexpr int kKey = 1;
+
+  explicit DropoutOp(double rate, int64_t offset = 0) : rate(rate), offset(offset) {}
 
   // The mask is 0 where an element's random word is below the threshold, and else the scale.
   // Comparing integers gives every backend and type the same mask.
@@ -95,14 +112,15 @@ struct DropoutOp final : Op<DropoutOp, RandomOp> {
   double Scale() const;
 
   Specs Infer(InputSpecs inputs) const override;
-  bool MayOverwrite(int /*input*/) const override { return true; }
+  bool MayOverwrite(int input) const override { return input == 0; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  Attributes attributes() const override { return {{"rate", rate}}; }
-  void Run(const CpuCall& call) const;
-  void Run(const CudaCall& call) const;
+  Attributes attributes() const override { return {{"rate", rate}, {"offset", offset}}; }
+  void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
+  void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
 
   double rate;
+  int64_t offset;  // Where x begins in the mask, if it is a part of a larger array.
 };
 
 }  // namespace tally::internal

@@ -192,7 +192,7 @@ TEST_F(FusionTest, ATrainingStepFusesAcrossBlocksAndIsTimedUnderTheProducers) {
     nodes.push_back(time.scope + " " + time.op);
   }
   EXPECT_THAT(nodes, ::testing::IsSupersetOf(
-                         {"mlp:dense0 dense+tanh", "mlp:dense1 matmul+multiply+tanh_gradient"}));
+                         {"mlp:dense0 dense+tanh", "mlp:dropout0 dropout+tanh_gradient"}));
 }
 
 }  // namespace

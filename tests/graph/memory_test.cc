@@ -23,7 +23,7 @@ TEST_F(CapturedMemoryTest, TheProfileLooksInsideTheArena) {
   EXPECT_EQ(ActualBytes(AtPeak()), cpu_.memory().peak_bytes);
   EXPECT_THAT(Owners(AtPeak()), ::testing::IsSupersetOf({"mlp:dense0:weight/optimizer state",
                                                          "mlp:dense0:tanh/activation",
-                                                         "mlp:dense0:tanh_backward/activation "
+                                                         "mlp:dense1:dense_backward/activation "
                                                          "gradient"}));
 }
 

@@ -53,6 +53,14 @@ TEST_F(OperatorMemory, AFrozenWeightKeepsNoInputAlive) {
   EXPECT_EQ(cpu.memory().live_bytes - before, sizeof(float) * 64 * 64);
 }
 
+TEST_F(OperatorMemory, DropoutKeepsOnlyItsKey) {
+  const NDArray x = Leaf({64, 64});
+  const Record record;
+  const size_t before = cpu.memory().live_bytes;
+  const NDArray y = ApplyDropout(x, 0.5);
+  EXPECT_EQ(cpu.memory().live_bytes - before, sizeof(float) * 64 * 64 + 64);
+}
+
 TEST_F(OperatorMemory, ALossAllocatesOnlyItsScalar) {
   const NDArray x = Leaf({4, 3});
   const NDArray labels = Full(cpu, {4}, 0, DType::kInt64);

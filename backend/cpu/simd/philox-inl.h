@@ -85,17 +85,20 @@ inline void StoreBlocks(RandomKey key, uint64_t first_block, uint32_t* to) {
 #endif
 
 // Calls body(first, count, words) for successive tiles of the words [begin, end) of a sequence.
-// `begin` is a multiple of 64. A tile's words go on to the next multiple of four vectors.
+// A tile's words are aligned, and can be read up to the next multiple of four vectors.
 template <typename Body>
 HWY_INLINE void ForEachRandomTile(RandomKey key, int64_t begin, int64_t end, const Body& body) {
   constexpr int64_t kTileSize = 512;
   HWY_ALIGN uint32_t words[kTileSize];
-  for (int64_t first = begin; first < end; first += kTileSize) {
+  constexpr int64_t kWordsAtOnce = PhiloxBlock::kWords * kBlocksAtOnce;
+  for (int64_t first = begin - begin % kWordsAtOnce; first < end; first += kTileSize) {
     const int64_t count = std::min(kTileSize, end - first);
-    for (int64_t i = 0; i < count; i += PhiloxBlock::kWords * kBlocksAtOnce) {
+    for (int64_t i = 0; i < count; i += kWordsAtOnce) {
       StoreBlocks(key, (first + i) / PhiloxBlock::kWords, words + i);
     }
-    body(first, count, words);
+    const int64_t skipped = std::max<int64_t>(begin - first, 0);
+    if (skipped > 0) std::copy(words + skipped, words + count, words);
+    body(first + skipped, count - skipped, words);
   }
 }
 
