@@ -97,6 +97,12 @@ class Operator : public GradientRule, public Kernel {
   // Whether the first output may be in this input's memory, if both have the same layout.
   virtual bool MayOverwrite(int /*input*/) const { return false; }
 
+  // Whether it has an accumulating form, which takes a sum as one more, last input and adds the
+  // only output's terms to it. The sum has the layout of that output, which may overwrite it. On
+  // the CPU, the terms are added one by one in order, so cutting them into several calls changes no
+  // bit.
+  virtual bool CanAccumulate() const { return false; }
+
   // An elementwise operator has one, and a graph may fuse it with others.
   virtual std::optional<FormulaId> formula() const { return std::nullopt; }
 

@@ -47,6 +47,22 @@ const NDArray* GradientSums::Claim(const TapeLink& link, const TensorSpec& layou
   return target;
 }
 
+// Who else holds a sum decides only whether it is overwritten, so a graph gives the same bits.
+bool GradientSums::Accumulate(const TapeLink& link, const TensorSpec& layout, const Operator& op,
+                              Arrays& operands) {
+  if (const NDArray* target = TargetOf(link)) {
+    if (!layout.SameLayout(SpecOf(*target))) return false;
+    operands.push_back(*target);
+    Invoke(op, std::move(operands), {}, {.targets = {target, 1}});
+    return true;
+  }
+  NDArray& sum = Pending(link);
+  if (!sum.defined() || !layout.SameLayout(SpecOf(sum))) return false;
+  operands.push_back(std::move(sum));
+  sum = std::move(Invoke(op, std::move(operands), {}).front());
+  return true;
+}
+
 NDArray GradientSums::Open(const TapeLink& link, DeviceState& device) {
   if (const NDArray* target = TargetOf(link)) {
     const TensorSpec& spec = SpecOf(*target);
@@ -91,13 +107,14 @@ void Backprop::Set(int input, NDArray gradient) {
 
 void Backprop::Compute(int input, const Operator& op, Arrays operands) {
   const TapeLink& link = node_.inputs[input];
-  if (link.node->slot) {
+  if (link.node->slot || op.CanAccumulate()) {
     const Specs results = op.Infer(SpecsOf(operands));
     if (const NDArray* target =
             results.size() == 1 ? sums_.Claim(link, results.front()) : nullptr) {
       Invoke(op, std::move(operands), {}, {.targets = {target, 1}});
       return;
     }
+    if (op.CanAccumulate() && sums_.Accumulate(link, results.front(), op, operands)) return;
   }
   NDArray gradient = std::move(Invoke(op, std::move(operands), {}).front());
   Set(input, std::move(gradient));

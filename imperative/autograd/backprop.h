@@ -35,6 +35,11 @@ class GradientSums {
   // calling Add. Null if there is none with this layout.
   const NDArray* Claim(const TapeLink& link, const TensorSpec& layout);
 
+  // Adds the result of `op` by its accumulating form. Returns false, and leaves `operands` alone,
+  // unless there is a sum so far with this layout. Call Claim first.
+  bool Accumulate(const TapeLink& link, const TensorSpec& layout, const Operator& op,
+                  Arrays& operands);
+
   // The sum so far for `link`, for the caller to add to in place, at once.
   NDArray Open(const TapeLink& link, DeviceState& device);
 
@@ -78,7 +83,8 @@ class Backprop {
 
   void Set(int input, NDArray gradient);
 
-  // Set, with the result of `op`. It saves a copy where that can go straight to a leaf.
+  // Set, with the result of `op`. It needs no temporary if that is the first gradient of a leaf, or
+  // if `op` can accumulate.
   void Compute(int input, const Operator& op, Arrays operands);
 
   // Compute for input 0, from the output's gradient, which `op` may overwrite, and then `others`.

@@ -76,6 +76,18 @@ struct CopyOp final : Op<CopyOp> {
   Order order;
 };
 
+// For the kernel of an operator that can accumulate. Returns whether the call has a sum as input
+// `sum`, and if so leaves that in the output.
+template <typename Call>
+bool StartFromSum(const Call& call, size_t sum) {
+  if (call.inputs.size() <= sum) return false;
+  const TensorView& output = call.outputs[0];
+  if (call.inputs[sum].data != output.data) {
+    RunOn(CopyOp(output.dtype), call, {call.inputs[sum]}, output);
+  }
+  return true;
+}
+
 struct AddFormula {
   static constexpr std::string_view kName = "add";
   static constexpr Types kTypes = Types::kNumeric;

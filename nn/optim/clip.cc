@@ -5,11 +5,15 @@
 
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/tape.h"
+#include "tally/imperative/invoke.h"
 #include "tally/imperative/record.h"
 #include "tally/ops/arithmetic.h"
-#include "tally/ops/bounds.h"
+#include "tally/ops/cast.h"
+#include "tally/ops/common/broadcast.h"
+#include "tally/ops/elementwise/bounds_op.h"
 #include "tally/ops/powers.h"
-#include "tally/ops/reduce.h"
+#include "tally/ops/reduce/reduce_op.h"
+#include "tally/ops/update/clip_op.h"
 
 namespace tally::nn {
 namespace {
@@ -34,26 +38,36 @@ std::vector<NDArray> GradientsToClip(const std::vector<NamedParameter>& paramete
 
 NDArray ClipGradNorm(const std::vector<NamedParameter>& parameters, double max_norm,
                      const Name& name) {
-  constexpr double kEpsilon = 1e-6;  // As in PyTorch.
-  std::vector<NDArray> gradients = GradientsToClip(parameters, "ClipGradNorm", max_norm);
+  const std::vector<NDArray> gradients = GradientsToClip(parameters, "ClipGradNorm", max_norm);
   const PauseRecording pause;
   const internal::OpScope scope("clip_grad_norm", name);
   NDArray squares;
   for (const NDArray& gradient : gradients) {
-    const NDArray part = Sum(gradient * gradient);
+    const NDArray part = Apply(internal::SumOfSquaresOp(), {}, gradient);
     squares = squares.defined() ? squares + part : part;
   }
-  NDArray norm = Sqrt(squares);
-  const NDArray scale = Minimum(max_norm / (norm + kEpsilon), 1);
-  for (NDArray& gradient : gradients) gradient *= scale;
-  return norm;
+  const NDArray norm = Sqrt(squares);
+  NDArray result = Cast(norm, DType::kFloat32);
+  for (const NDArray& gradient : gradients) {
+    Invoke(internal::ClipNormOp(max_norm), internal::Pack(gradient, norm), {},
+           {.targets = {&gradient, 1}});
+  }
+  return result;
 }
 
 void ClipGradValue(const std::vector<NamedParameter>& parameters, double limit, const Name& name) {
-  std::vector<NDArray> gradients = GradientsToClip(parameters, "ClipGradValue", limit);
+  const std::vector<NDArray> gradients = GradientsToClip(parameters, "ClipGradValue", limit);
   const PauseRecording pause;
   const internal::OpScope scope("clip_grad_value", name);
-  for (NDArray& gradient : gradients) gradient.CopyFrom(Clip(gradient, -limit, limit));
+  const internal::ClipOp clip;
+  for (const NDArray& gradient : gradients) {
+    const auto bound = [&](double value) {
+      return internal::BroadcastTo(internal::ScalarLike(gradient, value, clip.name(), {}),
+                                   gradient.shape(), {});
+    };
+    Invoke(clip, internal::Pack(gradient, bound(-limit), bound(limit)), {},
+           {.targets = {&gradient, 1}});
+  }
 }
 
 }  // namespace tally::nn

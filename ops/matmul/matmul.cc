@@ -143,8 +143,12 @@ void MatMulOp::Save(Saver& saver) const { SaveFactors(saver); }
 
 void MatMulOp::Gradient(Backprop& backprop) const {
   const NDArray& gradient = backprop.OutputGradient();
-  if (backprop.Wants(0)) backprop.Compute(0, *this, Pack(gradient, Transpose(backprop.Input(1))));
-  if (backprop.Wants(1)) backprop.Compute(1, *this, Pack(Transpose(backprop.Input(0)), gradient));
+  if (backprop.Wants(0)) {
+    backprop.Compute(0, InOrder(), Pack(gradient, Transpose(backprop.Input(1))));
+  }
+  if (backprop.Wants(1)) {
+    backprop.Compute(1, InOrder(), Pack(Transpose(backprop.Input(0)), gradient));
+  }
 }
 
 Specs DenseOp::Infer(InputSpecs inputs) const {
@@ -166,9 +170,11 @@ void DenseOp::Gradient(Backprop& backprop) const {
   const NDArray& gradient = backprop.OutputGradient();
   if (backprop.Wants(0)) backprop.Compute(0, MatMulOp(), Pack(gradient, backprop.Input(1)));
   if (backprop.Wants(1)) {
-    backprop.Compute(1, MatMulOp(), Pack(Transpose(gradient), backprop.Input(0)));
+    backprop.Compute(1, MatMulOp::InOrder(), Pack(Transpose(gradient), backprop.Input(0)));
   }
-  if (has_bias && backprop.Wants(kBias)) SetSummed(backprop, kBias, gradient);
+  if (has_bias && backprop.Wants(kBias)) {
+    backprop.Compute(kBias, RowSumOp(1, backprop.InputShape(kBias)), Pack(gradient));
+  }
 }
 
 }  // namespace internal

@@ -2,6 +2,7 @@
 
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/backend/cpu/gemm/gemm.h"
+#include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/matmul/matmul_op.h"
 
 namespace tally::internal {
@@ -42,6 +43,7 @@ void MatMulOp::Run(const CpuCall& call, const Epilogue& epilogue) const {
   const TensorView& b = call.inputs[1];
   const TensorView& c = call.outputs[0];
   if (c.size() == 0) return;
+  const bool accumulate = StartFromSum(call, kSum);
   const int64_t m = c.shape[-2];
   const int64_t n = c.shape[-1];
   const int64_t k = a.shape[-1];
@@ -55,7 +57,9 @@ void MatMulOp::Run(const CpuCall& call, const Epilogue& epilogue) const {
                                          .a = MatrixAt<T>(a, i),
                                          .b = MatrixAt<T>(b, i),
                                          .c = c.As<T>() + i * m * n,
-                                         .c_row_stride = n},
+                                         .c_row_stride = n,
+                                         .accumulate = accumulate,
+                                         .in_order = in_order},
                           call.parallel, epilogue, i * m * n);
       }
     });

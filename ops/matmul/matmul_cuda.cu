@@ -24,10 +24,10 @@ BlasMatrices ReadableByBlas(const CudaCall& call, TensorView factor,
 }
 
 // Multiplies the first two inputs. With `transpose_second`, the second is [n, k].
-void MultiplyInputs(const CudaCall& call, bool transpose_second) {
+void MultiplyInputs(const CudaCall& call, bool transpose_second, bool accumulate) {
   const TensorView& c = call.outputs[0];
   const int64_t k = call.inputs[0].shape[-1];
-  if (c.size() == 0) return;
+  if (c.size() == 0 || (k == 0 && accumulate)) return;
   if (k == 0) return RunOn(FillOp(c, 0), call, {}, c);
   std::span<std::byte> workspace = call.workspace;
   const BlasMatrices a = ReadableByBlas(call, call.inputs[0], workspace);
@@ -35,8 +35,7 @@ void MultiplyInputs(const CudaCall& call, bool transpose_second) {
   if (transpose_second) b.transposed = !b.transposed;
   const int64_t m = c.shape[-2];
   const int64_t n = c.shape[-1];
-  call.blas.Multiply({c.dtype, c.size() / (m * n), m, n, k, a, b, c.data, /*accumulate=*/false},
-                     workspace);
+  call.blas.Multiply({c.dtype, c.size() / (m * n), m, n, k, a, b, c.data, accumulate}, workspace);
 }
 
 // `bias` may be null.
@@ -71,12 +70,12 @@ void FinishProduct(const CudaCall& call, const void* bias, const Epilogue& epilo
 }  // namespace
 
 void MatMulOp::Run(const CudaCall& call, const Epilogue& epilogue) const {
-  MultiplyInputs(call, /*transpose_second=*/false);
+  MultiplyInputs(call, /*transpose_second=*/false, StartFromSum(call, kSum));
   FinishProduct(call, /*bias=*/nullptr, epilogue);
 }
 
 void DenseOp::Run(const CudaCall& call, const Epilogue& epilogue) const {
-  MultiplyInputs(call, /*transpose_second=*/true);
+  MultiplyInputs(call, /*transpose_second=*/true, /*accumulate=*/false);
   FinishProduct(call, has_bias ? call.inputs[kBias].data : nullptr, epilogue);
 }
 

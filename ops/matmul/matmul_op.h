@@ -25,15 +25,30 @@ struct BlasLayout {
 // [..., m, k] by [..., k, n], with equal leading axes.
 struct MatMulOp final : ProducerOp<MatMulOp> {
   static constexpr std::string_view kName = "matmul";
+  static constexpr int kSum = 2;
+
+  // The form for gradients, which can accumulate: see GemmProblem::in_order.
+  static MatMulOp InOrder() {
+    MatMulOp op;
+    op.in_order = true;
+    return op;
+  }
 
   Specs Infer(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  bool MayOverwrite(int input) const override { return in_order && input == kSum; }
+  bool CanAccumulate() const override { return in_order; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  Attributes attributes() const override {
+    return in_order ? Attributes{{"in_order", true}} : Attributes();
+  }
   void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
   void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
+
+  bool in_order = false;
 };
 
 // Takes [rows, in], a weight [out, in] and, optionally, a bias [out].

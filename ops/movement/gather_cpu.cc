@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "tally/backend/cpu/cpu_call.h"
+#include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/common/indices_cpu.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/movement/gather_op.h"
@@ -43,11 +44,12 @@ void GatherGradientOp::Run(const CpuCall& call) const {
 
   const AxisSplit split(shape, axis);
   const int64_t slices = split.outer * split.length;
-  const int64_t tasks = std::clamp<int64_t>((gradient.size() + result.size()) / kTaskElements, 1,
-                                            call.parallel.threads());
+  const bool clears = !StartFromSum(call, kSum);
+  const int64_t elements = gradient.size() + (clears ? result.size() : 0);
+  const int64_t tasks = std::clamp<int64_t>(elements / kTaskElements, 1, call.parallel.threads());
   VisitFloating(result.dtype, [&]<typename T>() {
     call.parallel.ForRanges(slices, (slices + tasks - 1) / tasks, [&](int64_t begin, int64_t end) {
-      std::fill(result.As<T>() + begin * split.inner, result.As<T>() + end * split.inner, T{0});
+      if (clears) std::fill_n(result.As<T>() + begin * split.inner, (end - begin) * split.inner, 0);
       for (int64_t outer = begin / split.length; outer * split.length < end; ++outer) {
         for (int64_t i = 0; i < indices.size(); ++i) {
           const int64_t slice = outer * split.length + Wrapped(indices[i], split.length);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "tally/backend/cuda/quad.cuh"
+#include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/common/indices.cuh"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/movement/gather_op.h"
@@ -119,7 +120,7 @@ __device__ void ForEachIndexWithin(const CheckedIndices& indices, int64_t begin,
 
 template <typename T>
 __global__ void GatherGradientKernel(const T* gradient, ScatterPlan plan, CheckedIndices indices,
-                                     T* result) {
+                                     bool clears, T* result) {
   indices.ReportFirstBad();
   const int64_t width = plan.split.inner;
   for (int64_t number = blockIdx.x; number < plan.tiles; number += gridDim.x) {
@@ -129,7 +130,7 @@ __global__ void GatherGradientKernel(const T* gradient, ScatterPlan plan, Checke
       return result + (tile.outer * plan.split.length + slice) * width + tile.column;
     };
 
-    for (int64_t slice = tile.begin + tile.team; slice < tile.end && left > 0;
+    for (int64_t slice = tile.begin + tile.team; clears && slice < tile.end && left > 0;
          slice += tile.teams) {
       StoreQuad(Quad<T>{}, sums_of(slice), left);
     }
@@ -190,9 +191,10 @@ void GatherGradientOp::Run(const CudaCall& call) const {
   const ScatterPlan plan(AxisSplit(shape, axis));
   const CheckedIndices indices(call, -plan.split.length, plan.split.length);
   if (indices.size() == 0 && plan.tiles == 0) return;
+  const bool clears = !StartFromSum(call, kSum);
   VisitFloating(call.outputs[0].dtype, [&]<typename T>() {
     LaunchKernel(call, GatherGradientKernel<T>, BlocksFor(plan.tiles, 1), kBlockThreads,
-                 call.inputs[0].As<const T>(), plan, indices, call.outputs[0].As<T>());
+                 call.inputs[0].As<const T>(), plan, indices, clears, call.outputs[0].As<T>());
   });
 }
 

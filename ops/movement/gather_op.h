@@ -31,10 +31,13 @@ struct GatherOp final : Op<GatherOp> {
 struct GatherGradientOp final : Op<GatherGradientOp> {
   static constexpr std::string_view kName = "gather_gradient";
   static constexpr OpTraits kTraits = {.checks_indices = true};
+  static constexpr int kSum = 2;
 
   GatherGradientOp(const Shape& shape, int axis) : shape(shape), axis(axis) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  bool MayOverwrite(int input) const override { return input == kSum; }
+  bool CanAccumulate() const override { return true; }
   Attributes attributes() const override { return {{"shape", ListOf(shape)}, {"axis", axis}}; }
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;

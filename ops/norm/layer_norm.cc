@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/common/broadcast.h"
 #include "tally/ops/norm/layer_norm_op.h"
+#include "tally/ops/reduce/reduce_op.h"
 
 namespace tally {
 namespace internal {
@@ -33,18 +35,28 @@ void LayerNormOp::Save(Saver& saver) const {
 }
 
 void LayerNormOp::Gradient(Backprop& backprop) const {
-  Arrays gradients = Invoke(LayerNormGradientOp(),
-                            Pack(std::move(backprop.OutputGradient()), backprop.Input(0),
-                                 backprop.Input(1), backprop.Output(1)),
-                            {});
-  for (int input = 0; input < 3; ++input) {
-    if (backprop.Wants(input)) backprop.Set(input, std::move(gradients[input]));
+  const NDArray& x = backprop.Input(0);
+  const NDArray& weight = backprop.Input(1);
+  const NDArray& statistics = backprop.Output(1);
+  NDArray& gradient = backprop.OutputGradient();
+  // One copy serves all three operators.
+  gradient = InLayout(std::move(gradient), TensorSpec::RowMajor(x.dtype(), x.shape()));
+  const Shape& row = weight.shape();
+  if (backprop.Wants(1)) {
+    backprop.Compute(1, LayerNormWeightGradientOp(row), Pack(gradient, x, statistics));
   }
+  if (backprop.Wants(2)) {
+    backprop.Compute(2, RowSumOp(x.shape().rank() - row.rank(), row), Pack(gradient));
+  }
+  if (backprop.Wants(0)) backprop.ChainRule(LayerNormGradientOp(), x, statistics, weight);
 }
 
 Specs LayerNormGradientOp::Infer(InputSpecs inputs) const {
-  const TensorSpec weight = TensorSpec::RowMajor(inputs[2].dtype, inputs[2].shape);
-  return {TensorSpec::RowMajor(inputs[1].dtype, inputs[1].shape), weight, weight};
+  return {TensorSpec::RowMajor(inputs[1].dtype, inputs[1].shape)};
+}
+
+Specs LayerNormWeightGradientOp::Infer(InputSpecs inputs) const {
+  return {TensorSpec::RowMajor(inputs[1].dtype, shape)};
 }
 
 }  // namespace internal

@@ -9,6 +9,7 @@
 #define HWY_TARGET_INCLUDE "tally/ops/norm/layer_norm_cpu.cc"
 #include "hwy/foreach_target.h"  // Must precede highway.h.
 #include "hwy/highway.h"
+#include "tally/ops/common/column_sums-inl.h"
 #include "tally/ops/common/row-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -52,16 +53,15 @@ HWY_FLATTEN void NormalizeRows(const CpuCall& call, double epsilon, int64_t begi
   }
 }
 
-// Adds the rows' terms to `sums`: those of the weight's gradient, then those of the bias's.
 template <typename T>
-HWY_FLATTEN void DifferentiateRows(const CpuCall& call, int64_t begin, int64_t end, T* sums) {
+HWY_FLATTEN void DifferentiateRows(const CpuCall& call, int64_t begin, int64_t end) {
   using V = LanesOf<T>;
-  const int64_t length = call.inputs[2].size();
+  const int64_t length = call.inputs[3].size();
   const double share = 1 / static_cast<double>(length);
   const T* gradient = call.inputs[0].As<T>();
   const T* x = call.inputs[1].As<T>();
-  const T* weight = call.inputs[2].As<T>();
-  const T* statistics = call.inputs[3].As<T>();
+  const T* weight = call.inputs[3].As<T>();
+  const T* statistics = call.inputs[2].As<T>();
   T* result = call.outputs[0].As<T>();
 
   // The line that fits the weighted gradient as a function of the normalized input.
@@ -86,8 +86,6 @@ HWY_FLATTEN void DifferentiateRows(const CpuCall& call, int64_t begin, int64_t e
       const V g = Load(gradient + first + i, count);
       const V z = (Load(x + first + i, count) - mean) * scale;
       const V residual = g * Load(weight + i, count) - MultiplyAdd(z, slope, level);
-      Store(MultiplyAdd(g, z, Load(sums + i, count)), sums + i, count);
-      Store(g + Load(sums + length + i, count), sums + length + i, count);
       Store(residual * scale, result + first + i, count);
     });
   }
@@ -109,27 +107,31 @@ void RunLayerNorm(const CpuCall& call, double epsilon) {
 }
 
 void RunLayerNormGradient(const CpuCall& call) {
-  const int64_t rows = call.inputs[3].shape[0];
-  const int64_t length = call.inputs[2].size();
+  const int64_t rows = call.inputs[2].shape[0];
+  const int64_t length = call.inputs[3].size();
   const int64_t group = RowsPerGroup(length);
-  const int64_t part_rows = LayerNormGradientOp::RowsPerPart(rows, length);
   VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
-    T* parts = reinterpret_cast<T*>(call.workspace.data());
-    call.parallel.ForRanges(rows, part_rows, [&](int64_t begin, int64_t end) {
-      T* sums = parts + begin / part_rows * 2 * length;
-      std::fill_n(sums, 2 * length, 0);
+    call.parallel.ForRanges(rows, RowsPerTask(length), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; row += group) {
-        DifferentiateRows(call, row, std::min(row + group, end), sums);
+        DifferentiateRows<T>(call, row, std::min(row + group, end));
       }
     });
-    const auto add = [](auto a, auto b) HWY_ATTR { return a + b; };
-    for (const int which : {0, 1}) {
-      T* total = call.outputs[1 + which].As<T>();
-      std::fill_n(total, length, 0);
-      for (int64_t part = 0; part < DivideUp(rows, part_rows); ++part) {
-        MapRow(length, add, total, total, parts + (2 * part + which) * length);
-      }
-    }
+  });
+}
+
+void RunLayerNormWeightGradient(const CpuCall& call) {
+  const int64_t length = call.outputs[0].size();
+  VisitFloating(call.inputs[0].dtype, [&]<typename T>() HWY_ATTR {
+    using V = LanesOf<T>;
+    const T* gradient = call.inputs[0].As<T>();
+    const T* x = call.inputs[1].As<T>();
+    const T* statistics = call.inputs[2].As<T>();
+    const auto add = [=](V sum, int64_t row, int64_t column, int64_t count) HWY_ATTR {
+      const int64_t i = row * length + column;
+      const V z = (Load(x + i, count) - V(statistics[2 * row])) * V(statistics[2 * row + 1]);
+      return MultiplyAdd(Load(gradient + i, count), z, sum);
+    };
+    SumColumnsInOrder<T>(call, LayerNormWeightGradientOp::kSum, call.inputs[2].shape[0], add);
   });
 }
 
@@ -141,6 +143,7 @@ namespace tally::internal {
 
 HWY_EXPORT(RunLayerNorm);
 HWY_EXPORT(RunLayerNormGradient);
+HWY_EXPORT(RunLayerNormWeightGradient);
 
 void LayerNormOp::Run(const CpuCall& call) const {
   HWY_DYNAMIC_DISPATCH(RunLayerNorm)(call, epsilon);
@@ -148,6 +151,10 @@ void LayerNormOp::Run(const CpuCall& call) const {
 
 void LayerNormGradientOp::Run(const CpuCall& call) const {
   HWY_DYNAMIC_DISPATCH(RunLayerNormGradient)(call);
+}
+
+void LayerNormWeightGradientOp::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunLayerNormWeightGradient)(call);
 }
 
 }  // namespace tally::internal

@@ -38,38 +38,47 @@ __global__ void LayerNormKernel(MatrixRows rows, double epsilon, const T* x, con
   });
 }
 
-// As a summand, it gives the gradients of the weight and the bias.
+// The first three inputs of both gradients.
 template <typename T>
 struct LayerNormBackward {
+  explicit LayerNormBackward(const CudaCall& call)
+      : gradient(call.inputs[0].As<T>()),
+        x(call.inputs[1].As<T>()),
+        statistics(call.inputs[2].As<T>()) {}
+
   __device__ T Normalized(T value, int64_t row) const {
     return (value - statistics[2 * row]) * statistics[2 * row + 1];
-  }
-  __device__ TwoSums<double> Terms(int64_t offset, int64_t row, int64_t /*column*/) const {
-    return {gradient[offset] * Normalized(x[offset], row), gradient[offset]};
-  }
-  __device__ void Finish(int64_t column, TwoSums<double> sums) const {
-    weight_gradient[column] = static_cast<T>(sums.first);
-    bias_gradient[column] = static_cast<T>(sums.second);
   }
 
   const T* gradient;
   const T* x;
-  const T* weight;
   const T* statistics;
-  T* x_gradient;
-  T* weight_gradient;
-  T* bias_gradient;
 };
 
 template <typename T>
-__global__ void LayerNormGradientKernel(MatrixRows rows, LayerNormBackward<T> arrays) {
+struct LayerNormWeightSummand {
+  __device__ TwoSums<double> Terms(int64_t offset, int64_t row, int64_t /*column*/) const {
+    return {arrays.gradient[offset] * arrays.Normalized(arrays.x[offset], row), 0};
+  }
+  __device__ void Finish(int64_t column, TwoSums<double> sums) const {
+    result[column] = static_cast<T>(sums.first + (addends != nullptr ? addends[column] : 0));
+  }
+
+  LayerNormBackward<T> arrays;
+  const T* addends;  // May be null.
+  T* result;
+};
+
+template <typename T>
+__global__ void LayerNormGradientKernel(MatrixRows rows, LayerNormBackward<T> arrays,
+                                        const T* weight, T* result) {
   ForEachTeamRow(rows, [&](const TeamRow& row) {
     // Calls body(first, left, the weighted gradient, the normalized input).
     const auto for_each_quad = [&](auto body) {
       row.ForEachQuad([&](int64_t first, int64_t left) {
         Quad<T> g = LoadQuad(arrays.gradient + first, left);
         Quad<T> z = LoadQuad(arrays.x + first, left);
-        const Quad<T> w = LoadQuad(arrays.weight + first - row.offset, left);
+        const Quad<T> w = LoadQuad(weight + first - row.offset, left);
         for (int i = 0; i < kQuadSize; ++i) {
           g[i] *= w[i];
           z[i] = arrays.Normalized(z[i], row.index);
@@ -88,7 +97,7 @@ __global__ void LayerNormGradientKernel(MatrixRows rows, LayerNormBackward<T> ar
     for_each_quad([&](int64_t first, int64_t left, Quad<T>& g, const Quad<T>& z) {
       const T scale = arrays.statistics[2 * row.index + 1];
       for (int i = 0; i < kQuadSize; ++i) g[i] = (g[i] - level - z[i] * slope) * scale;
-      StoreQuad(g, arrays.x_gradient + first, left);
+      StoreQuad(g, result + first, left);
     });
   });
 }
@@ -108,16 +117,20 @@ void LayerNormOp::Run(const CudaCall& call) const {
 
 void LayerNormGradientOp::Run(const CudaCall& call) const {
   const TensorView& x = call.inputs[1];
-  const MatrixRows rows = NormalizedRows(x, call.inputs[2]);
+  if (x.size() == 0) return;
+  const MatrixRows rows = NormalizedRows(x, call.inputs[3]);
   VisitFloating(x.dtype, [&]<typename T>() {
-    const LayerNormBackward<T> arrays{call.inputs[0].As<T>(),  x.As<T>(),
-                                      call.inputs[2].As<T>(),  call.inputs[3].As<T>(),
-                                      call.outputs[0].As<T>(), call.outputs[1].As<T>(),
-                                      call.outputs[2].As<T>()};
-    // First, because the other kernel may overwrite the gradient.
-    SumChannels(call, {.outer = rows.count, .channels = rows.length}, arrays);
-    if (x.size() == 0) return;
-    LaunchKernel(call, LayerNormGradientKernel<T>, rows.blocks(), kBlockThreads, rows, arrays);
+    LaunchKernel(call, LayerNormGradientKernel<T>, rows.blocks(), kBlockThreads, rows,
+                 LayerNormBackward<T>(call), call.inputs[3].As<const T>(), call.outputs[0].As<T>());
+  });
+}
+
+void LayerNormWeightGradientOp::Run(const CudaCall& call) const {
+  const TensorView& result = call.outputs[0];
+  VisitFloating(result.dtype, [&]<typename T>() {
+    const T* addends = call.inputs.size() > kSum ? call.inputs[kSum].As<T>() : nullptr;
+    SumChannels(call, {.outer = call.inputs[2].shape[0], .channels = result.size()},
+                LayerNormWeightSummand<T>{LayerNormBackward<T>(call), addends, result.As<T>()});
   });
 }
 

@@ -24,20 +24,32 @@ struct LayerNormOp final : Op<LayerNormOp> {
   double epsilon;
 };
 
-// Takes the result's gradient, x, the weight and the rows' statistics. Gives the gradients of x,
-// the weight and the bias.
+// Takes the result's gradient, x, the rows' statistics and the weight. Gives the gradient of x.
 struct LayerNormGradientOp final : Op<LayerNormGradientOp> {
   static constexpr std::string_view kName = "layer_norm_gradient";
 
-  // On the CPU, each task of this many rows has sums of its own for the weight and the bias.
-  static int64_t RowsPerPart(int64_t rows, int64_t length);
-
   Specs Infer(InputSpecs inputs) const override;
-  size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
-  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   bool MayOverwrite(int input) const override { return input == 0; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
+};
+
+// Takes the result's gradient, x and the rows' statistics.
+struct LayerNormWeightGradientOp final : Op<LayerNormWeightGradientOp> {
+  static constexpr std::string_view kName = "layer_norm_weight_gradient";
+  static constexpr int kSum = 3;
+
+  explicit LayerNormWeightGradientOp(const Shape& shape) : shape(shape) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  bool MayOverwrite(int input) const override { return input == kSum; }
+  bool CanAccumulate() const override { return true; }
+  Attributes attributes() const override { return {{"shape", ListOf(shape)}}; }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  Shape shape;
 };
 
 }  // namespace tally::internal

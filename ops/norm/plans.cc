@@ -49,17 +49,6 @@ size_t ChannelSumsOp::CpuWorkspaceBytes(InputSpecs inputs) const {
   return ChannelPlan(ChannelSplit::Of(inputs[0])).WorkspaceBytes();
 }
 
-int64_t LayerNormGradientOp::RowsPerPart(int64_t rows, int64_t length) {
-  constexpr int64_t kMaxParts = 64;
-  constexpr int64_t kMinRows = 8;  // With fewer, adding up the parts would dominate.
-  return std::max({kTaskElements / length, DivideUp(rows, kMaxParts), kMinRows});
-}
-
-size_t LayerNormGradientOp::CpuWorkspaceBytes(InputSpecs inputs) const {
-  const int64_t rows = inputs[3].shape[0];
-  return DivideUp(rows, RowsPerPart(rows, inputs[2].size())) * 2 * inputs[2].bytes();
-}
-
 GpuChannelPlan::GpuChannelPlan(const ChannelSplit& split)
     : ChannelSplit(split),
       teams(inner == 1 ? Teams::AlongColumns(outer, channels) : Teams::AlongRows(per_channel())),
@@ -74,8 +63,9 @@ size_t ChannelSumsOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& /*targe
   return GpuChannelPlan(ChannelSplit::Of(inputs[0])).WorkspaceBytes();
 }
 
-size_t LayerNormGradientOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
-  return GpuChannelPlan({.outer = inputs[3].shape[0], .channels = inputs[2].size()})
+size_t LayerNormWeightGradientOp::GpuWorkspaceBytes(InputSpecs inputs,
+                                                    const Target& /*target*/) const {
+  return GpuChannelPlan({.outer = inputs[2].shape[0], .channels = shape.num_elements()})
       .WorkspaceBytes();
 }
 

@@ -34,11 +34,11 @@ void SetRecurrentWeightGradient(const Recurrence& recurrence, const NDArray& of_
   const NDArray& sequence = backprop.Output(RecurrentOp::kSequence);
   Arrays factors = Pack(Transpose(RowsOfSteps(of_products, recurrence.reverse ? 0 : shift, later)),
                         RowsOfSteps(sequence, recurrence.reverse ? shift : 0, later));
-  backprop.Compute(RecurrentOp::kWeight, MatMulOp(), std::move(factors));
+  backprop.Compute(RecurrentOp::kWeight, MatMulOp::InOrder(), std::move(factors));
   if (recurrence.from_zero || steps == 0) return;
   const NDArray of_first = RowsOfSteps(of_products, recurrence.Position(0, steps), 1);
-  backprop.Set(RecurrentOp::kWeight,
-               MatMul(Transpose(of_first), backprop.Input(RecurrentOp::kFirstHidden)));
+  backprop.Compute(RecurrentOp::kWeight, MatMulOp::InOrder(),
+                   Pack(Transpose(of_first), backprop.Input(RecurrentOp::kFirstHidden)));
 }
 
 }  // namespace
@@ -103,7 +103,9 @@ void RecurrentOp::Gradient(Backprop& backprop) const {
   if (backprop.Wants(kProjections)) backprop.Set(kProjections, of[Back::kOfProjections]);
   if (backprop.Wants(kFirstHidden)) backprop.Set(kFirstHidden, of[Back::kOfFirstHidden]);
   if (is_lstm && backprop.Wants(kFirstCell)) backprop.Set(kFirstCell, of[Back::kOfFirstCell]);
-  if (!is_lstm && backprop.Wants(kBias)) SetSummed(backprop, kBias, of_products);
+  if (!is_lstm && backprop.Wants(kBias)) {
+    backprop.Compute(kBias, RowSumOp(2, backprop.InputShape(kBias)), Pack(of_products));
+  }
 }
 
 Specs RecurrentGradientOp::Infer(InputSpecs inputs) const {

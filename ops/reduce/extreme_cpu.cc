@@ -50,11 +50,11 @@ struct ExtremeFold {
 };
 
 template <typename Order, typename T>
-int64_t FirstExtreme(const T* x, int64_t length, int64_t stride) {
+int64_t FirstExtreme(const T* x, int64_t length) {
   int64_t best = 0;
   T extreme = x[0];
   for (int64_t i = 0; i < length; ++i) {
-    const T value = x[i * stride];
+    const T value = x[i];
     if constexpr (std::is_floating_point_v<T>) {
       if (std::isnan(value)) return i;
     }
@@ -64,6 +64,25 @@ int64_t FirstExtreme(const T* x, int64_t length, int64_t stride) {
     }
   }
   return best;
+}
+
+constexpr int64_t kMaxExtremeColumns = 1024;
+
+// The same down each of `width` neighbouring columns. It reads them row by row, as they lie.
+template <typename Order, typename T>
+void FirstExtremes(const T* x, int64_t length, int64_t stride, int64_t width, int64_t* results) {
+  T extremes[kMaxExtremeColumns];
+  std::copy_n(x, width, extremes);
+  std::fill_n(results, width, 0);
+  for (int64_t i = 1; i < length; ++i) {
+    const T* row = x + i * stride;
+    for (int64_t j = 0; j < width; ++j) {
+      if (Outranks<Order>(row[j], extremes[j])) [[unlikely]] {
+        extremes[j] = row[j];
+        results[j] = i;
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -80,12 +99,25 @@ void ArgExtremeOp<Order>::Run(const CpuCall& call) const {
   const TensorView& x = call.inputs[0];
   const TensorView& result = call.outputs[0];
   const AxisSplit split(x.shape, axis);
-  const int64_t grain = std::max<int64_t>(kTaskElements / split.length, 1);
+  if (result.size() == 0) return;
+  constexpr int64_t kFewestColumns = 16;  // With fewer, threads would read the same cache lines.
+  const int64_t share = DivideUp(result.size(), call.parallel.threads());
+  const int64_t width =
+      std::min(split.inner, std::clamp(share, kFewestColumns, kMaxExtremeColumns));
+  const int64_t across = DivideUp(split.inner, width);
+  const int64_t grain = std::max<int64_t>(kTaskElements / (split.length * width), 1);
   VisitOrdered(x.dtype, [&]<typename T>() {
-    call.parallel.ForRanges(result.size(), grain, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const T* first = x.As<T>() + i / split.inner * split.length * split.inner + i % split.inner;
-        result.As<int64_t>()[i] = FirstExtreme<Order>(first, split.length, split.inner);
+    call.parallel.ForRanges(split.outer * across, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t tile = begin; tile < end; ++tile) {
+        const int64_t column = tile % across * width;
+        const T* first = x.As<T>() + tile / across * split.length * split.inner + column;
+        int64_t* results = result.As<int64_t>() + tile / across * split.inner + column;
+        if (split.inner == 1) {
+          *results = FirstExtreme<Order>(first, split.length);
+        } else {
+          FirstExtremes<Order>(first, split.length, split.inner,
+                               std::min(width, split.inner - column), results);
+        }
       }
     });
   });

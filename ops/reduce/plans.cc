@@ -26,6 +26,10 @@ size_t ReductionOp::CpuWorkspaceBytes(InputSpecs inputs) const {
   return SumPlan(inputs[0], axes).WorkspaceBytes();
 }
 
+size_t SumOfSquaresOp::CpuWorkspaceBytes(InputSpecs inputs) const {
+  return SumPlan(inputs[0], AllAxes(inputs[0])).WorkspaceBytes();
+}
+
 GpuSumPlan::GpuSumPlan(const TensorSpec& input, AxisSet axes) : SumWalks(input, axes) {
   if (terms.size() > 0) {
     run_quads = QuadsIn(terms.run_length());
@@ -43,6 +47,14 @@ GpuSumPlan::GpuSumPlan(const TensorSpec& input, AxisSet axes) : SumWalks(input, 
 
 size_t ReductionOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
   return GpuSumPlan(inputs[0], axes).WorkspaceBytes();
+}
+
+size_t SumOfSquaresOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
+  return GpuSumPlan(inputs[0], AllAxes(inputs[0])).WorkspaceBytes();
+}
+
+size_t RowSumOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
+  return GpuSumPlan(inputs[0], FirstAxes(row_axes)).WorkspaceBytes();
 }
 
 }  // namespace tally::internal

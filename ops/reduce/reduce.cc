@@ -14,11 +14,9 @@ namespace tally {
 namespace internal {
 namespace {
 
-AxisSet FirstAxes(int count) { return {(uint64_t{1} << count) - 1}; }
-
 template <typename Reducer>
 NDArray ReduceAll(const NDArray& x, const Name& name) {
-  return Apply(Reducer(FirstAxes(x.shape().rank())), name, x);
+  return Apply(Reducer(AllAxes(SpecOf(x))), name, x);
 }
 
 template <typename Reducer>
@@ -109,6 +107,17 @@ void MeanOp::Gradient(Backprop& backprop) const {
   backprop.Set(0, Spread(*this, std::move(backprop.OutputGradient()) / TermsIn(shape), shape));
 }
 
+Specs SumOfSquaresOp::Infer(InputSpecs inputs) const {
+  if (inputs[0].dtype != DType::kFloat32) {
+    Reject("the input is ", inputs[0].dtype, ", but must be float32");
+  }
+  return {TensorSpec::RowMajor(DType::kFloat64, {})};
+}
+
+Specs RowSumOp::Infer(InputSpecs inputs) const {
+  return {TensorSpec::RowMajor(inputs[0].dtype, shape)};
+}
+
 template <typename Order>
 Specs ExtremeOp<Order>::Infer(InputSpecs inputs) const {
   const TensorSpec& x = inputs[0];
@@ -146,8 +155,15 @@ void SetSummed(Backprop& backprop, int input, NDArray gradient) {
   for (int axis = 0; axis < shape.rank(); ++axis) {
     stretched[added + axis] = shape[axis] != gradient.shape()[added + axis];
   }
-  backprop.Compute(input, SumOp(FirstAxes(added) | stretched, stretched),
-                   Pack(std::move(gradient)));
+  // RowSumOp works along the rows, so it suits only those that are contiguous and fill a vector.
+  constexpr int64_t kLeastRowLength = 16;
+  const AxisSet summed = FirstAxes(added) | stretched;
+  const auto leading = static_cast<int>(summed.count());
+  if (summed == FirstAxes(leading) && shape.num_elements() >= kLeastRowLength &&
+      SpecOf(gradient).IsRowMajor()) {
+    return backprop.Compute(input, RowSumOp(leading, shape), Pack(std::move(gradient)));
+  }
+  backprop.Compute(input, SumOp(summed, stretched), Pack(std::move(gradient)));
 }
 
 }  // namespace internal

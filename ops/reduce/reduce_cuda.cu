@@ -61,15 +61,6 @@ struct Contender {
   int64_t index;
 };
 
-// NaN outranks every number.
-template <typename Order, typename T>
-__device__ bool Outranks(T a, T b) {
-  if constexpr (std::is_floating_point_v<T>) {
-    if (std::isnan(a)) return !std::isnan(b);
-  }
-  return Order::Precedes(a, b);
-}
-
 template <typename Order, typename T>
 __global__ void ArgExtremeKernel(const T* x, AxisSplit split, Teams teams, int64_t* results) {
   const auto winner = [](Contender<T> a, Contender<T> b) {
@@ -99,6 +90,21 @@ __global__ void ArgExtremeKernel(const T* x, AxisSplit split, Teams teams, int64
 void SumOp::Run(const CudaCall& call) const { SumOrAverage(call, axes, /*mean=*/false); }
 
 void MeanOp::Run(const CudaCall& call) const { SumOrAverage(call, axes, /*mean=*/true); }
+
+void SumOfSquaresOp::Run(const CudaCall& call) const {
+  const TensorView& x = call.inputs[0];
+  LaunchSum<float, double, /*kSquares=*/true>(call, x.As<float>(), GpuSumPlan(x, AllAxes(x)), 1);
+}
+
+void RowSumOp::Run(const CudaCall& call) const {
+  if (call.outputs[0].size() == 0) return;
+  const TensorView& x = call.inputs[0];
+  VisitFloating(x.dtype, [&]<typename T>() {
+    LaunchSum<T, T>(call, x.As<T>(), GpuSumPlan(x, FirstAxes(row_axes)), 1,
+                    call.inputs.size() > kSum ? call.inputs[kSum].As<T>() : nullptr);
+  });
+}
+
 template <typename Order>
 void ExtremeOp<Order>::Run(const CudaCall& call) const {
   const TensorView& x = call.inputs[0];

@@ -17,6 +17,9 @@ namespace tally::internal {
 
 using AxisSet = std::bitset<Shape::kMaxRank>;
 
+inline AxisSet FirstAxes(int count) { return {(uint64_t{1} << count) - 1}; }
+inline AxisSet AllAxes(const TensorSpec& spec) { return FirstAxes(spec.shape.rank()); }
+
 // Where a sum finds its terms: each is at the offset of its result plus its own.
 struct SumWalks {
   SumWalks(const TensorSpec& input, AxisSet axes);
@@ -69,6 +72,44 @@ struct MeanOp final : Op<MeanOp, ReductionOp> {
   void Run(const CudaCall& call) const;
 };
 
+// The sum of the squares of all the elements of a dense float32 array, as a float64 scalar. In that
+// type, no square overflows or vanishes.
+struct SumOfSquaresOp final : Op<SumOfSquaresOp> {
+  static constexpr std::string_view kName = "sum_of_squares";
+
+  Specs Infer(InputSpecs inputs) const override;
+  size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override {
+    return spec.IsDense();
+  }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+};
+
+// The gradient of what every row shares, such as a bias: a sum over the first `row_axes` axes, in
+// the input's type. The result has `shape`.
+struct RowSumOp final : Op<RowSumOp> {
+  static constexpr std::string_view kName = "row_sum";
+  static constexpr int kSum = 1;
+
+  RowSumOp(int row_axes, const Shape& shape) : row_axes(row_axes), shape(shape) {}
+
+  Specs Infer(InputSpecs inputs) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  bool MayOverwrite(int input) const override { return input == kSum; }
+  bool CanAccumulate() const override { return true; }
+  Attributes attributes() const override {
+    return {{"row_axes", row_axes}, {"shape", ListOf(shape)}};
+  }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  int row_axes;
+  Shape shape;
+};
+
 // Maxima and minima along axes take an `Order`, which says which of the two.
 struct Greatest {
   static constexpr std::string_view kName = "max";
@@ -110,6 +151,15 @@ TALLY_FORMULA T Foremost(T a, T b) {
   const T first = Order::Precedes(b, a) ? b : a;
   if constexpr (std::floating_point<T>) return std::isnan(b) ? b : first;
   return first;
+}
+
+// NaN outranks every number.
+template <typename Order, typename T>
+TALLY_FORMULA bool Outranks(T a, T b) {
+  if constexpr (std::floating_point<T>) {
+    if (std::isnan(a)) return !std::isnan(b);
+  }
+  return Order::Precedes(a, b);
 }
 
 template <typename Order>

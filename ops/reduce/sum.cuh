@@ -16,19 +16,21 @@ class SumSink {
   static constexpr bool kFloating = std::is_floating_point_v<Result>;
   using Sum = std::conditional_t<kFloating, double, uint64_t>;  // Unsigned, to wrap around.
 
-  // Only floating sums are divided.
-  SumSink(const CudaCall& call, int64_t parts, double divisor)
+  // Only floating sums are divided, and then added to `addends`, if that is not null.
+  SumSink(const CudaCall& call, int64_t parts, double divisor, const Result* addends = nullptr)
       : results_(call.outputs[0].As<Result>()),
         partial_sums_(reinterpret_cast<Sum*>(call.workspace.data())),
         size_(call.outputs[0].size()),
         parts_(parts),
-        divisor_(divisor) {}
+        divisor_(divisor),
+        addends_(addends) {}
 
   __device__ void Put(int64_t part, int64_t index, Sum sum) const {
     if (parts_ > 1) {
       partial_sums_[part * size_ + index] = sum;
     } else if constexpr (kFloating) {
-      results_[index] = static_cast<Result>(sum / divisor_);
+      results_[index] =
+          static_cast<Result>(sum / divisor_ + (addends_ != nullptr ? addends_[index] : 0));
     } else {
       results_[index] = static_cast<Result>(sum);
     }
@@ -43,9 +45,10 @@ class SumSink {
   int64_t size_;
   int64_t parts_;
   double divisor_;
+  const Result* addends_;
 };
 
-template <typename T, typename Result>
+template <typename T, typename Result, bool kSquares>
 __global__ void SumKernel(const T* x, GpuSumPlan plan, SumSink<Result> sink) {
   using Sum = typename SumSink<Result>::Sum;
   const AxisWalk& terms = plan.terms;
@@ -62,7 +65,10 @@ __global__ void SumKernel(const T* x, GpuSumPlan plan, SumSink<Result> sink) {
         const int64_t first = (quad - run * plan.run_quads) * kQuadSize;
         const Quad<T> values = LoadQuad(x + origin + terms.Offset(run * terms.run_length() + first),
                                         terms.run_length() - first, terms.run_stride());
-        for (int i = 0; i < kQuadSize; ++i) sum += static_cast<Sum>(values[i]);
+        for (int i = 0; i < kQuadSize; ++i) {
+          const auto value = static_cast<Sum>(values[i]);
+          sum += kSquares ? value * value : value;
+        }
       }
     }
     sum = SumInTeam(plan.teams, sum);
@@ -70,11 +76,12 @@ __global__ void SumKernel(const T* x, GpuSumPlan plan, SumSink<Result> sink) {
   }
 }
 
-template <typename T, typename Result>
-void LaunchSum(const CudaCall& call, const T* x, const GpuSumPlan& plan, double divisor) {
-  const SumSink<Result> sink(call, plan.parts, divisor);
-  LaunchKernel(call, SumKernel<T, Result>, BlocksFor(plan.parts * plan.tiles, 1), kBlockThreads, x,
-               plan, sink);
+template <typename T, typename Result, bool kSquares = false>
+void LaunchSum(const CudaCall& call, const T* x, const GpuSumPlan& plan, double divisor,
+               const Result* addends = nullptr) {
+  const SumSink<Result> sink(call, plan.parts, divisor, addends);
+  LaunchKernel(call, SumKernel<T, Result, kSquares>, BlocksFor(plan.parts * plan.tiles, 1),
+               kBlockThreads, x, plan, sink);
   sink.AddUpParts(call);
 }
 
@@ -84,7 +91,8 @@ void SumSink<Result>::AddUpParts(const CudaCall& call) const {
   using Part = std::conditional_t<kFloating, double, int64_t>;
   GpuSumPlan plan(TensorSpec::RowMajor(kDTypeOf<Part>, {parts_, size_}), AxisSet().set(0));
   plan.parts = 1;
-  LaunchSum<Part, Result>(call, reinterpret_cast<const Part*>(partial_sums_), plan, divisor_);
+  LaunchSum<Part, Result>(call, reinterpret_cast<const Part*>(partial_sums_), plan, divisor_,
+                          addends_);
 }
 
 }  // namespace tally::internal

@@ -41,6 +41,23 @@ double SumOfRun(const float* x, int64_t count) {
   return sum;
 }
 
+double SumOfSquaresOfRun(const float* x, int64_t count) {
+  const DoubleTag d;
+  const auto square = [x](int64_t i) HWY_ATTR {
+    const auto value = LoadWidened(x + i);
+    return hn::Mul(value, value);
+  };
+  auto lanes = hn::Zero(d);
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    lanes = hn::Add(lanes, hn::Add(hn::Add(square(i), square(i + kLanes)),
+                                   hn::Add(square(i + 2 * kLanes), square(i + 3 * kLanes))));
+  }
+  double sum = hn::GetLane(hn::SumOfLanes(d, lanes));
+  for (; i < count; ++i) sum += double{x[i]} * x[i];
+  return sum;
+}
+
 // Adds all the rows but the last `rows % 4`.
 void AddRowsByFours(const float* x, int64_t rows, int64_t stride, int64_t width, double* sums) {
   const DoubleTag d;
@@ -65,6 +82,7 @@ namespace tally::internal {
 namespace {
 
 HWY_EXPORT(SumOfRun);
+HWY_EXPORT(SumOfSquaresOfRun);
 HWY_EXPORT(AddRowsByFours);
 
 template <typename T>
@@ -103,7 +121,27 @@ struct SumFold {
   double divisor = 1;
 };
 
+// All the elements of a dense array are one run.
+struct SquaresFold {
+  using Term = float;
+  using Total = double;
+  static constexpr double kEmpty = 0;
+
+  static void AddRows(const float* x, int64_t rows, int64_t /*stride*/, int64_t /*width*/,
+                      double* sum) {
+    *sum += HWY_DYNAMIC_DISPATCH(SumOfSquaresOfRun)(x, rows);
+  }
+  static double Merge(double a, double b) { return a + b; }
+  void Write(int64_t /*index*/, double sum) const { *result = sum; }
+
+  double* result;
+};
+
 }  // namespace
+
+void SumOfSquaresOp::Run(const CpuCall& call) const {
+  TiledReduction(call, AllAxes(call.inputs[0]), SquaresFold{call.outputs[0].As<double>()}).Run();
+}
 
 void SumOp::Run(const CpuCall& call) const {
   VisitDType(call.inputs[0].dtype,

@@ -43,8 +43,8 @@ TEST_F(GraphTextTest, ShowsEachBackwardPassThatHasRun) {
   layer(x).Backward({.accumulate = true});
   const std::string text = layer.GraphText();
   EXPECT_THAT(text, HasSubstr("save %0\nreturn %2\n\nbackward\n"));
-  EXPECT_THAT(text, HasSubstr("%4 = matmul(%3, %0) float32[2, 3] over %1"));
-  EXPECT_THAT(text, HasSubstr("%5 = add(%1, %4) float32[2, 3] over %1"));
+  EXPECT_THAT(text, HasSubstr("%4 = matmul{in_order=true}(%3, %0) float32[2, 3] over %1"));
+  EXPECT_THAT(text, HasSubstr("%4 = matmul{in_order=true}(%3, %0, %1) float32[2, 3] over %1"));
 }
 
 TEST_F(GraphTextTest, ANameCannotBreakALine) {

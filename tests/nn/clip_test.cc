@@ -37,6 +37,26 @@ TEST_F(ClipTest, ScalesOnlyALongGradientEagerAndCaptured) {
   }
 }
 
+TEST_F(ClipTest, MeasuresGradientsWhoseSquaresAreBeyondFloat32) {
+  Backward(Full(cpu_, {}, 1e-30));
+  EXPECT_FLOAT_EQ(nn::ClipGradNorm(all_, 1e-20).Item<float>(), 13e-30F);
+  EXPECT_THAT(Values(b_.grad()), ElementsAre(12 * 1e-30F));
+  Backward(Full(cpu_, {}, 2e37));
+  EXPECT_FLOAT_EQ(nn::ClipGradNorm(all_, 0.013).Item<float>(), 26e37F);
+  EXPECT_THAT(Values(a_.grad()), ElementsAre(FloatNear(0.003, 1e-9), FloatNear(-0.004, 1e-9)));
+}
+
+TEST_F(ClipTest, CopiesNoGradient) {
+  const nn::Parameter large(cpu_, "large", {1 << 16}, nn::Constant(0));
+  const Record record;
+  Sum(large.value()).Backward();
+  const size_t peak = cpu_.memory().peak_bytes;
+  nn::ClipGradNorm({{"large", large}}, 128);
+  nn::ClipGradValue({{"large", large}}, 0.25);
+  EXPECT_LT(cpu_.memory().peak_bytes, peak + 1024);
+  EXPECT_THAT(Values(large.grad()), ::testing::Each(0.25));
+}
+
 TEST_F(ClipTest, ClipsValues) {
   Backward(Full(cpu_, {}, 1));
   nn::ClipGradValue(all_, 3.5);

@@ -56,6 +56,12 @@ void AddDense(Table& table) {
   table.Add({"dense of a vector", {{{7}}, {{kN, 7}}, {{kN}}}, affine, Affine});
   table.Add({"dense of sequences", {{{2, 3, kN}}, {{4, kN}}, {{4}}}, affine, Affine});
 
+  // The second gradient of each operand is added in place.
+  table.Add({.name = "dense with shared weights",
+             .inputs = {{{kN, 7}}, {{7, 7}}, {{7}}},
+             .call = [](A x) { return Linear(Linear(x[0], x[1], x[2]), x[1], x[2]); },
+             .reference = [](V x) { return Affine({x.n, {Affine(x), x[1], x[2]}}); }});
+
   constexpr const char* kMismatch =
       "(dense): the input has 64 features, but weight [32, 128] expects 128";
   table.Refuse({kMismatch, {{{8, 64}}, {{32, 128}}}, linear});

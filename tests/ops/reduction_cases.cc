@@ -151,6 +151,20 @@ void AddArgMax(Table& table) {
   row.large = 0;
   table.Add(row);
 
+  row.name = "argmax of each column";
+  row.inputs = {{{37, kN}}};
+  row.call = [](A x) { return ArgMax(x[0], 0); };
+  row.reference = [](V x) { return numpy::ArgMax(x[0], 0); };
+  row.refuses_empty = false;
+  row.large = 2100;
+  table.Add(row);
+
+  table.Add({.name = "argmax of columns with ties and NaN",
+             .inputs = {{.shape = {3, 3}, .values = {1, INFINITY, NAN, 2, NAN, 5, 2, NAN, 1}}},
+             .call = row.call,
+             .reference = [](V) { return Tensor{{3}, {1, 1, 0}}; },
+             .result_type = DType::kInt64,
+             .differentiable = false});
   table.Add({.name = "argmax of ties and NaN",
              .inputs = {{.shape = {4, 3},
                          .values = {1, 2, 2, INFINITY, NAN, NAN, NAN, 5, 1, -INFINITY, -INFINITY,

@@ -1,9 +1,13 @@
 // Operators that take something from the run: a random key or a learning rate.
 
+#include <algorithm>
 #include <cmath>
 
 #include "gtest/gtest.h"
 #include "tally/imperative/invoke.h"
+#include "tally/ops/random/random_op.h"
+#include "tally/ops/reduce/reduce_op.h"
+#include "tally/ops/update/clip_op.h"
 #include "tally/ops/update/update_op.h"
 #include "tests/ops/case.h"
 
@@ -73,6 +77,22 @@ void AddDropout(Table& table) {
                    ExpectMean(mask, 1, 3);
                  },
              .large = 1000});
+  table.Add({.name = "dropout in parts",
+             .inputs = {{{2, 3, kN}}},
+             .call =
+                 [](A x) {
+                   using internal::DropoutOp;
+                   const NDArray key = Full(x.device, {2}, 3, DType::kInt64);
+                   const NDArray part =
+                       Apply(DropoutOp(0.5, 3 * x.n), {}, Slice(x[0], 0, 1, 2), key);
+                   return part - Slice(Apply(DropoutOp(0.5), {}, x[0], key), 0, 1, 2);
+                 },
+             .property =
+                 [](V, const Tensor& difference) {
+                   for (const double value : difference.values) ASSERT_EQ(value, 0);
+                 },
+             .differentiable = false,
+             .large = 7001});
   table.Refuse({"the rate is 1.5", {kMatrix}, [](A x) { return ApplyDropout(x[0], 1.5); }});
 }
 
@@ -156,12 +176,35 @@ void AddUpdates(Table& table) {
   add("adamw", [](A x) { return ByAdam(x, /*decoupled=*/true); }, AfterAdam<true>);
 }
 
+void AddClipping(Table& table) {
+  table.Add({.name = "clipping by norm",
+             .inputs = {kMatrix},
+             .call =
+                 [](A x) {
+                   const NDArray norm = Sqrt(Apply(internal::SumOfSquaresOp(), {}, x[0]));
+                   return Apply(internal::ClipNormOp(2), {}, x[0], norm);
+                 },
+             .reference =
+                 [](V x) {
+                   double squares = 0;
+                   for (const double value : x[0].values) squares += value * value;
+                   Tensor result = x[0];
+                   for (double& value : result.values)
+                     value *= std::min(1.0, 2 / std::sqrt(squares));
+                   return result;
+                 },
+             .types = {DType::kFloat32},
+             .differentiable = false,
+             .large = kLarge});
+}
+
 }  // namespace
 
 void AddStatefulCases(Table& table) {
   AddRandomArrays(table);
   AddDropout(table);
   AddUpdates(table);
+  AddClipping(table);
 }
 
 }  // namespace tally::testing

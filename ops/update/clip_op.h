@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string_view>
+
+#include "tally/backend/formula.h"
+#include "tally/imperative/operator.h"
+
+namespace tally::internal {
+
+// Takes one dense float32 gradient, and the norm of all gradients as a float64 scalar.
+struct ClipNormOp final : Op<ClipNormOp> {
+  static constexpr std::string_view kName = "clip_norm";
+
+  // For a huge norm, this is too small for float32.
+  TALLY_FORMULA static double Scale(double max_norm, double norm) {
+    constexpr double kEpsilon = 1e-6;  // As in PyTorch.
+    return norm <= max_norm ? 1 : max_norm / (norm + kEpsilon);
+  }
+
+  explicit ClipNormOp(double max_norm) : max_norm(max_norm) {}
+
+  Specs Infer(InputSpecs inputs) const override { return {inputs[0].Compacted()}; }
+  bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override {
+    return spec.IsDense();
+  }
+  bool MayOverwrite(int input) const override { return input == 0; }
+  Attributes attributes() const override { return {{"max_norm", max_norm}}; }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  double max_norm;
+};
+
+}  // namespace tally::internal
