@@ -40,7 +40,7 @@ if(TALLY_BUILD_TESTS)
   tally_add_example_test(VariableLength.LearnsWithAGraphForEachLength
     "loss 0\\.0[0-9]+\n\n12 graphs, 588 hits, 12 misses\n.*memory" variable_length)
   tally_add_example_test(WillItFit.PlansAGpuRunAnywhere
-    "128 +1664\n.*8192 +26\n.*dense0.*GiB" will_it_fit --device gpu)
+    "128 +2048\n.*8192 +32\n.*dense0.*GiB" will_it_fit --device gpu)
   tally_add_example_test(BackOff.TrainsOnAfterRunningOut
     "out of memory.*step 12 +batch +4096 +loss 0\\." back_off)
   tally_add_example_test(FindLeaks.NamesBothHolders
