@@ -40,9 +40,9 @@ void Guards::DropLocals() {
   const auto is_destroyed = [](const auto& entry) {
     return entry.first->value == GuardCell::kDestroyed;
   };
-  absl::erase_if(reads_, is_destroyed);
-  absl::erase_if(writes_, is_destroyed);
-  absl::erase_if(conditions_, [](const auto& entry) { return entry.second.subject.expired(); });
+  std::erase_if(reads_, is_destroyed);
+  std::erase_if(writes_, is_destroyed);
+  std::erase_if(conditions_, [](const auto& entry) { return entry.second.subject.expired(); });
 }
 
 Tracer::Tracer(uint64_t id) : id_(id != 0 ? id : ++traces_begun) {}

@@ -10,9 +10,9 @@
 #include <memory>
 #include <string_view>
 #include <type_traits>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "tally/base/context.h"
 
 namespace tally::internal {
@@ -34,6 +34,11 @@ class Guards {
   bool HasEffects() const { return !writes_.empty() || !actions_.empty(); }
   bool Mention(const void* subject) const { return conditions_.contains(subject); }
 
+  // Roughly. An entry of a hash table also takes a node and a bucket.
+  size_t HostBytes() const {
+    return (reads_.size() + writes_.size() + 2 * conditions_.size()) * 64;
+  }
+
   // Forgets the objects that lived only during the trace.
   void DropLocals();
 
@@ -44,11 +49,11 @@ class Guards {
     std::weak_ptr<const void> subject;
     std::function<bool()> holds;
   };
-  using CellValues = absl::flat_hash_map<std::shared_ptr<GuardCell>, uint64_t>;
+  using CellValues = std::unordered_map<std::shared_ptr<GuardCell>, uint64_t>;
 
   CellValues reads_;
   CellValues writes_;
-  absl::flat_hash_map<const void*, Condition> conditions_;
+  std::unordered_map<const void*, Condition> conditions_;
   std::vector<std::function<void()>> actions_;
   bool single_use_ = false;
 };

@@ -28,7 +28,7 @@ class Name {
   // A template, because a `const char*` parameter would take the 0 of Sum(x, 0) for a name.
   template <std::convertible_to<std::string_view> Text>
   Name(const Text& name, std::source_location where = std::source_location::current())
-      : text_(std::string(std::string_view(name))), where_(where) {}
+      : text_(internal::SharedText::Copy(name)), where_(where) {}
 
   Name(internal::LayerOutput /*tag*/, std::source_location where)
       : where_(where), of_layer_(true) {}

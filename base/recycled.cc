@@ -4,6 +4,8 @@
 
 #include <atomic>
 
+#include "tally/base/heap.h"
+
 namespace tally::internal {
 
 // Gives a thread's shelves room, and empties them when it ends. That takes a POSIX key: to register
@@ -36,6 +38,10 @@ class SpareBlocks::Opening {
   pthread_key_t key_{};
   std::atomic<bool> has_key_;
 };
+
+void* SpareBlocks::New(size_t bytes) {
+  return WithHeapErrors([&] { return ::operator new(bytes); });
+}
 
 void SpareBlocks::Discard(void* block) noexcept {
   ::operator delete(block);

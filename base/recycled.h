@@ -23,9 +23,9 @@ class SpareBlocks {
 #endif
 
   static void* Take(size_t bytes) {
-    if (bytes > BlockBytes(kShelves - 1)) return ::operator new(bytes);
+    if (bytes > BlockBytes(kShelves - 1)) return New(bytes);
     Shelf& shelf = shelves_[ShelfFor(bytes)];
-    if (shelf.first == nullptr) return ::operator new(BlockBytes(ShelfFor(bytes)));
+    if (shelf.first == nullptr) return New(BlockBytes(ShelfFor(bytes)));
     ++shelf.room;
     return std::exchange(shelf.first, shelf.first->next);
   }
@@ -57,6 +57,8 @@ class SpareBlocks {
   static constexpr size_t ShelfFor(size_t bytes) {
     return bytes <= kSmallest ? 0 : (bytes - kSmallest + kStep - 1) / kStep;
   }
+
+  static void* New(size_t bytes);  // Throws OutOfMemory.
 
   // Frees a block that found no room. A thread's first call opens its shelves.
   static void Discard(void* block) noexcept;

@@ -5,6 +5,8 @@
 #include <string_view>
 #include <utility>
 
+#include "tally/base/heap.h"
+
 namespace tally::internal {
 
 // Immutable text that is cheap to copy. It is counted, not interned, so a program that makes up a
@@ -24,6 +26,11 @@ class SharedText {
     return *this;
   }
   ~SharedText() = default;
+
+  // Throws OutOfMemory if the heap has no room.
+  static SharedText Copy(std::string_view text) {
+    return WithHeapErrors([&] { return SharedText(std::string(text)); });
+  }
 
   // For text that lives as long as the program.
   static SharedText Static(std::string_view text) {

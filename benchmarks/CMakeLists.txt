@@ -40,6 +40,15 @@ if(TALLY_BUILD_TESTS AND NOT TALLY_SANITIZE)
     AtScale.CapturedStepsAreFlat PROPERTIES LABELS benchmarks TIMEOUT 300)
 endif()
 
+add_executable(whole_job memory/whole_job.cc)
+target_link_libraries(whole_job PRIVATE ${libraries})
+if(TALLY_BUILD_TESTS AND NOT TALLY_SANITIZE)
+  add_test(NAME WholeJob.DecoderStaysInItsBudget COMMAND whole_job decoder --small)
+  add_test(NAME WholeJob.RecurrentStaysInItsBudget COMMAND whole_job recurrent --small --eager)
+  set_tests_properties(WholeJob.DecoderStaysInItsBudget WholeJob.RecurrentStaysInItsBudget
+    PROPERTIES LABELS benchmarks TIMEOUT 300)
+endif()
+
 if(TARGET tally::distributed)
   add_executable(two_ranks two_ranks/main.cc)
   target_link_libraries(two_ranks PRIVATE tally_workloads tally::distributed ${libraries})

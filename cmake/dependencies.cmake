@@ -11,6 +11,6 @@ tally_find_plain_libraries(REQUIRED)
 find_path(TALLY_DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
 
 set(TALLY_DEPENDENCIES
-  absl::flat_hash_map absl::flat_hash_set absl::node_hash_map absl::inlined_vector
+  absl::hash absl::inlined_vector
   absl::str_format absl::strings
   hwy::hwy TBB::tbb Threads::Threads ZLIB::ZLIB tally::zip tally::dnnl ${CMAKE_DL_LIBS})

@@ -62,6 +62,7 @@ class GluonPolicy final : public GraphPolicy {
     runs_serially = true;
     separates_workspaces = true;
     activations_save_inputs = true;
+    holds_all_gradients = true;
     activation_scope = "activation0";
     differentiates_every_argument = true;
   }

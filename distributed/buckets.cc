@@ -51,7 +51,7 @@ std::vector<Bucket> PlanBuckets(std::span<const WeakParameter> parameters, NodeS
     const auto parameter = parameters[i].lock();
     const auto completion = completions.find(parameter ? parameter->leaf.node.get() : nullptr);
     if (completion == completions.end()) continue;
-    const NDArray& gradient = parameter->leaf.node->slot->gradient;
+    const NDArray& gradient = parameter->leaf.node->slot->gradient();
     owners.push_back(parameter.get());
     open.members.push_back({gradient, open.size});
     open.size += static_cast<int64_t>(AlignUp(SpecOf(gradient).size(), kMemberAlignment));

@@ -47,7 +47,7 @@ class CapturedFunction {
 
  private:
   FlatFunction function_;
-  std::unique_ptr<GraphCache> graphs_;
+  std::shared_ptr<GraphCache> graphs_;
 };
 
 }  // namespace internal

@@ -6,8 +6,8 @@
 #include <map>
 #include <ostream>
 #include <span>
+#include <unordered_map>
 
-#include "absl/container/flat_hash_map.h"
 #include "tally/base/message.h"
 #include "tally/graph/trace/graph.h"
 
@@ -44,7 +44,7 @@ struct Holding {
 };
 
 using Entry = ObjectRegistry::Entry;
-using Holders = absl::flat_hash_map<const void*, SharedText>;
+using Holders = std::unordered_map<const void*, SharedText>;
 
 void Hold(const ArrayState& array, const SharedText& holder, Holders& holders) {
   holders.try_emplace(&array, holder);
@@ -62,7 +62,8 @@ void HoldHistory(const ArrayState& root, Holders& holders) {
     for (const SavedArray& saved : node.saved) {
       if (saved.array.defined()) Hold(StateOf(saved.array), holder, holders);
     }
-    if (node.slot) Hold(StateOf(node.slot->gradient), holder, holders);
+    if (node.slot && node.slot->held() != nullptr)
+      Hold(StateOf(*node.slot->held()), holder, holders);
     for (const TapeLink& input : node.inputs) {
       if (input.node && holders.try_emplace(input.node.get(), holder).second) {
         pending.push_back(input.node.get());
@@ -74,7 +75,7 @@ void HoldHistory(const ArrayState& root, Holders& holders) {
 // This and FindHolders need the registry's lock. What is on one device may be held from another.
 void ForEachHolding(const DeviceState& device, absl::FunctionRef<void(const Holding&)> visit) {
   const ObjectRegistry& registry = device.runtime.registry;
-  absl::flat_hash_map<const Buffer*, uint64_t> buffers;
+  std::unordered_map<const Buffer*, uint64_t> buffers;
   registry.ForEach<ArrayState>([&](const ArrayState& array, const Entry& entry) {
     if (entry.device != &device) return;
     uint64_t& made_at = buffers.try_emplace(array.buffer.get(), entry.made_at).first->second;
@@ -90,7 +91,7 @@ void ForEachHolding(const DeviceState& device, absl::FunctionRef<void(const Hold
   });
   registry.ForEach<Graph>([&](const Graph& graph, const Entry& entry) {
     if (entry.device != &device) return;
-    visit({&graph, graph.label, sizeof graph + graph.forward->HostBytes(), entry.made_at});
+    visit({&graph, graph.label, graph.HostBytes(), entry.made_at});
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tally/base/heap.h"
 #include "tally/imperative/autograd/tape.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/record.h"
@@ -115,9 +116,8 @@ Arrays MakeOutputs(const Operator& op, std::span<const NDArray> inputs, InputSpe
   return outputs;
 }
 
-}  // namespace
-
-Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeOptions& options) {
+[[gnu::always_inline]] inline Arrays CheckAndRun(const Operator& op, Arrays& inputs,
+                                                 const Name& name, const InvokeOptions& options) {
   const OpScope scope(op.name(), name, options.role);
   const Label& label = scope.label();
   const std::span<NDArray> operands(inputs);
@@ -165,9 +165,15 @@ Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeO
   } else {
     Dispatch(call);
   }
-  for (const NDArray& target : options.targets) StateOf(target).buffer->BumpVersion();
+  for (const NDArray& target : options.targets) StateOf(target).buffer->NoteWrite();
   if (node) FinishNode(node, outputs);
   return outputs;
+}
+
+}  // namespace
+
+Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeOptions& options) {
+  return WithHeapErrors([&] { return CheckAndRun(op, inputs, name, options); });
 }
 
 }  // namespace tally::internal

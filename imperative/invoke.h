@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <unordered_map>
 #include <utility>
 
 #include "tally/base/op_scope.h"
@@ -11,6 +12,8 @@
 #include "tally/ndarray/array_state.h"
 
 namespace tally::internal {
+
+class GradientSlot;
 
 using Arrays = SmallVector<NDArray, 3>;
 
@@ -62,6 +65,9 @@ class CallRecorder : public Tracer {
   virtual void Record(const Call& call) = 0;
 
   bool ran_backward = false;  // Whether a Backward of this trace has ended.
+
+  // By their buffers, the real gradients that the trace has asked a slot for.
+  std::unordered_map<const Buffer*, std::shared_ptr<GradientSlot>> gradient_slots;
 
  protected:
   using Tracer::Tracer;

@@ -37,6 +37,12 @@ struct Attribute {
   // Doubles compare by their bits, so NaN equals itself and 0 differs from -0.
   bool operator==(const Attribute& other) const;
 
+  template <typename State>
+  friend State AbslHashValue(State state, const Attribute& attribute) {
+    return std::visit([&](const auto& value) { return State::combine(std::move(state), value); },
+                      attribute.value);
+  }
+
   std::string_view name;
   std::variant<bool, int64_t, double, DType, std::string_view, std::vector<int64_t>> value;
 };

@@ -5,6 +5,7 @@
 #include <random>
 #include <vector>
 
+#include "tally/base/heap.h"
 #include "tally/base/message.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/invoke.h"
@@ -59,18 +60,20 @@ int64_t Batcher::batch_count() const {
 }
 
 NDArray Batcher::NewOrder(const Device& device) const {
-  const OpScope scope("batch_order", where_, Role::kData);
-  std::vector<int64_t> indices(rows_);
-  std::iota(indices.begin(), indices.end(), 0);
-  if (options_.shuffle) Shuffle(indices, StateOf(device).runtime.random.Draw());
-  return Uploaded(StateOf(device), TensorSpec::RowMajor(DType::kInt64, {rows_}), indices.data());
+  return WithHeapErrors([&] {
+    const OpScope scope("batch_order", where_, Role::kData);
+    std::vector<int64_t> indices(rows_);
+    std::iota(indices.begin(), indices.end(), 0);
+    if (options_.shuffle) Shuffle(indices, StateOf(device).runtime.random.Draw());
+    return Uploaded(StateOf(device), TensorSpec::RowMajor(DType::kInt64, {rows_}), indices.data());
+  });
 }
 
 void Batcher::Select(const NDArray& order, int64_t index, std::span<NDArray> arrays) const {
   const int64_t begin = index * options_.size;
   const NDArray indices = Slice(order, 0, begin, std::min(begin + options_.size, rows_));
   for (NDArray& array : arrays) {
-    const OpScope scope("batch", Name(array.name(), where_), Role::kData);
+    const OpScope scope("batch", Name(StateOf(array).name.view(), where_), Role::kData);
     array = Gather(array, 0, indices);
   }
 }

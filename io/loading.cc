@@ -64,7 +64,7 @@ void PendingWrites::Commit() {
   std::ranges::sort(writes_, {}, [](const Write& write) { return write.values.place(); });
 
   buffer.WhileWriting([&] {
-    for (const NDArray& target : targets) StateOf(target).buffer->BumpVersion();
+    for (const NDArray& target : targets) StateOf(target).buffer->NoteWrite();
     if (IsDry(runtime_)) return;
     try {
       for (const Write& write : writes_) {

@@ -14,6 +14,7 @@
 
 #include "absl/strings/str_format.h"
 #include "tally/base/guards.h"
+#include "tally/base/heap.h"
 #include "tally/base/message.h"
 #include "tally/ndarray/array_state.h"
 
@@ -197,18 +198,20 @@ void DownloadInPieces(const TensorSpec& spec,
 
 template <Element T>
 std::vector<T> NDArray::ToVector() const {
-  const internal::ArrayState& state = internal::StateOf(*this);
-  internal::RequireReadable(state);
-  if constexpr (!std::is_same_v<T, bool>) {  // std::vector<bool> packs its bits.
-    if (state.spec.dtype == internal::kDTypeOf<T> && state.spec.IsRowMajor()) {
-      std::vector<T> values(state.spec.size());
-      internal::WhenWritten(state, [&] {
-        state.device->backend->Download(values.data(), state.data(), state.spec.ExtentBytes());
-      });
-      return values;
+  return internal::WithHeapErrors([&] {
+    const internal::ArrayState& state = internal::StateOf(*this);
+    internal::RequireReadable(state);
+    if constexpr (!std::is_same_v<T, bool>) {  // std::vector<bool> packs its bits.
+      if (state.spec.dtype == internal::kDTypeOf<T> && state.spec.IsRowMajor()) {
+        std::vector<T> values(state.spec.size());
+        internal::WhenWritten(state, [&] {
+          state.device->backend->Download(values.data(), state.data(), state.spec.ExtentBytes());
+        });
+        return values;
+      }
     }
-  }
-  return internal::ReadConverted<T>(state);
+    return internal::ReadConverted<T>(state);
+  });
 }
 
 template <Element T>

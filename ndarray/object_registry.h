@@ -5,8 +5,8 @@
 #include <mutex>
 #include <optional>
 #include <typeindex>
+#include <unordered_map>
 
-#include "absl/container/flat_hash_map.h"
 #include "tally/base/label.h"
 #include "tally/engine/fork.h"
 
@@ -34,7 +34,7 @@ struct ObjectRegistry {
   std::atomic<int> detectors = 0;
   RuntimeMutex<> mutex;
   uint64_t clock = 0;
-  absl::flat_hash_map<const void*, Entry> objects;
+  std::unordered_map<const void*, Entry> objects;
 };
 
 // An object's place in a registry. The object must leave before anything else of it is destroyed.

@@ -29,6 +29,7 @@ struct Policy {
   bool runs_serially = false;
   bool separates_workspaces = false;     // Whether they have a cache of their own.
   bool activations_save_inputs = false;  // Even those whose gradient reads only the output.
+  bool holds_all_gradients = false;      // Even before their first use, and while they are frozen.
   std::string_view activation_scope;     // Under which a dense layer books its activation.
 };
 

@@ -4,6 +4,7 @@
 
 #include "tally/backend/backends.h"
 #include "tally/base/guards.h"
+#include "tally/base/heap.h"
 #include "tally/base/message.h"
 #include "tally/engine/exec/system_limits.h"
 #include "tally/ndarray/runtime_state.h"
@@ -116,8 +117,10 @@ Engine& Runtime::engine() { return state_->engine; }
 Profiler& Runtime::profiler() { return state_->profiler; }
 
 void Runtime::WaitAll() {
-  state_->scheduler.WaitAll();
-  state_->SynchronizeGpus();
+  internal::WithHeapErrors([&] {
+    state_->scheduler.WaitAll();
+    state_->SynchronizeGpus();
+  });
 }
 
 }  // namespace tally

@@ -37,6 +37,10 @@ struct RuntimeOptions {
 
   MemoryPressureHandler on_memory_pressure = nullptr;
 
+  // The host memory that all cached graphs may take. 0 is 12 MiB and a hundredth of the budget, or
+  // 64 MiB without one. Each captured function keeps its last two graphs regardless.
+  size_t graph_cache_bytes = 0;
+
   // Gives the memory profile that MXNet would, on any machine.
   static RuntimeOptions GluonReference() {
     return {.pool_rounding = PoolRounding::kNaive, .gluon_rules = true};

@@ -79,6 +79,9 @@ struct DeviceState {
 // The base of what takes over a runtime's backward passes.
 struct BackwardHook {};
 
+// The base of the cache of a captured function.
+struct HostCache {};
+
 // Replacements for a Runtime's own parts, for tests. Each may be empty.
 struct RuntimeParts {
   std::unique_ptr<Executor> executor;
@@ -106,6 +109,9 @@ struct RuntimeState : std::enable_shared_from_this<RuntimeState> {
   RandomSource random;
   std::atomic<uint64_t> tape_clock = 0;
   Guarded<BackwardHook*> backward_hook;
+  RuntimeMutex<> graph_caches_mutex;
+  std::vector<std::weak_ptr<HostCache>>
+      graph_caches;  // Those that have had a graph of this runtime.
   DeviceState cpu;
 
  private:

@@ -32,7 +32,8 @@ class Optimizer {
   // parameters, or if the last Backward threw.
   void Step(std::source_location where = std::source_location::current());
 
-  // Needed only between sums of accumulated gradients.
+  // Zeroes the gradients, to begin a new sum or to discard a batch. The next Step skips each that
+  // nothing has written since, by Backward or in place, and does nothing if that leaves none.
   void ZeroGrad();
 
   double learning_rate() const;

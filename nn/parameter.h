@@ -21,7 +21,8 @@ ParameterState& StateOf(const nn::Parameter& parameter);
 
 namespace nn {
 
-// A handle to a trained float32 array and its gradient. Neither moves once it exists.
+// A handle to a trained float32 array and its gradient. The gradient takes memory from its first
+// use, by Backward or grad(). Neither moves while a handle holds it.
 class Parameter {
  public:
   // One that belongs to no block. It is initialized at once, in the current scope.
@@ -38,8 +39,8 @@ class Parameter {
   NDArray value() const;
   NDArray grad() const;
 
-  // Backward does not reach a frozen parameter, and optimizers skip it. If it is frozen before it
-  // has values, its gradient takes no memory either.
+  // Backward does not reach a frozen parameter, and optimizers skip it. Its gradient's memory goes
+  // back once Step or ZeroGrad has consumed it, and no handle holds it.
   void Freeze() const;
   void Unfreeze() const;
   bool frozen() const;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tally/base/context.h"
+#include "tally/base/heap.h"
 #include "tally/base/label.h"
 #include "tally/base/recycled.h"
 
@@ -25,6 +26,8 @@ ScopeGuard::~ScopeGuard() {
 }  // namespace internal
 
 ProfilerScope::ProfilerScope(std::string_view name)
-    : guard_(internal::SharedText(internal::JoinScope(internal::CurrentScope().view(), name))) {}
+    : guard_(internal::WithHeapErrors([&] {
+        return internal::SharedText(internal::JoinScope(internal::CurrentScope().view(), name));
+      })) {}
 
 }  // namespace tally

@@ -63,7 +63,14 @@ class Buffer {
 
   // Counts in-place changes, so that the tape can tell when what it saved is gone.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
-  void BumpVersion(int64_t by = 1) { version_.fetch_add(by, std::memory_order_relaxed); }
+  void NoteWrite() {
+    version_.fetch_add(1, std::memory_order_relaxed);
+    if (written_) written_->Set(true);
+  }
+  void UncountWrite() { version_.fetch_sub(1, std::memory_order_relaxed); }
+
+  // Has each later change in place set `flag`.
+  void ReportWritesTo(std::shared_ptr<Guarded<bool>> flag) { written_ = std::move(flag); }
 
   // How many arrays a user could see a change through: the first, and its views.
   std::atomic<int>& views() { return views_; }
@@ -79,6 +86,7 @@ class Buffer {
   size_t bytes_;
   std::unique_ptr<const Placeholder> placeholder_;
   std::atomic<uint64_t> version_ = 0;
+  std::shared_ptr<Guarded<bool>> written_;
   std::atomic<int> views_ = 0;
 };
 

@@ -2,9 +2,10 @@
 
 #include <array>
 #include <climits>
+#include <unordered_map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/hash/hash.h"
 #include "tally/backend/cuda/cudnn_handle.h"
 
 namespace tally::internal {
@@ -157,7 +158,8 @@ struct CudnnConvolution::State : CudnnHandle {
   cudnnTensorDescriptor_t bias = nullptr;
   cudnnFilterDescriptor_t weight = nullptr;
   cudnnConvolutionDescriptor_t sliding = nullptr;
-  absl::flat_hash_map<std::pair<ConvolutionKey, size_t>, int> chosen;
+  using Key = std::pair<ConvolutionKey, size_t>;
+  std::unordered_map<Key, int, absl::Hash<Key>> chosen;
 };
 
 CudnnConvolution::CudnnConvolution(cudaStream_t stream, bool tf32) : stream_(stream), tf32_(tf32) {}

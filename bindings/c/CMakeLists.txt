@@ -7,7 +7,7 @@ add_library(tally_c SHARED ${sources})
 tally_compile_in_units(tally_c)
 target_include_directories(tally_c
   PUBLIC "$<BUILD_INTERFACE:${include_dir}>" PRIVATE "${PROJECT_SOURCE_DIR}")
-target_link_libraries(tally_c PRIVATE tally::tally absl::flat_hash_map absl::hash)
+target_link_libraries(tally_c PRIVATE tally::tally)
 
 set(exports "${CMAKE_CURRENT_BINARY_DIR}/exports.map")
 file(CONFIGURE OUTPUT "${exports}" CONTENT "{ global: Tally*; local: *; };\n")

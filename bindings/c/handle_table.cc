@@ -4,10 +4,10 @@
 #include <mutex>
 #include <set>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/container/flat_hash_map.h"
 #include "tally/base/message.h"
 
 namespace tally::internal {
@@ -53,7 +53,7 @@ struct HandleTable {
   }
 
   std::mutex mutex;
-  absl::flat_hash_map<uint64_t, Entry> entries;  // By serial number.
+  std::unordered_map<uint64_t, Entry> entries;  // By serial number.
   uint64_t last_serial = 0;
 };
 

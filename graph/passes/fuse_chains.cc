@@ -5,9 +5,9 @@
 #include <iterator>
 #include <set>
 #include <span>
+#include <unordered_map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "tally/graph/passes/fuse.h"
 #include "tally/graph/passes/passes.h"
 #include "tally/graph/plan/live_ranges.h"
@@ -76,7 +76,7 @@ class ChainFuser {
 
   Chain ChainOf(const Members& members) const {
     const std::vector<ValueId> inputs = InputsOf(members);
-    absl::flat_hash_map<ValueId, int> numbers;
+    std::unordered_map<ValueId, int> numbers;
     for (int i = 0; i < std::ssize(inputs); ++i) numbers[inputs[i]] = i;
     Chain chain(TypesOf(ir_, inputs));
     for (const NodeId member : members) {

@@ -5,9 +5,6 @@
 
 namespace tally::internal {
 
-// Makes the readers of equal views of a value read the same one, so later passes can compare ids.
-Ir MergeEqualViews(Ir ir);
-
 // Removes the nodes whose work nobody could observe. One that the user has named stays, and so does
 // one that draws random numbers or could report a bad index.
 Ir RemoveDeadCode(Ir ir);
@@ -21,6 +18,6 @@ Ir FuseChains(Ir ir);
 Ir FuseEpilogues(Ir ir);
 
 // In the order in which they run.
-inline constexpr Ir (*kPasses[])(Ir) = {MergeEqualViews, RemoveDeadCode, FuseChains, FuseEpilogues};
+inline constexpr Ir (*kPasses[])(Ir) = {RemoveDeadCode, FuseChains, FuseEpilogues};
 
 }  // namespace tally::internal

@@ -26,33 +26,57 @@ Label ArenaLabel(const Ir& ir, std::source_location where) {
 
 }  // namespace
 
-Program::Program(Ir traced, const DeviceState& device, const GraphFamily& family, bool one_stage)
-    : traced_(family.checks ? std::optional(traced) : std::nullopt),
-      ir_(GraphPolicy::Of(device).Rewrite(std::move(traced))),
-      plan_(GraphPolicy::Of(device).MakePlan(ir_, {device.pool, device.backend->alignment(),
-                                                   ArenaLabel(ir_, family.where), one_stage})) {
-  NodeId begin = 0;
-  for (const Plan::Stage& stage : plan_.stages) {
-    stages_.emplace_back(ir_, plan_, std::exchange(begin, stage.end), stage.end);
-  }
+std::shared_ptr<const Program> Program::Compile(Ir traced, const DeviceState& device,
+                                                const GraphFamily& family, bool one_stage) {
+  std::optional<Ir> kept = family.checks ? std::optional(traced) : std::nullopt;
+  const GraphPolicy& policy = GraphPolicy::Of(device);
+  const Ir ir = policy.Rewrite(std::move(traced));
+  Plan plan = policy.MakePlan(
+      ir, {device.pool, device.backend->alignment(), ArenaLabel(ir, family.where), one_stage});
+  return std::make_shared<Program>(ir, std::move(plan), std::move(kept));
+}
+
+Program::Program(const Ir& ir, Plan plan, std::optional<Ir> traced)
+    : versions_(traced ? std::optional(Versions{std::move(*traced), ir}) : std::nullopt),
+      ir_(ir),
+      plan_(std::move(plan)),
+      stages_(MakeStages(ir)),
+      counted_(OutsidePool::kGraphs, CountBytes()) {
   for (int input = 0; input < plan_.input_count; ++input) {
-    const Value& value = ir_.values[ir_.inputs[input]];
+    const Value& value = ir.values[ir.inputs[input]];
+    used_inputs_.push_back(value.escapes || !value.users.empty());
     if (value.users.empty()) continue;
     input_uses_.push_back({input, value.replaced_by != kNoId ? Use::kUpdate : Use::kRead});
   }
-  counted_.emplace(OutsidePool::kGraphs, HostBytes());
 }
 
-size_t Program::HostBytes() const {
-  return sizeof *this + ir_.storages.size() * sizeof(Storage) + ir_.values.size() * sizeof(Value) +
-         ir_.nodes.size() * sizeof(Node);
+std::vector<Stage> Program::MakeStages(const Ir& ir) const {
+  std::vector<Stage> stages;
+  stages.reserve(plan_.stages.size());
+  NodeId begin = 0;
+  size_t calls = 0;
+  for (const Plan::Stage& stage : plan_.stages) {
+    calls += stages.emplace_back(ir, std::exchange(begin, stage.end), stage.end, ir_, calls, plan_)
+                 .call_count();
+  }
+  return stages;
+}
+
+size_t Program::CountBytes() const {
+  size_t bytes = sizeof *this + ir_.HostBytes() +
+                 ElementBytes(plan_.allocations, plan_.locations, plan_.stages);
+  for (const Stage& stage : stages_) bytes += stage.HostBytes();
+  for (const Plan::Allocation& allocation : plan_.allocations) {
+    if (allocation.parts) bytes += ElementBytes(*allocation.parts);
+  }
+  return bytes;
 }
 
 // The traces come first, since a difference there names the very call that has changed.
 void Program::RequireSameAs(std::span<const NDArray> outside, const Program& fresh,
                             std::span<const NDArray> fresh_outside) const {
-  RequireSame({*traced_, outside}, {*fresh.traced_, fresh_outside});
-  RequireSame({ir_}, {fresh.ir_});
+  RequireSame({versions_->traced, outside}, {fresh.versions_->traced, fresh_outside});
+  RequireSame({versions_->rewritten}, {fresh.versions_->rewritten});
 }
 
 bool Program::WritesToAnAlias(const Buffers& inputs, size_t outside) const {
@@ -101,9 +125,10 @@ void Program::AcquireShared(DeviceState& device, std::atomic<size_t>& shared_byt
   shared_bytes = own_bytes;
 }
 
-void Program::Run(DeviceState& device, Buffers& buffers,
-                  std::atomic<size_t>& shared_arena_bytes) const {
+void Program::Run(DeviceState& device, Buffers& buffers, std::atomic<size_t>& shared_arena_bytes,
+                  absl::FunctionRef<void()> make_results) const {
   buffers.resize(plan_.input_count + plan_.allocations.size());
+  if (stages_.empty()) make_results();
   for (size_t i = 0; i < stages_.size(); ++i) {
     for (const int buffer : plan_.stages[i].release) buffers[buffer] = {};
     if (stages_.size() == 1) {
@@ -111,15 +136,16 @@ void Program::Run(DeviceState& device, Buffers& buffers,
     } else {
       Acquire(device, plan_.stages[i], 0, buffers);
     }
+    if (i + 1 == stages_.size()) make_results();
     stages_[i].Run(device, buffers, shared_from_this());
   }
 }
 
 NDArray Program::Result(size_t index, const Buffers& buffers, SharedText name) const {
-  const Value& value = ir_.values[ir_.results[index]];
-  const ArrayState& base = StateOf(BufferOf(ir_.results[index], buffers));
-  auto state = MakeRecycled<ArrayState>(*base.device, base.buffer, base.offset + value.offset,
-                                        value.spec, std::move(name));
+  const PackedIr::Operand& result = ir_.results()[index];
+  const ArrayState& base = StateOf(BufferOf(result.storage, buffers));
+  auto state = MakeRecycled<ArrayState>(*base.device, base.buffer, base.offset + result.offset,
+                                        ir_.SpecOf(result), std::move(name));
   state->CountAsView();
   return NDArray(std::move(state));
 }

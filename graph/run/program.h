@@ -6,8 +6,10 @@
 #include <optional>
 #include <source_location>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "tally/graph/plan/plan.h"
 #include "tally/graph/run/stage.h"
 #include "tally/ndarray/array_state.h"
@@ -33,11 +35,18 @@ class Program : public std::enable_shared_from_this<Program> {
   // An array for each buffer of the plan, which begins where that buffer does.
   using Buffers = RecycledVector<NDArray>;
 
-  Program(Ir traced, const DeviceState& device, const GraphFamily& family, bool one_stage = false);
+  static std::shared_ptr<const Program> Compile(Ir traced, const DeviceState& device,
+                                                const GraphFamily& family, bool one_stage = false);
 
-  const Ir& ir() const { return ir_; }
+  Program(const Ir& ir, Plan plan, std::optional<Ir> traced);
+
+  const PackedIr& ir() const { return ir_; }
   const Plan& plan() const { return plan_; }
-  size_t HostBytes() const;
+  size_t HostBytes() const { return counted_.bytes(); }
+  std::string Text() const { return Print(ir_.Unpack(), plan_); }
+
+  // An input that it does not use need not be defined in a run.
+  bool UsesInput(size_t index) const { return used_inputs_[index]; }
 
   // For the checking mode. Each is given with the arrays of its last inputs.
   void RequireSameAs(std::span<const NDArray> outside, const Program& fresh,
@@ -53,26 +62,37 @@ class Program : public std::enable_shared_from_this<Program> {
   // Runs or pushes each stage. `buffers` holds the inputs, and is left with at least what escapes.
   // The programs of one function ask for an arena of `shared_arena_bytes`, which is the size of the
   // largest that has run, so that the pool gives each the same chunk.
-  void Run(DeviceState& device, Buffers& buffers, std::atomic<size_t>& shared_arena_bytes) const;
+  // `make_results` is called before the last stage, so that nothing can fail after an update.
+  void Run(DeviceState& device, Buffers& buffers, std::atomic<size_t>& shared_arena_bytes,
+           absl::FunctionRef<void()> make_results) const;
 
   // The array, in `buffers` after a run, in which a result or a saved value lies.
-  const NDArray& BufferOf(ValueId value, const Buffers& buffers) const {
-    return buffers[plan_.locations[ir_.values[value].storage].buffer];
+  const NDArray& BufferOf(StorageId storage, const Buffers& buffers) const {
+    return buffers[plan_.locations[storage].buffer];
   }
   NDArray Result(size_t index, const Buffers& buffers, SharedText name) const;
 
  private:
+  // Only the checking mode keeps these.
+  struct Versions {
+    Ir traced;
+    Ir rewritten;
+  };
+
+  std::vector<Stage> MakeStages(const Ir& ir) const;
+  size_t CountBytes() const;
   void Acquire(DeviceState& device, const Plan::Stage& stage, size_t arena_bytes,
                Buffers& buffers) const;
   void AcquireShared(DeviceState& device, std::atomic<size_t>& shared_bytes,
                      Buffers& buffers) const;
 
-  const std::optional<Ir> traced_;  // Before the passes. Only the checking mode keeps it.
-  const Ir ir_;
+  const std::optional<Versions> versions_;
+  const PackedIr ir_;
   const Plan plan_;
-  std::vector<Stage> stages_;
+  const std::vector<Stage> stages_;
+  const OutsidePool counted_;
   std::vector<Stage::BufferUse> input_uses_;
-  std::optional<OutsidePool> counted_;  // HostBytes, once the rest has been made.
+  std::vector<bool> used_inputs_;
 };
 
 }  // namespace tally::internal

@@ -63,13 +63,15 @@ class GraphRule final : public GradientRule {
     AddGradients(backprop, key, buffers);
 
     const std::shared_ptr<const BackwardGraph> backward = graph_->tape->GraphFor(key);
-    buffers.insert(buffers.end(), backward->outside.begin(), backward->outside.end());
-    backward->program->Run(StateOf(*graph_->device), buffers, graph_->family->backward_arena_bytes);
-    backward->guards.ApplyEffects();
+    for (const OutsideInput& input : backward->outside) buffers.push_back(input.Get());
     Arrays results;
-    for (size_t i = 0; i < backward->returned.size(); ++i) {
-      results.push_back(backward->program->Result(i, buffers, graph_->tape->label().name));
-    }
+    backward->program->Run(
+        StateOf(*graph_->device), buffers, graph_->family->backward_arena_bytes, [&] {
+          for (size_t i = 0; i < backward->returned.size(); ++i) {
+            results.push_back(backward->program->Result(i, buffers, graph_->tape->label().name));
+          }
+        });
+    backward->guards.ApplyEffects();
     // What was saved goes last, oldest first. The order decides which chunks are reused next.
     buffers.resize(key.donated.size());
     std::ranges::fill(std::views::reverse(buffers), NDArray());
@@ -142,7 +144,7 @@ void RecordReplay(const std::shared_ptr<const Graph>& graph, std::span<const NDA
   const Program& program = *graph->forward;
   RecycledVector<SavedArrays> by_output(recorded.size());
   for (int i = 0; const int owner : graph->tape->owners()) {
-    const NDArray& array = program.BufferOf(program.ir().saved[i], buffers);
+    const NDArray& array = program.BufferOf(program.ir().saved()[i], buffers);
     (owner == kNoId ? node->saved : by_output[owner]).push_back(save(array, i++));
   }
   for (const int buffer : program.plan().held) node->saved.push_back(save(buffers[buffer], kNoId));
@@ -194,23 +196,25 @@ std::optional<std::vector<NDArray>> ReplayGraph(const std::shared_ptr<const Grap
   buffers.reserve(program.plan().input_count + program.plan().allocations.size());
   buffers.assign(arguments.begin(), arguments.end());
   for (const Graph::ArgumentGradient& gradient : graph->argument_gradients) {
-    buffers.push_back(arguments[gradient.argument].grad());
+    const bool used = program.UsesInput(buffers.size());
+    buffers.push_back(used ? arguments[gradient.argument].grad() : NDArray());
   }
-  buffers.insert(buffers.end(), graph->outside.begin(), graph->outside.end());
+  for (const OutsideInput& input : graph->outside) buffers.push_back(input.Get());
   if (program.WritesToAnAlias(buffers, graph->outside.size())) return std::nullopt;
 
   program.RequireRoom(device);
-  program.Run(device, buffers,
-              graph->tape ? graph->family->recorded_arena_bytes : graph->family->arena_bytes);
+  std::vector<NDArray> outputs;
+  GraphFamily& family = *graph->family;
+  program.Run(device, buffers, graph->tape ? family.recorded_arena_bytes : family.arena_bytes, [&] {
+    outputs.reserve(graph->outputs.size());
+    for (const Graph::Output& output : graph->outputs) {
+      outputs.push_back(output.argument != kNoId
+                            ? arguments[output.argument]
+                            : program.Result(outputs.size(), buffers, output.name));
+    }
+  });
   RepeatEffects(*graph, arguments);
   NoteArguments(arguments);
-  std::vector<NDArray> outputs;
-  outputs.reserve(graph->outputs.size());
-  for (const Graph::Output& output : graph->outputs) {
-    outputs.push_back(output.argument != kNoId
-                          ? arguments[output.argument]
-                          : program.Result(outputs.size(), buffers, output.name));
-  }
   if (graph->tape) RecordReplay(graph, arguments, buffers, outputs);
   return outputs;
 }

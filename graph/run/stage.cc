@@ -4,9 +4,9 @@
 #include <exception>
 #include <optional>
 #include <thread>
+#include <unordered_map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "tally/base/op_scope.h"
 
 namespace tally::internal {
@@ -26,8 +26,9 @@ class Stage::Replay final : public Task, public KernelSequence {
     }
     addresses_.push_back(step_table != nullptr ? step_table->data() : nullptr);
     steps_.reserve(stage.stepping_.size());
-    for (const Node* node : stage.stepping_)
-      steps_.push_back(node->op->NextStep(device.runtime.random));
+    for (const PackedIr::Call* call : stage.stepping_) {
+      steps_.push_back(stage.ir_->OpOf(*call).NextStep(device.runtime.random));
+    }
   }
 
   bool tracks_failures() const override { return true; }
@@ -54,27 +55,27 @@ class Stage::Replay final : public Task, public KernelSequence {
   std::shared_ptr<void>& backend_state() const override { return stage_.backend_state_; }
 
   void Visit(size_t index, Visitor visit) const override {
-    const Ir& ir = *stage_.ir_;
-    const KernelCall& call = stage_.calls_[index];
-    const Node& node = *call.node;
-    auto next_address = [&, operand = &stage_.operands_[call.first_operand]]() mutable {
-      const auto [use, offset] = *operand++;
-      return addresses_[use] + offset;
+    const PackedIr& ir = *stage_.ir_;
+    const auto [first_operand, step] = stage_.calls_[index];
+    const PackedIr::Call& call = stage_.PackedCall(index);
+    auto next_address = [&, operand = &stage_.operands_[first_operand]](StorageId storage) mutable {
+      return addresses_[operand++->use] + stage_.plan_->locations[storage].offset;
     };
     SmallVector<TensorView, 8> views;
-    views.reserve(node.inputs.size() + node.outputs.size());
-    for (const ValueId input : node.inputs)
-      views.emplace_back(ir.values[input].spec, next_address());
-    for (const ValueId output : node.outputs)
-      views.emplace_back(ir.values[output].spec, next_address());
-    KernelArgs args{.inputs = std::span(views).first(node.inputs.size()),
-                    .outputs = std::span(views).last(node.outputs.size()),
-                    .label = &node.label};
-    if (node.workspace != kNoId)
-      args.workspace = {next_address(), ir.storages[node.workspace].bytes};
-    if (call.uses_step) args.step = steps_[call.step];
-    const OpScope scope(&node.label, node.op->name());
-    visit(*node.op, args);
+    views.reserve(call.input_count + call.output_count);
+    for (const PackedIr::Operand& operand : ir.OperandsOf(call)) {
+      views.emplace_back(ir.SpecOf(operand), next_address(operand.storage) + operand.offset);
+    }
+    KernelArgs args{.inputs = std::span(views).first(call.input_count),
+                    .outputs = std::span(views).last(call.output_count),
+                    .label = &ir.LabelOf(call)};
+    if (call.workspace != kNoId) {
+      args.workspace = {next_address(call.workspace), ir.BytesOf(call.workspace)};
+    }
+    if (step != kNoId) args.step = steps_[step];
+    const Operator& op = ir.OpOf(call);
+    const OpScope scope(args.label, op.name());
+    visit(op, args);
   }
 
  private:
@@ -101,27 +102,23 @@ class Stage::Replay final : public Task, public KernelSequence {
 
   // Follows failures from node to node, and launches what `replayed` has left to do.
   std::exception_ptr RunEach(const std::optional<ReplayFailure>& replayed) {
-    const Ir& ir = *stage_.ir_;
-    absl::flat_hash_map<StorageId, std::exception_ptr> written;
-    absl::flat_hash_map<size_t, StorageId> last_written;  // By use.
+    const PackedIr& ir = *stage_.ir_;
+    std::unordered_map<StorageId, std::exception_ptr> written;
+    std::unordered_map<size_t, StorageId> last_written;  // By use.
     std::exception_ptr first_error = replayed ? replayed->error : nullptr;
     for (size_t index = 0; index < size(); ++index) {
-      const Node& node = *stage_.calls_[index].node;
-      const OpTraits traits = node.op->traits();
-      const Operand* const inputs = &stage_.operands_[stage_.calls_[index].first_operand];
-      const Operand* const outputs = inputs + node.inputs.size();
+      const PackedIr::Call& call = stage_.PackedCall(index);
+      const OpTraits traits = ir.OpOf(call).traits();
+      const std::span<const PackedIr::Operand> arrays = ir.OperandsOf(call);
+      const Operand* const operands = &stage_.operands_[stage_.calls_[index].first_operand];
       std::exception_ptr outcome;
-      const auto read = [&](ValueId value, const Operand& operand) {
-        if (outcome) return;
-        const auto known = written.find(ir.values[value].storage);
-        outcome = known != written.end() ? known->second : bound_[operand.use].variable->failure();
-      };
-      for (size_t i = 0; i < node.inputs.size(); ++i) read(node.inputs[i], inputs[i]);
-      for (size_t i = 0; i < node.outputs.size(); ++i) {
-        const Value& output = ir.values[node.outputs[i]];
-        const bool overwrites = !traits.updates_state && bound_[outputs[i].use].is_whole &&
-                                output.spec.bytes() == ir.storages[output.storage].bytes;
-        if (output.replaces != kNoId && !overwrites) read(node.outputs[i], outputs[i]);
+      for (size_t i = 0; i < arrays.size() && !outcome; ++i) {
+        const BoundBuffer& buffer = bound_[operands[i].use];
+        const bool overwrites = !traits.updates_state && buffer.is_whole &&
+                                ir.SpecOf(arrays[i]).bytes() == ir.BytesOf(arrays[i].storage);
+        if (i >= call.input_count && (!operands[i].replaces || overwrites)) continue;
+        const auto known = written.find(arrays[i].storage);
+        outcome = known != written.end() ? known->second : buffer.variable->failure();
       }
 
       if (replayed && (index <= replayed->kernel || replayed->rest_has_run)) {
@@ -132,11 +129,10 @@ class Stage::Replay final : public Task, public KernelSequence {
         if (!first_error) first_error = outcome;
       }
 
-      for (size_t i = 0; i < node.outputs.size(); ++i) {
-        const Value& output = ir.values[node.outputs[i]];
-        if (traits.updates_state && output.replaces != kNoId) continue;
-        written[output.storage] = outcome;
-        last_written[outputs[i].use] = output.storage;
+      for (size_t i = call.input_count; i < arrays.size(); ++i) {
+        if (traits.updates_state && operands[i].replaces) continue;
+        written[arrays[i].storage] = outcome;
+        last_written[operands[i].use] = arrays[i].storage;
       }
     }
     // Nothing is placed over a value that outlasts the stage, so that is the last in its buffer.
@@ -161,11 +157,10 @@ class Stage::Replay final : public Task, public KernelSequence {
   void NoteFusedNodes() const {
     const Clock::time_point now = Clock::now();
     const auto thread = device_.target.is_gpu ? std::thread::id() : std::this_thread::get_id();
-    for (const KernelCall& call : stage_.calls_) {
-      for (const Label& label : call.node->fused) {
-        device_.runtime.history.Add({label, "fused", device_.name, thread, now, now});
-      }
-    }
+    stage_.ir_->ForEachFused(
+        stage_.first_call_, stage_.first_call_ + size(), [&](const Label& label) {
+          device_.runtime.history.Add({label, "fused", device_.name, thread, now, now});
+        });
   }
 
   const Stage& stage_;
@@ -176,37 +171,39 @@ class Stage::Replay final : public Task, public KernelSequence {
   RecycledVector<StepValues> steps_;
 };
 
-Stage::Stage(const Ir& ir, const Plan& plan, NodeId begin, NodeId end) : ir_(&ir) {
-  absl::flat_hash_map<int, size_t> use_of_buffer;
+Stage::Stage(const Ir& ir, NodeId begin, NodeId end, const PackedIr& packed, size_t first_call,
+             const Plan& plan)
+    : ir_(&packed), plan_(&plan), first_call_(first_call) {
+  std::unordered_map<int, uint32_t> use_of_buffer;
   // `origin` is the value that the node reads or changes, if any.
-  const auto add = [&](StorageId storage, size_t offset, Use use, ValueId origin) {
-    const Plan::Location& location = plan.locations[storage];
-    const size_t index = use_of_buffer.try_emplace(location.buffer, uses_.size()).first->second;
-    if (index == uses_.size()) uses_.push_back({location.buffer, Use::kRead});
+  const auto add = [&](StorageId storage, Use use, ValueId origin) {
+    const int buffer = plan.locations[storage].buffer;
+    const uint32_t index = use_of_buffer.try_emplace(buffer, uses_.size()).first->second;
+    if (index == uses_.size()) uses_.push_back({buffer, Use::kRead});
     if (use != Use::kRead && uses_[index].use != Use::kUpdate) uses_[index].use = use;
     if (origin != kNoId && ir.values[ir.BaseOf(origin)].producer < begin) {
       uses_[index].read_from_before = true;
     }
-    operands_.push_back({index, location.offset + offset});
+    operands_.push_back({index, use != Use::kRead && origin != kNoId});
   };
   for (const Node& node : std::span(ir.nodes).first(end).subspan(begin)) {
     if (node.is_view()) continue;
     const OpTraits traits = node.op->traits();
-    calls_.push_back({&node, operands_.size(), stepping_.size(), traits.uses_step()});
-    for (const ValueId input : node.inputs) {
-      add(ir.values[input].storage, ir.values[input].offset, Use::kRead, input);
-    }
+    const int step = traits.uses_step() ? static_cast<int>(stepping_.size()) : kNoId;
+    if (step != kNoId) stepping_.push_back(&PackedCall(calls_.size()));
+    calls_.push_back({static_cast<uint32_t>(operands_.size()), step});
+    for (const ValueId input : node.inputs) add(ir.values[input].storage, Use::kRead, input);
     for (const ValueId id : node.outputs) {
       const Value& output = ir.values[id];
       const bool guarded = traits.updates_state && output.replaces != kNoId;
-      add(output.storage, output.offset, guarded ? Use::kGuardedUpdate : Use::kUpdate,
-          output.replaces);
+      add(output.storage, guarded ? Use::kGuardedUpdate : Use::kUpdate, output.replaces);
     }
-    if (node.workspace != kNoId) add(node.workspace, 0, Use::kUpdate, kNoId);
-    if (traits.uses_step()) stepping_.push_back(&node);
+    if (node.workspace != kNoId) add(node.workspace, Use::kUpdate, kNoId);
     largest_cost_ = std::max(largest_cost_, node.cost);
     checks_indices_ |= traits.checks_indices;
   }
+  calls_.shrink_to_fit();
+  operands_.shrink_to_fit();
 }
 
 void Stage::Run(DeviceState& device, std::span<const NDArray> buffers,
@@ -218,7 +215,7 @@ void Stage::Run(DeviceState& device, std::span<const NDArray> buffers,
   }
   std::shared_ptr<Buffer> step_table;
   if (device.target.is_gpu && !stepping_.empty()) {
-    Label label = stepping_.front()->label;
+    Label label = ir_->LabelOf(*stepping_.front());
     label.name = SharedText::Static("step_values");
     label.role = Role::kWorkspace;
     step_table = device.NewBuffer(stepping_.size() * sizeof(StepValues), label);
@@ -231,7 +228,7 @@ void Stage::Run(DeviceState& device, std::span<const NDArray> buffers,
     scheduler.Push(std::make_unique<Replay>(std::move(replay)), accesses);
   }
   for (const BufferUse& use : uses_) {
-    if (Writes(use.use)) StateOf(buffers[use.buffer]).buffer->BumpVersion();
+    if (Writes(use.use)) StateOf(buffers[use.buffer]).buffer->NoteWrite();
   }
 }
 

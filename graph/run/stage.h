@@ -6,12 +6,13 @@
 #include <span>
 #include <vector>
 
+#include "tally/graph/ir/packed_ir.h"
 #include "tally/graph/plan/plan.h"
 #include "tally/ndarray/array_state.h"
 
 namespace tally::internal {
 
-// Some nodes of a planned graph, ready to run as one engine task. It refers to the Ir.
+// Some nodes of a planned graph, ready to run as one engine task.
 class Stage {
  public:
   struct BufferUse {
@@ -20,7 +21,15 @@ class Stage {
     bool read_from_before = false;  // Whether what an earlier task left there matters.
   };
 
-  Stage(const Ir& ir, const Plan& plan, NodeId begin, NodeId end);
+  // The nodes from `begin` to `end`, which are the calls of `packed` from `first_call` on. It
+  // refers to `packed` and to `plan`.
+  Stage(const Ir& ir, NodeId begin, NodeId end, const PackedIr& packed, size_t first_call,
+        const Plan& plan);
+
+  size_t call_count() const { return calls_.size(); }
+  size_t HostBytes() const {
+    return sizeof *this + ElementBytes(calls_, operands_, uses_, stepping_);
+  }
 
   // Runs or pushes the task, which holds `owner`. A failure spreads as it does among eager calls: a
   // node that reads a failed value is skipped, and the others run.
@@ -31,21 +40,23 @@ class Stage {
   class Replay;
 
   struct Operand {
-    size_t use;  // Of its buffer, in `uses_`.
-    size_t offset;
+    uint32_t use : 31;      // Of its buffer, in `uses_`.
+    uint32_t replaces : 1;  // Whether it is an output that changes its storage in place.
   };
   struct KernelCall {
-    const Node* node;
-    size_t first_operand;  // Its inputs, then its outputs, then its workspace.
-    size_t step;           // Its place among the calls that use their step.
-    bool uses_step;
+    uint32_t first_operand;  // Its inputs, then its outputs, then its workspace.
+    int step;                // Its place in `stepping_`, or kNoId.
   };
 
-  const Ir* ir_;
+  const PackedIr::Call& PackedCall(size_t index) const { return ir_->calls()[first_call_ + index]; }
+
+  const PackedIr* ir_;
+  const Plan* plan_;
+  size_t first_call_;
   std::vector<KernelCall> calls_;
   std::vector<Operand> operands_;
   std::vector<BufferUse> uses_;
-  std::vector<const Node*> stepping_;
+  std::vector<const PackedIr::Call*> stepping_;  // The calls that use their step.
   int64_t largest_cost_ = 0;
   bool checks_indices_ = false;
   mutable std::shared_ptr<void> backend_state_;

@@ -1,6 +1,7 @@
 #include "tally/graph/trace/graph.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
 #include "tally/graph/ir/compare.h"
@@ -58,8 +59,8 @@ class GraphBuilder {
     graph_.device = trace_.device();
     graph_.outside = trace_.outside();
     if (graph_.device) {
-      graph_.forward = std::make_shared<Program>(trace_.Finish(), StateOf(*graph_.device),
-                                                 *graph_.family, /*one_stage=*/has_effects_);
+      graph_.forward = Program::Compile(trace_.Finish(), StateOf(*graph_.device), *graph_.family,
+                                        /*one_stage=*/has_effects_);
     }
     return true;
   }
@@ -92,8 +93,11 @@ class GraphBuilder {
 
   // The history of an argument ends at its stand-in. `slot` is its own, if it is a leaf too.
   void AddLeaf(const NDArray& stand_in, int argument, const GradientSlot* slot) {
+    DeviceState& device = *StateOf(stand_in).device;
+    NDArray gradient =
+        slot != nullptr ? trace_.NewInput(device, slot->spec(), slot->label()) : NDArray();
     MakeLeaf(stand_in, StateOf(stand_in).buffer->label(),
-             slot != nullptr ? StandInFor(slot->gradient) : NDArray());
+             std::make_shared<GradientSlot>(device, std::move(gradient)));
     argument_leaves_[LinkOf(stand_in).node] = argument;
     if (slot == nullptr) return;
     graph_.argument_gradients.push_back({static_cast<size_t>(argument)});
@@ -163,7 +167,7 @@ class GraphBuilder {
   Trace trace_;
   TracedTape::ArgumentLeaves argument_leaves_;
   std::vector<std::shared_ptr<GradientSlot>> stand_in_slots_;  // As `argument_gradients`.
-  absl::flat_hash_map<const ArrayState*, Given> as_given_;     // The stand-ins, before the call.
+  std::unordered_map<const ArrayState*, Given> as_given_;      // The stand-ins, before the call.
   bool has_effects_ = false;
 };
 
@@ -179,9 +183,14 @@ bool Graph::IsValidFor(std::span<const NDArray> arguments) const {
   return guards.Hold();
 }
 
+size_t Graph::HostBytes() const {
+  return (forward ? forward->HostBytes() : 0) + (tape ? tape->HostBytes() : 0) +
+         (counted ? counted->bytes() : 0);
+}
+
 std::string Graph::Text() const {
   if (!forward) return {};
-  return Print(forward->ir(), forward->plan()) + (tape ? tape->Text() : "");
+  return forward->Text() + (tape ? tape->Text() : "");
 }
 
 std::shared_ptr<const Graph> TraceGraph(TracedFunction function, std::span<const NDArray> arguments,
@@ -193,6 +202,8 @@ std::shared_ptr<const Graph> TraceGraph(TracedFunction function, std::span<const
   graph->pinned.resize(arguments.size());
   while (!GraphBuilder(*graph, arguments).Build(function)) graph->argument_gradients.clear();
   graph->guards.DropLocals();
+  graph->counted.emplace(OutsidePool::kGraphs, sizeof(Graph) + graph->guards.HostBytes() +
+                                                   graph->outside.size() * sizeof(ArrayState));
   graph->label = {
       .scope = CurrentScope(), .name = SharedText::Static("graph"), .where = family->where};
   if (graph->device) {
@@ -207,7 +218,7 @@ void RequireSameGraph(const Graph& cached, const Graph& fresh) {
     if (cached.forward == fresh.forward) return;
     RejectChange(fresh.forward ? "it used no array, and now does" : "it now uses no array");
   }
-  cached.forward->RequireSameAs(cached.outside, *fresh.forward, fresh.outside);
+  cached.forward->RequireSameAs(ArraysOf(cached.outside), *fresh.forward, ArraysOf(fresh.outside));
   if (!std::ranges::equal(cached.outputs, fresh.outputs, {}, &Graph::Output::recorded,
                           &Graph::Output::recorded) ||
       !cached.tape != !fresh.tape) {

@@ -32,6 +32,7 @@ struct Graph {
   // what the function does.
   bool IsValidFor(std::span<const NDArray> arguments) const;
 
+  size_t HostBytes() const;  // With its programs and its tape.
   std::string Text() const;
 
   std::shared_ptr<GraphFamily> family;
@@ -43,14 +44,15 @@ struct Graph {
   std::vector<std::optional<std::weak_ptr<ArrayState>>> pinned;
 
   std::vector<ArgumentGradient> argument_gradients;
-  std::vector<NDArray> outside;
+  std::vector<OutsideInput> outside;
   std::vector<Output> outputs;
   std::shared_ptr<const Program> forward;
 
   // Only if some output is recorded. A replay is then one node on the caller's tape.
   std::unique_ptr<TracedTape> tape;
 
-  Label label;  // Of the graph itself, in a report of leaks.
+  std::optional<OutsidePool> counted;  // The programs and the tape count themselves.
+  Label label;                         // Of the graph itself, in a report of leaks.
   Registration<Graph> registration;
 };
 

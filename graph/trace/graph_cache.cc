@@ -1,10 +1,12 @@
 #include "tally/graph/trace/graph_cache.h"
 
 #include <algorithm>
+#include <atomic>
 #include <iostream>
 #include <utility>
 
 #include "tally/base/context.h"
+#include "tally/base/heap.h"
 #include "tally/base/message.h"
 #include "tally/graph/trace/graph.h"
 
@@ -13,6 +15,17 @@ namespace {
 
 // A few evictions are a change of phase. This many mean that graphs are not being reused.
 constexpr uint64_t kEvictionsBeforeWarning = 16;
+
+// Enough for a loop that trains and evaluates, however large its graphs are.
+constexpr ptrdiff_t kGraphsAlwaysKept = 2;
+
+std::atomic<uint64_t> graph_uses = 0;
+
+size_t GraphCacheBytes(const RuntimeOptions& options) {
+  if (options.graph_cache_bytes != 0) return options.graph_cache_bytes;
+  return options.memory_budget == 0 ? size_t{64} << 20
+                                    : (size_t{12} << 20) + options.memory_budget / 100;
+}
 
 std::string GraphKey(std::span<const NDArray> arguments, std::string_view bucket) {
   constexpr size_t kUsualBytes = 256;
@@ -56,16 +69,19 @@ GraphCache::GraphCache(CaptureOptions options, std::source_location where)
 std::vector<NDArray> GraphCache::Call(TracedFunction function, std::span<const NDArray> arguments,
                                       std::string_view bucket) {
   if (context.tracer != nullptr) return CallDirectly(function, arguments);
-  const std::string key = GraphKey(arguments, bucket);
-  std::shared_ptr<const Graph> graph = Find(key, arguments);
-  if (!graph) {
-    graph = TraceGraph(function, arguments, family_);
-    Insert(key, arguments, graph);
-  } else if (options_.check) {
-    RequireSameGraph(*graph, *TraceGraph(function, arguments, family_));
-  }
-  auto outputs = ReplayGraph(graph, arguments);
-  return outputs ? std::move(*outputs) : CallDirectly(function, arguments);
+  return WithHeapErrors([&] {
+    const std::string key = GraphKey(arguments, bucket);
+    std::shared_ptr<const Graph> graph = Find(key, arguments);
+    if (!graph) {
+      graph = TraceGraph(function, arguments, family_);
+      Insert(key, arguments, graph);
+      if (graph->device) KeepWithinBytes(StateOf(*graph->device).runtime);
+    } else if (options_.check) {
+      RequireSameGraph(*graph, *TraceGraph(function, arguments, family_));
+    }
+    auto outputs = ReplayGraph(graph, arguments);
+    return outputs ? std::move(*outputs) : CallDirectly(function, arguments);
+  });
 }
 
 std::shared_ptr<const Graph> GraphCache::Find(const std::string& key,
@@ -73,7 +89,8 @@ std::shared_ptr<const Graph> GraphCache::Find(const std::string& key,
   const std::scoped_lock lock(mutex_);
   for (auto [entry, end] = entries_.equal_range(key); entry != end; ++entry) {
     if (!entry->second.graph->IsValidFor(arguments)) continue;
-    entry->second.used_at = ++hits_ + misses_;
+    ++hits_;
+    entry->second.used_at = ++graph_uses;
     return entry->second.graph;
   }
   ++misses_;
@@ -97,14 +114,64 @@ void GraphCache::Insert(const std::string& key, std::span<const NDArray> argumen
                          "Do that outside.\n");
     return;
   }
-  entries_.emplace(key, Entry{std::move(graph), hits_ + misses_});
+  entries_.emplace(key, Entry{std::move(graph), ++graph_uses});
   if (entries_.size() <= options_.max_graphs) return;
   entries_.erase(std::ranges::min_element(entries_, {}, UsedAt));
+  CountEviction(Message("max_graphs from ", options_.max_graphs));
+}
+
+void GraphCache::CountEviction(std::string_view limit) {
   if (++evictions_ != kEvictionsBeforeWarning) return;
   std::cerr << Message("tally: warning: the graph cache of ", Source(), " keeps missing (", misses_,
                        " misses, ", hits_, " hits), so calls are ",
                        "traced again. Reuse bucket keys, pad inputs to fewer shapes, or raise ",
-                       "max_graphs from ", options_.max_graphs, ".\n");
+                       limit, ".\n");
+}
+
+std::vector<std::shared_ptr<GraphCache>> GraphCache::Join(RuntimeState& runtime) {
+  std::vector<std::shared_ptr<GraphCache>> caches;
+  const std::scoped_lock lock(runtime.graph_caches_mutex);
+  std::erase_if(runtime.graph_caches, [](const auto& cache) { return cache.expired(); });
+  for (const auto& weak : runtime.graph_caches) {
+    if (const auto cache = weak.lock())
+      caches.push_back(std::static_pointer_cast<GraphCache>(cache));
+  }
+  if (std::ranges::find(caches, shared_from_this()) == caches.end()) {
+    runtime.graph_caches.push_back(caches.emplace_back(shared_from_this()));
+  }
+  return caches;
+}
+
+void GraphCache::KeepWithinBytes(RuntimeState& runtime) {
+  struct Candidate {
+    uint64_t used_at;
+    size_t bytes;
+    GraphCache* cache;
+  };
+  const std::vector<std::shared_ptr<GraphCache>> caches = Join(runtime);
+  std::vector<Candidate> candidates;
+  size_t total = 0;
+  for (const auto& cache : caches) {
+    std::vector<Candidate> own;
+    const std::scoped_lock lock(cache->mutex_);
+    for (const auto& [key, entry] : cache->entries_) {
+      if (!entry.graph->device || &StateOf(*entry.graph->device).runtime != &runtime) continue;
+      total += own.emplace_back(entry.used_at, entry.graph->HostBytes(), cache.get()).bytes;
+    }
+    std::ranges::sort(own, {}, &Candidate::used_at);
+    candidates.insert(candidates.end(), own.begin(),
+                      own.end() - std::min(std::ssize(own), kGraphsAlwaysKept));
+  }
+  std::ranges::sort(candidates, {}, &Candidate::used_at);
+  const size_t limit = GraphCacheBytes(runtime.options);
+  for (const Candidate& oldest : candidates) {
+    if (total <= limit) return;
+    total -= oldest.bytes;
+    const std::scoped_lock lock(oldest.cache->mutex_);
+    std::erase_if(oldest.cache->entries_,
+                  [&](const auto& entry) { return UsedAt(entry) == oldest.used_at; });
+    oldest.cache->CountEviction(Message("the Runtime's graph_cache_bytes from ", limit));
+  }
 }
 
 std::string GraphCache::Text() const {
@@ -127,7 +194,7 @@ void RequireArity(size_t expected, size_t given) {
 
 CapturedFunction::CapturedFunction(FlatFunction function, CaptureOptions options,
                                    std::source_location where)
-    : function_(std::move(function)), graphs_(std::make_unique<GraphCache>(options, where)) {}
+    : function_(std::move(function)), graphs_(std::make_shared<GraphCache>(options, where)) {}
 
 CapturedFunction::~CapturedFunction() = default;
 

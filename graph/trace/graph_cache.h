@@ -16,8 +16,9 @@
 namespace tally::internal {
 
 // The graphs of one function. A call finds those with its key, and takes one whose guards hold.
-// When the cache is full, it drops the one that was used longest ago. Thread-safe.
-class GraphCache {
+// When it has too many, or a runtime's caches too many bytes, the one that was used longest ago
+// goes. Thread-safe.
+class GraphCache : public HostCache, public std::enable_shared_from_this<GraphCache> {
  public:
   GraphCache(CaptureOptions options, std::source_location where);
 
@@ -43,6 +44,11 @@ class GraphCache {
   std::shared_ptr<const Graph> Find(const std::string& key, std::span<const NDArray> arguments);
   void Insert(const std::string& key, std::span<const NDArray> arguments,
               std::shared_ptr<const Graph> graph);
+  void CountEviction(std::string_view limit);
+
+  // Has this cache count against the limit of `runtime`, and returns all that do.
+  std::vector<std::shared_ptr<GraphCache>> Join(RuntimeState& runtime);
+  void KeepWithinBytes(RuntimeState& runtime);
 
   const CaptureOptions options_;
   const std::shared_ptr<GraphFamily> family_;

@@ -6,10 +6,19 @@
 
 namespace tally::internal {
 
+std::vector<NDArray> ArraysOf(std::span<const OutsideInput> inputs) {
+  std::vector<NDArray> arrays;
+  for (const OutsideInput& input : inputs) {
+    const ArrayState& state = StateOf(input.Get());
+    arrays.push_back(BytesOf(*state.device, state.buffer, state.name));
+  }
+  return arrays;
+}
+
 StorageId Trace::StorageOf(const std::shared_ptr<Buffer>& buffer) {
-  const auto [entry, added] = storages_.try_emplace(buffer.get(), ir_.storages.size());
+  const auto [entry, added] = storages_.try_emplace(buffer.get(), known_.size());
   if (added) {
-    ir_.storages.push_back({buffer->bytes(), buffer->label()});
+    builder_.AddStorage({buffer->bytes(), buffer->label()});
     known_.push_back({buffer});
   }
   return entry->second;
@@ -23,36 +32,26 @@ StorageId Trace::StorageOf(const ArrayState& array) {
   }
   if (!device_) device_ = array.device->Handle();
   const StorageId storage = StorageOf(array.buffer);
-  if (known_[storage].latest == kNoId && array.buffer->placeholder() == nullptr) {
-    ir_.storages[storage].kind = Storage::Kind::kBorrowed;
-    known_[storage].latest = ir_.inputs.emplace_back(NewValue(storage, array.offset, array.spec));
+  if (!builder_.IsWritten(storage) && array.buffer->placeholder() == nullptr) {
+    builder_.storage(storage).kind = Storage::Kind::kBorrowed;
+    builder_.AddInput({storage, array.offset, array.spec});
     outside_.push_back(BytesOf(*array.device, array.buffer, array.name));
   }
   return storage;
 }
 
-ValueId Trace::NewValue(StorageId storage, size_t offset, const TensorSpec& spec) {
-  ir_.values.push_back({storage, offset, spec});
-  return static_cast<ValueId>(ir_.values.size() - 1);
-}
-
-ValueId Trace::ValueOf(const NDArray& array) {
+StorageView Trace::Read(const NDArray& array) {
   const ArrayState& state = StateOf(array);
   const StorageId storage = StorageOf(state);
-  const ValueId latest = known_[storage].latest;
-  if (latest == kNoId) state.buffer->RejectPlaceholder();
-  if (ir_.values[latest].offset == state.offset && ir_.values[latest].spec == state.spec)
-    return latest;
-  const ValueId view = NewValue(storage, state.offset, state.spec);
-  ir_.nodes.push_back({.inputs = {latest}, .outputs = {view}});
-  return view;
+  if (!builder_.IsWritten(storage)) state.buffer->RejectPlaceholder();
+  return {storage, state.offset, state.spec};
 }
 
 void Trace::AddInput(const NDArray& array, Storage::Kind kind) {
   const ArrayState& state = StateOf(array);
   const StorageId storage = StorageOf(state.buffer);
-  ir_.storages[storage].kind = kind;
-  known_[storage].latest = ir_.inputs.emplace_back(NewValue(storage, state.offset, state.spec));
+  builder_.storage(storage).kind = kind;
+  builder_.AddInput({storage, state.offset, state.spec});
   StorageOf(state);
 }
 
@@ -66,29 +65,46 @@ NDArray Trace::NewInput(DeviceState& device, const TensorSpec& spec, const Label
 }
 
 void Trace::Record(const Call& call) {
-  Node node{.op = call.op.Clone(), .label = call.label, .cost = call.cost};
-  node.inputs.reserve(call.inputs.size());
-  for (const NDArray& input : call.inputs) node.inputs.push_back(ValueOf(input));
-  for (const NDArray& output : call.outputs) StorageOf(StateOf(output));  // It may throw.
+  SmallVector<StorageView, 4> inputs;
+  SmallVector<StorageView, 2> outputs;
+  for (const NDArray& input : call.inputs) inputs.push_back(Read(input));
   for (const NDArray& array : call.outputs) {
     const ArrayState& output = StateOf(array);
-    const StorageId storage = StorageOf(output.buffer);
-    const ValueId value = node.outputs.emplace_back(NewValue(storage, output.offset, output.spec));
-    ir_.values[value].replaces = std::exchange(known_[storage].latest, value);
-    // Invoke is about to count a change of a real array, which has not happened yet.
-    if (output.buffer->placeholder() == nullptr) {
-      UndoAtEnd([buffer = output.buffer] { buffer->BumpVersion(-1); });
+    outputs.push_back({StorageOf(output), output.offset, output.spec});
+  }
+  builder_.AddCall({.op = call.op.Clone(),
+                    .label = call.label,
+                    .workspace = call.workspace ? StorageOf(call.workspace) : kNoId,
+                    .cost = call.cost},
+                   inputs, outputs);
+  // Invoke is about to count a change of each real array, which has not happened yet.
+  std::vector<std::shared_ptr<Buffer>> changed;
+  for (const NDArray& output : call.outputs) {
+    if (const auto& buffer = StateOf(output).buffer; buffer->placeholder() == nullptr) {
+      changed.push_back(buffer);
     }
   }
-  if (call.workspace) node.workspace = StorageOf(call.workspace);
-  ir_.nodes.push_back(std::move(node));
+  if (changed.empty()) return;
+  UndoAtEnd([changed = std::move(changed)] {
+    for (const auto& buffer : changed) buffer->UncountWrite();
+  });
 }
 
 bool Trace::Save(const NDArray& array) {
   const StorageId storage = StorageOf(StateOf(array));
-  if (known_[storage].latest == kNoId || std::exchange(known_[storage].saved, true)) return false;
-  ir_.saved.push_back(known_[storage].latest);
+  if (!builder_.IsWritten(storage) || std::exchange(known_[storage].saved, true)) return false;
+  builder_.Save(storage);
   return true;
+}
+
+std::vector<OutsideInput> Trace::outside() const {
+  std::vector<OutsideInput> inputs;
+  for (const NDArray& array : outside_) {
+    const auto slot = gradient_slots.find(StateOf(array).buffer.get());
+    inputs.push_back(slot != gradient_slots.end() ? OutsideInput{.slot = slot->second}
+                                                  : OutsideInput{array});
+  }
+  return inputs;
 }
 
 std::vector<NDArray> Trace::HeldPlaceholders() const {

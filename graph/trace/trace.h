@@ -3,13 +3,27 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "tally/graph/ir/ir.h"
+#include "tally/graph/ir/builder.h"
+#include "tally/imperative/autograd/gradient_slot.h"
 #include "tally/imperative/invoke.h"
 
 namespace tally::internal {
+
+// A real array that a trace has used. A gradient is taken from its slot for each replay, so that a
+// cached graph does not keep it alive.
+struct OutsideInput {
+  const NDArray& Get() const { return slot ? slot->gradient() : array; }
+
+  NDArray array;  // All of its buffer, as bytes.
+  std::shared_ptr<GradientSlot> slot;
+};
+
+// Each as an array of bytes.
+std::vector<NDArray> ArraysOf(std::span<const OutsideInput> inputs);
 
 // Turns this thread's calls into an Ir while it lives.
 class Trace final : public CallRecorder {
@@ -25,7 +39,7 @@ class Trace final : public CallRecorder {
                    Storage::Kind kind = Storage::Kind::kBorrowed);
 
   void Record(const Call& call) override;
-  void AddResult(const NDArray& array) { ir_.results.push_back(ValueOf(array)); }
+  void AddResult(const NDArray& array) { builder_.AddResult(Read(array)); }
 
   // Has the present contents of `array`'s buffer outlast the graph. False if they do already.
   bool Save(const NDArray& array);
@@ -35,27 +49,25 @@ class Trace final : public CallRecorder {
 
   const std::optional<Device>& device() const { return device_; }  // Empty if no array was seen.
 
-  // The buffers of the inputs that were not declared, each as an array of bytes.
-  const std::vector<NDArray>& outside() const { return outside_; }
+  // The inputs that were not declared.
+  std::vector<OutsideInput> outside() const;
 
-  Ir Finish() { return Link(std::move(ir_)); }
+  Ir Finish() { return std::move(builder_).Finish(); }
 
  private:
   struct Known {
     std::weak_ptr<Buffer> buffer;  // It also keeps another buffer from taking the address.
-    ValueId latest = kNoId;
     bool saved = false;
   };
 
   StorageId StorageOf(const std::shared_ptr<Buffer>& buffer);
   StorageId StorageOf(const ArrayState& array);
-  ValueId NewValue(StorageId storage, size_t offset, const TensorSpec& spec);
-  ValueId ValueOf(const NDArray& array);
+  StorageView Read(const NDArray& array);
 
-  Ir ir_;
+  IrBuilder builder_;
   std::optional<Device> device_;
   std::vector<Known> known_;  // By storage.
-  absl::flat_hash_map<const Buffer*, StorageId> storages_;
+  std::unordered_map<const Buffer*, StorageId> storages_;
   std::vector<NDArray> outside_;
 };
 

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <iterator>
 #include <mutex>
+#include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "tally/graph/ir/compare.h"
 #include "tally/imperative/record.h"
 
@@ -21,6 +22,16 @@ template <typename Entry>
 const Entry& Remember(std::vector<Entry>& cache, Entry entry) {
   if (cache.size() == kMostCases) cache.erase(cache.begin());
   return cache.emplace_back(std::move(entry));
+}
+
+size_t BytesOfTape(const Nodes& nodes, size_t saved_buffers) {
+  constexpr size_t kRuleBytes = 128;  // Roughly.
+  size_t bytes = saved_buffers * (sizeof(Buffer) + sizeof(Placeholder));
+  for (const auto& node : nodes) {
+    bytes +=
+        sizeof *node + kRuleBytes + node->saved.size() * (sizeof(SavedArray) + sizeof(ArrayState));
+  }
+  return bytes;
 }
 
 Storage::Kind StorageKind(bool donated) {
@@ -44,18 +55,18 @@ std::unique_ptr<TracedTape> TracedTape::Make(Trace& trace, std::vector<Head> hea
   tape->family_ = std::move(family);
   tape->heads_ = std::move(heads);
   tape->nodes_ = DifferentiableNodes(links);
-  absl::flat_hash_set<const Buffer*> leaf_gradients;
+  std::unordered_set<const Buffer*> leaf_gradients;
   for (const auto& [leaf, argument] : arguments) {
-    const NDArray& gradient = leaf->slot->gradient;
+    const NDArray& gradient = leaf->slot->gradient();
     if (gradient.defined()) leaf_gradients.insert(StateOf(gradient).buffer.get());
   }
   for (const auto& node : tape->nodes_) {
     if (!node->slot) continue;
     if (const auto argument = arguments.find(node); argument != arguments.end()) {
       if (argument->second != kUnwanted) tape->sources_.push_back({{node}, argument->second});
-    } else if (const Buffer& gradient = *StateOf(node->slot->gradient).buffer;
-               gradient.placeholder()) {
-      leaf_gradients.insert(&gradient);  // The leaf was made inside, so nothing can ask for it.
+    } else if (node->slot->is_traced()) {
+      // The leaf was made inside, so nothing can ask for its gradient.
+      leaf_gradients.insert(StateOf(node->slot->gradient()).buffer.get());
     } else {
       tape->sources_.push_back({{node}});
     }
@@ -69,11 +80,12 @@ std::unique_ptr<TracedTape> TracedTape::Make(Trace& trace, std::vector<Head> hea
     if (trace.Save(held)) tape->saved_.push_back(held);
   }
   tape->owners_.resize(tape->saved_.size(), kNoId);
+  tape->counted_.emplace(OutsidePool::kGraphs, BytesOfTape(tape->nodes_, tape->saved_.size()));
   return tape;
 }
 
 void TracedTape::SaveValues(Trace& trace) {
-  absl::flat_hash_map<const void*, int> owners;  // Of nodes and of buffers.
+  std::unordered_map<const void*, int> owners;  // Of nodes and of buffers.
   const auto share = [&](const void* object, int head) {
     int& owner = owners.try_emplace(object, head).first->second;
     if (owner != head) owner = kNoId;
@@ -109,7 +121,7 @@ std::vector<bool> TracedTape::SourcesReachedFrom(std::span<const int> heads) {
     if (std::ranges::equal(reach.heads, heads)) return reach.sources;
   }
   const Nodes nodes = NodesFrom(heads);
-  const absl::flat_hash_set<std::shared_ptr<TapeNode>> reached(nodes.begin(), nodes.end());
+  const std::unordered_set<std::shared_ptr<TapeNode>> reached(nodes.begin(), nodes.end());
   Reach reach{{heads.begin(), heads.end()}};
   for (const Source& source : sources_) reach.sources.push_back(reached.contains(source.link.node));
   return Remember(reaches_, std::move(reach)).sources;
@@ -123,6 +135,9 @@ std::shared_ptr<const BackwardGraph> TracedTape::GraphFor(const BackwardCase& ke
   const auto graph = std::make_shared<BackwardGraph>(TraceBackward(key));
   graph->guards.DropLocals();
   if (graph->guards.CanHoldAgain()) Remember<std::shared_ptr<const BackwardGraph>>(graphs_, graph);
+  size_t bytes = 0;
+  for (const auto& kept : graphs_) bytes += kept->program->HostBytes();
+  backward_bytes_ = bytes;
   return graph;
 }
 
@@ -175,7 +190,7 @@ BackwardGraph TracedTape::TraceBackward(const BackwardCase& key) {
   }
   graph.outside = trace.outside();
   graph.guards = std::move(trace.guards());
-  graph.program = std::make_shared<Program>(trace.Finish(), device, *family_);
+  graph.program = Program::Compile(trace.Finish(), device, *family_);
   return graph;
 }
 
@@ -187,7 +202,7 @@ std::vector<std::shared_ptr<const BackwardGraph>> TracedTape::Graphs() {
 std::string TracedTape::Text() {
   std::string text;
   for (const auto& graph : Graphs()) {
-    text += "\nbackward\n" + Print(graph->program->ir(), graph->program->plan());
+    text += "\nbackward\n" + graph->program->Text();
   }
   return text;
 }
@@ -203,7 +218,8 @@ void TracedTape::RequireSameAs(TracedTape& fresh) {
   for (const auto& before : Graphs()) {
     if (!before->guards.Hold()) continue;
     const auto now = fresh.GraphFor(before->key);
-    before->program->RequireSameAs(before->outside, *now->program, now->outside);
+    before->program->RequireSameAs(ArraysOf(before->outside), *now->program,
+                                   ArraysOf(now->outside));
   }
 }
 

@@ -1,13 +1,14 @@
 #pragma once
 
+#include <atomic>
 #include <exception>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "tally/graph/run/program.h"
 #include "tally/graph/trace/trace.h"
 #include "tally/imperative/autograd/backprop.h"
@@ -42,7 +43,7 @@ struct BackwardCase {
 // kNone, and then `outside`. Its results are the gradients of the sources in `returned`.
 struct BackwardGraph {
   BackwardCase key;
-  std::vector<NDArray> outside;
+  std::vector<OutsideInput> outside;
   std::vector<int> returned;
   std::shared_ptr<const Program> program;
   Guards guards;  // A custom gradient may read host state, or run a Backward of its own.
@@ -65,7 +66,7 @@ class TracedTape {
   };
 
   // By the leaf that stands in for it, the number of each argument that has a history.
-  using ArgumentLeaves = absl::flat_hash_map<std::shared_ptr<TapeNode>, int>;
+  using ArgumentLeaves = std::unordered_map<std::shared_ptr<TapeNode>, int>;
   static constexpr int kUnwanted = -2;  // Its gradient is computed, and then dropped.
 
   // Tells `trace` what to save. Null if no gradient could leave the graph.
@@ -83,6 +84,8 @@ class TracedTape {
   std::vector<bool> SourcesReachedFrom(std::span<const int> heads);
 
   std::shared_ptr<const BackwardGraph> GraphFor(const BackwardCase& key);
+
+  size_t HostBytes() const { return counted_->bytes() + backward_bytes_; }
 
   // Of the backward graphs so far.
   std::string Text();
@@ -107,6 +110,8 @@ class TracedTape {
   std::vector<NDArray> saved_;
   std::vector<int> owners_;
   std::shared_ptr<const GraphFamily> family_;
+  std::optional<OutsidePool> counted_;
+  std::atomic<size_t> backward_bytes_ = 0;
 
   RuntimeMutex<> mutex_;
   std::vector<Reach> reaches_;

@@ -14,7 +14,7 @@ void GradientSums::Redirect(const TapeLink& leaf, NDArray target, bool accumulat
 
 const NDArray* GradientSums::TargetOf(const TapeLink& link) const {
   if (!link.node->slot) return nullptr;
-  if (leaves_ != Leaves::kLeaveToTake) return &link.node->slot->gradient;
+  if (leaves_ != Leaves::kLeaveToTake) return &link.node->slot->gradient();
   const auto entry = redirected_.find(link.node.get());
   return entry == redirected_.end() ? nullptr : &entry->second;
 }

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "tally/base/heap.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/record.h"
@@ -27,11 +28,12 @@ void RequireDifferentiable(const TapeNode& node) {
   }
 }
 
-// Until the pass has ended, no optimizer may use a gradient that it leads to.
+// Gives memory to each gradient that the pass leads to. No optimizer may use one until it has
+// ended.
 void OpenSlots(const Nodes& nodes, uint64_t time, bool accumulate) {
   for (const auto& node : nodes) {
     if (!node->slot) continue;
-    if (!node->slot->gradient.defined()) {
+    if (!node->slot->gradient().defined()) {
       Reject("Backward inside a captured function cannot reach what was recorded before it; ",
              "Detach the argument '", node->label.Path(), "', or compute it inside");
     }
@@ -76,7 +78,7 @@ NDArray FirstGradient(const NDArray& head, const NDArray* given, const Nodes& no
   // With `head` as an input, so that a loss that failed fails every gradient.
   if (given == nullptr) return Apply(FillOp(SpecOf(head).Compacted(), 1), {}, head);
   const bool will_be_overwritten = std::ranges::any_of(nodes, [&](const auto& node) {
-    return node->slot && StateOf(node->slot->gradient).buffer == StateOf(*given).buffer;
+    return node->slot && StateOf(node->slot->gradient()).buffer == StateOf(*given).buffer;
   });
   return will_be_overwritten ? Apply(CopyOp(given->dtype()), {}, *given) : *given;
 }
@@ -186,7 +188,7 @@ bool LastBackwardThrew(std::span<const std::shared_ptr<GradientSlot>> slots) {
   const auto threw = [](const auto& among) {
     const auto [runtime_id, time] = context.unfinished_backward;
     return std::ranges::all_of(among, [&](const std::shared_ptr<GradientSlot>& slot) {
-      return StateOf(slot->gradient).device->runtime.id == runtime_id && slot->reached_at <= time;
+      return slot->device().runtime.id == runtime_id && slot->reached_at <= time;
     });
   };
   if (slots.empty()) return false;
@@ -201,11 +203,11 @@ bool LastBackwardThrew(std::span<const std::shared_ptr<GradientSlot>> slots) {
 }  // namespace internal
 
 void NDArray::Backward(BackwardOptions options) const {
-  internal::RunBackward(*this, nullptr, options);
+  internal::WithHeapErrors([&] { internal::RunBackward(*this, nullptr, options); });
 }
 
 void NDArray::Backward(const NDArray& head_gradient, BackwardOptions options) const {
-  internal::RunBackward(*this, &head_gradient, options);
+  internal::WithHeapErrors([&] { internal::RunBackward(*this, &head_gradient, options); });
 }
 
 }  // namespace tally

@@ -42,7 +42,11 @@ TapeNode::~TapeNode() {
   Orphans own;
   Orphans& orphans = outermost != nullptr ? *outermost : own;
   for (TapeLink& input : inputs) {
-    if (input.node) orphans.push_back(std::move(input.node));
+    try {
+      if (input.node) orphans.push_back(std::move(input.node));
+    } catch (const OutOfMemory&) {
+      input.node.reset();  // Only the stack is left.
+    }
   }
   if (own.empty()) return;
   outermost = &own;
@@ -162,19 +166,22 @@ NDArray MakeView(std::shared_ptr<const GradientRule> rule, const NDArray& base,
 void MakeLeaf(const NDArray& array, Label label) {
   const ArrayState& state = StateOf(array);
   const bool of_parameter = std::exchange(label.role, Role::kGradient) == Role::kParameter;
+  DeviceState& device = *state.device;
+  const TensorSpec spec = state.spec.Compacted();
   const OpScope scope(label);
-  // The gradient of an array from outside a trace is real, and outlasts it.
-  const Override traced(context.tracer, state.trace == CurrentTrace() ? context.tracer : nullptr);
-  MakeLeaf(array, label, Filled(*state.device, state.spec.Compacted(), 0, {}));
-  SlotOf(array)->of_parameter = of_parameter;
+  const auto slot = context.tracer != nullptr && state.trace == CurrentTrace()
+                        ? std::make_shared<GradientSlot>(device, Filled(device, spec, 0, {}))
+                        : std::make_shared<GradientSlot>(device, spec, label);
+  slot->of_parameter = of_parameter;
+  if (device.runtime.policy.holds_all_gradients) slot->gradient();
+  MakeLeaf(array, label, slot);
 }
 
-void MakeLeaf(const NDArray& array, const Label& label, NDArray gradient) {
+void MakeLeaf(const NDArray& array, const Label& label, std::shared_ptr<GradientSlot> slot) {
   auto leaf = MakeRecycled<TapeNode>();
   leaf->label = label;
   leaf->outputs.emplace_back(SpecOf(array));
-  leaf->slot = std::make_shared<GradientSlot>();
-  leaf->slot->gradient = std::move(gradient);
+  leaf->slot = std::move(slot);
   SetLink(array, {std::move(leaf)});
 }
 
@@ -201,10 +208,10 @@ void NDArray::AttachGrad(std::source_location where) {
 
 NDArray NDArray::grad() const {
   const auto slot = internal::SlotOf(*this);
-  if (slot == nullptr || !slot->gradient.defined()) {
+  if (slot == nullptr || !slot->gradient().defined()) {
     internal::Reject(name(), " has no gradient: call AttachGrad on it before recording");
   }
-  return slot->gradient;
+  return slot->gradient();
 }
 
 }  // namespace tally

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "tally/base/recycled.h"
+#include "tally/imperative/autograd/gradient_slot.h"
 #include "tally/imperative/operator.h"
 #include "tally/ndarray/array_state.h"
 
@@ -16,20 +17,6 @@ struct TapeNode;
 struct TapeLink {
   std::shared_ptr<TapeNode> node;
   int output = 0;
-};
-
-// Where Backward leaves the gradient of a parameter, or of an array with AttachGrad.
-struct GradientSlot {
-  void Complete() {
-    fresh.Set(true);
-    incomplete.Set(false);
-  }
-
-  NDArray gradient;
-  Guarded<bool> fresh;       // Whether a Backward has reached it since an optimizer did.
-  Guarded<bool> incomplete;  // Whether a Backward threw, and may have written a part of it.
-  uint64_t reached_at = 0;   // The tape's clock at the last Backward that led here.
-  bool of_parameter = false;
 };
 
 struct SavedArray {
@@ -119,8 +106,8 @@ NDArray MakeView(std::shared_ptr<const GradientRule> rule, const NDArray& base,
 // Replaces the history of `array` by a leaf, whose gradient is zeros under `label`.
 void MakeLeaf(const NDArray& array, Label label);
 
-// The same, with a gradient that exists already. Backward refuses one that is not defined.
-void MakeLeaf(const NDArray& array, const Label& label, NDArray gradient);
+// The same, with a slot that exists already.
+void MakeLeaf(const NDArray& array, const Label& label, std::shared_ptr<GradientSlot> slot);
 
 // Null unless `array` is a leaf.
 std::shared_ptr<GradientSlot> SlotOf(const NDArray& array);

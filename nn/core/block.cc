@@ -3,6 +3,7 @@
 #include <set>
 #include <vector>
 
+#include "tally/base/heap.h"
 #include "tally/base/message.h"
 #include "tally/nn/core/assign.h"
 #include "tally/nn/core/block_call.h"
@@ -156,15 +157,17 @@ CaptureStats Block::capture_stats() const {
 std::string Block::GraphText() const { return state().graphs ? state().graphs->Text() : ""; }
 
 std::vector<NamedParameter> Block::Parameters() const {
-  std::vector<NamedParameter> parameters;
-  std::set<const ParameterState*> seen;
-  for (const NamedParameter& member : BlockTree::Members(*this)) {
-    const ParameterState& parameter = internal::StateOf(member.parameter);
-    if (parameter.label.role == Role::kParameter && seen.insert(&parameter).second) {
-      parameters.push_back(member);
+  return internal::WithHeapErrors([&] {
+    std::vector<NamedParameter> parameters;
+    std::set<const ParameterState*> seen;
+    for (const NamedParameter& member : BlockTree::Members(*this)) {
+      const ParameterState& parameter = internal::StateOf(member.parameter);
+      if (parameter.label.role == Role::kParameter && seen.insert(&parameter).second) {
+        parameters.push_back(member);
+      }
     }
-  }
-  return parameters;
+    return parameters;
+  });
 }
 
 void Block::CopyFrom(const Block& other) {
@@ -174,21 +177,25 @@ void Block::CopyFrom(const Block& other) {
 }
 
 NDArray Block::operator()(const NDArray& x, std::source_location where) {
-  const BlockCall call(state(), where);
-  const auto forward = [&](std::vector<NDArray>& in) { return std::vector{Forward(in.front())}; };
-  NDArray output = call.Replays() ? call.Replay(forward, {&x, 1}, "Forward").front() : Forward(x);
-  call.NoteResults({&output, 1});
-  return output;
+  return internal::WithHeapErrors([&] {
+    const BlockCall call(state(), where);
+    const auto forward = [&](std::vector<NDArray>& in) { return std::vector{Forward(in.front())}; };
+    NDArray output = call.Replays() ? call.Replay(forward, {&x, 1}, "Forward").front() : Forward(x);
+    call.NoteResults({&output, 1});
+    return output;
+  });
 }
 
 std::vector<NDArray> Block::operator()(std::span<const NDArray> inputs,
                                        std::source_location where) {
-  const BlockCall call(state(), where);
-  const auto forward = [&](std::vector<NDArray>& in) { return ForwardMany(in); };
-  std::vector<NDArray> outputs =
-      call.Replays() ? call.Replay(forward, inputs, "ForwardMany") : ForwardMany(inputs);
-  call.NoteResults(outputs);
-  return outputs;
+  return internal::WithHeapErrors([&] {
+    const BlockCall call(state(), where);
+    const auto forward = [&](std::vector<NDArray>& in) { return ForwardMany(in); };
+    std::vector<NDArray> outputs =
+        call.Replays() ? call.Replay(forward, inputs, "ForwardMany") : ForwardMany(inputs);
+    call.NoteResults(outputs);
+    return outputs;
+  });
 }
 
 NDArray Block::Forward(const NDArray& x) {

@@ -30,12 +30,6 @@ void CreateValue(ParameterState& state, const Shape& shape, const nn::Initialize
   state.has_value = true;
 }
 
-void Rename(const NDArray& array, Label label, Role role) {
-  label.role = role;
-  StateOf(array).name = label.name;
-  StateOf(array).buffer->Relabel(label);
-}
-
 }  // namespace
 
 ParameterState& StateOf(const nn::Parameter& parameter) { return *parameter.state_; }
@@ -50,8 +44,9 @@ bool ParameterState::Fits(const Shape& shape) const {
 void ParameterState::Place(const Device& on, const Label& place, RandomKey values_key) {
   label = place;
   if (has_value) {
-    Rename(value, label, label.role);
-    if (leaf.node) Rename(leaf.node->slot->gradient, label, Role::kGradient);
+    StateOf(value).name = label.name;
+    StateOf(value).buffer->Relabel(label);
+    if (leaf.node) leaf.node->slot->Relabel(label);
     return;
   }
   device = on;
@@ -70,6 +65,7 @@ void ParameterState::SetFrozen(bool to) {
     SetLink(value, to ? TapeLink() : leaf);
   }
   frozen.Set(to);
+  if (to && leaf.node && !leaf.node->slot->AwaitsUpdate()) leaf.node->slot->Release();
 }
 
 }  // namespace internal

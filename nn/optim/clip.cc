@@ -3,6 +3,7 @@
 #include <set>
 #include <string_view>
 
+#include "tally/base/heap.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/tape.h"
 #include "tally/imperative/invoke.h"
@@ -10,6 +11,7 @@
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/cast.h"
 #include "tally/ops/common/broadcast.h"
+#include "tally/ops/creation.h"
 #include "tally/ops/elementwise/bounds_op.h"
 #include "tally/ops/powers.h"
 #include "tally/ops/reduce/reduce_op.h"
@@ -20,18 +22,30 @@ namespace {
 
 std::vector<NDArray> GradientsToClip(const std::vector<NamedParameter>& parameters,
                                      std::string_view caller, double limit) {
-  if (!(limit > 0)) internal::Reject(caller, ": the limit is ", limit, ", but must be positive");
-  std::vector<NDArray> gradients;
-  std::set<const internal::GradientSlot*> seen;
-  for (const auto& [key, parameter] : parameters) {
-    const auto slot = parameter.has_value() ? internal::SlotOf(parameter.value()) : nullptr;
-    if (slot == nullptr || !seen.insert(slot.get()).second) continue;
-    if (slot->fresh.Get()) gradients.push_back(slot->gradient);
-  }
-  if (gradients.empty()) {
-    internal::Reject(caller, ": there are no gradients to clip; call it between Backward and Step");
-  }
-  return gradients;
+  return internal::WithHeapErrors([&] {
+    if (!(limit > 0)) internal::Reject(caller, ": the limit is ", limit, ", but must be positive");
+    std::vector<NDArray> gradients;
+    std::set<const internal::GradientSlot*> seen;
+    internal::DeviceState* discarded_on = nullptr;
+    for (const auto& [key, parameter] : parameters) {
+      const auto slot = parameter.has_value() ? internal::SlotOf(parameter.value()) : nullptr;
+      if (slot == nullptr || !seen.insert(slot.get()).second) continue;
+      if (slot->AwaitsUpdate()) {
+        gradients.push_back(slot->gradient());
+      } else if (slot->fresh.Get()) {
+        discarded_on = &slot->device();
+      }
+    }
+    // Clipping a discarded gradient would count as writing it, so an empty one stands in.
+    if (gradients.empty() && discarded_on != nullptr) {
+      gradients.push_back(Zeros(discarded_on->Handle(), {0}));
+    }
+    if (gradients.empty()) {
+      internal::Reject(caller,
+                       ": there are no gradients to clip; call it between Backward and Step");
+    }
+    return gradients;
+  });
 }
 
 }  // namespace

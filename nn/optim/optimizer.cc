@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "tally/base/guards.h"
+#include "tally/base/heap.h"
 #include "tally/base/message.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/autograd/tape.h"
@@ -25,7 +26,8 @@ std::shared_ptr<GradientSlot> SlotIfAny(const OptimizerState::Entry& entry) {
   return entry.parameter.has_value() ? SlotOf(entry.parameter.value()) : nullptr;
 }
 
-std::vector<int64_t> EntriesToUpdate(const OptimizerState& state) {
+// Those that a Backward has reached since the last Step.
+std::vector<int64_t> FreshEntries(const OptimizerState& state) {
   std::vector<int64_t> fresh;
   fresh.reserve(state.entries.size());
   RecycledVector<std::shared_ptr<GradientSlot>> slots;
@@ -49,11 +51,67 @@ std::vector<int64_t> EntriesToUpdate(const OptimizerState& state) {
   return fresh;
 }
 
+// A frozen parameter may still have a gradient from before.
+void ZeroFrozen(const std::shared_ptr<GradientSlot>& slot) {
+  const bool has_memory = slot->HasMemory();
+  if (has_memory || context.tracer == nullptr) slot->Zero();
+  if (context.tracer == nullptr) return slot->Release();
+  context.tracer->Require(slot,
+                          [&slot = *slot, has_memory] { return slot.HasMemory() == has_memory; });
+  if (has_memory) context.tracer->OnEachReplay([slot] { slot->Release(); });
+}
+
 NDArray NewState(DeviceState& device, const TensorSpec& spec, Label label) {
   label.role = Role::kOptimizerState;
   const Override untraced(context.tracer, nullptr);
   const OpScope scope(std::move(label));
   return Filled(device, spec, 0, {});
+}
+
+void Update(OptimizerState& state, const std::vector<int64_t>& indices,
+            std::source_location where) {
+  const PauseRecording pause;
+  Arrays gradients;
+  Arrays targets;
+  for (const int64_t index : indices) {
+    OptimizerState::Entry& entry = state.entries[index];
+    state.EnsureState(entry, where);
+    targets.push_back(entry.parameter.value());
+    targets.insert(targets.end(), entry.moments.begin(), entry.moments.end());
+    gradients.push_back(entry.parameter.grad());
+  }
+  if (state.method.counts_steps) targets.push_back(state.step_counts);
+  Invoke(*state.method.make_operator(state.learning_rate, indices, std::ssize(state.entries)),
+         std::move(gradients), where, {.targets = targets});
+}
+
+void Step(OptimizerState& state, std::source_location where) {
+  const std::vector<int64_t> fresh = FreshEntries(state);
+  std::vector<int64_t> written;
+  written.reserve(fresh.size());
+  for (const int64_t index : fresh) {
+    GradientSlot& slot = *SlotIfAny(state.entries[index]);
+    if (slot.AwaitsUpdate()) {
+      written.push_back(index);
+    } else if (context.tracer != nullptr) {
+      // This makes it an input of the graph, so a replay notices an argument that is the same
+      // memory.
+      slot.Zero();
+    }
+  }
+  if (!written.empty()) Update(state, written, where);
+  for (const int64_t index : fresh) SlotIfAny(state.entries[index])->fresh.Set(false);
+}
+
+void ZeroGrad(const OptimizerState& state) {
+  for (const OptimizerState::Entry& entry : state.entries) {
+    if (const auto slot = SlotIfAny(entry)) {
+      slot->Zero();
+    } else if (const auto& leaf = StateOf(entry.parameter).leaf.node;
+               leaf && entry.parameter.frozen()) {
+      ZeroFrozen(leaf->slot);
+    }
+  }
 }
 
 UpdateMethod SgdMethod(const nn::SgdOptions& options) {
@@ -143,40 +201,11 @@ Optimizer::Optimizer(Optimizer&& other) noexcept = default;
 Optimizer::~Optimizer() = default;
 
 void Optimizer::Step(std::source_location where) {
-  OptimizerState& state = internal::StateOf(*this);
-  const std::vector<int64_t> indices = internal::EntriesToUpdate(state);
-  const auto count = static_cast<int64_t>(state.entries.size());
-  const PauseRecording pause;
-
-  internal::Arrays gradients;
-  internal::Arrays targets;
-  for (const int64_t index : indices) {
-    OptimizerState::Entry& entry = state.entries[index];
-    state.EnsureState(entry, where);
-    targets.push_back(entry.parameter.value());
-    targets.insert(targets.end(), entry.moments.begin(), entry.moments.end());
-    gradients.push_back(entry.parameter.grad());
-  }
-  if (state.method.counts_steps) targets.push_back(state.step_counts);
-
-  Invoke(*state.method.make_operator(state.learning_rate, indices, count), std::move(gradients),
-         where, {.targets = targets});
-  for (const int64_t index : indices) {
-    internal::SlotIfAny(state.entries[index])->fresh.Set(false);
-  }
+  internal::WithHeapErrors([&] { internal::Step(internal::StateOf(*this), where); });
 }
 
 void Optimizer::ZeroGrad() {
-  for (const OptimizerState::Entry& entry : internal::StateOf(*this).entries) {
-    // A frozen parameter may still have a gradient from before.
-    if (internal::SlotIfAny(entry) == nullptr && !entry.parameter.frozen()) continue;
-    const auto& leaf = internal::StateOf(entry.parameter).leaf.node;
-    if (leaf == nullptr) continue;
-    const auto& slot = leaf->slot;
-    Invoke(internal::FillOp(internal::SpecOf(slot->gradient), 0), {}, {},
-           {.targets = {&slot->gradient, 1}});
-    slot->incomplete.Set(false);
-  }
+  internal::WithHeapErrors([&] { internal::ZeroGrad(internal::StateOf(*this)); });
 }
 
 double Optimizer::learning_rate() const {

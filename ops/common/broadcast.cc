@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "tally/base/heap.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
@@ -87,11 +88,14 @@ NDArray ScalarLike(const NDArray& x, double number, std::string_view op, const N
 
 NDArray InLayout(NDArray x, const TensorSpec& layout) {
   if (SpecOf(x).SameLayout(layout)) return x;
-  const auto order = AxesInMemoryOrder(layout);
-  const std::vector<int> axes(order.begin(), order.begin() + layout.shape.rank());
-  std::vector<int> inverse(axes.size());
-  for (size_t i = 0; i < axes.size(); ++i) inverse[axes[i]] = static_cast<int>(i);
-  return Permute(Apply(CopyOp(x.dtype(), CopyOp::Order::kRowMajor), {}, Permute(x, axes)), inverse);
+  return WithHeapErrors([&] {
+    const auto order = AxesInMemoryOrder(layout);
+    const std::vector<int> axes(order.begin(), order.begin() + layout.shape.rank());
+    std::vector<int> inverse(axes.size());
+    for (size_t i = 0; i < axes.size(); ++i) inverse[axes[i]] = static_cast<int>(i);
+    return Permute(Apply(CopyOp(x.dtype(), CopyOp::Order::kRowMajor), {}, Permute(x, axes)),
+                   inverse);
+  });
 }
 
 }  // namespace tally::internal

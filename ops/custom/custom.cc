@@ -1,5 +1,6 @@
 #include "tally/ops/custom.h"
 
+#include "tally/base/heap.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
@@ -122,13 +123,16 @@ void CustomOp::Launch([[maybe_unused]] const CudaCall& call) const {
 
 std::vector<NDArray> ApplyCustom(std::shared_ptr<const CustomOperator> op,
                                  const std::vector<NDArray>& inputs, const Name& name) {
-  Label label = OpScope("", name).label();
-  if (label.name.empty()) label.name = SharedText(op->name());  // A profile outlives the operator.
-  const OpScope scope(std::move(label), op->name());
-  Specs results = InferCustom(*op, inputs, scope.label());
-  const CustomOp adapted(std::move(op), static_cast<int>(inputs.size()), std::move(results));
-  const Arrays outputs = Invoke(adapted, Arrays(inputs.begin(), inputs.end()), name);
-  return {outputs.begin(), outputs.end()};
+  return WithHeapErrors([&] {
+    Label label = OpScope("", name).label();
+    if (label.name.empty())
+      label.name = SharedText(op->name());  // A profile outlives the operator.
+    const OpScope scope(std::move(label), op->name());
+    Specs results = InferCustom(*op, inputs, scope.label());
+    const CustomOp adapted(std::move(op), static_cast<int>(inputs.size()), std::move(results));
+    const Arrays outputs = Invoke(adapted, Arrays(inputs.begin(), inputs.end()), name);
+    return std::vector(outputs.begin(), outputs.end());
+  });
 }
 
 }  // namespace internal

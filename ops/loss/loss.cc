@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tally/backend/gpu_grid.h"
+#include "tally/base/heap.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/arithmetic.h"
@@ -49,7 +50,7 @@ void CheckClassWeights(const NDArray& weights, const NDArray& logits) {
 // With a row of logits for each label.
 NDArray CrossEntropyOfRows(const NDArray& logits, const NDArray& labels, CrossEntropyForm form) {
   if (logits.shape().rank() == 2) return Apply(CrossEntropyOp(form), {}, logits, labels);
-  std::vector<int> classes_last(logits.shape().rank());
+  auto classes_last = WithHeapErrors([&] { return std::vector<int>(logits.shape().rank()); });
   std::iota(classes_last.begin() + 1, classes_last.end(), 2);
   classes_last.back() = 1;
   NDArray losses =

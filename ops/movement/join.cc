@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tally/base/heap.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/common/shape_rules.h"
@@ -40,9 +41,11 @@ JoinOp PlanJoin(const std::vector<NDArray>& arrays, int axis, bool adds_axis) {
 
 NDArray JoinArrays(std::string_view function, const std::vector<NDArray>& arrays, int axis,
                    bool adds_axis, const Name& name) {
-  const OpScope scope(function, name);
-  const JoinOp op = PlanJoin(arrays, axis, adds_axis);
-  return std::move(Invoke(op, Arrays(arrays.begin(), arrays.end()), {}).front());
+  return WithHeapErrors([&] {
+    const OpScope scope(function, name);
+    const JoinOp op = PlanJoin(arrays, axis, adds_axis);
+    return std::move(Invoke(op, Arrays(arrays.begin(), arrays.end()), {}).front());
+  });
 }
 
 }  // namespace

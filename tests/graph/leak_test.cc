@@ -144,6 +144,7 @@ TEST(LeakDetector, FollowsAGraphAcrossDevicesAndIntoGradients) {
   for (int step = 0; step < 20; ++step) {
     NDArray x = Zeros(dry.gpu(), {1024}, "x");
     x.AttachGrad();
+    x.grad();
     const Record record;
     total += Sum(Tanh(x)).To(dry.cpu());
     detector.Step();

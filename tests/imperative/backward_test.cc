@@ -55,6 +55,7 @@ TEST_F(BackwardTest, SlicesOfASequenceShareOneGradient) {
   constexpr int kSteps = 100;
   NDArray x = Ones(cpu_, {kSteps, 256});
   x.AttachGrad();
+  x.grad();
   const Record record;
   NDArray total = Zeros(cpu_, {1, 256});
   for (int t = 0; t < kSteps; ++t) total = total + Slice(x, 0, t, t + 1);

@@ -41,7 +41,8 @@ TEST_F(BlockTest, PathsAndKeysFollowTheTree) {
   net.Add("head", Scaled());
   nn::Sequential moved = std::move(net);
   moved.Initialize(cpu_);
-  moved(Zeros(cpu_, {1, 3}));
+  const Record record;
+  moved(Zeros(cpu_, {1, 3})).Backward();
   EXPECT_THAT(Keys(moved), ElementsAre("0.weight", "0.bias", "2.weight", "2.bias", "head.scale",
                                        "head.fc.weight"));
   EXPECT_THAT(Owners(Live()),
@@ -68,6 +69,7 @@ TEST_F(BlockTest, ASharedParameterCountsOnceAndSumsItsGradients) {
 TEST_F(BlockTest, AFreeParameterIsBookedUnderItsScope) {
   const ProfilerScope scope("loss");
   const nn::Parameter temperature(cpu_, "temperature", {1}, nn::Constant(2));
+  temperature.grad();
   EXPECT_THAT(Owners(Live()),
               ElementsAre("loss:temperature/parameter", "loss:temperature/gradient"));
   EXPECT_EQ(temperature.value().Item<float>(), 2);

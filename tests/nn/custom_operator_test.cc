@@ -191,6 +191,7 @@ TEST_F(CustomOperatorTest, GradientMayOverwriteAGradientThatIsBroadcastOrShared)
 
 TEST_F(CustomOperatorTest, APrivateGradientIsNotCopied) {
   const NDArray x = Leaf({2, 3, 5});
+  x.grad();
   const Record record;
   const NDArray y = ApplyOperator(InPlaceGradient(), {x})[0];
   const size_t before = runtime_.profiler().AtPeak(cpu_).size();

@@ -66,6 +66,7 @@ TEST_F(OptimizerTest, RefusesTheGradientsOfABackwardThatThrew) {
   {
     const Record record;
     const NDArray y = w_.value() * 2;
+    w_.grad();  // So that the pass is refused only once it has begun.
     cpu_.SetMemoryBudget(1);
     EXPECT_THROW(y.Backward(), OutOfMemory);
     cpu_.SetMemoryBudget(0);

@@ -1,0 +1,95 @@
+// Training steps and their traces, when the heap refuses any one of their requests.
+
+#include "absl/base/config.h"
+
+#if !defined(ABSL_HAVE_ADDRESS_SANITIZER) && !defined(ABSL_HAVE_THREAD_SANITIZER)
+
+#include <functional>
+#include <thread>
+
+#include "tally/base/context.h"
+#include "tests/storage/failing_heap.h"
+#include "tests/support/runtime_test.h"
+
+namespace tally::testing {
+namespace {
+
+enum class StepWay { kEager, kCaptured, kHybridized };
+
+// It has neither dropout nor running statistics, which a refused step may move.
+struct RefusedJob {
+  explicit RefusedJob(StepWay way) {
+    net.Add(nn::Embedding(5, 4));
+    net.Add(nn::TransformerLayer(4, 2, {.feedforward = 8, .dropout = 0}));
+    net.Add(nn::Gru(4));
+    net.Initialize(cpu);
+    head.Initialize(cpu);
+    auto all = net.Parameters();
+    std::ranges::copy(head.Parameters(), std::back_inserter(all));
+    parameters = all;
+    adam = std::make_unique<nn::AdamW>(parameters);
+    if (way == StepWay::kHybridized) net.Hybridize();
+    if (way == StepWay::kCaptured) step = Capture(step);
+  }
+
+  Runtime runtime{{.threads = 1}};
+  Device cpu = runtime.cpu();
+  nn::Sequential net{"a_net_with_a_long_name"};
+  nn::Dense head{5};
+  std::vector<nn::NamedParameter> parameters;
+  std::unique_ptr<nn::AdamW> adam;
+  NDArray words = RandomInt(cpu, {2, 3}, 0, 5);
+  std::function<NDArray(const NDArray&)> step = [this](const NDArray& x) {
+    adam->ZeroGrad();
+    const Record record;
+    const ProfilerScope scope("a_scope_with_a_long_name");
+    const NDArray logits = Reshape(head(net(x)), {-1, 5}, "logits");
+    const NDArray loss =
+        CrossEntropy(logits, Reshape(x, {-1})) + Mean(Slice(logits, 1, 0, 2) * 0.5);
+    loss.Backward();
+    nn::ClipGradNorm(parameters, 0.1);
+    adam->Step();
+    return loss;
+  };
+};
+
+// Whether the step went through. It has a new thread, which has no spare blocks.
+bool StepWithLapse(RefusedJob& job, int64_t granted, bool& lapsed) {
+  bool done = false;
+  std::jthread([&] {
+    const internal::Override lapse(requests_to_lapse, granted);
+    try {
+      job.step(job.words);
+      job.runtime.WaitAll();
+      done = true;
+    } catch (const OutOfMemory&) {
+      done = false;
+    } catch (const std::bad_alloc&) {
+      ADD_FAILURE() << "request " << granted << " threw bad_alloc";
+    }
+    lapsed = requests_to_lapse < 0;
+  }).join();
+  return done;
+}
+
+TEST(StepHeapFailure, ThrowsOutOfMemoryAndTheRetryGivesTheSameWeights) {
+  for (const StepWay way : {StepWay::kEager, StepWay::kCaptured, StepWay::kHybridized}) {
+    for (const int steps_before : {0, 2}) {
+      RefusedJob undisturbed(way);
+      for (int step = 0; step <= steps_before; ++step) undisturbed.step(undisturbed.words);
+      const Floats expected = Weights(undisturbed.net);
+      bool lapsed = true;
+      for (int64_t granted = 0; lapsed; ++granted) {
+        RefusedJob job(way);
+        for (int step = 0; step < steps_before; ++step) job.step(job.words);
+        if (!StepWithLapse(job, granted, lapsed)) job.step(job.words);
+        ASSERT_EQ(Weights(job.net), expected) << static_cast<int>(way) << ", request " << granted;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tally::testing
+
+#endif
