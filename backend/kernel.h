@@ -59,12 +59,16 @@ struct OpTraits {
   // may drop or repeat such a call.
   constexpr bool pure() const { return !uses_step() && !updates_state && !has_side_effects; }
 
+  // Whether a graph may make the call again, or in parts.
+  constexpr bool may_repeat() const { return pure() || repeatable; }
+
   bool random = false;
   bool reads_learning_rate = false;
   bool updates_state = false;     // It reads its targets too, and a failure leaves them unchanged.
   bool checks_indices = false;    // It overrides RejectIndex.
   bool has_side_effects = false;  // It may do more than write its outputs.
   bool fits_cuda_graph = true;    // A GPU may repeat it from a CUDA graph, without its host side.
+  bool repeatable = false;  // Its side effects, if it has any, do not matter when it is repeated.
 };
 
 // The part of an operator that a backend runs. It allocates nothing and reads no thread-local.

@@ -14,6 +14,7 @@
 namespace tally::internal {
 
 class OpScope;
+class Recomputation;
 class Tracer;
 
 // All that a call takes from its thread and not from its arguments. It has no destructor, so static
@@ -36,6 +37,7 @@ struct Context {
   SharedText* scope = nullptr;  // The innermost ScopeGuard frees it.
   const OpScope* op = nullptr;
   Tracer* tracer = nullptr;
+  Recomputation* recomputation = nullptr;  // While a block runs that keeps only its inputs.
 
   // A binding for another language sets this, since its own C++ lines would tell the user nothing.
   const SourceLine* source_line = nullptr;

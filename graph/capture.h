@@ -21,6 +21,15 @@ struct CaptureOptions {
   // Traces every call anew, and throws if that differs from the graph in the cache. It is slow.
   bool check = false;
   size_t max_graphs = 64;  // Beyond this many, the least recently used is dropped.
+
+  // Plans each graph to stay within what its device's budget leaves, at the least cost in time. On
+  // the CPU, results keep their bits. If nothing fits, OutOfMemory names the smallest budget that
+  // would.
+  bool fit = false;
+
+  // If false, a gradient that a Step inside consumes is a temporary of the graph, and grad() throws
+  // afterwards. Each parameter is updated as early as is safe, which frees its gradient.
+  bool keep_gradients = true;
 };
 
 struct CaptureStats {

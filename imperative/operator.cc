@@ -69,6 +69,17 @@ int64_t Operator::Cost(InputSpecs inputs, InputSpecs outputs) const {
   return kPerElement * elements;
 }
 
+Splits Operator::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  Splits splits;
+  const Shape& shape = outputs.front().shape;
+  if (!formula() || std::ranges::count(inputs, shape, &TensorSpec::shape) != std::ssize(inputs))
+    return splits;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    splits.push_back({std::vector(inputs.size(), axis), {axis}});
+  }
+  return splits;
+}
+
 void RequireFloating(const TensorSpec& spec, std::string_view what) {
   if (!IsFloating(spec.dtype)) {
     Reject(what, " is ", spec.dtype, ", but must be float32 or float64; Cast it first");

@@ -16,6 +16,7 @@
 #include "tally/base/message.h"
 #include "tally/base/recycled.h"
 #include "tally/base/tensor_spec.h"
+#include "tally/imperative/split.h"
 
 namespace tally::internal {
 
@@ -108,6 +109,22 @@ class Operator : public GradientRule, public Kernel {
   // the CPU, the terms are added one by one in order, so cutting them into several calls changes no
   // bit.
   virtual bool CanAccumulate() const { return false; }
+
+  // The ways in which a call can run in parts, the best first. By default, an elementwise operator
+  // can be cut along any axis, and no other at all.
+  virtual Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const;
+
+  // The operator for a part of a call. The default, which is null, stands for this one.
+  virtual std::shared_ptr<const Operator> ForPart(const CallPart& /*part*/) const {
+    return nullptr;
+  }
+
+  // A call that cannot be cut may equal two, with the same bits: `rows` takes its inputs and can be
+  // cut, and `rest` makes its only output from the only one of `rows`.
+  struct TwoCalls {
+    std::shared_ptr<const Operator> rows, rest;
+  };
+  virtual std::optional<TwoCalls> AsTwoCalls(InputSpecs /*inputs*/) const { return std::nullopt; }
 
   // An elementwise operator has one, and a graph may fuse it with others.
   virtual std::optional<FormulaId> formula() const { return std::nullopt; }
