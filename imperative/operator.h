@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -35,6 +36,19 @@ struct FormulaId {
 
 // A field of an operator. Its text is a literal, or belongs to the operator.
 struct Attribute {
+  using Value = std::variant<bool, int64_t, double, DType, std::string_view, std::vector<int64_t>>;
+
+  Attribute(std::string_view name, Value value) : name(name), value(std::move(value)) {}
+
+  // In GCC 12's library, a variant's own copy crashes if the heap refuses the list.
+  Attribute(const Attribute& other)
+      : name(other.name),
+        value(std::visit([](const auto& one) { return Value(one); }, other.value)) {}
+  Attribute(Attribute&&) = default;
+  Attribute& operator=(const Attribute&) = default;
+  Attribute& operator=(Attribute&&) = default;
+  ~Attribute() = default;
+
   // Doubles compare by their bits, so NaN equals itself and 0 differs from -0.
   bool operator==(const Attribute& other) const;
 
@@ -45,7 +59,7 @@ struct Attribute {
   }
 
   std::string_view name;
-  std::variant<bool, int64_t, double, DType, std::string_view, std::vector<int64_t>> value;
+  Value value;
 };
 
 using Attributes = std::vector<Attribute>;

@@ -11,12 +11,14 @@ size_t GraphBytes() { return internal::OutsidePool::Total(internal::OutsidePool:
 constexpr int kUnrolledCalls = 400;
 
 // Half of the calls are the backward pass.
-void Unrolled(const NDArray& x) {
-  NDArray state = x * 1;
-  state.AttachGrad();
+NDArray Unrolled(const NDArray& x) {
+  NDArray first = x * 1;
+  first.AttachGrad();
   const Record record;
+  NDArray state = first;
   for (int call = 0; call < kUnrolledCalls; call += 4) state = Softmax(MatMul(state, x));
   state.Backward();
+  return first.grad();
 }
 
 TEST(GraphCacheBytes, ACallOfAnUnrolledLoopTakesLittle) {

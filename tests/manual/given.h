@@ -3,6 +3,7 @@
 
 #include <tally/tally.h>
 
+#include <cmath>
 #include <cstdint>
 #include <filesystem>
 #include <iostream>

@@ -12,6 +12,7 @@ class OperatorMemory : public ::testing::Test {
   NDArray Leaf(const Shape& shape) const {
     NDArray leaf = Ones(cpu, shape);
     leaf.AttachGrad();
+    leaf.grad();
     return leaf;
   }
 

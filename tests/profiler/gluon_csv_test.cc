@@ -54,6 +54,7 @@ TEST_F(GluonCsvTest, AnOrdinaryRuntimeNamesLeavesAndTheirGradients) {
   NDArray unnamed = Ones(cpu_, {3, 5});
   a.AttachGrad();
   unnamed.AttachGrad();
+  a.grad();
   checks::RequireRow(Rows(), "s:in_arg:A", 24, Role::kData);
   checks::RequireRow(Rows(), "s:arg_grad:A", 24, Role::kGradient);
   checks::RequireRow(Rows(), "s:_ones", 60, Role::kData);

@@ -65,7 +65,8 @@ TEST_F(NamingTest, RecordingAndCaptureKeepAUsersNodeName) {
 TEST_F(NamingTest, ParameterNamesHoldNoIdsAndNoGlobalCounts) {
   for (int net_number = 0; net_number < 2; ++net_number) {
     nn::Sequential net = SmallMlp(cpu_);
-    net(Input(cpu_));
+    const Record record;
+    net(Input(cpu_)).Backward();
     RequireRow(Live(), "mlp:dense0:weight", 256, Role::kParameter);
     RequireRow(Live(), "mlp:dense1:bias", 12, Role::kGradient);
   }
@@ -114,6 +115,8 @@ TEST_F(NamingTest, EachParameterHasExactlyOneOwner) {
   net.Initialize(cpu_);
   const ProfilerScope scope("loose");
   const nn::Parameter loose(cpu_, "offset", {3}, nn::Constant(0));
+  loose.grad();
+  for (const auto& [key, parameter] : net.Parameters()) parameter.grad();
   EXPECT_THAT(Owners(Live()), ::testing::UnorderedElementsAre(
                                   "tied:scale0:factor/parameter", "tied:scale0:factor/gradient",
                                   "loose:offset/parameter", "loose:offset/gradient"));

@@ -19,22 +19,26 @@ class ReleasedProfileTest : public ::testing::Test {
   }
 
   // In the release, the optimizer's state for `now_new` reused temporaries that no longer exist.
+  // The gradients of `now_reused` were made with their parameters, before anything had been freed.
   void ExpectGoldenStep(nn::Sequential& net, const NDArray& x, const std::string& name,
-                        const std::vector<std::string>& now_new = {}) {
+                        const std::vector<std::string>& now_new = {},
+                        const std::vector<std::string>& now_reused = {}) {
     net.Initialize(cpu_);
     nn::Adam optimizer(net.Parameters());
     const NDArray labels = RandomInt(cpu_, {x.shape()[0]}, 0, 10, "labels");
     TrainStep(net, optimizer, x, labels);
     TrainStep(net, optimizer, x, labels);
     std::vector<Allocation> rows = runtime_.profiler().AtPeak(cpu_);
-    for (const std::string& path : now_new) {
+    const auto flip = [&](const std::string& path, Role role, bool reused) {
       const auto row = std::ranges::find_if(rows, [&](const Allocation& one) {
-        return one.role == Role::kOptimizerState && !one.reused &&
+        return one.role == role && one.reused == reused &&
                internal::JoinScope(one.scope, one.name) == path;
       });
       ASSERT_NE(row, rows.end()) << path;
-      row->reused = true;
-    }
+      row->reused = !reused;
+    };
+    for (const std::string& path : now_new) flip(path, Role::kOptimizerState, false);
+    for (const std::string& path : now_reused) flip(path, Role::kGradient, true);
     ExpectGolden(rows, name);
   }
 
@@ -69,13 +73,16 @@ TEST_F(ReleasedProfileTest, SequenceNet) {
   net.Add(nn::Flatten());
   net.Add(nn::Dense(10));
   ExpectGoldenStep(net, Ones(cpu_, {32, 12, 4}), "sequence",
-                   {"sequence:gru0:bias_ih_l0", "sequence:transformer0:self_attn:out_proj:bias"});
+                   {"sequence:gru0:bias_ih_l0", "sequence:transformer0:self_attn:out_proj:bias"},
+                   {"sequence:gru0:weight_hh_l0", "sequence:gru0:weight_hh_l0_reverse",
+                    "sequence:lstm0:bias_ih_l0"});
 }
 
 // Many of these are made of several operators, which all book under the one name.
 TEST_F(ReleasedProfileTest, Operators) {
   NDArray x = RandomNormal(cpu_, {6, 4});
   x.AttachGrad();
+  x.grad();
   const NDArray row = RandomUniform(cpu_, {4});
   const NDArray labels = RandomInt(cpu_, {4}, 0, 4);
   const Record record;

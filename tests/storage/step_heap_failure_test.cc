@@ -79,7 +79,8 @@ TEST(StepHeapFailure, ThrowsOutOfMemoryAndTheRetryGivesTheSameWeights) {
       for (int step = 0; step <= steps_before; ++step) undisturbed.step(undisturbed.words);
       const Floats expected = Weights(undisturbed.net);
       bool lapsed = true;
-      for (int64_t granted = 0; lapsed; ++granted) {
+      // A trace makes thousands of requests, of few kinds.
+      for (int64_t granted = 0; lapsed; granted += 1 + granted / 32) {
         RefusedJob job(way);
         for (int step = 0; step < steps_before; ++step) job.step(job.words);
         if (!StepWithLapse(job, granted, lapsed)) job.step(job.words);
