@@ -7,6 +7,17 @@
 
 namespace tally::internal {
 
+Convolution Convolution::Whole() const {
+  Convolution whole = *this;
+  if (whole_batch == 0) return whole;
+  for (TensorSpec* images : {&whole.x, &whole.y}) {
+    const Shape shape = {whole_batch, images->shape[1], images->shape[2], images->shape[3]};
+    *images = HasChannelsLast(*images) ? WithChannelsLast(images->dtype, shape)
+                                       : TensorSpec{images->dtype, shape, images->strides};
+  }
+  return whole;
+}
+
 int64_t Convolution::Cost() const {
   constexpr int64_t kMost = int64_t{1} << 60;
   return std::min(y.size(), kMost / patch_size()) * patch_size();

@@ -43,6 +43,9 @@ struct Convolution {
     return pass == Pass::kForward ? y : x;
   }
 
+  // The call that this is a part of, or else this one. Only its shapes and layouts are of use.
+  Convolution Whole() const;
+
   // In multiply-adds, and capped so that a dry run of any size cannot overflow.
   int64_t Cost() const;
 
@@ -54,6 +57,7 @@ struct Convolution {
   void* bias;               // O values, or null.
   ConvolutionAxis rows, columns;
   int64_t groups;
+  int64_t whole_batch = 0;  // If this is a part of a call, whose bits the CPU then gives.
 };
 
 // A dense array whose second axis is the innermost in memory.

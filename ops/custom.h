@@ -71,6 +71,13 @@ struct CustomOperatorOptions {
   bool saves_inputs = true;  // For Gradient.
   bool saves_outputs = false;
   bool runs_on_gpu = false;
+
+  // Run depends only on its inputs and has no effect that matters, so a graph may call it again.
+  bool repeatable = false;
+
+  // Row i of each output depends only on row i of each input, so a graph may call Run on slices of
+  // the first axis, if that has one size in all of them. It implies `repeatable`.
+  bool independent_rows = false;
 };
 
 // Derive from this, and call it with ApplyOperator. It is then named, scheduled, captured and

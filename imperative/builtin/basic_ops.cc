@@ -44,6 +44,10 @@ Specs FillOp::Infer(InputSpecs /*inputs*/) const {
   return {spec};
 }
 
+std::shared_ptr<const Operator> FillOp::ForPart(const CallPart& part) const {
+  return std::make_shared<FillOp>(part.Of(spec, part.split.output_axes[0]), value);
+}
+
 Specs CopyOp::Infer(InputSpecs inputs) const {
   TensorSpec result = order == Order::kRowMajor ? TensorSpec::RowMajor(dtype, inputs[0].shape)
                                                 : inputs[0].Compacted();

@@ -29,6 +29,7 @@ struct FillOp final : Op<FillOp> {
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   std::optional<FormulaId> formula() const override { return FormulaId{kName, value}; }
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   Attributes attributes() const override { return Joined({{"value", value}}, AttributesOf(spec)); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

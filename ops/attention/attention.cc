@@ -10,6 +10,7 @@
 #include "tally/ndarray/runtime_state.h"
 #include "tally/ops/attention/attention_op.h"
 #include "tally/ops/common/shape_rules.h"
+#include "tally/ops/common/splits.h"
 #include "tally/ops/random/random_op.h"
 
 namespace tally {
@@ -75,17 +76,31 @@ NDArray Attend(Arrays operands, const AttentionOptions& options, const Name& nam
                         .padded = options.padding.defined(),
                         .dropout = context.training ? options.dropout : 0});
   if (op.settings.padded) operands.push_back(options.padding);
+  if (op.settings.dropout > 0) {
+    op.Infer(SpecsOf(operands));  // A call that is refused draws no key.
+    DeviceState* device = StateOf(operands.front()).device;
+    operands.push_back(Invoke(RandomKeyOp(), {}, name, {.device = device}).front());
+  }
   return Invoke(op, std::move(operands), name).front();
 }
 
 }  // namespace
 
 Attributes AttentionSettings::attributes() const {
-  return {{"heads", heads},
-          {"causal", causal},
-          {"packed", packed},
-          {"padded", padded},
-          {"dropout", dropout}};
+  return JoinedIf(first_sample > 0,
+                  {{"heads", heads},
+                   {"causal", causal},
+                   {"packed", packed},
+                   {"padded", padded},
+                   {"dropout", dropout}},
+                  {"first_sample", first_sample});
+}
+
+AttentionSettings AttentionSettings::Of(const CallPart& part) const {
+  AttentionSettings settings = *this;
+  const int64_t samples = WithoutLastAxes(part.inputs[0].shape, 2).num_elements();
+  if (dropout > 0) settings.first_sample += part.Offset(samples);
+  return settings;
 }
 
 AttentionFactors::AttentionFactors(const AttentionSettings& settings,
@@ -111,6 +126,8 @@ AttentionProblem::AttentionProblem(const AttentionSettings& settings,
       padding(settings.padded ? inputs[settings.factors()].As<bool>() : nullptr),
       scale(1 / std::sqrt(static_cast<double>(queries.width))),
       drops(settings.dropout > 0),
+      random(drops ? inputs[settings.key()].As<RandomKey>() : nullptr),
+      first_sample(settings.first_sample),
       drop_threshold(DropoutOp(settings.dropout).Threshold()),
       kept_scale(DropoutOp(settings.dropout).Scale()) {}
 
@@ -130,21 +147,18 @@ Specs AttentionOp::Infer(InputSpecs inputs) const {
   }
   const Shape& queries = factors.front().shape;
   const Shape& values = factors.back().shape;
-  if (const TensorSpec& padding = inputs.back();
-      settings.padded &&
-      (padding.dtype != DType::kBool || padding.shape != WithoutLastAxes(values, 1))) {
-    Reject("the padding is ", padding.dtype, " ", padding.shape, ", but must be bool ",
-           WithoutLastAxes(values, 1), ", one for each key");
+  if (settings.padded) {
+    const TensorSpec& padding = inputs[settings.factors()];
+    if (padding.dtype != DType::kBool || padding.shape != WithoutLastAxes(values, 1)) {
+      Reject("the padding is ", padding.dtype, " ", padding.shape, ", but must be bool ",
+             WithoutLastAxes(values, 1), ", one for each key");
+    }
   }
   const DType dtype = factors[0].dtype;
   const int64_t width = values[-1] / (settings.packed ? 3 : 1);
   const int64_t batch = WithoutLastAxes(queries, 2).num_elements();
-  Specs outputs = {TensorSpec::RowMajor(dtype, ReplaceAxis(queries, -1, {width})),
-                   TensorSpec::RowMajor(dtype, {batch, settings.heads, queries[-2]})};
-  if (settings.dropout > 0) {
-    outputs.push_back(RandomKeyOp::Spec());
-  }
-  return outputs;
+  return {TensorSpec::RowMajor(dtype, ReplaceAxis(queries, -1, {width})),
+          TensorSpec::RowMajor(dtype, {batch, settings.heads, queries[-2]})};
 }
 
 size_t AttentionOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
@@ -155,15 +169,21 @@ int64_t AttentionOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
   return PairCost(settings, inputs) + Operator::Cost(inputs, outputs);
 }
 
-StepValues AttentionOp::NextStep(RandomSource& random) const {
-  return {.random = settings.dropout > 0 ? random.Draw() : RandomKey()};
+// The totals have all the samples along one axis.
+Splits AttentionOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  Splits splits = SplitsOfRows(inputs, outputs, settings.key(), inputs[0].shape.rank() - 2);
+  for (Split& split : splits) split.output_axes[kLogTotals] = 0;
+  return splits;
+}
+
+std::shared_ptr<const Operator> AttentionOp::ForPart(const CallPart& part) const {
+  return std::make_shared<AttentionOp>(settings.Of(part));
 }
 
 void AttentionOp::Save(Saver& saver) const {
   for (int input = 0; input < settings.operands(); ++input) saver.Input(input);
   saver.Output(kResult);
   saver.Output(kLogTotals);
-  if (settings.dropout > 0) saver.Output(kRandomKey);
 }
 
 void AttentionOp::Gradient(Backprop& backprop) const {
@@ -174,7 +194,6 @@ void AttentionOp::Gradient(Backprop& backprop) const {
   operands.push_back(std::move(backprop.OutputGradient()));
   operands.push_back(backprop.Output(kResult));
   operands.push_back(backprop.Output(kLogTotals));
-  if (settings.dropout > 0) operands.push_back(backprop.Output(kRandomKey));
   Arrays gradients = Invoke(AttentionGradientOp(settings), std::move(operands), {});
   for (int input = 0; input < settings.factors(); ++input) {
     if (backprop.Wants(input)) backprop.Set(input, std::move(gradients[input]));
@@ -195,6 +214,19 @@ size_t AttentionGradientOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& t
 
 int64_t AttentionGradientOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
   return 2 * PairCost(settings, inputs) + Operator::Cost(inputs, outputs);
+}
+
+Splits AttentionGradientOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  Splits splits = SplitsOfRows(inputs, outputs, inputs.size(), inputs[0].shape.rank() - 2);
+  for (Split& split : splits) {
+    if (settings.dropout > 0) split.input_axes[settings.key()] = Split::kWhole;
+    split.input_axes[settings.operands() + kLogTotals] = 0;
+  }
+  return splits;
+}
+
+std::shared_ptr<const Operator> AttentionGradientOp::ForPart(const CallPart& part) const {
+  return std::make_shared<AttentionGradientOp>(settings.Of(part));
 }
 
 }  // namespace internal

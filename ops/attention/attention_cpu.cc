@@ -27,9 +27,8 @@ constexpr int64_t kTileSize = kTileKeys * kQueryBlock;
 // A block of one head's queries, and their current tile of keys.
 template <typename T>
 struct Tile {
-  Tile(const AttentionProblem& problem, RandomKey random, int64_t matrix, int64_t block)
+  Tile(const AttentionProblem& problem, int64_t matrix, int64_t block)
       : problem(problem),
-        random(random),
         sample(matrix / problem.heads),
         head(matrix % problem.heads),
         first_query(block * kQueryBlock),
@@ -55,7 +54,7 @@ struct Tile {
     const int64_t begin = problem.WordOf(sample, head, first_query, first_key);
     const uint32_t threshold = problem.drop_threshold;
     const auto scale = static_cast<T>(problem.kept_scale);
-    ForEachRandomTile(random, begin, begin + keys * kQueryBlock,
+    ForEachRandomTile(*problem.random, begin, begin + keys * kQueryBlock,
                       [&](int64_t first, int64_t count, const uint32_t* words) HWY_ATTR {
                         T* to = kept + (first - begin);
                         for (int64_t i = 0; i < count; ++i)
@@ -122,7 +121,6 @@ struct Tile {
   }
 
   const AttentionProblem& problem;
-  RandomKey random;
   int64_t sample, head, first_query, queries, first_total;
   int64_t first_key = 0;
   int64_t keys = 0;
@@ -258,7 +256,7 @@ void AttendBlocks(const AttentionProblem& problem, const CpuCall& call, int64_t 
   const TensorView& result = call.outputs[AttentionOp::kResult];
   VisitFloating(result.dtype, [&]<typename T>() {
     for (int64_t i = begin; i < end; ++i) {
-      Tile<T> tile(problem, call.step.random, i / problem.query_blocks, i % problem.query_blocks);
+      Tile<T> tile(problem, i / problem.query_blocks, i % problem.query_blocks);
       AttendBlock(tile, problem.Result(result), call.outputs[AttentionOp::kLogTotals].As<T>());
     }
   });
@@ -268,14 +266,12 @@ void AttendBlocks(const AttentionProblem& problem, const CpuCall& call, int64_t 
 // values.
 void DifferentiateHeads(const AttentionProblem& problem, std::span<const TensorView> later,
                         const AttentionFactors& gradients, int64_t begin, int64_t end) {
-  const RandomKey random =
-      problem.drops ? *later[AttentionGradientOp::kRandomKey].As<RandomKey>() : RandomKey();
   VisitFloating(later.front().dtype, [&]<typename T>() {
     for (int64_t matrix = begin; matrix < end; ++matrix) {
       ClearHead<T>(gradients.keys, matrix / problem.heads, matrix % problem.heads);
       ClearHead<T>(gradients.values, matrix / problem.heads, matrix % problem.heads);
       for (int64_t block = 0; block < problem.query_blocks; ++block) {
-        Tile<T> tile(problem, random, matrix, block);
+        Tile<T> tile(problem, matrix, block);
         DifferentiateBlock(tile, later, gradients);
       }
     }
@@ -314,7 +310,6 @@ bool ClearIfUnpaired(const AttentionProblem& problem, const CpuCall& call) {
 void AttentionOp::Run(const CpuCall& call) const {
   const AttentionProblem problem(settings, call.inputs);
   if (ClearIfUnpaired(problem, call)) return;
-  if (problem.drops) *call.outputs[kRandomKey].As<RandomKey>() = call.step.random;
   call.parallel.ForRanges(problem.batch * problem.heads * problem.query_blocks,
                           GroupsPerTask(problem, kQueryBlock), [&](int64_t begin, int64_t end) {
                             HWY_DYNAMIC_DISPATCH(AttendBlocks)(problem, call, begin, end);

@@ -33,10 +33,10 @@ struct QueryPairs {
     return query < problem.FirstQuery(sample, key) ? T(-INFINITY) : dot * T(problem.scale);
   }
 
-  __device__ T Kept(RandomKey random, int64_t key) const {
+  __device__ T Kept(int64_t key) const {
     if (!problem.drops) return 1;
     const int64_t word = problem.WordOf(sample, head, query, key);
-    const PhiloxBlock block = Philox(random, word / PhiloxBlock::kWords);
+    const PhiloxBlock block = Philox(*problem.random, word / PhiloxBlock::kWords);
     return block.words[word % PhiloxBlock::kWords] < problem.drop_threshold ? 0
                                                                             : T(problem.kept_scale);
   }
@@ -52,10 +52,7 @@ struct QueryPairs {
 
 template <typename T>
 __global__ void AttentionWeightsKernel(AttentionProblem problem, int64_t head, MatrixRows rows,
-                                       StepSource step, T* pairs, T* log_totals,
-                                       RandomKey* saved_key) {
-  const RandomKey random = step.Get().random;
-  if (problem.drops && ThreadInGrid() == 0) *saved_key = random;
+                                       T* pairs, T* log_totals) {
   ForEachTeamRow(rows, [&](const TeamRow& row) {
     const QueryPairs<T> own(problem, head, row);
     T largest = -INFINITY;
@@ -71,7 +68,7 @@ __global__ void AttentionWeightsKernel(AttentionProblem problem, int64_t head, M
     const auto total = static_cast<T>(SumInTeam(row.teams, sum));
     const T factor = total == 0 ? 0 : 1 / total;
     own.ForEach([&](int64_t key, int64_t at) {
-      pairs[at] *= factor * own.Kept(random, key);
+      pairs[at] *= factor * own.Kept(key);
       if (key == 0) log_totals[own.total_index()] = total == 0 ? T(INFINITY) : largest + Log(total);
     });
   });
@@ -80,21 +77,19 @@ __global__ void AttentionWeightsKernel(AttentionProblem problem, int64_t head, M
 // Turns `pairs` into weights, and `slopes` from their gradient into that of the dot products.
 template <typename T>
 __global__ void AttentionSlopesKernel(AttentionProblem problem, int64_t head, MatrixRows rows,
-                                      const T* log_totals, const RandomKey* saved_key, T* pairs,
-                                      T* slopes) {
-  const RandomKey random = problem.drops ? *saved_key : RandomKey();
+                                      const T* log_totals, T* pairs, T* slopes) {
   ForEachTeamRow(rows, [&](const TeamRow& row) {
     const QueryPairs<T> own(problem, head, row);
     double sum = 0;
     own.ForEach([&](int64_t key, int64_t at) {
       pairs[at] = Exp(own.Score(key, pairs[at]) - log_totals[own.total_index()]);
-      slopes[at] *= own.Kept(random, key);
+      slopes[at] *= own.Kept(key);
       sum += pairs[at] * slopes[at];
     });
     const auto mean = static_cast<T>(SumInTeam(row.teams, sum));
     own.ForEach([&](int64_t key, int64_t at) {
       slopes[at] = pairs[at] * T(problem.scale) * (slopes[at] - mean);
-      pairs[at] *= own.Kept(random, key);
+      pairs[at] *= own.Kept(key);
     });
   });
 }
@@ -162,15 +157,13 @@ bool FillIfUnpaired(const AttentionProblem& problem, const CudaCall& call) {
 void AttentionOp::Run(const CudaCall& call) const {
   const AttentionProblem problem(settings, call.inputs);
   if (FillIfUnpaired(problem, call)) return;
-  RandomKey* saved_key = problem.drops ? call.outputs[kRandomKey].As<RandomKey>() : nullptr;
   VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
     for (int64_t head = 0; head < problem.heads; ++head) {
       const HeadProducts<T> products(call, problem, head, 1);
       T* pairs = products.pairs(0);
       products.Dots(problem.queries, problem.keys, pairs);
       LaunchKernel(call, AttentionWeightsKernel<T>, products.rows().blocks(), kBlockThreads,
-                   problem, head, products.rows(), call.step_source, pairs,
-                   call.outputs[kLogTotals].As<T>(), saved_key);
+                   problem, head, products.rows(), pairs, call.outputs[kLogTotals].As<T>());
       products.Sum(pairs, false, problem.values, problem.Result(call.outputs[kResult]));
     }
   });
@@ -182,7 +175,6 @@ void AttentionGradientOp::Run(const CudaCall& call) const {
   const AttentionFactors gradients(settings, call.outputs);
   const std::span<const TensorView> later = call.inputs.subspan(settings.operands());
   const HeadMatrices of_result = problem.Result(later[kOfResult]);
-  const RandomKey* saved_key = problem.drops ? later[kRandomKey].As<RandomKey>() : nullptr;
   VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
     for (int64_t head = 0; head < problem.heads; ++head) {
       const HeadProducts<T> products(call, problem, head, 2);
@@ -191,8 +183,7 @@ void AttentionGradientOp::Run(const CudaCall& call) const {
       products.Dots(problem.queries, problem.keys, pairs);
       products.Dots(of_result, problem.values, slopes);
       LaunchKernel(call, AttentionSlopesKernel<T>, products.rows().blocks(), kBlockThreads, problem,
-                   head, products.rows(), later[kLogTotals].As<const T>(), saved_key, pairs,
-                   slopes);
+                   head, products.rows(), later[kLogTotals].As<const T>(), pairs, slopes);
       products.Sum(pairs, true, of_result, gradients.values);
       products.Sum(slopes, true, problem.queries, gradients.keys);
       products.Sum(slopes, false, problem.keys, gradients.queries);

@@ -8,15 +8,19 @@
 namespace tally::internal {
 
 // What an operator and its gradient have in common. The inputs of both begin with the factors,
-// which are the queries, keys and values or one array that packs them, and then the padding.
+// which are the queries, keys and values or one array that packs them, then the padding, and then
+// dropout's random key.
 struct AttentionSettings {
   int factors() const { return packed ? 1 : 3; }
-  int operands() const { return factors() + (padded ? 1 : 0); }
+  int key() const { return factors() + (padded ? 1 : 0); }
+  int operands() const { return key() + (dropout > 0 ? 1 : 0); }
+  AttentionSettings Of(const CallPart& part) const;
   Attributes attributes() const;
 
   int64_t heads;
   bool causal, packed, padded;
   double dropout;
+  int64_t first_sample = 0;  // Of a part of a call, in the whole one. It matters only to dropout.
 };
 
 // One factor or result, as [batch, length, heads, width].
@@ -55,7 +59,8 @@ struct AttentionProblem : AttentionFactors {
 
   // The place of a weight's word in dropout's random sequence. Blocks start at multiples of 64.
   TALLY_FORMULA int64_t WordOf(int64_t sample, int64_t head, int64_t query, int64_t key) const {
-    const int64_t block = (sample * heads + head) * query_blocks + query / kQueryBlock;
+    const int64_t block =
+        ((first_sample + sample) * heads + head) * query_blocks + query / kQueryBlock;
     return (block * (keys.length + keys.length % 2) + key) * kQueryBlock + query % kQueryBlock;
   }
 
@@ -64,24 +69,25 @@ struct AttentionProblem : AttentionFactors {
   const bool* padding;  // May be null.
   double scale;
   bool drops;
+  const RandomKey* random;  // Null unless it drops.
+  int64_t first_sample;
   uint32_t drop_threshold;  // As in DropoutOp.
   double kept_scale;
 };
 
 // It keeps no weights. Its gradient computes them again from the logarithms of their totals,
-// [batch, heads, queries], and from the random key, which is an output if there is dropout.
+// [batch, heads, queries], and from the random key.
 struct AttentionOp final : Op<AttentionOp> {
   static constexpr std::string_view kName = "attention";
-  static constexpr OpTraits kTraits = {.random = true};
-  enum Output { kResult, kLogTotals, kRandomKey };
+  enum Output { kResult, kLogTotals };
 
   explicit AttentionOp(const AttentionSettings& settings) : settings(settings) {}
 
   Specs Infer(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
-  OpTraits traits() const override { return {.random = settings.dropout > 0}; }
-  StepValues NextStep(RandomSource& random) const override;
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   Attributes attributes() const override { return settings.attributes(); }
@@ -95,13 +101,15 @@ struct AttentionOp final : Op<AttentionOp> {
 // for each factor.
 struct AttentionGradientOp final : Op<AttentionGradientOp> {
   static constexpr std::string_view kName = "attention_gradient";
-  enum LaterInput { kOfResult, kResult, kLogTotals, kRandomKey };
+  enum LaterInput { kOfResult, kResult, kLogTotals };
 
   explicit AttentionGradientOp(const AttentionSettings& settings) : settings(settings) {}
 
   Specs Infer(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   Attributes attributes() const override { return settings.attributes(); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

@@ -5,6 +5,7 @@
 #include "tally/backend/convolution.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/common/shape_rules.h"
+#include "tally/ops/common/splits.h"
 #include "tally/ops/convolution/convolution_op.h"
 #include "tally/ops/reduce.h"
 
@@ -68,7 +69,8 @@ TensorView AsImages(const TensorView& view) {
 }
 
 Convolution MakeConvolution(Pass pass, const ConvolutionOptions& options, const TensorView& x,
-                            const TensorView& weight, const TensorView& y, void* bias = nullptr) {
+                            const TensorView& weight, const TensorView& y, void* bias,
+                            int64_t whole_batch = 0) {
   const auto axis = [&](int index, int64_t Size2d::* along) {
     return ConvolutionAxis{x.shape[index],        y.shape[index],         weight.shape[index],
                            options.stride.*along, options.padding.*along, options.dilation.*along};
@@ -81,7 +83,8 @@ Convolution MakeConvolution(Pass pass, const ConvolutionOptions& options, const 
       .bias = bias,
       .rows = x.shape.rank() == 4 ? axis(2, &Size2d::height) : ConvolutionAxis{1, 1, 1, 1, 0, 1},
       .columns = axis(-1, &Size2d::width),
-      .groups = options.groups};
+      .groups = options.groups,
+      .whole_batch = whole_batch};
 }
 
 }  // namespace
@@ -118,6 +121,11 @@ Attributes AttributesOf(const ConvolutionOptions& options) {
           {"groups", groups}};
 }
 
+Attributes ImagePassOp::WithOptions(const Attributes& attributes) const {
+  return JoinedIf(whole_batch > 0, Joined(AttributesOf(options), attributes),
+                  {"whole_batch", whole_batch});
+}
+
 Specs ConvolutionOp::Infer(InputSpecs inputs) const {
   RequireSameType(inputs);
   RequireFloating(inputs[0], "the input");
@@ -131,7 +139,13 @@ Specs ConvolutionOp::Infer(InputSpecs inputs) const {
 
 Convolution ConvolutionOp::Describe(const KernelArgs& args) const {
   return MakeConvolution(Pass::kForward, options, args.inputs[0], args.inputs[1], args.outputs[0],
-                         has_bias ? args.inputs[kBias].data : nullptr);
+                         has_bias ? args.inputs[kBias].data : nullptr, whole_batch);
+}
+
+std::shared_ptr<const Operator> ConvolutionOp::ForPart(const CallPart& part) const {
+  auto op = std::make_shared<ConvolutionOp>(*this);
+  op->whole_batch = WholeBatchOf(part);
+  return op;
 }
 
 void ConvolutionOp::Save(Saver& saver) const {
@@ -166,9 +180,15 @@ Specs ConvolutionInputGradientOp::Infer(InputSpecs inputs) const {
   return {WithChannelsLast(inputs[0].dtype, input_shape)};
 }
 
+std::shared_ptr<const Operator> ConvolutionInputGradientOp::ForPart(const CallPart& part) const {
+  auto op = std::make_shared<ConvolutionInputGradientOp>(options, ResultShapeOf(part));
+  op->whole_batch = WholeBatchOf(part);
+  return op;
+}
+
 Convolution ConvolutionInputGradientOp::Describe(const KernelArgs& args) const {
   return MakeConvolution(Pass::kInputGradient, options, args.outputs[0], args.inputs[1],
-                         args.inputs[0]);
+                         args.inputs[0], /*bias=*/nullptr, whole_batch);
 }
 
 Specs ConvolutionWeightGradientOp::Infer(InputSpecs inputs) const {

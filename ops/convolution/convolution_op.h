@@ -27,8 +27,22 @@ struct ConvolutionPassOp : Operator {
   ConvolutionOptions options;
 };
 
+// The two passes that make each image of their result from one of their first input.
+struct ImagePassOp : ConvolutionPassOp {
+  using ConvolutionPassOp::ConvolutionPassOp;
+
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const final;
+
+  int64_t WholeBatchOf(const CallPart& part) const {
+    return whole_batch > 0 ? whole_batch : part.inputs[0].shape[0];
+  }
+  Attributes WithOptions(const Attributes& attributes) const;
+
+  int64_t whole_batch = 0;  // As in Convolution.
+};
+
 // Takes an input, a weight and, optionally, a bias.
-struct ConvolutionOp final : Op<ConvolutionOp, ConvolutionPassOp> {
+struct ConvolutionOp final : Op<ConvolutionOp, ImagePassOp> {
   static constexpr std::string_view kName = "convolution";
   static constexpr int kBias = 2;
 
@@ -39,18 +53,17 @@ struct ConvolutionOp final : Op<ConvolutionOp, ConvolutionPassOp> {
   bool AcceptsLayout(int input, const TensorSpec& spec) const override {
     return input != kBias || spec.IsRowMajor();
   }
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  Attributes attributes() const override {
-    return Joined(AttributesOf(options), {{"has_bias", has_bias}});
-  }
+  Attributes attributes() const override { return WithOptions({{"has_bias", has_bias}}); }
   Convolution Describe(const KernelArgs& args) const override;
 
   bool has_bias;
 };
 
 // Takes the output's gradient and the weight.
-struct ConvolutionInputGradientOp final : Op<ConvolutionInputGradientOp, ConvolutionPassOp> {
+struct ConvolutionInputGradientOp final : Op<ConvolutionInputGradientOp, ImagePassOp> {
   static constexpr std::string_view kName = "convolution_input_gradient";
 
   ConvolutionInputGradientOp(const ConvolutionOptions& options, const Shape& input_shape)
@@ -58,8 +71,9 @@ struct ConvolutionInputGradientOp final : Op<ConvolutionInputGradientOp, Convolu
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   Attributes attributes() const override {
-    return Joined(AttributesOf(options), {{"input_shape", ListOf(input_shape)}});
+    return WithOptions({{"input_shape", ListOf(input_shape)}});
   }
   Convolution Describe(const KernelArgs& args) const override;
 

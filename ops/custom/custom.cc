@@ -1,9 +1,12 @@
 #include "tally/ops/custom.h"
 
+#include <algorithm>
+
 #include "tally/base/heap.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ops/common/splits.h"
 #include "tally/ops/custom/custom_op.h"
 
 namespace tally {
@@ -63,6 +66,28 @@ void CallUserCode(const CustomOperator& op, const Label& label, absl::FunctionRe
 size_t CustomOp::GpuWorkspaceBytes(InputSpecs /*inputs*/, const Target& /*target*/) const {
   if (custom_->options().runs_on_gpu) return 0;
   Reject("it does not run on a GPU; give it RunOnGpu and runs_on_gpu, or move its inputs with To");
+}
+
+OpTraits CustomOp::traits() const {
+  const CustomOperatorOptions& options = custom_->options();
+  return {.has_side_effects = true, .repeatable = options.repeatable || options.independent_rows};
+}
+
+Splits CustomOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  const auto has_the_rows = [&](const TensorSpec& spec) {
+    return spec.shape.rank() > 0 && spec.shape[0] == inputs[0].shape[0];
+  };
+  if (!custom_->options().independent_rows || !std::ranges::all_of(inputs, has_the_rows) ||
+      !std::ranges::all_of(outputs, has_the_rows)) {
+    return {};
+  }
+  return SplitsOfRows(inputs, outputs, inputs.size(), 1);
+}
+
+std::shared_ptr<const Operator> CustomOp::ForPart(const CallPart& part) const {
+  Specs results;
+  for (const TensorSpec& result : results_) results.push_back(part.Of(result, 0));
+  return std::make_shared<CustomOp>(custom_, input_count_, std::move(results));
 }
 
 void CustomOp::Save(Saver& saver) const {

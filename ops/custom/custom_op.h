@@ -25,7 +25,9 @@ class CustomOp final : public Operator {
   Specs Infer(InputSpecs /*inputs*/) const override { return results_; }
   // Throws if the operator has no kernel for a GPU.
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
-  OpTraits traits() const override { return {.has_side_effects = true}; }
+  OpTraits traits() const override;
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
 

@@ -26,6 +26,9 @@ class ChainOp final : public Operator {
   Specs Infer(InputSpecs /*inputs*/) const override { return {result_.Compacted()}; }
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   bool MayOverwrite(int /*input*/) const override { return true; }
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override {
+    return std::make_shared<ChainOp>(chain_, part.Of(result_, part.split.output_axes[0]));
+  }
 
   void Launch(const CpuCall& call) const override;
   void Launch(const CudaCall& call) const override;

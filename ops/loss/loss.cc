@@ -16,6 +16,7 @@
 #include "tally/ops/gather.h"
 #include "tally/ops/loss/loss_op.h"
 #include "tally/ops/reduce.h"
+#include "tally/ops/reduce/plans.h"
 #include "tally/ops/views.h"
 
 namespace tally {
@@ -84,19 +85,54 @@ size_t GpuLossWorkspaceBytes(const TensorSpec& prediction) {
   return parts > 1 ? parts * sizeof(double) : 0;
 }
 
+CrossEntropyForm CrossEntropyForm::Of(const CallPart& part) const {
+  CrossEntropyForm form = *this;
+  form.first_row += part.Offset(part.inputs[0].shape[0]);
+  form.whole_rows = RowsOfMean(part.inputs[0]);
+  return form;
+}
+
 size_t CrossEntropyOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
   return form.per_row ? 0 : GpuLossWorkspaceBytes(inputs[0]);
 }
 
 Specs CrossEntropyOp::Infer(InputSpecs inputs) const {
   CheckCrossEntropy(inputs[0], inputs[1]);
-  return {TensorSpec::RowMajor(inputs[0].dtype, form.per_row ? inputs[1].shape : Shape())};
+  return {TensorSpec::RowMajor(form.unrounded ? DType::kFloat64 : inputs[0].dtype,
+                               form.per_row ? inputs[1].shape : Shape())};
+}
+
+Splits CrossEntropyOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  return form.per_row ? SplitsOfRows(inputs, outputs, 2, 1) : Splits();
+}
+
+std::shared_ptr<const Operator> CrossEntropyOp::ForPart(const CallPart& part) const {
+  return std::make_shared<CrossEntropyOp>(form.Of(part));
+}
+
+std::optional<Operator::TwoCalls> CrossEntropyOp::AsTwoCalls(InputSpecs inputs) const {
+  if (form.per_row) return std::nullopt;
+  const CrossEntropyForm rows{.per_row = true, .ignored = form.ignored, .unrounded = true};
+  return TwoCalls{std::make_shared<CrossEntropyOp>(rows),
+                  std::make_shared<CrossEntropyMeanOp>(inputs[0].dtype, inputs[0].shape[1])};
 }
 
 void CrossEntropyOp::Save(Saver& saver) const { saver.Inputs({0, 1}); }
 
 void CrossEntropyOp::Gradient(Backprop& backprop) const {
   backprop.Compute(0, CrossEntropyGradientOp(form), GradientOperands(backprop));
+}
+
+size_t CrossEntropyMeanOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
+  return GpuSumPlan(inputs[0], AllAxes(inputs[0])).WorkspaceBytes();
+}
+
+Splits CrossEntropyGradientOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  return SplitsOfRows(inputs, outputs, form.per_row ? 3 : 2, 1);
+}
+
+std::shared_ptr<const Operator> CrossEntropyGradientOp::ForPart(const CallPart& part) const {
+  return std::make_shared<CrossEntropyGradientOp>(form.Of(part));
 }
 
 template <typename Formula>
@@ -127,13 +163,16 @@ void MeanLossOp<Formula>::Gradient(Backprop& backprop) const {
 }
 
 Attributes LabelledOp::attributes() const {
-  if (form.ignored) return {{"per_row", form.per_row}, {"ignored", *form.ignored}};
-  return {{"per_row", form.per_row}};
+  Attributes attributes = {{"per_row", form.per_row}};
+  if (form.ignored) attributes.push_back({"ignored", *form.ignored});
+  if (form.unrounded) attributes.push_back({"unrounded", true});
+  if (form.whole_rows == 0) return attributes;
+  return Joined(attributes, {{"first_row", form.first_row}, {"whole_rows", form.whole_rows}});
 }
 
 void LabelledOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
-  Reject("row ", position, " has label ", index, ", but there are ", args.inputs[0].shape[1],
-         " classes, numbered from 0");
+  Reject("row ", form.first_row + position, " has label ", index, ", but there are ",
+         args.inputs[0].shape[1], " classes, numbered from 0");
 }
 
 }  // namespace internal

@@ -43,7 +43,11 @@ void RunCrossEntropy(const CpuCall& call, const CrossEntropyForm& form) {
         const int64_t label = labels[begin + i];
         const double loss =
             label == form.ignored ? 0 : log_sum + (largest - rows[i * classes + label]);
-        if (form.per_row) result[begin + i] = static_cast<T>(loss);
+        if (form.unrounded) {
+          call.outputs[0].As<double>()[begin + i] = loss;
+        } else if (form.per_row) {
+          result[begin + i] = static_cast<T>(loss);
+        }
         sum += loss;
       });
       return sum;
@@ -53,13 +57,20 @@ void RunCrossEntropy(const CpuCall& call, const CrossEntropyForm& form) {
   });
 }
 
+double MeanOfRowLosses(const CpuCall& call, int64_t classes) {
+  const auto sum_of = [losses = call.inputs[0].As<double>()](int64_t begin, int64_t end) {
+    return std::accumulate(losses + begin, losses + end, 0.0);
+  };
+  return MeanInParts(call.parallel, call.inputs[0].size(), RowsPerTask(classes), sum_of);
+}
+
 void RunCrossEntropyGradient(const CpuCall& call, const CrossEntropyForm& form) {
   const TensorView& logits = call.inputs[0];
   const Indices labels(call.inputs[1]);
   const int64_t classes = logits.shape[1];
   VisitFloating(logits.dtype, [&]<typename T>() {
     const T* of_losses = call.inputs[2].As<T>();
-    const T even_share = *of_losses / static_cast<T>(labels.size());
+    const T even_share = *of_losses / static_cast<T>(form.RowsOfMean(logits));
     call.parallel.ForRanges(labels.size(), RowsPerTask(classes), [&](int64_t begin, int64_t end) {
       const auto share = [&](int64_t i) {
         return form.per_row ? of_losses[begin + i] : even_share;
@@ -91,10 +102,10 @@ void RunMeanLoss(const CpuCall& call, Formula term) {
 }
 
 template <typename Slopes>
-void RunMeanLossGradient(const CpuCall& call, Slopes slopes, bool of_target) {
+void RunMeanLossGradient(const CpuCall& call, Slopes slopes, bool of_target, int64_t terms) {
   const TensorView& prediction = call.inputs[0];
   VisitFloating(prediction.dtype, [&]<typename T>() {
-    const double share = *call.inputs[2].As<T>() / static_cast<double>(prediction.size());
+    const double share = *call.inputs[2].As<T>() / static_cast<double>(terms);
     const auto gradient = [=]<typename V>(V value, V target)
                               HWY_ATTR { return slopes(value, target, of_target) * V(share); };
     call.parallel.ForRanges(prediction.size(), kTaskElements, [&](int64_t begin, int64_t end) {
@@ -113,8 +124,8 @@ void RunAnyLoss(const CpuCall& call, const AnyLoss& loss) {
   std::visit([&](auto term) { RunMeanLoss(call, term); }, loss);
 }
 
-void RunAnyLossGradient(const CpuCall& call, const AnySlopes& any, bool of_target) {
-  std::visit([&](auto slopes) { RunMeanLossGradient(call, slopes, of_target); }, any);
+void RunAnyLossGradient(const CpuCall& call, const AnySlopes& any, bool of_target, int64_t terms) {
+  std::visit([&](auto slopes) { RunMeanLossGradient(call, slopes, of_target, terms); }, any);
 }
 
 }  // namespace tally::internal::HWY_NAMESPACE
@@ -124,6 +135,7 @@ HWY_AFTER_NAMESPACE();
 namespace tally::internal {
 
 HWY_EXPORT(RunCrossEntropy);
+HWY_EXPORT(MeanOfRowLosses);
 HWY_EXPORT(RunCrossEntropyGradient);
 HWY_EXPORT(RunAnyLoss);
 HWY_EXPORT(RunAnyLossGradient);
@@ -131,6 +143,11 @@ HWY_EXPORT(RunAnyLossGradient);
 void CrossEntropyOp::Run(const CpuCall& call) const {
   RequireIndicesWithin(0, call.inputs[0].shape[1], *this, call, /*input=*/1, form.ignored);
   HWY_DYNAMIC_DISPATCH(RunCrossEntropy)(call, form);
+}
+
+void CrossEntropyMeanOp::Run(const CpuCall& call) const {
+  const double mean = HWY_DYNAMIC_DISPATCH(MeanOfRowLosses)(call, classes);
+  VisitFloating(dtype, [&]<typename T>() { *call.outputs[0].As<T>() = static_cast<T>(mean); });
 }
 
 void CrossEntropyGradientOp::Run(const CpuCall& call) const {
@@ -145,7 +162,7 @@ void MeanLossOp<Formula>::Run(const CpuCall& call) const {
 
 template <typename Slopes>
 void MeanLossGradientOp<Slopes>::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunAnyLossGradient)(call, slopes, of_target);
+  HWY_DYNAMIC_DISPATCH(RunAnyLossGradient)(call, slopes, of_target, Terms(call.inputs[0]));
 }
 
 template void MeanLossOp<SquaredErrorFormula>::Run(const CpuCall&) const;

@@ -17,9 +17,9 @@ __device__ void PutLossPart(const SumSink<T>& sink, double thread_sum) {
 }
 
 // It writes `row_losses`, or else, if that is null, their mean.
-template <typename T>
+template <typename T, typename Loss>
 __global__ void CrossEntropyKernel(MatrixRows rows, const T* logits, CheckedIndices labels,
-                                   T* row_losses, SumSink<T> sink) {
+                                   Loss* row_losses, SumSink<T> sink) {
   labels.ReportFirstBad();
   double sum = 0;
   ForEachTeamRow(rows, [&](const TeamRow& row) {
@@ -29,7 +29,7 @@ __global__ void CrossEntropyKernel(MatrixRows rows, const T* logits, CheckedIndi
     const double loss = label == CheckedIndices::kBad
                             ? 0
                             : Log(scale.sum) + (double{scale.largest} - logits[row.offset + label]);
-    if (row_losses != nullptr) row_losses[row.index] = static_cast<T>(loss);
+    if (row_losses != nullptr) row_losses[row.index] = static_cast<Loss>(loss);
     sum += loss;
   });
   if (row_losses == nullptr) PutLossPart(sink, sum);
@@ -37,12 +37,12 @@ __global__ void CrossEntropyKernel(MatrixRows rows, const T* logits, CheckedIndi
 
 template <typename T>
 __global__ void CrossEntropyGradientKernel(MatrixRows rows, const T* logits, CheckedIndices labels,
-                                           const T* of_losses, bool per_row, T* result) {
+                                           const T* of_losses, bool per_row, T terms, T* result) {
   labels.ReportFirstBad();
   ForEachTeamRow(rows, [&](const TeamRow& row) {
     const int64_t index = row.length == 0 ? 0 : row.index;
     const int64_t label = labels[index];
-    const T share = per_row ? of_losses[index] : *of_losses / static_cast<T>(rows.count);
+    const T share = per_row ? of_losses[index] : *of_losses / terms;
     WriteSoftmax(row, logits, share, result, [&](int64_t offset, T value) {
       if (label == CheckedIndices::kBad) return T(0);
       return offset == row.offset + label ? value - share : value;
@@ -83,10 +83,22 @@ void CrossEntropyOp::Run(const CudaCall& call) const {
       form.per_row ? rows.blocks() : std::min(GpuLossParts(logits), rows.blocks());
   VisitFloating(logits.dtype, [&]<typename T>() {
     const SumSink<T> sink(call, parts, static_cast<double>(rows.count));
-    LaunchKernel(call, CrossEntropyKernel<T>, parts, kBlockThreads, rows, logits.As<const T>(),
-                 CheckedIndices(call, 0, rows.length, /*input=*/1, form.ignored),
-                 form.per_row ? call.outputs[0].As<T>() : nullptr, sink);
+    const CheckedIndices labels(call, 0, rows.length, /*input=*/1, form.ignored);
+    if (form.unrounded) {
+      return LaunchKernel(call, CrossEntropyKernel<T, double>, parts, kBlockThreads, rows,
+                          logits.As<const T>(), labels, call.outputs[0].As<double>(), sink);
+    }
+    LaunchKernel(call, CrossEntropyKernel<T, T>, parts, kBlockThreads, rows, logits.As<const T>(),
+                 labels, form.per_row ? call.outputs[0].As<T>() : nullptr, sink);
     if (!form.per_row) sink.AddUpParts(call);
+  });
+}
+
+void CrossEntropyMeanOp::Run(const CudaCall& call) const {
+  const TensorView& losses = call.inputs[0];
+  VisitFloating(dtype, [&]<typename T>() {
+    LaunchSum<double, T>(call, losses.As<double>(), GpuSumPlan(losses, AllAxes(losses)),
+                         static_cast<double>(losses.size()));
   });
 }
 
@@ -97,7 +109,8 @@ void CrossEntropyGradientOp::Run(const CudaCall& call) const {
     LaunchKernel(call, CrossEntropyGradientKernel<T>, rows.blocks(), kBlockThreads, rows,
                  logits.As<const T>(),
                  CheckedIndices(call, 0, rows.length, /*input=*/1, form.ignored),
-                 call.inputs[2].As<const T>(), form.per_row, call.outputs[0].As<T>());
+                 call.inputs[2].As<const T>(), form.per_row,
+                 static_cast<T>(form.RowsOfMean(logits)), call.outputs[0].As<T>());
   });
 }
 
@@ -118,7 +131,7 @@ void MeanLossGradientOp<Slopes>::Run(const CudaCall& call) const {
   const TensorView& result = call.outputs[0];
   VisitFloating(result.dtype, [&]<typename T>() {
     MapElements<T, T, 2>(call, SharedSlope<Slopes, T>{slopes, call.inputs[2].As<T>(),
-                                                      static_cast<T>(result.size()), of_target});
+                                                      static_cast<T>(Terms(result)), of_target});
   });
 }
 

@@ -6,6 +6,7 @@
 
 #include "tally/backend/formula.h"
 #include "tally/imperative/operator.h"
+#include "tally/ops/common/splits.h"
 #include "tally/ops/elementwise/activation_op.h"
 
 namespace tally::internal {
@@ -15,8 +16,20 @@ unsigned GpuLossParts(const TensorSpec& prediction);
 size_t GpuLossWorkspaceBytes(const TensorSpec& prediction);
 
 struct CrossEntropyForm {
+  CrossEntropyForm Of(const CallPart& part) const;
+
+  // What a mean divides by, in a call with these logits.
+  int64_t RowsOfMean(const TensorSpec& logits) const {
+    return whole_rows > 0 ? whole_rows : logits.shape[0];
+  }
+
   bool per_row = false;                           // A loss for each, in place of their mean.
   std::optional<int64_t> ignored = std::nullopt;  // Rows with this label have a loss of zero.
+  bool unrounded = false;  // The rows' losses stay float64, as a mean adds them.
+
+  // Where a part of a call lies in the whole one.
+  int64_t first_row = 0;
+  int64_t whole_rows = 0;
 };
 
 // What the loss and its gradient share.
@@ -38,10 +51,29 @@ struct CrossEntropyOp final : Op<CrossEntropyOp, LabelledOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
+  std::optional<TwoCalls> AsTwoCalls(InputSpecs inputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
+};
+
+// Takes the unrounded losses of rows of `classes` logits, and adds them in CrossEntropyOp's order.
+struct CrossEntropyMeanOp final : Op<CrossEntropyMeanOp> {
+  static constexpr std::string_view kName = "cross_entropy_mean";
+
+  CrossEntropyMeanOp(DType dtype, int64_t classes) : dtype(dtype), classes(classes) {}
+
+  Specs Infer(InputSpecs /*inputs*/) const override { return {TensorSpec::RowMajor(dtype, {})}; }
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  Attributes attributes() const override { return {{"dtype", dtype}, {"classes", classes}}; }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+
+  DType dtype;
+  int64_t classes;
 };
 
 // Takes the logits, the labels and the gradient of the loss. It computes the softmax again, so the
@@ -55,6 +87,9 @@ struct CrossEntropyGradientOp final : Op<CrossEntropyGradientOp, LabelledOp> {
   Specs Infer(InputSpecs inputs) const override {
     return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
   }
+  bool MayOverwrite(int input) const override { return input == 0; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 };
@@ -90,19 +125,33 @@ template <typename Slopes>
 struct MeanLossGradientOp final : Op<MeanLossGradientOp<Slopes>> {
   static constexpr std::string_view kName = Slopes::kName;
 
-  MeanLossGradientOp(Slopes slopes, bool of_target) : slopes(slopes), of_target(of_target) {}
+  MeanLossGradientOp(Slopes slopes, bool of_target, int64_t whole_size = 0)
+      : slopes(slopes), of_target(of_target), whole_size(whole_size) {}
+
+  // What the mean divides by, in a call with this prediction.
+  int64_t Terms(const TensorSpec& prediction) const {
+    return whole_size > 0 ? whole_size : prediction.size();
+  }
 
   Specs Infer(InputSpecs inputs) const override {
     return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
   }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override {
+    return SplitsOfRows(inputs, outputs, 2, inputs[0].shape.rank());
+  }
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override {
+    return std::make_shared<MeanLossGradientOp>(slopes, of_target, Terms(part.inputs[0]));
+  }
   Attributes attributes() const override {
-    return Joined(AttributesOfLoss(slopes), {{"of_target", of_target}});
+    return JoinedIf(whole_size > 0, Joined(AttributesOfLoss(slopes), {{"of_target", of_target}}),
+                    {"whole_size", whole_size});
   }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
   Slopes slopes;
   bool of_target;
+  int64_t whole_size;  // Of the prediction, if this is a part of a call.
 };
 
 struct SquaredErrorFormula {

@@ -10,6 +10,7 @@
 #include "tally/ops/common/axis_walk.h"
 #include "tally/ops/common/broadcast.h"
 #include "tally/ops/common/shape_rules.h"
+#include "tally/ops/common/splits.h"
 #include "tally/ops/matmul/matmul_op.h"
 #include "tally/ops/reduce/reduce_op.h"
 #include "tally/ops/views.h"
@@ -17,6 +18,9 @@
 namespace tally {
 namespace internal {
 namespace {
+
+// Unless it is in order, the product of a single row is summed otherwise than that of several.
+constexpr int64_t kLeastProductRows = 2;
 
 void RequireFactors(InputSpecs inputs) {
   RequireSameType(inputs);
@@ -139,6 +143,28 @@ int64_t MatMulOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
   return ProductCost(*this, inputs, outputs);
 }
 
+Splits MatMulOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  const int rank = outputs[0].shape.rank();
+  Splits splits;
+  for (int axis = 0; axis < rank - 2; ++axis) splits.push_back({{axis, axis}, {axis}});
+  splits.push_back({.input_axes = {rank - 2, Split::kWhole},
+                    .output_axes = {rank - 2},
+                    .least_length = in_order ? 1 : kLeastProductRows});
+  if (in_order) {
+    splits.push_back({.input_axes = {rank - 1, rank - 2},
+                      .output_axes = {Split::kWhole},
+                      .order = OrderOfParts(descending),
+                      .sum = kSum});
+  }
+  // A sum so far is cut as the result is.
+  for (Split& split : splits) split.input_axes.resize(inputs.size(), split.output_axes[0]);
+  return splits;
+}
+
+Attributes MatMulOp::attributes() const {
+  return JoinedIf(descending, JoinedIf(in_order, {}, {"in_order", true}), {"descending", true});
+}
+
 void MatMulOp::Save(Saver& saver) const { SaveFactors(saver); }
 
 void MatMulOp::Gradient(Backprop& backprop) const {
@@ -164,16 +190,27 @@ int64_t DenseOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
   return ProductCost(*this, inputs, outputs);
 }
 
+Splits DenseOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  Splits splits = SplitsOfRows(inputs, outputs, 1, 1);
+  for (Split& split : splits) split.least_length = kLeastProductRows;
+  return splits;
+}
+
+Attributes DenseOp::attributes() const {
+  return JoinedIf(descending, {{"has_bias", has_bias}}, {"descending", true});
+}
+
 void DenseOp::Save(Saver& saver) const { SaveFactors(saver); }
 
 void DenseOp::Gradient(Backprop& backprop) const {
   const NDArray& gradient = backprop.OutputGradient();
   if (backprop.Wants(0)) backprop.Compute(0, MatMulOp(), Pack(gradient, backprop.Input(1)));
   if (backprop.Wants(1)) {
-    backprop.Compute(1, MatMulOp::InOrder(), Pack(Transpose(gradient), backprop.Input(0)));
+    backprop.Compute(1, MatMulOp::InOrder(descending),
+                     Pack(Transpose(gradient), backprop.Input(0)));
   }
   if (has_bias && backprop.Wants(kBias)) {
-    backprop.Compute(kBias, RowSumOp(1, backprop.InputShape(kBias)), Pack(gradient));
+    backprop.Compute(kBias, RowSumOp(1, backprop.InputShape(kBias), descending), Pack(gradient));
   }
 }
 

@@ -23,6 +23,15 @@ MatrixView<T> MatrixAt(const TensorView& view, int64_t index) {
   return {data, view.strides[rank - 2], view.strides[rank - 1]};
 }
 
+// The same product, with its terms in the opposite order.
+template <typename T>
+GemmProblem<T> Reversed(GemmProblem<T> p) {
+  if (p.k == 0) return p;
+  p.a = {p.a.data + (p.k - 1) * p.a.column_stride, p.a.row_stride, -p.a.column_stride};
+  p.b = {p.b.data + (p.k - 1) * p.b.row_stride, -p.b.row_stride, p.b.column_stride};
+  return p;
+}
+
 // `first` is the offset of the product in the output.
 template <typename T>
 void MultiplyAndFinish(GemmProblem<T> problem, const Parallel& parallel, const Epilogue& epilogue,
@@ -51,16 +60,17 @@ void MatMulOp::Run(const CpuCall& call, const Epilogue& epilogue) const {
   VisitFloating(c.dtype, [&]<typename T>() {
     call.parallel.ForRanges(c.size() / (m * n), grain, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        MultiplyAndFinish(GemmProblem<T>{.m = m,
-                                         .n = n,
-                                         .k = k,
-                                         .a = MatrixAt<T>(a, i),
-                                         .b = MatrixAt<T>(b, i),
-                                         .c = c.As<T>() + i * m * n,
-                                         .c_row_stride = n,
-                                         .accumulate = accumulate,
-                                         .in_order = in_order},
-                          call.parallel, epilogue, i * m * n);
+        const GemmProblem<T> problem{.m = m,
+                                     .n = n,
+                                     .k = k,
+                                     .a = MatrixAt<T>(a, i),
+                                     .b = MatrixAt<T>(b, i),
+                                     .c = c.As<T>() + i * m * n,
+                                     .c_row_stride = n,
+                                     .accumulate = accumulate,
+                                     .in_order = in_order};
+        MultiplyAndFinish(descending ? Reversed(problem) : problem, call.parallel, epilogue,
+                          i * m * n);
       }
     });
   });

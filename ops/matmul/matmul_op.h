@@ -28,9 +28,10 @@ struct MatMulOp final : ProducerOp<MatMulOp> {
   static constexpr int kSum = 2;
 
   // The form for gradients, which can accumulate: see GemmProblem::in_order.
-  static MatMulOp InOrder() {
+  static MatMulOp InOrder(bool descending = false) {
     MatMulOp op;
     op.in_order = true;
+    op.descending = descending;
     return op;
   }
 
@@ -40,15 +41,15 @@ struct MatMulOp final : ProducerOp<MatMulOp> {
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   bool MayOverwrite(int input) const override { return in_order && input == kSum; }
   bool CanAccumulate() const override { return in_order; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  Attributes attributes() const override {
-    return in_order ? Attributes{{"in_order", true}} : Attributes();
-  }
+  Attributes attributes() const override;
   void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
   void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
 
   bool in_order = false;
+  bool descending = false;  // The CPU adds the terms from the last to the first.
 };
 
 // Takes [rows, in], a weight [out, in] and, optionally, a bias [out].
@@ -56,7 +57,8 @@ struct DenseOp final : ProducerOp<DenseOp> {
   static constexpr std::string_view kName = "dense";
   static constexpr int kBias = 2;
 
-  explicit DenseOp(bool has_bias) : has_bias(has_bias) {}
+  explicit DenseOp(bool has_bias, bool descending = false)
+      : has_bias(has_bias), descending(descending) {}
 
   Specs Infer(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
@@ -64,13 +66,15 @@ struct DenseOp final : ProducerOp<DenseOp> {
   bool AcceptsLayout(int input, const TensorSpec& spec) const override {
     return input != kBias || spec.IsRowMajor();
   }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  Attributes attributes() const override { return {{"has_bias", has_bias}}; }
+  Attributes attributes() const override;
   void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
   void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
 
   bool has_bias;
+  bool descending;  // The gradients of the weight and the bias add the last row first.
 };
 
 }  // namespace tally::internal

@@ -5,10 +5,22 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/common/shape_rules.h"
+#include "tally/ops/common/splits.h"
 #include "tally/ops/movement/gather_op.h"
 
 namespace tally {
 namespace internal {
+
+IndexOrigin IndexOrigin::Of(const CallPart& part, const Shape& indexed) const {
+  if (part.split.input_axes[1] == Split::kWhole) return {first_position, shape.value_or(indexed)};
+  return {first_position + part.Offset(part.inputs[1].size()), shape};
+}
+
+Attributes IndexOrigin::attributes() const {
+  Attributes attributes = JoinedIf(first_position > 0, {}, {"first_position", first_position});
+  if (shape) attributes.push_back({"whole_shape", ListOf(*shape)});
+  return attributes;
+}
 
 Specs GatherOp::Infer(InputSpecs inputs) const {
   const TensorSpec& x = inputs[0];
@@ -24,6 +36,21 @@ int64_t GatherOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
   return Operator::Cost(inputs.subspan(1), outputs);
 }
 
+Splits GatherOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  const int position = inputs[0].shape.ResolveAxis(axis);
+  Splits splits = SplitsOfRows(inputs, outputs, 1, position);
+  if (const auto cut = OutermostAxis(inputs[1].shape, inputs[1].shape.rank())) {
+    splits.push_back({{Split::kWhole, *cut}, {position + *cut}});
+  }
+  return splits;
+}
+
+std::shared_ptr<const Operator> GatherOp::ForPart(const CallPart& part) const {
+  auto op = std::make_shared<GatherOp>(*this);
+  op->origin = origin.Of(part, part.inputs[0].shape);
+  return op;
+}
+
 void GatherOp::Save(Saver& saver) const { saver.Input(1); }
 
 void GatherOp::Gradient(Backprop& backprop) const {
@@ -34,14 +61,38 @@ Specs GatherGradientOp::Infer(InputSpecs inputs) const {
   return {TensorSpec::RowMajor(inputs[0].dtype, shape)};
 }
 
+Splits GatherGradientOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  const int position = shape.ResolveAxis(axis);
+  Splits splits = SplitsOfRows(inputs, outputs, 1, position);
+  if (const auto cut = OutermostAxis(inputs[1].shape, inputs[1].shape.rank())) {
+    splits.push_back({.input_axes = {position + *cut, *cut},
+                      .output_axes = {Split::kWhole},
+                      .order = Split::Order::kAscending,
+                      .sum = kSum});
+  }
+  // A sum so far is cut as the result is.
+  for (Split& split : splits) {
+    split.input_axes.resize(kSum);
+    split.input_axes.resize(inputs.size(), split.output_axes[0]);
+  }
+  return splits;
+}
+
+std::shared_ptr<const Operator> GatherGradientOp::ForPart(const CallPart& part) const {
+  auto op = std::make_shared<GatherGradientOp>(ResultShapeOf(part), axis);
+  op->origin = origin.Of(part, shape);
+  return op;
+}
+
 void GatherOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
-  GatherGradientOp(args.inputs[0].shape, axis).RejectIndex(args, position, index);
+  GatherGradientOp(origin.shape.value_or(args.inputs[0].shape), axis)
+      .RejectIndex(args, origin.first_position + position, index);
 }
 
 void GatherGradientOp::RejectIndex(const KernelArgs& /*args*/, int64_t position,
                                    int64_t index) const {
-  Reject("index ", index, " at position ", position, " is out of range for axis ", axis,
-         " of shape ", shape);
+  Reject("index ", index, " at position ", origin.first_position + position,
+         " is out of range for axis ", axis, " of shape ", origin.shape.value_or(shape));
 }
 
 Specs SetRowsOp::Infer(InputSpecs inputs) const {
@@ -74,9 +125,19 @@ Specs OneHotOp::Infer(InputSpecs inputs) const {
   return {TensorSpec::RowMajor(dtype, Shape(sizes))};
 }
 
+Splits OneHotOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  return SplitsOfRows(inputs, outputs, 1, inputs[0].shape.rank());
+}
+
+std::shared_ptr<const Operator> OneHotOp::ForPart(const CallPart& part) const {
+  auto op = std::make_shared<OneHotOp>(*this);
+  op->origin.first_position += part.Offset(part.inputs[0].size());
+  return op;
+}
+
 void OneHotOp::RejectIndex(const KernelArgs& /*args*/, int64_t position, int64_t index) const {
-  Reject("position ", position, " has label ", index, ", but there are ", classes,
-         " classes, numbered from 0");
+  Reject("position ", origin.first_position + position, " has label ", index, ", but there are ",
+         classes, " classes, numbered from 0");
 }
 
 }  // namespace internal

@@ -1,9 +1,21 @@
 #pragma once
 
+#include <optional>
+
 #include "tally/imperative/operator.h"
 #include "tally/ops/common/axis_walk.h"
 
 namespace tally::internal {
+
+// What a part of a call knows of the whole one, so that its errors read the same.
+struct IndexOrigin {
+  // For a part whose input 1 is the indices, and which indexes an array of shape `indexed`.
+  IndexOrigin Of(const CallPart& part, const Shape& indexed) const;
+  Attributes attributes() const;
+
+  int64_t first_position = 0;
+  std::optional<Shape> shape = std::nullopt;  // Of the array that is indexed, if that is cut.
+};
 
 // Takes the values and the indices.
 struct GatherOp final : Op<GatherOp> {
@@ -16,15 +28,20 @@ struct GatherOp final : Op<GatherOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  Attributes attributes() const override { return {{"axis", axis}, {"wraps", wraps}}; }
+  Attributes attributes() const override {
+    return Joined({{"axis", axis}, {"wraps", wraps}}, origin.attributes());
+  }
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
   int axis;
   bool wraps;  // Whether negative indices count from the end, or are out of range.
+  IndexOrigin origin;
 };
 
 // Takes slices and their indices, and adds the slices to zeros of `shape`, in the order given.
@@ -38,13 +55,18 @@ struct GatherGradientOp final : Op<GatherGradientOp> {
   Specs Infer(InputSpecs inputs) const override;
   bool MayOverwrite(int input) const override { return input == kSum; }
   bool CanAccumulate() const override { return true; }
-  Attributes attributes() const override { return {{"shape", ListOf(shape)}, {"axis", axis}}; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
+  Attributes attributes() const override {
+    return Joined({{"shape", ListOf(shape)}, {"axis", axis}}, origin.attributes());
+  }
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
   Shape shape;
   int axis;
+  IndexOrigin origin;
 };
 
 // Takes the rows and their indices. Its target may have any layout.
@@ -76,13 +98,18 @@ struct OneHotOp final : Op<OneHotOp> {
   OneHotOp(int64_t classes, DType dtype) : classes(classes), dtype(dtype) {}
 
   Specs Infer(InputSpecs inputs) const override;
-  Attributes attributes() const override { return {{"classes", classes}, {"dtype", dtype}}; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
+  Attributes attributes() const override {
+    return Joined({{"classes", classes}, {"dtype", dtype}}, origin.attributes());
+  }
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
   int64_t classes;
   DType dtype;
+  IndexOrigin origin;
 };
 
 }  // namespace tally::internal

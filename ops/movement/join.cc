@@ -62,6 +62,16 @@ Specs JoinOp::Infer(InputSpecs inputs) const {
   return {TensorSpec{first.dtype, shape, first.strides}.Compacted()};  // Channels stay last.
 }
 
+Splits JoinOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  Splits splits;
+  for (int other = 0; other < outputs[0].shape.rank(); ++other) {
+    if (other == axis) continue;
+    splits.push_back(
+        {std::vector(inputs.size(), adds_axis && other > axis ? other - 1 : other), {other}});
+  }
+  return splits;
+}
+
 TensorSpec JoinOp::PartOf(const TensorSpec& whole, const Shape& shape) const {
   TensorSpec part{whole.dtype, shape, whole.strides};
   if (adds_axis) {

@@ -8,6 +8,7 @@
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/record.h"
 #include "tally/ops/common/broadcast.h"
+#include "tally/ops/common/splits.h"
 #include "tally/ops/norm/batch_norm_op.h"
 
 namespace tally {
@@ -58,6 +59,10 @@ Specs BatchNormOp::Infer(InputSpecs inputs) const {
   return {x.Compacted()};
 }
 
+Splits BatchNormOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  return SplitsOfRows(inputs, outputs, 1, 1);
+}
+
 void BatchNormOp::Save(Saver& saver) const {
   saver.Inputs({kWeight, kVariance});
   if (of_batch || saver.Wants(kWeight) || saver.Wants(kBias)) {
@@ -85,6 +90,11 @@ void BatchNormOp::Gradient(Backprop& backprop) const {
   }
   if (backprop.Wants(kWeight)) backprop.Set(kWeight, std::move(sums[0]));
   if (backprop.Wants(kBias)) backprop.Set(kBias, std::move(sums[1]));
+}
+
+// With the statistics of a batch, the kernel divides by the size of that batch.
+Splits BatchNormGradientOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  return inputs.size() == kX ? SplitsOfRows(inputs, outputs, 1, 1) : Splits();
 }
 
 }  // namespace internal

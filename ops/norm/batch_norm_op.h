@@ -87,6 +87,7 @@ struct BatchNormOp final : ProducerOp<BatchNormOp> {
     return spec.IsDense();
   }
   bool MayOverwrite(int input) const override { return input == kX; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   Attributes attributes() const override { return {{"epsilon", epsilon}, {"of_batch", of_batch}}; }
@@ -123,6 +124,7 @@ struct BatchNormGradientOp final : Op<BatchNormGradientOp> {
     return spec.IsDense();
   }
   bool MayOverwrite(int input) const override { return input == kGradient; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   Attributes attributes() const override { return {{"epsilon", epsilon}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

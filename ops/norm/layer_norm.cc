@@ -5,6 +5,7 @@
 
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/common/broadcast.h"
+#include "tally/ops/common/splits.h"
 #include "tally/ops/norm/layer_norm_op.h"
 #include "tally/ops/reduce/reduce_op.h"
 
@@ -27,6 +28,13 @@ Specs LayerNormOp::Infer(InputSpecs inputs) const {
   if (inputs[2].shape != row) Reject("the bias is ", inputs[2].shape, ", but the weight is ", row);
   return {TensorSpec::RowMajor(x.dtype, x.shape),
           TensorSpec::RowMajor(x.dtype, {x.size() / row.num_elements(), 2})};
+}
+
+// The statistics have all the rows along one axis.
+Splits LayerNormOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  Splits splits = SplitsOfRows(inputs, outputs, 1, inputs[0].shape.rank() - inputs[1].shape.rank());
+  for (Split& split : splits) split.output_axes[1] = 0;
+  return splits;
 }
 
 void LayerNormOp::Save(Saver& saver) const {
@@ -55,8 +63,20 @@ Specs LayerNormGradientOp::Infer(InputSpecs inputs) const {
   return {TensorSpec::RowMajor(inputs[1].dtype, inputs[1].shape)};
 }
 
+Splits LayerNormGradientOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  Splits splits = SplitsOfRows(inputs, outputs, 2, inputs[0].shape.rank() - inputs[3].shape.rank());
+  for (Split& split : splits) split.input_axes[2] = 0;
+  return splits;
+}
+
 Specs LayerNormWeightGradientOp::Infer(InputSpecs inputs) const {
   return {TensorSpec::RowMajor(inputs[1].dtype, shape)};
+}
+
+Splits LayerNormWeightGradientOp::SplitsOf(InputSpecs inputs, InputSpecs /*outputs*/) const {
+  Splits splits = SplitsOfSum(inputs, 2, inputs[0].shape.rank() - shape.rank(), kSum);
+  for (Split& split : splits) split.input_axes[2] = 0;
+  return splits;
 }
 
 }  // namespace internal

@@ -15,6 +15,7 @@ struct LayerNormOp final : Op<LayerNormOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   bool MayOverwrite(int input) const override { return input == 0; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   Attributes attributes() const override { return {{"epsilon", epsilon}}; }
@@ -30,6 +31,7 @@ struct LayerNormGradientOp final : Op<LayerNormGradientOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   bool MayOverwrite(int input) const override { return input == 0; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 };
@@ -45,6 +47,7 @@ struct LayerNormWeightGradientOp final : Op<LayerNormWeightGradientOp> {
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   bool MayOverwrite(int input) const override { return input == kSum; }
   bool CanAccumulate() const override { return true; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   Attributes attributes() const override { return {{"shape", ListOf(shape)}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

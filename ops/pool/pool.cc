@@ -56,6 +56,10 @@ void MaxPoolOp::Gradient(Backprop& backprop) const {
                    Pack(ChannelsLast(std::move(backprop.OutputGradient())), backprop.Output(1)));
 }
 
+std::shared_ptr<const Operator> MaxPoolGradientOp::ForPart(const CallPart& part) const {
+  return std::make_shared<MaxPoolGradientOp>(window, ResultShapeOf(part));
+}
+
 Specs AveragePoolOp::Infer(InputSpecs inputs) const {
   RequireFloating(inputs[0], "the input");
   return {WithChannelsLast(inputs[0].dtype, window.ResultShape(inputs[0].shape))};
@@ -64,6 +68,10 @@ Specs AveragePoolOp::Infer(InputSpecs inputs) const {
 void AveragePoolOp::Gradient(Backprop& backprop) const {
   backprop.Compute(0, AveragePoolGradientOp(*this, backprop.InputShape(0)),
                    Pack(ChannelsLast(std::move(backprop.OutputGradient()))));
+}
+
+std::shared_ptr<const Operator> AveragePoolGradientOp::ForPart(const CallPart& part) const {
+  return std::make_shared<AveragePoolGradientOp>(pool, ResultShapeOf(part));
 }
 
 Specs UpsampleOp::Infer(InputSpecs inputs) const {

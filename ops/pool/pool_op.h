@@ -3,6 +3,7 @@
 
 #include "tally/backend/convolution.h"
 #include "tally/imperative/operator.h"
+#include "tally/ops/common/splits.h"
 #include "tally/ops/pool/pool_window.h"
 
 namespace tally::internal {
@@ -11,6 +12,9 @@ template <typename Derived>
 struct PoolOp : Op<Derived> {
   bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const final {
     return HasChannelsLast(spec);
+  }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const final {
+    return SplitsOfRows(inputs, outputs, inputs.size(), 1);
   }
 };
 
@@ -44,6 +48,7 @@ struct MaxPoolGradientOp final : PoolOp<MaxPoolGradientOp> {
   Specs Infer(InputSpecs inputs) const override {
     return {WithChannelsLast(inputs[0].dtype, input_shape)};
   }
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   Attributes attributes() const override {
     return Joined(window.attributes(), {{"input_shape", ListOf(input_shape)}});
   }
@@ -77,6 +82,7 @@ struct AveragePoolGradientOp final : PoolOp<AveragePoolGradientOp> {
   Specs Infer(InputSpecs inputs) const override {
     return {WithChannelsLast(inputs[0].dtype, input_shape)};
   }
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   Attributes attributes() const override {
     return Joined(pool.attributes(), {{"input_shape", ListOf(input_shape)}});
   }

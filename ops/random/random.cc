@@ -8,6 +8,7 @@
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/record.h"
 #include "tally/ndarray/runtime_state.h"
+#include "tally/ops/common/splits.h"
 #include "tally/ops/random/random_op.h"
 
 namespace tally {
@@ -95,6 +96,14 @@ Specs DropoutOp::Infer(InputSpecs inputs) const {
   RequireDropoutRate(rate);
   RequireFloating(inputs[0], "the input");
   return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
+}
+
+Splits DropoutOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  return SplitsOfRows(inputs, outputs, 1, inputs[0].shape.rank());
+}
+
+std::shared_ptr<const Operator> DropoutOp::ForPart(const CallPart& part) const {
+  return std::make_shared<DropoutOp>(rate, offset + part.Offset(part.inputs[0].size()));
 }
 
 void DropoutOp::Save(Saver& saver) const { saver.Input(kKey); }

@@ -113,6 +113,8 @@ struct DropoutOp final : ProducerOp<DropoutOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   bool MayOverwrite(int input) const override { return input == 0; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   Attributes attributes() const override { return {{"rate", rate}, {"offset", offset}}; }

@@ -7,7 +7,7 @@
 #include "tally/base/tensor_spec.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/ops/matmul.h"
+#include "tally/ops/common/splits.h"
 #include "tally/ops/matmul/matmul_op.h"
 #include "tally/ops/reduce/reduce_op.h"
 #include "tally/ops/views.h"
@@ -25,6 +25,14 @@ NDArray RowsOfSteps(const NDArray& sequence, int64_t first, int64_t count) {
   return Reshape(Slice(sequence, 0, first, first + count), {count * shape[1], shape[2]});
 }
 
+NDArray Projections(const Recurrence& recurrence, const NDArray& x, const NDArray& weight,
+                    const NDArray& bias) {
+  const Shape& shape = x.shape();
+  const DenseOp op(/*has_bias=*/true, recurrence.GradientDescends());
+  const NDArray rows = Apply(op, {}, Reshape(x, {shape[0] * shape[1], shape[2]}), weight, bias);
+  return Reshape(rows, {shape[0], shape[1], rows.shape()[1]});
+}
+
 // Each step multiplied the weight by the hidden state of the step before it.
 void SetRecurrentWeightGradient(const Recurrence& recurrence, const NDArray& of_products,
                                 Backprop& backprop) {
@@ -34,10 +42,11 @@ void SetRecurrentWeightGradient(const Recurrence& recurrence, const NDArray& of_
   const NDArray& sequence = backprop.Output(RecurrentOp::kSequence);
   Arrays factors = Pack(Transpose(RowsOfSteps(of_products, recurrence.reverse ? 0 : shift, later)),
                         RowsOfSteps(sequence, recurrence.reverse ? shift : 0, later));
-  backprop.Compute(RecurrentOp::kWeight, MatMulOp::InOrder(), std::move(factors));
+  const MatMulOp product = MatMulOp::InOrder(recurrence.GradientDescends());
+  backprop.Compute(RecurrentOp::kWeight, product, std::move(factors));
   if (recurrence.from_zero || steps == 0) return;
   const NDArray of_first = RowsOfSteps(of_products, recurrence.Position(0, steps), 1);
-  backprop.Compute(RecurrentOp::kWeight, MatMulOp::InOrder(),
+  backprop.Compute(RecurrentOp::kWeight, product,
                    Pack(Transpose(of_first), backprop.Input(RecurrentOp::kFirstHidden)));
 }
 
@@ -78,6 +87,23 @@ int64_t RecurrentOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
   return inputs[kProjections].size() * inputs[kWeight].shape[1] + Operator::Cost(inputs, outputs);
 }
 
+Splits RecurrentOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  constexpr int kWhole = Split::kWhole;
+  Split split{.input_axes = {0, kWhole, kWhole, kWhole},
+              .output_axes = {0, 0, 0},
+              .order = OrderOfParts(/*descending=*/recurrence.reverse),
+              .carries = {{kFirstHidden, kLastHidden}}};
+  split.output_axes.resize(outputs.size(), kWhole);
+  if (recurrence.cell == Cell::kLstm) split.carries.push_back({kFirstCell, kLastCell});
+  // The product of a single row has other bits if the weight is not packed.
+  if (inputs[kProjections].shape[1] == 1) split.least_length = RecurrentSizes::kFewestPackedSteps;
+  return {split};
+}
+
+std::shared_ptr<const Operator> RecurrentOp::ForPart(const CallPart& part) const {
+  return std::make_shared<RecurrentOp>(recurrence.Of(part));
+}
+
 void RecurrentOp::Save(Saver& saver) const {
   saver.Input(kWeight);
   if (saver.Wants(kWeight) && !recurrence.from_zero) saver.Input(kFirstHidden);
@@ -104,7 +130,8 @@ void RecurrentOp::Gradient(Backprop& backprop) const {
   if (backprop.Wants(kFirstHidden)) backprop.Set(kFirstHidden, of[Back::kOfFirstHidden]);
   if (is_lstm && backprop.Wants(kFirstCell)) backprop.Set(kFirstCell, of[Back::kOfFirstCell]);
   if (!is_lstm && backprop.Wants(kBias)) {
-    backprop.Compute(kBias, RowSumOp(2, backprop.InputShape(kBias)), Pack(of_products));
+    backprop.Compute(kBias, RowSumOp(2, backprop.InputShape(kBias), recurrence.GradientDescends()),
+                     Pack(of_products));
   }
 }
 
@@ -122,6 +149,22 @@ int64_t RecurrentGradientOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
   return inputs[kGates].size() * inputs[kWeight].shape[1] + Operator::Cost(inputs, outputs);
 }
 
+Splits RecurrentGradientOp::SplitsOf(InputSpecs inputs, InputSpecs /*outputs*/) const {
+  constexpr int kWhole = Split::kWhole;
+  const bool is_lstm = recurrence.cell == Cell::kLstm;
+  Split split{.input_axes = {0, kWhole, 0, 0, 0},
+              .output_axes = {0, kWhole, is_lstm ? kWhole : 0},
+              .order = OrderOfParts(recurrence.GradientDescends()),
+              .carries = {{kOfLastHidden, kOfFirstHidden}}};
+  split.input_axes.resize(inputs.size(), kWhole);
+  if (is_lstm) split.carries.push_back({kOfLastCell, kOfFirstCell});
+  return {split};
+}
+
+std::shared_ptr<const Operator> RecurrentGradientOp::ForPart(const CallPart& part) const {
+  return std::make_shared<RecurrentGradientOp>(recurrence.Of(part));
+}
+
 std::vector<NDArray> Recur(Cell cell, const NDArray& x, const RecurrentWeights& weights,
                            std::vector<NDArray> state, bool reverse, const Name& name) {
   const bool is_lstm = cell == Cell::kLstm;
@@ -132,8 +175,8 @@ std::vector<NDArray> Recur(Cell cell, const NDArray& x, const RecurrentWeights& 
   }
   const NDArray bias =
       is_lstm ? Apply(AddOp(), {}, weights.input_bias, weights.hidden_bias) : weights.input_bias;
-  Arrays operands = Pack(Linear(x, weights.input, bias), weights.hidden, state[0],
-                         is_lstm ? state[1] : weights.hidden_bias);
+  Arrays operands = Pack(Projections(op.recurrence, x, weights.input, bias), weights.hidden,
+                         state[0], is_lstm ? state[1] : weights.hidden_bias);
   const Arrays outputs = Invoke(op, std::move(operands), {});
   return {outputs.begin() + RecurrentOp::kSequence, outputs.end()};
 }

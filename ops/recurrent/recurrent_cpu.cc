@@ -141,8 +141,7 @@ void CopyState(const TensorView& from, const TensorView& to) {
 }  // namespace
 
 size_t RecurrentSizes::PackedBytes(bool transposed) const {
-  constexpr int64_t kFewestSteps = 4;
-  if (dtype != DType::kFloat32 || steps < kFewestSteps) return 0;
+  if (dtype != DType::kFloat32 || steps < kFewestPackedSteps) return 0;
   // One long row is faster against the rows of the weight as they are.
   if (batch == 1 && hidden >= 32 && !transposed) return 0;
   return (transposed ? PackedFloats(hidden, width) : PackedFloats(width, hidden)) * sizeof(float);

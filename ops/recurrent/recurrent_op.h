@@ -23,6 +23,15 @@ struct Recurrence {
   // Whether the state that enters that step has to be multiplied.
   bool Multiplies(int64_t step) const { return step > 0 || !from_zero; }
 
+  // Only the part with the first step starts from zero.
+  Recurrence Of(const CallPart& part) const {
+    return {cell, reverse, from_zero && (reverse ? part.end == part.units : part.begin == 0)};
+  }
+
+  // Whether the backward pass meets the last position first. Sums over the steps follow it, so that
+  // a pass in parts can continue them.
+  bool GradientDescends() const { return !reverse; }
+
   Attributes attributes() const;
 
   Cell cell;
@@ -32,6 +41,8 @@ struct Recurrence {
 
 // The sizes of a call whose first two inputs are [steps, batch, width] and [width, hidden].
 struct RecurrentSizes {
+  static constexpr int64_t kFewestPackedSteps = 4;
+
   explicit RecurrentSizes(const TensorSpec& gates, const TensorSpec& weight);
 
   // The front of the workspace holds the packed weight on the CPU, if that pays.
@@ -59,6 +70,8 @@ struct RecurrentOp final : Op<RecurrentOp> {
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool MayOverwrite(int input) const override { return input == kProjections; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   Attributes attributes() const override { return recurrence.attributes(); }
@@ -85,6 +98,8 @@ struct RecurrentGradientOp final : Op<RecurrentGradientOp> {
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool MayOverwrite(int input) const override { return input == kGates; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   Attributes attributes() const override { return recurrence.attributes(); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

@@ -90,7 +90,7 @@ void FirstExtremes(const T* x, int64_t length, int64_t stride, int64_t width, in
 template <typename Order>
 void ExtremeOp<Order>::Run(const CpuCall& call) const {
   VisitOrdered(call.inputs[0].dtype, [&]<typename T>() {
-    TiledReduction(call, this->axes, ExtremeFold<Order, T>{call.outputs[0].As<T>()}).Run();
+    TiledReduction(call, *this, ExtremeFold<Order, T>{call.outputs[0].As<T>()}).Run();
   });
 }
 

@@ -11,19 +11,20 @@ constexpr int64_t kEnoughTasks = 64;
 
 }  // namespace
 
-SumPlan::SumPlan(const TensorSpec& input, AxisSet axes) : SumWalks(input, axes) {
+SumPlan::SumPlan(const TensorSpec& input, AxisSet axes, int64_t length) : SumWalks(input, axes) {
   if (input.size() == 0) return;
 
   if (results.run_stride() == 1) row_length = results.run_length();
   tiles_per_row = DivideUp(row_length, kMaxTileWidth);
   tiles = results.size() / row_length * tiles_per_row;
-  part_length = std::max(kTaskElements / std::min(row_length, kMaxTileWidth),
-                         DivideUp(terms.size(), DivideUp(kEnoughTasks, tiles)));
+  part_length = length > 0 ? length
+                           : std::max(kTaskElements / std::min(row_length, kMaxTileWidth),
+                                      DivideUp(terms.size(), DivideUp(kEnoughTasks, tiles)));
   parts = DivideUp(terms.size(), part_length);
 }
 
 size_t ReductionOp::CpuWorkspaceBytes(InputSpecs inputs) const {
-  return SumPlan(inputs[0], axes).WorkspaceBytes();
+  return SumPlan(inputs[0], axes, part_length).WorkspaceBytes();
 }
 
 size_t SumOfSquaresOp::CpuWorkspaceBytes(InputSpecs inputs) const {

@@ -14,7 +14,8 @@ struct SumPlan : SumWalks {
   static constexpr int64_t kMaxTileWidth = 512;
   static constexpr int64_t kTaskElements = int64_t{1} << 16;
 
-  SumPlan(const TensorSpec& input, AxisSet axes);
+  // Unless it is given a `length` of parts, it chooses one.
+  SumPlan(const TensorSpec& input, AxisSet axes, int64_t length = 0);
 
   size_t WorkspaceBytes() const { return BytesOfParts(parts); }
 

@@ -7,7 +7,9 @@
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/cast.h"
 #include "tally/ops/common/shape_rules.h"
+#include "tally/ops/common/splits.h"
 #include "tally/ops/compare.h"
+#include "tally/ops/reduce/plans.h"
 #include "tally/ops/reduce/reduce_op.h"
 
 namespace tally {
@@ -42,6 +44,13 @@ NDArray Spread(const ReductionOp& op, const NDArray& result, const Shape& shape)
   return Alias(result, spec);
 }
 
+// A part has fewer results than the whole call, which must not change how their terms are grouped.
+template <typename Reducer>
+std::shared_ptr<const Operator> ReducerFor(Reducer op, const CallPart& part) {
+  op.part_length = SumPlan(part.inputs[0], op.axes, op.part_length).part_length;
+  return std::make_shared<Reducer>(op);
+}
+
 void RequireSomeAlong(const Shape& shape, int axis, std::string_view noun) {
   if (shape[axis] == 0) Reject("axis ", axis, " of shape ", shape, " is empty: it has no ", noun);
 }
@@ -67,7 +76,18 @@ Attributes ReductionOp::attributes() const {
     }
     return members;
   };
-  return {{"axes", list(axes)}, {"retained", list(retained)}};
+  return JoinedIf(part_length > 0, {{"axes", list(axes)}, {"retained", list(retained)}},
+                  {"part_length", part_length});
+}
+
+Splits ReductionOp::SplitsOf(InputSpecs inputs, InputSpecs /*outputs*/) const {
+  Splits splits;
+  int result_axis = 0;
+  for (int axis = 0; axis < inputs[0].shape.rank(); ++axis) {
+    if (!axes[axis]) splits.push_back({{axis}, {result_axis}});
+    if (!axes[axis] || retained[axis]) ++result_axis;
+  }
+  return splits;
 }
 
 Shape ReductionOp::ResultShape(const Shape& input) const {
@@ -93,6 +113,10 @@ Specs SumOp::Infer(InputSpecs inputs) const {
       TensorSpec::RowMajor(IsFloating(x.dtype) ? x.dtype : DType::kInt64, ResultShape(x.shape))};
 }
 
+std::shared_ptr<const Operator> SumOp::ForPart(const CallPart& part) const {
+  return ReducerFor(*this, part);
+}
+
 void SumOp::Gradient(Backprop& backprop) const {
   backprop.Set(0, Spread(*this, backprop.OutputGradient(), backprop.InputShape(0)));
 }
@@ -100,6 +124,10 @@ void SumOp::Gradient(Backprop& backprop) const {
 Specs MeanOp::Infer(InputSpecs inputs) const {
   RequireFloating(inputs[0], "the input");
   return {TensorSpec::RowMajor(inputs[0].dtype, ResultShape(inputs[0].shape))};
+}
+
+std::shared_ptr<const Operator> MeanOp::ForPart(const CallPart& part) const {
+  return ReducerFor(*this, part);
 }
 
 void MeanOp::Gradient(Backprop& backprop) const {
@@ -118,6 +146,15 @@ Specs RowSumOp::Infer(InputSpecs inputs) const {
   return {TensorSpec::RowMajor(inputs[0].dtype, shape)};
 }
 
+Splits RowSumOp::SplitsOf(InputSpecs inputs, InputSpecs /*outputs*/) const {
+  return SplitsOfSum(inputs, 1, row_axes, kSum, descending);
+}
+
+Attributes RowSumOp::attributes() const {
+  return JoinedIf(descending, {{"row_axes", row_axes}, {"shape", ListOf(shape)}},
+                  {"descending", true});
+}
+
 template <typename Order>
 Specs ExtremeOp<Order>::Infer(InputSpecs inputs) const {
   const TensorSpec& x = inputs[0];
@@ -125,6 +162,11 @@ Specs ExtremeOp<Order>::Infer(InputSpecs inputs) const {
     if (this->axes[axis]) RequireSomeAlong(x.shape, axis, Order::kNoun);
   }
   return {TensorSpec::RowMajor(x.dtype, this->ResultShape(x.shape))};
+}
+
+template <typename Order>
+std::shared_ptr<const Operator> ExtremeOp<Order>::ForPart(const CallPart& part) const {
+  return ReducerFor(*this, part);
 }
 
 template <typename Order>
@@ -146,6 +188,11 @@ template <typename Order>
 Specs ArgExtremeOp<Order>::Infer(InputSpecs inputs) const {
   RequireSomeAlong(inputs[0].shape, axis, Order::kNoun);
   return {TensorSpec::RowMajor(DType::kInt64, ReplaceAxis(inputs[0].shape, axis, {}))};
+}
+
+template <typename Order>
+Splits ArgExtremeOp<Order>::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  return SumOp(AxisSet().set(inputs[0].shape.ResolveAxis(axis))).SplitsOf(inputs, outputs);
 }
 
 void SetSummed(Backprop& backprop, int input, NDArray gradient) {

@@ -40,13 +40,15 @@ struct ReductionOp : Operator {
   size_t CpuWorkspaceBytes(InputSpecs inputs) const final;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const final;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const final { return true; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const final;
   Attributes attributes() const final;
 
   Shape ResultShape(const Shape& input) const;
   double TermsIn(const Shape& input) const;  // Of each result.
 
   AxisSet axes;
-  AxisSet retained;  // Those of `axes` that stay in the result, with a size of one.
+  AxisSet retained;         // Those of `axes` that stay in the result, with a size of one.
+  int64_t part_length = 0;  // In a part of a call, that of the whole call's SumPlan.
 };
 
 // Floating values are added as float64, whatever their type.
@@ -56,6 +58,7 @@ struct SumOp final : Op<SumOp, ReductionOp> {
   using Op::Op;
 
   Specs Infer(InputSpecs inputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Gradient(Backprop& backprop) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -67,6 +70,7 @@ struct MeanOp final : Op<MeanOp, ReductionOp> {
   using Op::Op;
 
   Specs Infer(InputSpecs inputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Gradient(Backprop& backprop) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -93,21 +97,22 @@ struct RowSumOp final : Op<RowSumOp> {
   static constexpr std::string_view kName = "row_sum";
   static constexpr int kSum = 1;
 
-  RowSumOp(int row_axes, const Shape& shape) : row_axes(row_axes), shape(shape) {}
+  RowSumOp(int row_axes, const Shape& shape, bool descending = false)
+      : row_axes(row_axes), shape(shape), descending(descending) {}
 
   Specs Infer(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   bool MayOverwrite(int input) const override { return input == kSum; }
   bool CanAccumulate() const override { return true; }
-  Attributes attributes() const override {
-    return {{"row_axes", row_axes}, {"shape", ListOf(shape)}};
-  }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  Attributes attributes() const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
   int row_axes;
   Shape shape;
+  bool descending;  // The CPU adds the rows from the last to the first.
 };
 
 // Maxima and minima along axes take an `Order`, which says which of the two.
@@ -169,6 +174,7 @@ struct ExtremeOp final : Op<ExtremeOp<Order>, ReductionOp> {
   using Op<ExtremeOp, ReductionOp>::Op;
 
   Specs Infer(InputSpecs inputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   void Run(const CpuCall& call) const;
@@ -182,6 +188,7 @@ struct ArgExtremeOp final : Op<ArgExtremeOp<Order>> {
   explicit ArgExtremeOp(int axis) : axis(axis) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   Attributes attributes() const override { return {{"axis", axis}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

@@ -19,8 +19,8 @@ namespace tally::internal {
 template <typename Fold>
 class TiledReduction {
  public:
-  TiledReduction(const CpuCall& call, AxisSet axes, Fold fold)
-      : call_(call), plan_(call.inputs[0], axes), fold_(fold) {}
+  TiledReduction(const CpuCall& call, const ReductionOp& op, Fold fold)
+      : call_(call), plan_(call.inputs[0], op.axes, op.part_length), fold_(fold) {}
 
   void Run() const {
     const int64_t results = plan_.results.size();

@@ -12,7 +12,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {
 
-void RunRowSum(const CpuCall& call, int row_axes) {
+void RunRowSum(const CpuCall& call, int row_axes, bool descending) {
   const TensorView& x = call.inputs[0];
   AxisWalk rows;
   AxisWalk columns;
@@ -21,16 +21,18 @@ void RunRowSum(const CpuCall& call, int row_axes) {
   }
   const bool in_rows = rows.run_length() == rows.size() && columns.run_length() == columns.size() &&
                        (columns.run_stride() == 1 || columns.size() == 1);
+  const int64_t origin = descending && x.size() > 0 ? rows.Offset(rows.size() - 1) : 0;
+  const int64_t direction = descending ? -1 : 1;
   VisitFloating(x.dtype, [&]<typename T>() HWY_ATTR {
-    const T* data = x.As<T>();
+    const T* data = x.As<T>() + origin;
     if (in_rows) {
-      const auto add =
-          [data, stride = rows.run_stride()](auto sum, int64_t row, int64_t column, int64_t count)
-              HWY_ATTR { return sum + Load(data + row * stride + column, count); };
+      const auto add = [data, stride = direction * rows.run_stride()](auto sum, int64_t row,
+                                                                      int64_t column, int64_t count)
+                           HWY_ATTR { return sum + Load(data + row * stride + column, count); };
       return SumColumnsInOrder<T>(call, RowSumOp::kSum, rows.size(), add);
     }
     const auto add = [&](auto sum, int64_t row, int64_t column, int64_t count) HWY_ATTR {
-      const T* first = data + rows.Offset(row);
+      const T* first = data + direction * rows.Offset(row);
       T terms[kLanesOf<T>] = {};
       for (int64_t i = 0; i < count; ++i) terms[i] = first[columns.Offset(column + i)];
       return sum + Load(terms);
@@ -47,7 +49,9 @@ namespace tally::internal {
 
 HWY_EXPORT(RunRowSum);
 
-void RowSumOp::Run(const CpuCall& call) const { HWY_DYNAMIC_DISPATCH(RunRowSum)(call, row_axes); }
+void RowSumOp::Run(const CpuCall& call) const {
+  HWY_DYNAMIC_DISPATCH(RunRowSum)(call, row_axes, descending);
+}
 
 }  // namespace tally::internal
 #endif

@@ -140,18 +140,19 @@ struct SquaresFold {
 }  // namespace
 
 void SumOfSquaresOp::Run(const CpuCall& call) const {
-  TiledReduction(call, AllAxes(call.inputs[0]), SquaresFold{call.outputs[0].As<double>()}).Run();
+  TiledReduction(call, SumOp(AllAxes(call.inputs[0])), SquaresFold{call.outputs[0].As<double>()})
+      .Run();
 }
 
 void SumOp::Run(const CpuCall& call) const {
   VisitDType(call.inputs[0].dtype,
-             [&]<typename T>() { TiledReduction(call, axes, SumFold<T>{call.outputs[0]}).Run(); });
+             [&]<typename T>() { TiledReduction(call, *this, SumFold<T>{call.outputs[0]}).Run(); });
 }
 
 void MeanOp::Run(const CpuCall& call) const {
   const double terms = TermsIn(call.inputs[0].shape);
   VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
-    TiledReduction(call, axes, SumFold<T>{call.outputs[0], terms}).Run();
+    TiledReduction(call, *this, SumFold<T>{call.outputs[0], terms}).Run();
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/common/splits.h"
 #include "tally/ops/softmax/softmax_op.h"
 #include "tally/ops/views.h"
 
@@ -21,6 +22,10 @@ NDArray ApplyAlongAxis(const Operator& op, const NDArray& x, int axis, const Nam
 Specs RowOp::Infer(InputSpecs inputs) const {
   RequireFloating(inputs[0], "the input");
   return {TensorSpec::RowMajor(inputs[0].dtype, inputs[0].shape)};
+}
+
+Splits RowOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  return SplitsOfRows(inputs, outputs, inputs.size(), inputs[0].shape.rank() - 1);
 }
 
 void SoftmaxOp::Save(Saver& saver) const { saver.Output(); }

@@ -8,6 +8,7 @@ namespace tally::internal {
 struct RowOp : Operator {
   Specs Infer(InputSpecs inputs) const final;
   bool MayOverwrite(int /*input*/) const final { return true; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const final;
 };
 
 struct SoftmaxOp final : Op<SoftmaxOp, RowOp> {

@@ -272,7 +272,8 @@ TEST_P(GemmTest, GivesTheSameBitsOnAnyNumberOfThreads) {
   const std::array executors = {MakeThreadExecutor(2), MakeThreadExecutor(3),
                                 MakeThreadExecutor(8)};
 
-  for (const auto [m, n, k] : {Size{101, 203, 261}, Size{7, 403, 515}, Size{900, 3, 515}}) {
+  for (const auto [m, n, k] :
+       {Size{101, 203, 261}, Size{7, 403, 515}, Size{900, 3, 515}, Size{1, 900, 515}}) {
     const MatrixView<float> a_rows{data, k, 1};
     const MatrixView<float> a_columns{data, 1, m};
     const MatrixView<float> b_rows{data + 1, n, 1};
@@ -326,17 +327,20 @@ TEST_P(GemmBitsTest, ARowDoesNotDependOnTheOthers) {
   for (GemmProblem<float> whole :
        Problems({{71, 203, 261}, {71, 1, 300}, {71, 3, 515}, {50, 43, 4203}, {50, 1, 4203}})) {
     if (random_() % 2 == 0) whole.bias = values_.data();
-    std::vector<float> c(whole.m * whole.n);
-    GemmProblem<float> part = whole;
-    int64_t row = 0;
-    for (const int64_t rows : {1, 2, 3, 4, 5, 9, 100}) {
-      part.m = std::min(rows, whole.m - row);
-      part.a.data = whole.a.data + row * whole.a.row_stride;
-      part.c = c.data() + row * whole.n;
-      Gemm(part, Parallel(*threads_));
-      row += part.m;
+    for (const bool in_order : {false, true}) {
+      whole.in_order = in_order;
+      std::vector<float> c(whole.m * whole.n);
+      GemmProblem<float> part = whole;
+      int64_t row = 0;
+      for (const int64_t rows : {in_order ? 1 : 2, 2, 3, 4, 5, 9, 100}) {
+        part.m = std::min(rows, whole.m - row);
+        part.a.data = whole.a.data + row * whole.a.row_stride;
+        part.c = c.data() + row * whole.n;
+        Gemm(part, Parallel(*threads_));
+        row += part.m;
+      }
+      ASSERT_TRUE(c == Result(whole)) << whole.n << " columns, depth " << whole.k;
     }
-    ASSERT_TRUE(c == Result(whole)) << whole.n << " columns, depth " << whole.k;
   }
 }
 

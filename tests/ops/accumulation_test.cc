@@ -51,7 +51,7 @@ TEST_F(AccumulationTest, SlicesOfTheRowsGiveTheBitsOfTheWhole) {
   using Net = std::function<NDArray(const NDArray&)>;
   for (const Net& run : {Net(net), Net(Capture(net))}) {
     int64_t begin = 0;
-    for (const int64_t end : {int64_t{1}, int64_t{4}, int64_t{263}, kRows}) {
+    for (const int64_t end : {int64_t{2}, int64_t{5}, int64_t{263}, kRows}) {
       run(Slice(tokens_, 0, begin, end))
           .Backward(Slice(head, 0, begin, end), {.accumulate = begin > 0});
       begin = end;

@@ -49,8 +49,7 @@ TEST(OperatorTraits, OnlyOperatorsWithoutStepsOrStateArePure) {
   EXPECT_FALSE(internal::RandomKeyOp().traits().pure());
   EXPECT_TRUE(internal::DropoutOp(0.5).traits().pure());
   EXPECT_TRUE(internal::SgdUpdateOp(nullptr, {}).traits().uses_step());
-  EXPECT_TRUE(internal::AttentionOp({.heads = 1, .dropout = 0}).traits().pure());
-  EXPECT_FALSE(internal::AttentionOp({.heads = 1, .dropout = 0.5}).traits().pure());
+  EXPECT_TRUE(internal::AttentionOp({.heads = 1, .dropout = 0.5}).traits().pure());
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 #include <numeric>
 
 #include "tally/base/message.h"
+#include "tally/imperative/invoke.h"
+#include "tally/ops/loss/loss_op.h"
 #include "tests/ops/case.h"
 
 namespace tally::testing {
@@ -32,6 +34,18 @@ void AddCrossEntropy(Table& table) {
                .refuses_empty = true,
                .large = 1400});
   }
+  table.Add({.name = "cross entropy as two calls",
+             .inputs = {kMatrix, {{kN}, 0, 18, DType::kInt64}},
+             .call =
+                 [](A x) {
+                   const internal::CrossEntropyOp mean(internal::CrossEntropyForm{});
+                   const auto [rows, rest] = mean.AsTwoCalls(internal::SpecsOf(x.arrays)).value();
+                   return Apply(*rest, {}, Apply(*rows, {}, x[0], x[1]));
+                 },
+             .reference = CrossEntropyOf,
+             .differentiable = false,
+             .refuses_empty = true,
+             .large = 1400});
   table.Add({"cross entropy of extremes",
              {{.shape = {2, 3}, .values = {100, -100, -INFINITY}}, Labels(2, {1, 0})},
              call,

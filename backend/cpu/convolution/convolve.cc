@@ -119,17 +119,23 @@ bool IsOfDoubles(const Convolution& conv) { return ByPrecision(conv.x.dtype, fal
 
 size_t CpuWorkspaceBytes(const Convolution& conv) {
   if (conv.batch() == 0 || IsOfDoubles(conv)) return 0;
-  if (SuitsWinograd(conv)) return WinogradWorkspaceBytes(conv);
+  if (SuitsWinograd(conv.Whole())) return WinogradWorkspaceBytes(conv);
   return std::max(DirectWorkspaceBytes(ForDirectKernels(conv)),
-                  SuitsOneDnn(conv) ? OneDnnWorkspaceBytes(conv) : 0);
+                  SuitsOneDnn(conv.Whole()) ? OneDnnWorkspaceBytes(conv) : 0);
+}
+
+bool KeepsBitsInParts(const Convolution& conv) {
+  const Convolution whole = conv.Whole();
+  return IsOfDoubles(whole) || SuitsWinograd(whole) || !SuitsOneDnn(whole);
 }
 
 void ConvolveOnCpu(const Convolution& conv, std::span<std::byte> workspace,
                    const Parallel& parallel) try {
   if (conv.batch() == 0) return ClearResult(conv);
   if (IsOfDoubles(conv)) return ConvolveDoubles(conv, parallel);
-  if (SuitsWinograd(conv)) return ConvolveByWinograd(conv, workspace, parallel);
-  if (SuitsOneDnn(conv) && OneDnnIsQuicker(conv) && TryOneDnn(conv, workspace, parallel)) return;
+  if (SuitsWinograd(conv.Whole())) return ConvolveByWinograd(conv, workspace, parallel);
+  if (SuitsOneDnn(conv.Whole()) && OneDnnIsQuicker(conv) && TryOneDnn(conv, workspace, parallel))
+    return;
   ConvolveDirectly(ForDirectKernels(conv), workspace, parallel);
 } catch (const std::bad_alloc&) {
   ThrowOutOfHeap();

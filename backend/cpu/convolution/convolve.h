@@ -16,6 +16,10 @@ size_t CpuWorkspaceBytes(const Convolution& conv);
 void ConvolveOnCpu(const Convolution& conv, std::span<std::byte> workspace,
                    const Parallel& parallel);
 
+// Whether parts of the batch of an image's pass can give the bits of the whole. Those of oneDNN
+// cannot be relied on to, because it compiles a kernel for each number of images.
+bool KeepsBitsInParts(const Convolution& conv);
+
 // Tally's own float32 convolution. It takes any shape and layout, and stays quick with few
 // channels.
 size_t DirectWorkspaceBytes(const Convolution& conv);

@@ -32,8 +32,12 @@ Bands::Bands(const Convolution& conv, int64_t most_slices) : groups_(conv.groups
   width_ = of_x ? conv.columns.input : conv.columns.output;
   const int64_t pixels =
       std::max(kBandFloats / (conv.group_inputs() + conv.group_outputs()), kLeastBandPixels);
-  const int64_t wanted = std::max(DivideUp(conv.rows.output * conv.columns.output, pixels),
-                                  DivideUp(most_slices, conv.batch() * groups_));
+  // Where a row of x is cut decides the order of its sums, so a part is cut as the whole call is.
+  const Convolution whole = conv.Whole();
+  const int64_t for_threads = of_x ? DivideUp(WorthwhileSlices(whole), whole.batch() * groups_)
+                                   : DivideUp(most_slices, conv.batch() * groups_);
+  const int64_t wanted =
+      std::max(DivideUp(conv.rows.output * conv.columns.output, pixels), for_threads);
   rows_ = DivideUp(height_, wanted);
   down_ = DivideUp(height_, rows_);
 

@@ -29,8 +29,8 @@ struct GemmProblem {
 
   // Makes each element one chain of multiply-adds, from the bias or from `c`, in the order of k. So
   // cutting k into several products that accumulate changes no bit. Otherwise, very long sums are
-  // added in blocks, which is more accurate, and a few columns may be dot products, which is
-  // quicker.
+  // added in blocks, which is more accurate, and a single row or a few columns may be dot
+  // products, which is quicker.
   bool in_order = false;
 
   // From PackFactor, to be read in place of `b`.
@@ -42,8 +42,8 @@ struct GemmProblem {
   const GemmFinish* finish = nullptr;
 };
 
-// Sets c = a b + bias, without allocating. No bit of a row of the result depends on the number of
-// rows, or of threads.
+// Sets c = a b + bias, without allocating. No bit of the result depends on the number of threads.
+// Nor does a row depend on the number of rows, unless it is alone and neither in order nor packed.
 void Gemm(const GemmProblem<float>& problem, const Parallel& parallel);
 void Gemm(const GemmProblem<double>& problem, const Parallel& parallel);
 

@@ -16,10 +16,11 @@ struct GemmPart {
   int64_t first_row, rows, first_column, columns;
 };
 
-// Whether a's rows and b's columns are contiguous, and the columns too few to fill a vector.
+// Whether a's rows and b's columns are contiguous, and there is a single row, which cannot repay a
+// transposition, or too few columns to fill a vector.
 inline bool PrefersDots(const GemmProblem<float>& p) {
   return !p.in_order && p.packed_b == nullptr && p.a.column_stride == 1 && p.b.row_stride == 1 &&
-         p.n <= 4 && p.k >= 32 * p.n;
+         ((p.m == 1 && p.k >= 32) || (p.n <= 4 && p.k >= 32 * p.n));
 }
 
 // Computes one part on this thread, with the processor's best vector instructions. The order of
