@@ -14,8 +14,10 @@
 namespace tally::internal {
 
 class OpScope;
-class Recomputation;
 class Tracer;
+
+// The base of what notes a block's calls, in order to repeat them during Backward.
+struct CallLog {};
 
 // All that a call takes from its thread and not from its arguments. It has no destructor, so static
 // objects can still use it while the program exits.
@@ -37,7 +39,7 @@ struct Context {
   SharedText* scope = nullptr;  // The innermost ScopeGuard frees it.
   const OpScope* op = nullptr;
   Tracer* tracer = nullptr;
-  Recomputation* recomputation = nullptr;  // While a block runs that keeps only its inputs.
+  CallLog* recomputation = nullptr;  // While a block runs that keeps only its inputs.
 
   // A binding for another language sets this, since its own C++ lines would tell the user nothing.
   const SourceLine* source_line = nullptr;

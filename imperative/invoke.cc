@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tally/base/heap.h"
+#include "tally/imperative/autograd/recomputation.h"
 #include "tally/imperative/autograd/tape.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/record.h"
@@ -160,6 +161,7 @@ Arrays MakeOutputs(const Operator& op, std::span<const NDArray> inputs, InputSpe
                   .workspace = workspace,
                   .in_place = !options.targets.empty(),
                   .cost = op.Cost(specs, results)};
+  if (Recomputation* recomputation = CurrentRecomputation()) recomputation->Note(call);
   if (context.tracer != nullptr) {
     CurrentRecorder().Record(call);
   } else {

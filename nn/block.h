@@ -65,6 +65,11 @@ class Block {
   CaptureStats capture_stats() const;  // All zero before Hybridize.
   std::string GraphText() const;       // As Captured::GraphText gives it.
 
+  // From now on, a recorded call keeps its inputs in place of what it computes from them, and its
+  // operators run again during Backward. Results have the same bits. Forward itself runs once, so
+  // random numbers are drawn and running statistics are updated once.
+  void Recompute();
+
   // Parameters and state as safetensors, under PyTorch's keys. The file is replaced whole or not at
   // all.
   void Save(const std::filesystem::path& path) const;

@@ -68,7 +68,9 @@ GraphCache::GraphCache(CaptureOptions options, std::source_location where)
 
 std::vector<NDArray> GraphCache::Call(TracedFunction function, std::span<const NDArray> arguments,
                                       std::string_view bucket) {
-  if (context.tracer != nullptr) return CallDirectly(function, arguments);
+  if (context.tracer != nullptr || context.recomputation != nullptr) {
+    return CallDirectly(function, arguments);  // Both must see each operator.
+  }
   return WithHeapErrors([&] {
     const std::string key = GraphKey(arguments, bucket);
     std::shared_ptr<const Graph> graph = Find(key, arguments);

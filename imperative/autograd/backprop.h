@@ -49,6 +49,9 @@ class GradientSums {
   // The sum so far, if any, for a caller that adds to it and gives it back through Add.
   NDArray Take(const TapeLink& link);
 
+  // Room for arrays that this pass keeps until it comes to `node`, which has no outputs.
+  Arrays& KeptUntil(const TapeNode& node) { return pending_[&node]; }
+
  private:
   NDArray& Pending(const TapeLink& link);
 

@@ -111,6 +111,7 @@ void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOpt
   OpenSlots(nodes, time, options.accumulate);
 
   const PauseRecording pause;
+  const Override not_repeated(context.recomputation, nullptr);
   using Leaves = GradientSums::Leaves;
   GradientSums sums(options.accumulate ? Leaves::kAccumulate : Leaves::kOverwrite);
   sums.Add(link, FirstGradient(array, head_gradient, nodes));
@@ -177,7 +178,8 @@ void Propagate(NodeSpan nodes, GradientSums& sums, bool retain_graph) {
     const OpScope scope(BackwardLabel(*node, "_backward"));
     Backprop backprop(*node, sums, retain_graph);
     node->rule->Gradient(backprop);
-    if (retain_graph) continue;
+    // A node without inputs holds arrays for others, which a later pass may yet reach.
+    if (retain_graph || node->inputs.empty()) continue;
     node->rule.reset();
     node->saved.clear();
     node->inputs.clear();

@@ -7,6 +7,7 @@
 #include "tally/base/guards.h"
 #include "tally/base/op_scope.h"
 #include "tally/base/recycled.h"
+#include "tally/imperative/autograd/recomputation.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/record.h"
 
@@ -135,6 +136,7 @@ std::shared_ptr<TapeNode> StartNode(std::shared_ptr<const GradientRule> rule,
 }
 
 void FinishNode(const std::shared_ptr<TapeNode>& node, std::span<const NDArray> outputs) {
+  if (Recomputation* recomputation = CurrentRecomputation()) recomputation->Note(node);
   for (SavedArray& saved : node->saved) {
     if (saved.is_output) Keep(saved, outputs[saved.index]);
     StateOf(saved.array).SetMaker(node->label);

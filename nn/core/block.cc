@@ -5,6 +5,7 @@
 
 #include "tally/base/heap.h"
 #include "tally/base/message.h"
+#include "tally/imperative/autograd/recomputation.h"
 #include "tally/nn/core/assign.h"
 #include "tally/nn/core/block_call.h"
 #include "tally/nn/core/block_tree.h"
@@ -30,16 +31,20 @@ BlockCall::BlockCall(const BlockState& block, std::source_location where)
   block.generation.Guard();
 }
 
-bool BlockCall::Replays() const { return block_.graphs && context.block_results == nullptr; }
-
-std::vector<NDArray> BlockCall::Replay(TracedFunction forward, std::span<const NDArray> inputs,
-                                       std::string_view bucket) const {
-  const auto guarded = [&](std::vector<NDArray>& arguments) {
+std::vector<NDArray> BlockCall::Run(TracedFunction forward, std::span<const NDArray> inputs,
+                                    std::string_view bucket) const {
+  const auto run = [&](std::vector<NDArray>& arguments) {
     block_.generation.Guard();
-    return forward(arguments);
+    if (!Recomputes()) return forward(arguments);
+    Recomputation recomputation(StateOf(*block_.device), Site());
+    std::vector<NDArray> results = forward(arguments);
+    recomputation.DropSaved(results);
+    return results;
   };
   // A copy, because Forward may call Hybridize again.
-  return std::shared_ptr(block_.graphs)->Call(guarded, inputs, bucket);
+  if (Replays()) return std::shared_ptr(block_.graphs)->Call(run, inputs, bucket);
+  std::vector<NDArray> arguments(inputs.begin(), inputs.end());
+  return run(arguments);
 }
 
 void BlockCall::NoteResults(std::span<const NDArray> results) const {
@@ -150,6 +155,10 @@ void Block::Hybridize(CaptureOptions options, std::source_location where) {
   state().graphs = std::make_shared<internal::GraphCache>(options, where);
 }
 
+void Block::Recompute() {
+  if (!std::exchange(state().recomputes, true)) state().generation.Advance();
+}
+
 CaptureStats Block::capture_stats() const {
   return state().graphs ? state().graphs->stats() : CaptureStats();
 }
@@ -180,7 +189,7 @@ NDArray Block::operator()(const NDArray& x, std::source_location where) {
   return internal::WithHeapErrors([&] {
     const BlockCall call(state(), where);
     const auto forward = [&](std::vector<NDArray>& in) { return std::vector{Forward(in.front())}; };
-    NDArray output = call.Replays() ? call.Replay(forward, {&x, 1}, "Forward").front() : Forward(x);
+    NDArray output = call.IsPlain() ? Forward(x) : call.Run(forward, {&x, 1}, "Forward").front();
     call.NoteResults({&output, 1});
     return output;
   });
@@ -192,7 +201,7 @@ std::vector<NDArray> Block::operator()(std::span<const NDArray> inputs,
     const BlockCall call(state(), where);
     const auto forward = [&](std::vector<NDArray>& in) { return ForwardMany(in); };
     std::vector<NDArray> outputs =
-        call.Replays() ? call.Replay(forward, inputs, "ForwardMany") : ForwardMany(inputs);
+        call.IsPlain() ? ForwardMany(inputs) : call.Run(forward, inputs, "ForwardMany");
     call.NoteResults(outputs);
     return outputs;
   });

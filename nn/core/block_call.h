@@ -21,10 +21,10 @@ class BlockCall {
  public:
   [[nodiscard]] BlockCall(const BlockState& block, std::source_location where);
 
-  // Whether to use the block's graphs. A replay would hide its children from a summary.
-  bool Replays() const;
-  std::vector<NDArray> Replay(TracedFunction forward, std::span<const NDArray> inputs,
-                              std::string_view bucket) const;
+  // Unless the call is plain, it goes through Run, which applies Hybridize and Recompute.
+  bool IsPlain() const { return !Replays() && !Recomputes(); }
+  std::vector<NDArray> Run(TracedFunction forward, std::span<const NDArray> inputs,
+                           std::string_view bucket) const;
   void NoteResults(std::span<const NDArray> results) const;
 
   // The line that called the innermost block. Tally's own layers give it to their operators, so
@@ -36,6 +36,14 @@ class BlockCall {
   static bool Delegate() { return std::exchange(context.block.delegated, true); }
 
  private:
+  // A replay would hide the block's children from a summary.
+  bool Replays() const { return block_.graphs && context.block_results == nullptr; }
+
+  // An outer block that recomputes covers this one.
+  bool Recomputes() const {
+    return block_.recomputes && context.recording && context.recomputation == nullptr;
+  }
+
   const BlockState& block_;
   ScopeGuard scope_;
   Override<Context::BlockCall> innermost_;

@@ -68,9 +68,10 @@ struct BlockState {
   std::set<std::string> taken;                // The names and keys of both.
   std::map<std::string, int> unnamed_counts;  // By kind.
   std::shared_ptr<GraphCache> graphs;         // Once hybridized.
+  bool recomputes = false;
   bool is_child = false;
-  Generation
-      generation;  // It advances when the block gains a member or a child, or is initialized.
+  // It advances when the block gains a member or a child, is initialized, or begins to recompute.
+  Generation generation;
   Guarded<bool> frozen;
   SharedText path;  // Empty until Initialize.
   std::optional<Device> device;
