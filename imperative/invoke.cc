@@ -89,12 +89,13 @@ void CopyOnWrite(const NDArray& target) {
 }
 
 // An input that no handle, view or tape node can reach after this call, and that fits `result`.
+// A slot that has released its gradient still watches the buffer, and may take it back.
 const NDArray* FindDonor(const Operator& op, std::span<const NDArray> inputs,
                          const TensorSpec& result) {
   if (context.tracer != nullptr) return nullptr;  // A graph's plan decides that.
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto& state = SharedStateOf(inputs[i]);
-    if (state.use_count() == 1 && state->buffer.use_count() == 1 &&
+    if (state.use_count() == 1 && state->buffer.use_count() == 1 && !state->buffer->is_watched() &&
         IsDonatable(op, static_cast<int>(i), state->spec, state->buffer->bytes(), result)) {
       return &inputs[i];
     }

@@ -71,6 +71,7 @@ class Buffer {
 
   // Has each later change in place set `flag`.
   void ReportWritesTo(std::shared_ptr<Guarded<bool>> flag) { written_ = std::move(flag); }
+  bool is_watched() const { return written_ != nullptr; }
 
   // How many arrays a user could see a change through: the first, and its views.
   std::atomic<int>& views() { return views_; }

@@ -64,6 +64,17 @@ TEST_P(GradientMemoryTest, FreezeGivesBackWhatAStepHasConsumed) {
   EXPECT_EQ(Values(a_.value()), Floats{0.375});
 }
 
+TEST_P(GradientMemoryTest, NoResultTakesTheMemoryOfAReleasedGradient) {
+  Reach(a_, 3);
+  sgd_.Step();
+  NDArray gradient = a_.grad();
+  a_.Freeze();
+  const NDArray twice = std::move(gradient) * 2;
+  a_.Unfreeze();
+  Maybe([&] { Reach(a_, 100); })();
+  EXPECT_EQ(Values(twice), Floats{6});
+}
+
 TEST_P(GradientMemoryTest, FreezeKeepsWhatAStepHasYetToUse) {
   Reach(a_);
   a_.Freeze();
