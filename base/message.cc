@@ -19,7 +19,6 @@ std::string JoinParts(std::initializer_list<MessagePart> parts) {
   std::ostringstream out;
   out.exceptions(std::ios::badbit);  // Or a refusal of the heap would cut the text short.
   out.imbue(std::locale::classic());
-  out.exceptions(std::ios::badbit);  // Or a lack of heap would cut the text short.
   for (const MessagePart& part : parts) part.WriteTo(out);
   return std::move(out).str();
 }
