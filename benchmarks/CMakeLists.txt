@@ -40,6 +40,9 @@ if(TALLY_BUILD_TESTS AND NOT TALLY_SANITIZE)
     AtScale.CapturedStepsAreFlat PROPERTIES LABELS benchmarks TIMEOUT 300)
 endif()
 
+add_executable(fitted_step memory/fitted_step.cc)
+target_link_libraries(fitted_step PRIVATE ${libraries})
+
 add_executable(whole_job memory/whole_job.cc)
 target_link_libraries(whole_job PRIVATE ${libraries})
 if(TALLY_BUILD_TESTS AND NOT TALLY_SANITIZE)

@@ -43,6 +43,10 @@ if(TALLY_BUILD_TESTS)
     "128 +2048\n.*8192 +32\n.*dense0.*GiB" will_it_fit --device gpu)
   tally_add_example_test(BackOff.TrainsOnAfterRunningOut
     "out of memory.*step 12 +batch +4096 +loss 0\\." back_off)
+  if(NOT TALLY_SANITIZE)
+    tally_add_example_test(FitABudget.GivesEqualWeights
+      "sliced in .*weights are equal to the bit" fit_a_budget --steps=2)
+  endif()
   tally_add_example_test(FindLeaks.NamesBothHolders
     "recorded graph of validation.* loss at find_leaks.cc:[0-9]+, held by a handle" find_leaks)
   tally_add_example_test(CustomOperator.LearnsTheOddNumbers

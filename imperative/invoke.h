@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <unordered_map>
 #include <utility>
 
 #include "tally/base/op_scope.h"
@@ -64,10 +63,13 @@ class CallRecorder : public Tracer {
  public:
   virtual void Record(const Call& call) = 0;
 
-  bool ran_backward = false;  // Whether a Backward of this trace has ended.
+  // The array that stands for the gradient of a slot from outside the trace.
+  virtual const NDArray& GradientOf(GradientSlot& slot) = 0;
 
-  // By their buffers, the real gradients that the trace has asked a slot for.
-  std::unordered_map<const Buffer*, std::shared_ptr<GradientSlot>> gradient_slots;
+  // An update has used that gradient.
+  virtual void NoteConsumed(GradientSlot& slot) = 0;
+
+  bool ran_backward = false;  // Whether a Backward of this trace has ended.
 
  protected:
   using Tracer::Tracer;

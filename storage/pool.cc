@@ -63,9 +63,7 @@ Pool::~Pool() {
 }
 
 Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) {
-  const size_t size = parts && policy_.rounding == PoolRounding::kSizeClasses
-                          ? AlignUp(bytes, alignment_)
-                          : SizeFor(bytes);
+  const size_t size = parts ? SizeForArena(bytes) : SizeFor(bytes);
   const bool apart = policy_.separate_workspaces && label.role == Role::kWorkspace;
   const FreeList::Key key{apart ? kWorkspaceLane : context.lane, size};
   std::unique_lock lock(mutex_);
@@ -95,14 +93,24 @@ Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) 
   return {chunk};
 }
 
-void Pool::RequireRoom(size_t bytes, const Label& label) {
+size_t Pool::SizeForArena(size_t bytes) const {
+  return policy_.rounding == PoolRounding::kSizeClasses ? AlignUp(bytes, alignment_)
+                                                        : SizeFor(bytes);
+}
+
+bool Pool::AskForRoom(size_t bytes) {
   const auto fits = [&] {
     const std::scoped_lock lock(mutex_);
     return ledger_.live_bytes() <= budget_ && bytes <= budget_ - ledger_.live_bytes();
   };
   for (int attempt = 0; !fits(); ++attempt) {
-    if (!RelievePressure(bytes, attempt)) RefuseRequest(bytes, label, /*over_budget=*/true);
+    if (!RelievePressure(bytes, attempt)) return false;
   }
+  return true;
+}
+
+void Pool::RequireRoom(size_t bytes, const Label& label) {
+  if (!AskForRoom(bytes)) RefuseRequest(bytes, label, /*over_budget=*/true);
 }
 
 Pool::Growth Pool::Grow(FreeList::Key key, std::unique_lock<SpinMutex>& lock) {
@@ -337,6 +345,11 @@ void Pool::SetBudget(size_t bytes) {
   }
   TrimUntil([&] { return reserved_bytes_ + CacheOverhead() <= budget_; });
   Purge();
+}
+
+size_t Pool::budget() const {
+  const std::scoped_lock lock(mutex_);
+  return budget_;
 }
 
 void Pool::ReleaseCached() {

@@ -105,8 +105,13 @@ class Pool {
   // The size of the chunk that Acquire takes for `bytes`, unless they are an arena.
   size_t SizeFor(size_t bytes) const { return ChunkSize(bytes, policy_.rounding, alignment_); }
 
-  // Asks the pressure handler and throws OutOfMemory as Acquire does, unless `bytes` fit the budget
-  // beside what is live. It rounds nothing, reserves nothing and changes no statistic.
+  size_t SizeForArena(size_t bytes) const;
+
+  // Whether `bytes` fit the budget beside what is live, if need be once the pressure handler has
+  // helped. It rounds nothing, reserves nothing and changes no statistic.
+  bool AskForRoom(size_t bytes);
+
+  // The same, but it throws OutOfMemory as Acquire does.
   void RequireRoom(size_t bytes, const Label& label);
 
   Label LabelOf(const Lease& lease) const;
@@ -120,6 +125,7 @@ class Pool {
   void ReportTo(History* history);
 
   void SetBudget(size_t bytes);  // 0 for none.
+  size_t budget() const;         // SIZE_MAX for none.
   void ReleaseCached();
   void ResetPeak();
 

@@ -10,7 +10,7 @@
 namespace tally::internal {
 namespace {
 
-std::string Place(const Node& node) {
+std::string PlaceOf(const Node& node) {
   return Message(node.label.Describe(node.op->name()), " at ", node.label.Source());
 }
 
@@ -34,12 +34,12 @@ void CompareAttributes(const Node& before, const Node& now) {
   const auto [was, is] = std::ranges::mismatch(old_ones, new_ones);
   if (was == old_ones.end() && is == new_ones.end()) return;
   if (was == old_ones.end() || is == new_ones.end() || was->name != is->name) {
-    RejectChange(Message(Place(now), " had ", old_ones, ", and now has ", new_ones));
+    RejectChange(Message(PlaceOf(now), " had ", old_ones, ", and now has ", new_ones));
   }
   const auto value_of = [](const Attribute& one) {
     return Message(one).substr(one.name.size() + 1);
   };
-  RejectChange(Message(Place(now), " had ", value_of(*was), ", and now has ", value_of(*is),
+  RejectChange(Message(PlaceOf(now), " had ", value_of(*was), ", and now has ", value_of(*is),
                        " as its ", is->name));
 }
 
@@ -61,6 +61,7 @@ void CompareValues(const Ir& before, std::span<const ValueId> old_ids, const Ir&
 
 // Each trace of FromVector makes a new constant, so other memory with the same bytes is no change.
 bool SameMemory(const NDArray& before, const NDArray& now) {
+  if (!before.defined() || !now.defined()) return before.defined() == now.defined();
   return StateOf(before).buffer == StateOf(now).buffer ||
          StateOf(now).device->runtime.options.dry_run ||
          before.ToVector<uint8_t>() == now.ToVector<uint8_t>();
@@ -78,16 +79,16 @@ void RequireSame(const BoundIr& before, const BoundIr& now) {
   const std::vector<const Node*> old_calls = CallsOf(before.ir);
   const std::vector<const Node*> new_calls = CallsOf(now.ir);
   for (size_t i = 0; i < std::max(old_calls.size(), new_calls.size()); ++i) {
-    if (i == old_calls.size()) RejectChange(Place(*new_calls[i]) + " is new");
-    if (i == new_calls.size()) RejectChange(Place(*old_calls[i]) + " is gone");
+    if (i == old_calls.size()) RejectChange(PlaceOf(*new_calls[i]) + " is new");
+    if (i == new_calls.size()) RejectChange(PlaceOf(*old_calls[i]) + " is gone");
     const Node& was = *old_calls[i];
     const Node& is = *new_calls[i];
     if (was.op->name() != is.op->name() || was.label.Path() != is.label.Path()) {
-      RejectChange(Message(Place(is), " stands where ", Place(was), " was"));
+      RejectChange(Message(PlaceOf(is), " stands where ", PlaceOf(was), " was"));
     }
     CompareAttributes(was, is);
-    CompareValues(before.ir, was.inputs, now.ir, is.inputs, Place(is));
-    CompareValues(before.ir, was.outputs, now.ir, is.outputs, Place(is));
+    CompareValues(before.ir, was.inputs, now.ir, is.inputs, PlaceOf(is));
+    CompareValues(before.ir, was.outputs, now.ir, is.outputs, PlaceOf(is));
   }
   CompareValues(before.ir, before.ir.results, now.ir, now.ir.results, "its result");
 
@@ -96,7 +97,7 @@ void RequireSame(const BoundIr& before, const BoundIr& now) {
     if (SameMemory(before.outside[i], now.outside[i])) continue;
     const std::vector<NodeId>& users = now.ir.values[inputs[i]].users;
     const bool used = !users.empty() && !now.ir.nodes[users.front()].is_view();
-    RejectChange(Message(used ? Place(now.ir.nodes[users.front()]) : "it",
+    RejectChange(Message(used ? PlaceOf(now.ir.nodes[users.front()]) : "it",
                          " now has another array, with other values, for ",
                          Describe(now.ir, inputs[i])));
   }

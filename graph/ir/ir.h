@@ -68,6 +68,7 @@ struct Ir {
     const NodeId producer = values[value].producer;
     return producer != kNoId && nodes[producer].is_view() ? nodes[producer].inputs[0] : value;
   }
+  bool IsUsed(ValueId value) const { return values[value].escapes || !values[value].users.empty(); }
   const Storage& StorageOf(ValueId value) const { return storages[values[value].storage]; }
 
   std::vector<Storage> storages;

@@ -160,7 +160,9 @@ class Planner {
                               [&](auto member) { return IsNamed(ir_.storages[member.storage]); });
     }
     layout.packing = PackIntervals(inner, lenders, end - begin, options_.alignment);
-    layout.bytes += layout.packing.arena_bytes;
+    if (const size_t arena = layout.packing.arena_bytes; arena > 0) {
+      layout.bytes += options_.pool.SizeForArena(arena);
+    }
     return layout;
   }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tally/base/recycled_hash.h"
+#include "tally/graph/fit/gradients.h"
 #include "tally/graph/ir/compare.h"
 #include "tally/graph/policy.h"
 
@@ -24,27 +25,47 @@ Label ArenaLabel(const Ir& ir, std::source_location where) {
           .where = where};
 }
 
-}  // namespace
-
-std::shared_ptr<const Program> Program::Compile(Ir traced, const DeviceState& device,
-                                                const GraphFamily& family, bool one_stage) {
-  std::optional<Ir> kept = family.checks ? std::optional(traced) : std::nullopt;
-  const GraphPolicy& policy = GraphPolicy::Of(device);
-  const Ir ir = policy.Rewrite(std::move(traced));
-  Plan plan = policy.MakePlan(
-      ir, {device.pool, device.backend->alignment(), ArenaLabel(ir, family.where), one_stage});
-  return std::make_shared<Program>(ir, std::move(plan), std::move(kept));
+// At most. A stage on a GPU leases a table of the values that change from step to step.
+size_t StepTableBytes(const Ir& ir, const DeviceState& device) {
+  const size_t steps = std::ranges::count_if(
+      ir.nodes, [](const Node& node) { return !node.is_view() && node.op->traits().uses_step(); });
+  return device.target.is_gpu && steps > 0 ? device.pool.SizeFor(steps * sizeof(StepValues)) : 0;
 }
 
-Program::Program(const Ir& ir, Plan plan, std::optional<Ir> traced)
-    : versions_(traced ? std::optional(Versions{std::move(*traced), ir}) : std::nullopt),
-      ir_(ir),
-      plan_(std::move(plan)),
-      stages_(MakeStages(ir)),
+}  // namespace
+
+std::shared_ptr<const Program> Program::Compile(Ir traced, DeviceState& device,
+                                                const GraphFamily& family, const Options& options) {
+  std::optional<Ir> kept = family.options.check ? std::optional(traced) : std::nullopt;
+  const auto finish = [&](Ir ir, bool one_stage) {
+    const GraphPolicy& policy = GraphPolicy::Of(device);
+    ir = policy.Rewrite(std::move(ir));
+    Plan plan = policy.MakePlan(
+        ir, {device.pool, device.backend->alignment(), ArenaLabel(ir, family.where), one_stage});
+    const size_t need = plan.peak_bytes + StepTableBytes(ir, device);
+    return Planned{std::move(ir), std::move(plan), need};
+  };
+  const bool has_limit = options.room.budget != SIZE_MAX;
+  const Ir to_fit = has_limit ? RemoveDeadCode(traced) : Ir();
+  if (options.updates_early) traced = UpdateEarly(Schedule(traced, device.target)).ToIr();
+  Planned planned = finish(std::move(traced), options.one_stage);
+  if (!options.room.Holds(planned.need_bytes) && !planned.plan.allocations.empty()) {
+    planned = Fit(to_fit, std::move(planned), device, options.room,
+                  [&](Ir ir) { return finish(std::move(ir), /*one_stage=*/true); });
+  }
+  return std::make_shared<Program>(std::move(planned), std::move(kept));
+}
+
+Program::Program(Planned planned, std::optional<Ir> traced)
+    : versions_(traced ? std::optional(Versions{std::move(*traced), planned.ir}) : std::nullopt),
+      need_bytes_(planned.need_bytes),
+      explanation_(std::move(planned.explanation)),
+      ir_(planned.ir),
+      plan_(std::move(planned.plan)),
+      stages_(MakeStages(planned.ir)),
       counted_(OutsidePool::kGraphs, CountBytes()) {
   for (int input = 0; input < plan_.input_count; ++input) {
-    const Value& value = ir.values[ir.inputs[input]];
-    used_inputs_.push_back(value.escapes || !value.users.empty());
+    const Value& value = planned.ir.values[planned.ir.inputs[input]];
     if (value.users.empty()) continue;
     input_uses_.push_back({input, value.replaced_by != kNoId ? Use::kUpdate : Use::kRead});
   }
@@ -63,7 +84,7 @@ std::vector<Stage> Program::MakeStages(const Ir& ir) const {
 }
 
 size_t Program::CountBytes() const {
-  size_t bytes = sizeof *this + ir_.HostBytes() +
+  size_t bytes = sizeof *this + explanation_.size() + ir_.HostBytes() +
                  ElementBytes(plan_.allocations, plan_.locations, plan_.stages);
   for (const Stage& stage : stages_) bytes += stage.HostBytes();
   for (const Plan::Allocation& allocation : plan_.allocations) {
@@ -76,6 +97,8 @@ size_t Program::CountBytes() const {
 void Program::RequireSameAs(std::span<const NDArray> outside, const Program& fresh,
                             std::span<const NDArray> fresh_outside) const {
   RequireSame({versions_->traced, outside}, {fresh.versions_->traced, fresh_outside});
+  // What is done to fit depends on the room at the time.
+  if (is_fitted() || fresh.is_fitted()) return;
   RequireSame({versions_->rewritten}, {fresh.versions_->rewritten});
 }
 

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "tally/graph/capture.h"
+#include "tally/graph/fit/fit.h"
 #include "tally/graph/plan/plan.h"
 #include "tally/graph/run/stage.h"
 #include "tally/ndarray/array_state.h"
@@ -20,7 +22,7 @@ namespace tally::internal {
 // What all graphs of one function have in common.
 struct GraphFamily {
   std::source_location where;  // Of the Capture or Hybridize.
-  bool checks = false;
+  CaptureOptions options;
 
   // Training keeps values beside its arenas, so it must not take one of the size that inference
   // uses.
@@ -35,18 +37,23 @@ class Program : public std::enable_shared_from_this<Program> {
   // An array for each buffer of the plan, which begins where that buffer does.
   using Buffers = RecycledVector<NDArray>;
 
-  static std::shared_ptr<const Program> Compile(Ir traced, const DeviceState& device,
-                                                const GraphFamily& family, bool one_stage = false);
+  struct Options {
+    bool one_stage = false;
+    bool updates_early = false;
+    Room room;
+  };
 
-  Program(const Ir& ir, Plan plan, std::optional<Ir> traced);
+  static std::shared_ptr<const Program> Compile(Ir traced, DeviceState& device,
+                                                const GraphFamily& family, const Options& options);
+
+  Program(Planned planned, std::optional<Ir> traced);
 
   const PackedIr& ir() const { return ir_; }
   const Plan& plan() const { return plan_; }
   size_t HostBytes() const { return counted_.bytes(); }
-  std::string Text() const { return Print(ir_.Unpack(), plan_); }
-
-  // An input that it does not use need not be defined in a run.
-  bool UsesInput(size_t index) const { return used_inputs_[index]; }
+  bool is_fitted() const { return !explanation_.empty(); }
+  size_t need_bytes() const { return need_bytes_; }
+  std::string Text() const { return explanation_ + Print(ir_.Unpack(), plan_); }
 
   // For the checking mode. Each is given with the arrays of its last inputs.
   void RequireSameAs(std::span<const NDArray> outside, const Program& fresh,
@@ -87,12 +94,13 @@ class Program : public std::enable_shared_from_this<Program> {
                      Buffers& buffers) const;
 
   const std::optional<Versions> versions_;
+  const size_t need_bytes_;
+  const std::string explanation_;
   const PackedIr ir_;
   const Plan plan_;
   const std::vector<Stage> stages_;
   const OutsidePool counted_;
   std::vector<Stage::BufferUse> input_uses_;
-  std::vector<bool> used_inputs_;
 };
 
 }  // namespace tally::internal

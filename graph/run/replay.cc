@@ -160,7 +160,10 @@ void RecordReplay(const std::shared_ptr<const Graph>& graph, std::span<const NDA
 
 void RepeatEffects(const Graph& graph, std::span<const NDArray> arguments) {
   graph.guards.ApplyEffects();
-  for (const auto& [argument, reached] : graph.argument_gradients) {
+  for (const OutsideInput& input : graph.outside) {
+    if (input.consumed) input.slot->Forget();
+  }
+  for (const auto& [argument, reached, used] : graph.argument_gradients) {
     if (!reached) continue;
     GradientSlot& slot = *SlotOf(arguments[argument]);
     slot.Complete();
@@ -196,12 +199,16 @@ std::optional<std::vector<NDArray>> ReplayGraph(const std::shared_ptr<const Grap
   buffers.reserve(program.plan().input_count + program.plan().allocations.size());
   buffers.assign(arguments.begin(), arguments.end());
   for (const Graph::ArgumentGradient& gradient : graph->argument_gradients) {
-    const bool used = program.UsesInput(buffers.size());
-    buffers.push_back(used ? arguments[gradient.argument].grad() : NDArray());
+    buffers.push_back(gradient.used ? arguments[gradient.argument].grad() : NDArray());
   }
   for (const OutsideInput& input : graph->outside) buffers.push_back(input.Get());
   if (program.WritesToAnAlias(buffers, graph->outside.size())) return std::nullopt;
 
+  for (const auto& [array, slot, consumed, used] : graph->outside) {
+    if (!consumed || used || !slot->HasMemory()) continue;
+    slot->Forget();
+    slot->fresh.Set(false);  // In case the replay is refused.
+  }
   program.RequireRoom(device);
   std::vector<NDArray> outputs;
   GraphFamily& family = *graph->family;

@@ -1,9 +1,12 @@
 #include "tally/graph/trace/graph.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <unordered_map>
 #include <utility>
 
+#include "tally/graph/fit/gradients.h"
 #include "tally/graph/ir/compare.h"
 #include "tally/graph/policy.h"
 #include "tally/graph/trace/trace.h"
@@ -33,7 +36,7 @@ bool AllDifferentiable(std::span<const NDArray> outputs) {
 class GraphBuilder {
  public:
   GraphBuilder(Graph& graph, std::span<const NDArray> arguments)
-      : graph_(graph), arguments_(arguments) {}
+      : graph_(graph), arguments_(arguments), trace_(0, graph.family->options.keep_gradients) {}
 
   // False if it has pinned an argument, and the function must be traced again.
   bool Build(TracedFunction function) {
@@ -55,17 +58,39 @@ class GraphBuilder {
     for (size_t i = 0; i < stand_in_slots_.size(); ++i) {
       graph_.argument_gradients[i].reached = stand_in_slots_[i]->fresh.Get();
     }
-    graph_.guards = std::move(trace_.guards());
     graph_.device = trace_.device();
     graph_.outside = trace_.outside();
-    if (graph_.device) {
-      graph_.forward = Program::Compile(trace_.Finish(), StateOf(*graph_.device), *graph_.family,
-                                        /*one_stage=*/has_effects_);
-    }
+    graph_.guards = std::move(trace_.guards());
+    if (graph_.device) Compile(StateOf(*graph_.device), trace_.Finish());
     return true;
   }
 
  private:
+  void Compile(DeviceState& device, Ir ir) {
+    const size_t first_outside = ir.inputs.size() - graph_.outside.size();
+    std::vector<StorageId> consumed;
+    for (size_t i = 0; i < graph_.outside.size(); ++i) {
+      const StorageId storage = ir.values[ir.inputs[first_outside + i]].storage;
+      const auto is_here = [&](ValueId saved) { return ir.values[saved].storage == storage; };
+      if (graph_.outside[i].consumed && std::ranges::none_of(ir.saved, is_here))
+        consumed.push_back(storage);
+    }
+    if (!consumed.empty()) ir = MakeTemporary(Schedule(ir, device.target), consumed).ToIr();
+    for (size_t i = 0; i < graph_.outside.size(); ++i) {
+      graph_.outside[i].used = ir.IsUsed(ir.inputs[first_outside + i]);
+    }
+    for (size_t i = 0; i < graph_.argument_gradients.size(); ++i) {
+      graph_.argument_gradients[i].used = ir.IsUsed(ir.inputs[arguments_.size() + i]);
+    }
+    const Room room = graph_.RoomNow();
+    graph_.budget = room.budget;
+    // The pool's pressure handler may run, and is no part of the function.
+    const Override untraced(context.tracer, nullptr);
+    graph_.forward = Program::Compile(
+        std::move(ir), device, *graph_.family,
+        {.one_stage = has_effects_, .updates_early = !consumed.empty(), .room = room});
+  }
+
   NDArray StandInFor(const NDArray& array) {
     const ArrayState& state = StateOf(array);
     Label label = state.buffer->label();
@@ -180,7 +205,24 @@ bool Graph::IsValidFor(std::span<const NDArray> arguments) const {
       return false;
     }
   }
-  return guards.Hold();
+  if (!guards.Hold()) return false;
+  if (!forward || !family->options.fit) return true;
+  const Room room = RoomNow();
+  return room.budget == budget && room.Holds(forward->need_bytes());
+}
+
+// A replay first gives memory to the gradients that it uses, and frees those that it replaces.
+Room Graph::RoomNow() const {
+  if (!family->options.fit) return {};
+  const Pool& pool = StateOf(*device).pool;
+  Room room{pool.budget(), pool.stats().live_bytes};
+  for (const auto& [array, slot, consumed, used] : outside) {
+    if (!slot) continue;
+    const size_t bytes = pool.SizeFor(slot->spec().bytes());
+    if (used && !slot->HasMemory()) room.taken += bytes;
+    if (!used && consumed && slot->held() != nullptr) room.taken -= bytes;
+  }
+  return room;
 }
 
 size_t Graph::HostBytes() const {
@@ -202,6 +244,8 @@ std::shared_ptr<const Graph> TraceGraph(TracedFunction function, std::span<const
   graph->pinned.resize(arguments.size());
   while (!GraphBuilder(*graph, arguments).Build(function)) graph->argument_gradients.clear();
   graph->guards.DropLocals();
+  // The search for a plan leaves much free heap, which would stay resident beside a full pool.
+  if (graph->forward && graph->forward->is_fitted()) malloc_trim(0);
   graph->counted.emplace(OutsidePool::kGraphs, sizeof(Graph) + graph->guards.HostBytes() +
                                                    graph->outside.size() * sizeof(ArrayState));
   graph->label = {

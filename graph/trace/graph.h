@@ -21,6 +21,7 @@ struct Graph {
   struct ArgumentGradient {
     size_t argument = 0;
     bool reached = false;  // By a Backward inside the function.
+    bool used = false;
   };
   struct Output {
     SharedText name;
@@ -31,6 +32,9 @@ struct Graph {
   // Whether a replay on `arguments`, which are laid out as those of the trace were, would now do
   // what the function does.
   bool IsValidFor(std::span<const NDArray> arguments) const;
+
+  // What the budget leaves for a replay now. There is no limit unless the graph is to fit.
+  Room RoomNow() const;
 
   size_t HostBytes() const;  // With its programs and its tape.
   std::string Text() const;
@@ -47,6 +51,7 @@ struct Graph {
   std::vector<OutsideInput> outside;
   std::vector<Output> outputs;
   std::shared_ptr<const Program> forward;
+  size_t budget = SIZE_MAX;  // That it was fitted to.
 
   // Only if some output is recorded. A replay is then one node on the caller's tape.
   std::unique_ptr<TracedTape> tape;

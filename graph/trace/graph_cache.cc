@@ -62,7 +62,7 @@ std::vector<NDArray> CallDirectly(TracedFunction function, std::span<const NDArr
 }  // namespace
 
 GraphCache::GraphCache(CaptureOptions options, std::source_location where)
-    : options_(options), family_(std::make_shared<GraphFamily>(where, options.check)) {
+    : family_(std::make_shared<GraphFamily>(where, options)) {
   if (options.max_graphs == 0) Reject("Capture: max_graphs must be at least 1");
 }
 
@@ -78,7 +78,7 @@ std::vector<NDArray> GraphCache::Call(TracedFunction function, std::span<const N
       graph = TraceGraph(function, arguments, family_);
       Insert(key, arguments, graph);
       if (graph->device) KeepWithinBytes(StateOf(*graph->device).runtime);
-    } else if (options_.check) {
+    } else if (family_->options.check) {
       RequireSameGraph(*graph, *TraceGraph(function, arguments, family_));
     }
     auto outputs = ReplayGraph(graph, arguments);
@@ -117,9 +117,9 @@ void GraphCache::Insert(const std::string& key, std::span<const NDArray> argumen
     return;
   }
   entries_.emplace(key, Entry{std::move(graph), ++graph_uses});
-  if (entries_.size() <= options_.max_graphs) return;
+  if (entries_.size() <= family_->options.max_graphs) return;
   entries_.erase(std::ranges::min_element(entries_, {}, UsedAt));
-  CountEviction(Message("max_graphs from ", options_.max_graphs));
+  CountEviction(Message("max_graphs from ", family_->options.max_graphs));
 }
 
 void GraphCache::CountEviction(std::string_view limit) {

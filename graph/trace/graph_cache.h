@@ -50,7 +50,6 @@ class GraphCache : public HostCache, public std::enable_shared_from_this<GraphCa
   std::vector<std::shared_ptr<GraphCache>> Join(RuntimeState& runtime);
   void KeepWithinBytes(RuntimeState& runtime);
 
-  const CaptureOptions options_;
   const std::shared_ptr<GraphFamily> family_;
 
   mutable RuntimeMutex<> mutex_;

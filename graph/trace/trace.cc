@@ -8,10 +8,8 @@ namespace tally::internal {
 
 std::vector<NDArray> ArraysOf(std::span<const OutsideInput> inputs) {
   std::vector<NDArray> arrays;
-  for (const OutsideInput& input : inputs) {
-    const ArrayState& state = StateOf(input.Get());
-    arrays.push_back(BytesOf(*state.device, state.buffer, state.name));
-  }
+  arrays.reserve(inputs.size());
+  for (const OutsideInput& input : inputs) arrays.push_back(input.array);
   return arrays;
 }
 
@@ -32,7 +30,7 @@ StorageId Trace::StorageOf(const ArrayState& array) {
   }
   if (!device_) device_ = array.device->Handle();
   const StorageId storage = StorageOf(array.buffer);
-  if (!builder_.IsWritten(storage) && array.buffer->placeholder() == nullptr) {
+  if (!builder_.IsWritten(storage) && IsFromOutside(*array.buffer)) {
     builder_.storage(storage).kind = Storage::Kind::kBorrowed;
     builder_.AddInput({storage, array.offset, array.spec});
     outside_.push_back(BytesOf(*array.device, array.buffer, array.name));
@@ -90,6 +88,28 @@ void Trace::Record(const Call& call) {
   });
 }
 
+// A real gradient outlasts the trace, so the function may keep a handle to it.
+const NDArray& Trace::GradientOf(GradientSlot& slot) {
+  if (const auto known = gradients_.find(&slot); known != gradients_.end())
+    return known->second.array;
+  Gradient gradient{slot.shared_from_this()};
+  if (Keeps(slot) || slot.HasMemory()) {
+    const Override untraced(context.tracer, nullptr);
+    gradient.array = slot.gradient();
+  } else {
+    gradient.array = slot.MakePlaceholder();
+  }
+  const Gradient& added = gradients_.emplace(&slot, std::move(gradient)).first->second;
+  gradient_buffers_.emplace(StateOf(added.array).buffer.get(), &added);
+  return added.array;
+}
+
+void Trace::NoteConsumed(GradientSlot& slot) {
+  if (Keeps(slot) || slot.is_traced()) return;
+  gradients_.at(&slot).consumed = true;
+  slot.dropped.Set(true);
+}
+
 bool Trace::Save(const NDArray& array) {
   const StorageId storage = StorageOf(StateOf(array));
   if (!builder_.IsWritten(storage) || std::exchange(known_[storage].saved, true)) return false;
@@ -100,9 +120,14 @@ bool Trace::Save(const NDArray& array) {
 std::vector<OutsideInput> Trace::outside() const {
   std::vector<OutsideInput> inputs;
   for (const NDArray& array : outside_) {
-    const auto slot = gradient_slots.find(StateOf(array).buffer.get());
-    inputs.push_back(slot != gradient_slots.end() ? OutsideInput{.slot = slot->second}
-                                                  : OutsideInput{array});
+    const auto gradient = gradient_buffers_.find(StateOf(array).buffer.get());
+    if (gradient == gradient_buffers_.end()) {
+      inputs.push_back({array});
+      continue;
+    }
+    const auto& [slot, unused, consumed] = *gradient->second;
+    inputs.push_back(
+        {.slot = slot, .consumed = consumed && (slot->dropped.Get() || slot->IsZeroed())});
   }
   return inputs;
 }
@@ -111,7 +136,7 @@ std::vector<NDArray> Trace::HeldPlaceholders() const {
   std::vector<NDArray> held;
   for (const Known& known : known_) {
     std::shared_ptr<Buffer> buffer = known.buffer.lock();
-    if (buffer && buffer->placeholder() != nullptr)
+    if (buffer && !IsFromOutside(*buffer))
       held.push_back(BytesOf(StateOf(*device_), std::move(buffer), {}));
   }
   return held;

@@ -190,7 +190,7 @@ BackwardGraph TracedTape::TraceBackward(const BackwardCase& key) {
   }
   graph.outside = trace.outside();
   graph.guards = std::move(trace.guards());
-  graph.program = Program::Compile(trace.Finish(), device, *family_);
+  graph.program = Program::Compile(trace.Finish(), device, *family_, {});
   return graph;
 }
 

@@ -37,6 +37,10 @@ void OpenSlots(const Nodes& nodes, uint64_t time, bool accumulate) {
       Reject("Backward inside a captured function cannot reach what was recorded before it; ",
              "Detach the argument '", node->label.Path(), "', or compute it inside");
     }
+    if (accumulate && node->slot->dropped.Get()) {
+      Reject("Backward: a captured step with keep_gradients = false has consumed the gradient of ",
+             node->label.Path(), "; call ZeroGrad, or do not accumulate");
+    }
     if (accumulate && node->slot->incomplete.Get()) {
       Reject("Backward: an earlier Backward threw, and left a part of the gradient of ",
              node->label.Path(), "; call ZeroGrad, or do not accumulate");

@@ -30,18 +30,13 @@ void GradientSlot::Relabel(const Label& label) {
 
 const NDArray& GradientSlot::gradient() {
   if (is_traced_) return gradient_;
+  if (context.tracer != nullptr) return CurrentRecorder().GradientOf(*this);
   if (!is_held_) Acquire();
-  if (context.tracer != nullptr) {
-    CurrentRecorder().gradient_slots.try_emplace(StateOf(gradient_).buffer.get(),
-                                                 shared_from_this());
-  }
   return gradient_;
 }
 
-// The gradient of an array from outside a trace is real, and outlasts it. No lock is held while it
-// is made, because the pool may wait for a user's task.
+// No lock is held while it is made, because the pool may wait for a user's task.
 void GradientSlot::Acquire() {
-  const Override untraced(context.tracer, nullptr);
   NDArray gradient;
   if (std::shared_ptr<Buffer> kept = released_.lock()) {
     gradient = NDArray(MakeRecycled<ArrayState>(device(), std::move(kept), 0, spec_, label_.name));
@@ -63,6 +58,17 @@ void GradientSlot::Release() {
   gradient_ = {};
 }
 
+void GradientSlot::Forget() {
+  Release();
+  released_.reset();
+}
+
+NDArray GradientSlot::MakePlaceholder() const {
+  NDArray placeholder = NewArray(device(), spec_, label_);
+  StateOf(placeholder).buffer->ReportWritesTo(written_);
+  return placeholder;
+}
+
 // A replay cannot know whether there will be memory to clear, so a trace makes sure of it.
 void GradientSlot::Zero() {
   if (HasMemory() || context.tracer != nullptr) {
@@ -70,6 +76,7 @@ void GradientSlot::Zero() {
   }
   written_->Set(false);
   incomplete.Set(false);
+  dropped.Set(false);
 }
 
 }  // namespace tally::internal

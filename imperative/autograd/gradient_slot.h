@@ -39,20 +39,30 @@ class GradientSlot : public std::enable_shared_from_this<GradientSlot> {
   // The memory goes with the last handle to it. Until then, gradient() gives the same again.
   void Release();
 
+  // Forgets the memory even if a handle keeps it, because a graph has a temporary in its place.
+  void Forget();
+
+  // A placeholder that counts as this gradient, for a trace in which it need not have memory.
+  NDArray MakePlaceholder() const;
+
   // Discards what it holds: an optimizer skips it until something writes to it.
   void Zero();
 
   void Complete() {
     fresh.Set(true);
     incomplete.Set(false);
+    dropped.Set(false);
     written_->Set(true);
   }
 
+  bool IsZeroed() const { return !written_->Get(); }
+
   // Whether the next Step of an optimizer would use it.
-  bool AwaitsUpdate() const { return fresh.Get() && written_->Get(); }
+  bool AwaitsUpdate() const { return fresh.Get() && !IsZeroed(); }
 
   Guarded<bool> fresh;       // Whether a Backward has reached it since an optimizer did.
   Guarded<bool> incomplete;  // Whether a Backward threw, and may have written a part of it.
+  Guarded<bool> dropped;     // Whether a graph that keeps no gradients has consumed it.
   uint64_t reached_at = 0;   // The tape's clock at the last Backward that led here.
   bool of_parameter = false;
 

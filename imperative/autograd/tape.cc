@@ -210,6 +210,12 @@ void NDArray::AttachGrad(std::source_location where) {
 
 NDArray NDArray::grad() const {
   const auto slot = internal::SlotOf(*this);
+  if (slot != nullptr && slot->dropped.Get()) {
+    internal::Reject(
+        name(),
+        " has no gradient now: a captured step with keep_gradients = false has consumed it; ",
+        "read it before Step, or keep the gradients");
+  }
   if (slot == nullptr || !slot->gradient().defined()) {
     internal::Reject(name(), " has no gradient: call AttachGrad on it before recording");
   }

@@ -83,6 +83,9 @@ void Update(OptimizerState& state, const std::vector<int64_t>& indices,
   if (state.method.counts_steps) targets.push_back(state.step_counts);
   Invoke(*state.method.make_operator(state.learning_rate, indices, std::ssize(state.entries)),
          std::move(gradients), where, {.targets = targets});
+  if (context.tracer == nullptr) return;
+  for (const int64_t index : indices)
+    CurrentRecorder().NoteConsumed(*SlotIfAny(state.entries[index]));
 }
 
 void Step(OptimizerState& state, std::source_location where) {

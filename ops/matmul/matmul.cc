@@ -95,6 +95,23 @@ NDArray BroadcastProduct(const NDArray& a, const NDArray& b) {
   return Apply(MatMulOp(), {}, batched(a), batched(b));
 }
 
+// The parameter that `b` is the recorded transpose of, if there is one.
+NDArray TransposedParameter(const NDArray& b) {
+  const TapeNode* node = context.recording ? NodeOf(b) : nullptr;
+  if (node == nullptr || !node->rule || node->rule->name() != "transpose") return {};
+  const TapeLink& base = node->inputs.front();
+  const TensorSpec& view = SpecOf(b);
+  if (!base.node->slot || !base.node->slot->of_parameter || view.shape.rank() != 2) return {};
+  const TensorSpec turned{
+      view.dtype, {view.shape[1], view.shape[0]}, {view.strides[1], view.strides[0]}};
+  if (turned != base.node->slot->spec()) return {};
+  RequireCurrentHistory(StateOf(b));
+  RequireSameTrace(node);
+  NDArray parameter = Alias(b, turned);
+  SetLink(parameter, base);
+  return parameter;
+}
+
 NDArray ApplyDense(Arrays operands, const Name& name) {
   const DenseOp op(/*has_bias=*/operands.size() > DenseOp::kBias);
   if (operands[0].shape().rank() == 2) return Invoke(op, std::move(operands), name).front();
@@ -219,6 +236,14 @@ void DenseOp::Gradient(Backprop& backprop) const {
 NDArray MatMul(const NDArray& a, const NDArray& b, const Name& name) {
   using internal::BatchOf;
   using internal::MatMulOp;
+  // As a dense layer, it adds to a tied weight's gradient in place, and not through a transposed
+  // copy.
+  if (const NDArray weight = internal::TransposedParameter(b);
+      weight.defined() && a.shape().rank() >= 2 && internal::SpecOf(a).IsRowMajor()) {
+    const internal::OpScope scope(MatMulOp::kName, name);
+    internal::RequireFactors(internal::Specs{internal::SpecOf(a), internal::SpecOf(b)});
+    return internal::ApplyDense(internal::Pack(a, weight), {});
+  }
   if (std::min(a.shape().rank(), b.shape().rank()) >= 2 &&
       BatchOf(a.shape()) == BatchOf(b.shape())) {
     return internal::Apply(MatMulOp(), name, a, b);

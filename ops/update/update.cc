@@ -21,6 +21,12 @@ Specs SgdUpdateOp::Infer(InputSpecs inputs) const {
   return TargetsLike(inputs, TargetsPerParameter());
 }
 
+std::shared_ptr<const Operator> AdamUpdateOp::Of(std::span<const int> parameters) const {
+  std::vector<int64_t> own;
+  for (const int parameter : parameters) own.push_back(slots[parameter]);
+  return std::make_shared<AdamUpdateOp>(learning_rate, rule, std::move(own), slot_count);
+}
+
 Specs AdamUpdateOp::Infer(InputSpecs inputs) const {
   if (slots.size() != inputs.size()) {
     Reject("there are ", inputs.size(), " gradients, but ", slots.size(), " slots");

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -63,8 +64,16 @@ struct AdamRule {
   }
 };
 
+// The targets are some for each parameter, and then any that all share.
+struct ParameterUpdate : Operator {
+  virtual int TargetsPerParameter() const = 0;
+
+  // The same update, of these parameters alone.
+  virtual std::shared_ptr<const Operator> Of(std::span<const int> parameters) const = 0;
+};
+
 template <typename Derived>
-struct UpdateOp : Op<Derived> {
+struct UpdateOp : Op<Derived, ParameterUpdate> {
   static constexpr OpTraits kTraits = {.reads_learning_rate = true, .updates_state = true};
 
   explicit UpdateOp(std::shared_ptr<const double> learning_rate)
@@ -85,7 +94,10 @@ struct SgdUpdateOp final : UpdateOp<SgdUpdateOp> {
   SgdUpdateOp(std::shared_ptr<const double> learning_rate, const SgdRule& rule)
       : UpdateOp(std::move(learning_rate)), rule(rule) {}
 
-  int TargetsPerParameter() const { return rule.momentum != 0 ? 2 : 1; }
+  int TargetsPerParameter() const override { return rule.momentum != 0 ? 2 : 1; }
+  std::shared_ptr<const Operator> Of(std::span<const int> /*parameters*/) const override {
+    return Clone();
+  }
 
   Specs Infer(InputSpecs inputs) const override;
   Attributes attributes() const override {
@@ -111,6 +123,9 @@ struct AdamUpdateOp final : UpdateOp<AdamUpdateOp> {
         rule(rule),
         slots(std::move(slots)),
         slot_count(slot_count) {}
+
+  int TargetsPerParameter() const override { return kTargetsPerParameter; }
+  std::shared_ptr<const Operator> Of(std::span<const int> parameters) const override;
 
   Specs Infer(InputSpecs inputs) const override;
   Attributes attributes() const override {

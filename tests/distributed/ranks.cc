@@ -59,6 +59,27 @@ TEST(RanksOnGpus, MatchOneProcessWithTheCombinedBatch) {
   ExpectUnevenBatchesToMatch(/*on_gpus=*/true);
 }
 
+TEST(Ranks, AFittedStepGivesThePlainStepsBits) {
+  const auto train = [](size_t budget, CaptureOptions options) {
+    DataParallel parallel(kSmallBuckets);
+    Runtime runtime(
+        {.threads = 1, .seed = static_cast<uint64_t>(parallel.rank()), .memory_budget = budget});
+    nn::Sequential net = SmallMlp(runtime.cpu(), 64);
+    parallel.Replicate(net);
+    nn::Adam adam(net.Parameters());
+    const auto step = Capture(
+        [&](const NDArray& x, const NDArray& y) { return TrainStep(net, adam, x, y); }, options);
+    for (int turn = 0; turn < 3; ++turn) {
+      step(RandomNormal(runtime.cpu(), {1001, 4}), RandomInt(runtime.cpu(), {1001}, 0, 3));
+    }
+    EXPECT_EQ(step.GraphText().starts_with("# fitted"), options.fit);
+    return Weights(net);
+  };
+  const Floats plain = train(0, {});
+  EXPECT_EQ(train(200'000, {.fit = true}), plain);
+  EXPECT_EQ(train(200'000, {.fit = true, .keep_gradients = false}), plain);
+}
+
 TEST(Ranks, AccumulateAndClipAsOneProcessDoes) {
   ExpectSameAsOneProcess(false, 23, Execution::kEager, [](TrainingJob& job, const auto& batches) {
     for (const auto& [x, y] : batches) {

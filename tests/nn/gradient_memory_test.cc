@@ -108,6 +108,22 @@ TEST_P(GradientMemoryTest, AHandleFromBeforeFreezeStaysTheGradient) {
   EXPECT_EQ(Gradients(), 1);
 }
 
+TEST_P(GradientMemoryTest, AWeightUsedThroughItsTransposeTakesNoTemporary) {
+  const nn::Parameter weight(cpu_, "weight", {512, 64}, nn::Normal());
+  const NDArray x = RandomNormal(cpu_, {1, 2, 64});
+  const auto gradient_of = [&](const auto& product) {
+    Maybe([&] {
+      const Record record;
+      Sum(Tanh(product() + product())).Backward();
+    })();
+    return Values(weight.grad());
+  };
+  const Floats expected = gradient_of([&] { return Linear(x, weight.value()); });
+  const MemoryScope scope(cpu_);
+  EXPECT_EQ(gradient_of([&] { return MatMul(x, Transpose(weight.value())); }), expected);
+  EXPECT_LT(scope.peak_bytes(), size_t{512} * 64 * sizeof(float));
+}
+
 TEST_P(GradientMemoryTest, AStepSkipsWhatZeroGradHasDiscarded) {
   const auto train_b = Maybe([&] {
     Reach(b_);

@@ -1,0 +1,336 @@
+// Values are dropped in the order of their time per byte. Dropped neighbours come back together, as
+// a segment, so a value stays if dropping it would make one too large. The dearest values thus
+// become the checkpoints.
+
+#include "tally/graph/fit/recompute.h"
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <numeric>
+#include <set>
+#include <span>
+#include <string>
+#include <tuple>
+#include <utility>
+
+#include "tally/imperative/invoke.h"
+
+namespace tally::internal {
+namespace {
+
+constexpr size_t kLongestChain = 32;    // Of unsaved values that are made again for one drop.
+constexpr int kFewestIdleCalls = 3;     // A value that waits for fewer is about to be needed.
+constexpr size_t kSmallInputRatio = 4;  // An input this much smaller than its result is kept.
+constexpr size_t kMostSegments = 128;
+constexpr size_t kSteps = 32;  // Between no drops and all.
+
+// The sets of dropped values that come back together.
+class Segments {
+ public:
+  explicit Segments(size_t storages) : parents_(storages, kNoId), bytes_(storages) {}
+
+  bool Contains(StorageId storage) const { return parents_[storage] != kNoId; }
+
+  StorageId RootOf(StorageId storage) {
+    while (parents_[storage] != storage) storage = parents_[storage] = parents_[parents_[storage]];
+    return storage;
+  }
+
+  size_t BytesOf(const std::set<StorageId>& roots) const {
+    size_t bytes = 0;
+    for (const StorageId root : roots) bytes += bytes_[root];
+    return bytes;
+  }
+
+  // The first of `added` is in no segment yet.
+  void Merge(const std::set<StorageId>& roots, const std::vector<StorageId>& added, size_t bytes) {
+    bytes_[added.front()] = bytes + BytesOf(roots);
+    for (const StorageId root : roots) parents_[root] = added.front();
+    for (const StorageId storage : added) parents_[storage] = added.front();
+  }
+
+ private:
+  std::vector<StorageId> parents_;
+  std::vector<size_t> bytes_;  // By root.
+};
+
+}  // namespace
+
+Recomputer::Recomputer(Schedule schedule) : schedule_(std::move(schedule)) {
+  LearnFacts();
+  const size_t plain_peak = Estimate(0).peak_bytes;
+  const std::vector<Drop> all = CheapestFirst();
+  std::vector<Drop> best;
+  size_t lowest = plain_peak;
+  for (size_t segments = 2; segments <= kMostSegments && !all.empty(); segments *= 2) {
+    drops_ = InSegments(all, plain_peak / segments);
+    if (const size_t peak = Estimate(drops_.size()).peak_bytes; peak < lowest) {
+      lowest = peak;
+      best = drops_;
+    }
+  }
+  drops_ = std::move(best);
+}
+
+std::vector<Recomputer::Choice> Recomputer::Choices() const {
+  std::vector<Choice> choices = {Estimate(0)};
+  size_t total = 0;
+  for (const Drop& drop : drops_) total += drop.bytes;
+  size_t since_last = 0;
+  for (size_t count = 1; count <= drops_.size(); ++count) {
+    since_last += drops_[count - 1].bytes;
+    if (since_last < total / kSteps && count < drops_.size()) continue;
+    since_last = 0;
+    const Choice choice = Estimate(count);
+    if (choice.peak_bytes + choice.peak_bytes / (2 * kSteps) < choices.back().peak_bytes)
+      choices.push_back(choice);
+  }
+  return choices;
+}
+
+void Recomputer::LearnFacts() {
+  const std::vector<bool> internal = schedule_.Internal();
+  for (StorageId id = 0; id < std::ssize(internal); ++id) {
+    storages_.push_back(
+        {schedule_.IsTemporary(id) ? schedule_.storages[id].bytes : 0, !internal[id]});
+  }
+  for (int id = 0; id < std::ssize(schedule_.calls); ++id) {
+    const Instruction& call = schedule_.calls[id];
+    CallFacts facts{.workspace_bytes = schedule_.WorkspaceBytes(call), .time = TimeOf(call)};
+    for (int i = 0; i < std::ssize(call.inputs); ++i) {
+      const auto& [storage, offset, spec] = call.inputs[i];
+      StorageFacts& input = storages_[facts.inputs.emplace_back(storage)];
+      if (call.is_backward() && input.needed_again == kNoId && !input.writers.empty()) {
+        input.needed_again = id;
+        input.idle_calls = id - 1 - (input.readers.empty() ? input.writers : input.readers).back();
+      }
+      input.readers.push_back(id);
+      if (IsDonatable(*call.op, i, spec, input.bytes, call.outputs.front().spec))
+        facts.donors.push_back(storage);
+    }
+    for (const StorageView& output : call.outputs) {
+      storages_[facts.outputs.emplace_back(output.storage)].writers.push_back(id);
+    }
+    calls_.push_back(std::move(facts));
+  }
+}
+
+bool Recomputer::CanRemake(StorageId storage) const {
+  const StorageFacts& facts = storages_[storage];
+  if (facts.escapes || facts.writers.size() != 1) return false;
+  const Instruction& producer = schedule_.calls[facts.writers.front()];
+  return !producer.is_backward() && producer.op->traits().may_repeat();
+}
+
+bool Recomputer::InputsLastUntil(int call, int time) const {
+  for (const StorageView& input : schedule_.calls[call].inputs) {
+    const std::vector<int>& writers = storages_[input.storage].writers;
+    for (auto writer = std::ranges::lower_bound(writers, call);
+         writer != writers.end() && *writer < time; ++writer) {
+      const auto overlaps = [&](const StorageView& output) {
+        return output.storage == input.storage && output.offset < EndOf(input) &&
+               input.offset < EndOf(output);
+      };
+      if (std::ranges::any_of(schedule_.calls[*writer].outputs, overlaps)) return false;
+    }
+  }
+  return true;
+}
+
+// It has no bytes if there is nothing to gain.
+Recomputer::Drop Recomputer::DropOf(int call) const {
+  Drop drop{call};
+  int needed_again = 0;
+  for (const StorageId output : calls_[call].outputs) {
+    const StorageFacts& facts = storages_[output];
+    if (facts.idle_calls < kFewestIdleCalls || !CanRemake(output)) continue;
+    drop.storages.push_back(output);
+    drop.bytes += facts.bytes;
+    needed_again = std::max(needed_again, facts.needed_again);
+  }
+  if (drop.bytes == 0) return {};
+
+  double time = 0;
+  size_t kept_bytes = 0;  // Of values that would otherwise have been freed.
+  for (std::vector<int> pending = {call}; !pending.empty();) {
+    const int repeated = pending.back();
+    pending.pop_back();
+    if (drop.storages.size() > kLongestChain || !InputsLastUntil(repeated, needed_again)) return {};
+    time += calls_[repeated].time;
+    const size_t result_bytes = storages_[calls_[repeated].outputs.front()].bytes;
+    for (const StorageId input : calls_[repeated].inputs) {
+      const StorageFacts& facts = storages_[input];
+      if (facts.escapes || facts.needed_again != kNoId ||
+          std::ranges::count(drop.storages, input) > 0)
+        continue;
+      if (facts.bytes * kSmallInputRatio <= result_bytes || !CanRemake(input)) {
+        kept_bytes += facts.bytes;
+      } else {
+        drop.storages.push_back(input);
+        pending.push_back(facts.writers.front());
+      }
+    }
+  }
+  if (kept_bytes >= drop.bytes) return {};
+  drop.time_per_byte = time / static_cast<double>(drop.bytes - kept_bytes);
+  return drop;
+}
+
+// Among equals the earliest go first, since they wait longest. Trifles, such as statistics, stay.
+std::vector<Recomputer::Drop> Recomputer::CheapestFirst() const {
+  constexpr size_t kTrifleRatio = 32;
+  std::vector<Drop> drops;
+  size_t total = 0;
+  for (int call = 0; call < std::ssize(calls_); ++call) {
+    if (Drop drop = DropOf(call); drop.bytes > 0)
+      total += drops.emplace_back(std::move(drop)).bytes;
+  }
+  const size_t least_bytes = drops.empty() ? 0 : total / drops.size() / kTrifleRatio;
+  std::erase_if(drops, [&](const Drop& drop) { return drop.bytes < least_bytes; });
+  std::ranges::sort(drops, {}, [&](const Drop& drop) {
+    return std::tuple(drop.time_per_byte, schedule_.calls[drop.call].origin, drop.call);
+  });
+  return drops;
+}
+
+std::vector<Recomputer::Drop> Recomputer::InSegments(const std::vector<Drop>& drops,
+                                                     size_t segment_bytes) const {
+  Segments segments(storages_.size());
+  std::vector<Drop> taken;
+  for (const Drop& drop : drops) {
+    std::set<StorageId> neighbours;
+    const auto meet = [&](const std::vector<StorageId>& others) {
+      for (const StorageId other : others) {
+        if (segments.Contains(other)) neighbours.insert(segments.RootOf(other));
+      }
+    };
+    for (const StorageId storage : drop.storages) {
+      meet(calls_[storages_[storage].writers.front()].inputs);
+      for (const int reader : storages_[storage].readers) meet(calls_[reader].outputs);
+    }
+    if (!neighbours.empty() && drop.bytes + segments.BytesOf(neighbours) > segment_bytes) continue;
+    segments.Merge(neighbours, drop.storages, drop.bytes);
+    taken.push_back(drop);
+  }
+  return taken;
+}
+
+std::vector<bool> Recomputer::Remade(size_t drops) const {
+  std::vector<bool> remade(storages_.size());
+  for (const Drop& drop : std::span(drops_).first(drops)) {
+    for (const StorageId storage : drop.storages) remade[storage] = true;
+  }
+  return remade;
+}
+
+Recomputer::Run Recomputer::RunWith(const std::vector<bool>& remade) const {
+  Run run;
+  std::vector<StorageId> current(storages_.size());
+  std::iota(current.begin(), current.end(), 0);
+  const auto is_missing = [&](StorageId storage) {
+    return remade[storage] && current[storage] == storage;
+  };
+  const auto append = [&](int call, bool repeats) {
+    run.calls.push_back(call);
+    run.repeats.push_back(repeats);
+    for (const StorageId input : calls_[call].inputs) run.operands.push_back(current[input]);
+    for (const StorageId output : calls_[call].outputs) {
+      run.operands.push_back(repeats ? static_cast<StorageId>(storages_.size() + run.copy_of.size())
+                                     : output);
+      if (repeats) run.copy_of.push_back(output);
+      if (remade[output]) current[output] = run.operands.back();
+    }
+  };
+  std::vector<int> pending;
+  for (int call = 0; call < std::ssize(calls_); ++call) {
+    for (const StorageId input : calls_[call].inputs) {
+      if (storages_[input].needed_again != call || !is_missing(input)) continue;
+      for (pending = {storages_[input].writers.front()}; !pending.empty();) {
+        const std::vector<StorageId>& inputs = calls_[pending.back()].inputs;
+        if (const auto missing = std::ranges::find_if(inputs, is_missing);
+            missing != inputs.end()) {
+          pending.push_back(storages_[*missing].writers.front());
+        } else {
+          append(pending.back(), /*repeats=*/true);
+          pending.pop_back();
+        }
+      }
+    }
+    append(call, /*repeats=*/false);
+  }
+  return run;
+}
+
+Recomputer::Choice Recomputer::Estimate(size_t drops) const {
+  const std::vector<bool> remade = Remade(drops);
+  const Run run = RunWith(remade);
+  const auto original = [&](StorageId id) {
+    return id < std::ssize(storages_) ? id : run.copy_of[id - storages_.size()];
+  };
+  std::vector<int> uses_left(storages_.size() + run.copy_of.size());
+  for (const StorageId operand : run.operands) ++uses_left[operand];
+  std::vector<size_t> held(uses_left.size());
+
+  const size_t alignment = schedule_.target.is_gpu ? kGpuAlignment : kCpuAlignment;
+  Choice choice{drops};
+  size_t live = 0;
+  const StorageId* operands = run.operands.data();
+  for (size_t turn = 0; turn < run.calls.size(); ++turn) {
+    const CallFacts& call = calls_[run.calls[turn]];
+    const std::span all(operands, call.inputs.size() + call.outputs.size());
+    operands += all.size();
+    size_t added = 0;
+    for (size_t i = 0; i < call.outputs.size(); ++i) {
+      const StorageId output = all[call.inputs.size() + i];
+      if (held[output] > 0) continue;
+      const bool is_scratch = run.repeats[turn] && !remade[call.outputs[i]];
+      held[output] = is_scratch ? schedule_.calls[run.calls[turn]].outputs[i].spec.ExtentBytes()
+                                : storages_[call.outputs[i]].bytes;
+      held[output] = AlignUp(held[output], alignment);
+      added += held[output];
+    }
+    size_t freed = 0;
+    size_t donated = 0;
+    for (const StorageId operand : all) {
+      if (--uses_left[operand] > 0 || (original(operand) == operand && storages_[operand].escapes))
+        continue;
+      freed += held[operand];
+      if (std::ranges::count(call.donors, original(operand)) > 0)
+        donated = std::min(added, held[operand]);
+    }
+    choice.peak_bytes = std::max(choice.peak_bytes, live + added - donated + call.workspace_bytes);
+    choice.time += call.time;
+    live += added - freed;
+  }
+  return choice;
+}
+
+Schedule Recomputer::Apply(size_t drops) const {
+  const std::vector<bool> remade = Remade(drops);
+  const Run run = RunWith(remade);
+  Schedule result = schedule_;
+  result.calls.clear();
+  std::map<NodeId, const Label*> repeated;
+  auto operand = run.operands.begin();
+  for (size_t turn = 0; turn < run.calls.size(); ++turn) {
+    Instruction& call = result.calls.emplace_back(schedule_.calls[run.calls[turn]]);
+    if (run.repeats[turn]) {
+      for (StorageView& output : call.outputs) {
+        const Storage& storage = schedule_.storages[output.storage];
+        if (!remade[output.storage]) output.offset = 0;
+        result.AddStorage(
+            {remade[output.storage] ? storage.bytes : output.spec.ExtentBytes(), storage.label});
+      }
+      repeated.emplace(call.origin, call.label);
+    }
+    ForEachOperand(call, [&](StorageView& view) { view.storage = *operand++; });
+  }
+  std::set<std::string> noted;
+  for (const auto& [origin, label] : repeated) {
+    if (noted.insert(label->Path()).second) result.notes.push_back("recomputed: " + label->Path());
+  }
+  return result;
+}
+
+}  // namespace tally::internal

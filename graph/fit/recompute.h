@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "tally/graph/fit/schedule.h"
+
+namespace tally::internal {
+
+// Drops values that the backward pass needs, after their last forward use, and makes them again
+// when it does. No call is repeated more than once. The order of the drops does not depend on a
+// budget.
+class Recomputer {
+ public:
+  struct Choice {
+    size_t drops = 0;       // How many of the first in that order.
+    size_t peak_bytes = 0;  // Of the live values, before they are fused or packed.
+    double time = 0;
+  };
+
+  explicit Recomputer(Schedule schedule);
+
+  // From no drops on, each with a clearly lower peak than the one before.
+  std::vector<Choice> Choices() const;
+
+  Schedule Apply(size_t drops) const;
+
+ private:
+  // What the estimates need of a call.
+  struct CallFacts {
+    std::vector<StorageId> inputs;
+    std::vector<StorageId> outputs;
+    std::vector<StorageId> donors;  // Inputs that the first output could take over.
+    size_t workspace_bytes = 0;
+    double time = 0;
+  };
+  struct StorageFacts {
+    size_t bytes = 0;  // 0 for an input of the graph.
+    bool escapes = false;
+    std::vector<int> writers;
+    std::vector<int> readers;
+    int needed_again = kNoId;  // The first backward call that reads it.
+    int idle_calls = 0;        // Just before that.
+  };
+  // The saved outputs of one call, and the values that would have to be made again to get them.
+  struct Drop {
+    int call = kNoId;
+    std::vector<StorageId> storages;
+    size_t bytes = 0;
+    double time_per_byte = 0;
+  };
+  // Calls in the order in which they run. A repeated call's outputs are new storages.
+  struct Run {
+    std::vector<int> calls;
+    std::vector<bool> repeats;
+    std::vector<StorageId> operands;  // Of all the calls, end to end.
+    std::vector<StorageId> copy_of;   // For each new storage.
+  };
+
+  void LearnFacts();
+  bool CanRemake(StorageId storage) const;
+  bool InputsLastUntil(int call, int time) const;
+  Drop DropOf(int call) const;
+  std::vector<Drop> CheapestFirst() const;
+  std::vector<Drop> InSegments(const std::vector<Drop>& drops, size_t segment_bytes) const;
+  std::vector<bool> Remade(size_t drops) const;
+  Run RunWith(const std::vector<bool>& remade) const;
+  Choice Estimate(size_t drops) const;
+
+  const Schedule schedule_;
+  std::vector<CallFacts> calls_;
+  std::vector<StorageFacts> storages_;
+  std::vector<Drop> drops_;
+};
+
+}  // namespace tally::internal
