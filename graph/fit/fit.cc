@@ -47,7 +47,12 @@ class PlanSearch {
       if (SliceFurther(time)) continue;
       if (std::isinf(time)) return std::nullopt;
       Planned planned = Finish(quickest);
-      if (room.Holds(quickest.bytes)) return planned;
+      if (!room.Holds(quickest.bytes)) continue;
+      for (const Candidate& other : candidates_) {
+        if (other.choice.time < time)
+          planned.quicker_bytes = std::min(planned.quicker_bytes, other.bytes);
+      }
+      return planned;
     }
   }
 
@@ -72,8 +77,22 @@ class PlanSearch {
     Recomputer::Choice choice;
     size_t bytes;  // The estimate, or what the planner needs if that is known and more.
   };
-  // Twice the slices each time, until that no longer lowers the peak.
+  // Twice the slices each time. In one series a loop takes in all that it can. In the other it
+  // keeps its rows apart, so it may cover less, such as the last layer alone.
   struct Series {
+    // It closes after two rounds that have lowered neither peak by a 32nd.
+    void Learn(const std::vector<Recomputer::Choice>& choices) {
+      const auto lowers = [](size_t& peak, size_t to) {
+        return std::exchange(peak, std::min(peak, to)) > to + to / 32;
+      };
+      const bool lowers_sliced = lowers(sliced_peak, choices.front().peak_bytes);
+      const bool lowers_lowest = lowers(lowest_peak, choices.back().peak_bytes);
+      idle_rounds = lowers_sliced || lowers_lowest ? 0 : idle_rounds + 1;
+      is_open &= idle_rounds < 2;
+      const double added_time = choices.front().time - std::exchange(time, choices.front().time);
+      next_time = time + 2 * added_time;
+    }
+
     Slicing slicing;
     bool is_open = false;
     double time = 0;
@@ -104,19 +123,7 @@ class PlanSearch {
     const size_t calls = sliced.schedule.calls.size();
     const size_t added_calls = calls - prepared_.calls.size();
     series->is_open = added_calls > 0 && calls + added_calls <= MostCalls(prepared_.calls.size());
-    if (added_calls == 0) return true;
-
-    const auto choices = Add(slicing, std::move(sliced.schedule));
-    const auto lowers = [](size_t& peak, size_t to) {
-      return std::exchange(peak, std::min(peak, to)) > to + to / 32;
-    };
-    const bool lowers_sliced = lowers(series->sliced_peak, choices.front().peak_bytes);
-    const bool lowers_lowest = lowers(series->lowest_peak, choices.back().peak_bytes);
-    series->idle_rounds = lowers_sliced || lowers_lowest ? 0 : series->idle_rounds + 1;
-    series->is_open &= series->idle_rounds < 2;
-    const double added_time =
-        choices.front().time - std::exchange(series->time, choices.front().time);
-    series->next_time = series->time + 2 * added_time;
+    if (added_calls > 0) series->Learn(Add(slicing, std::move(sliced.schedule)));
     return true;
   }
 
@@ -182,12 +189,13 @@ size_t RoundUpToThreeFigures(size_t bytes) {
 
 Planned Fit(const Ir& traced, Planned plain, DeviceState& device, const Room& room,
             absl::FunctionRef<Planned(Ir)> finish) {
-  const size_t plain_bytes = room.taken + plain.need_bytes;
+  const size_t plain_need = plain.need_bytes;
   const auto explained = [&](Planned planned) {
+    planned.quicker_bytes = std::min(planned.quicker_bytes, plain_need);
     planned.explanation.insert(
         0, Message("# fitted to a budget of ", FormatBytes(room.budget), ": a peak of ",
                    FormatBytes(room.taken + planned.need_bytes), " in place of ",
-                   FormatBytes(plain_bytes), "\n"));
+                   FormatBytes(room.taken + plain_need), "\n"));
     return planned;
   };
   PlanSearch search(traced, device.target, finish);
@@ -205,7 +213,10 @@ Planned Fit(const Ir& traced, Planned plain, DeviceState& device, const Room& ro
               FormatBytes(room.budget), " on ", device.name, ". The smallest budget that would is ",
               FormatBytes(RoundUpToThreeFigures(needed)), " (", needed,
               " bytes): ", TotalsByRole(device.pool, smallest.plan),
-              ". Raise the budget, or take a smaller batch or model"),
+              ". That counts all that is live, such as an earlier result. ",
+              traced.saved.empty()
+                  ? "Raise the budget, or take a smaller batch or model"
+                  : "What it saves for Backward stays whole; capture the whole step instead"),
       smallest.need_bytes);
 }
 

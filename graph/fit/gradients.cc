@@ -108,6 +108,7 @@ class UpdateMover {
   // The calls that can fail, and the inputs of the graph, that the update depends on.
   std::pair<std::vector<bool>, std::vector<StorageView>> SourcesOfFailure() const {
     std::vector<bool> needed(schedule_.storages.size());
+    // Indices that a backward call checks again. The call that checked them first stands for it.
     std::vector<bool> rechecked(schedule_.storages.size());
     ForEachOperand(whole_, [&](const StorageView& operand) { needed[operand.storage] = true; });
     std::vector<bool> sources(id_);

@@ -87,7 +87,11 @@ class LoopFinder {
     if (!Join(seed, /*may_sum=*/false)) return std::nullopt;
     predecessors_ = Predecessors(calls_);
     for (size_t id = seed + 1; id < calls_.size(); ++id) {
-      if (Follows(id, Place::kInside) || Follows(id, Place::kAfter)) JoinOrPutAfter(id);
+      if (Follows(id, Place::kInside) || Follows(id, Place::kAfter)) {
+        JoinOrPutAfter(id);
+      } else if (IsSibling(id)) {
+        Join(id, /*may_sum=*/true);
+      }
     }
     PullInProducers();
     for (size_t id = 0; id < calls_.size(); ++id) {
@@ -105,6 +109,15 @@ class LoopFinder {
   bool Follows(size_t id, Place place) const {
     return std::ranges::any_of(predecessors_[id],
                                [&](int earlier) { return loop_.places[earlier] == place; });
+  }
+
+  // Whether it reads a gradient that the loop cuts, as a weight's gradient does beside an input's.
+  bool IsSibling(size_t id) const {
+    return std::ranges::any_of(calls_[id].inputs, [&](const StorageView& input) {
+      const auto use = uses_.find(input.storage);
+      return use != uses_.end() && use->second.range &&
+             schedule_.storages[input.storage].label.role == Role::kActivationGradient;
+    });
   }
 
   void JoinOrPutAfter(size_t id) {

@@ -1,6 +1,6 @@
-// Values are dropped in the order of their time per byte. Dropped neighbours come back together, as
-// a segment, so a value stays if dropping it would make one too large. The dearest values thus
-// become the checkpoints.
+// Values are dropped in the order of their time per byte, and among equals the earliest first.
+// Dropped neighbours come back together, as a segment, so a value stays if dropping it would make
+// one too large. The dearest values thus become the checkpoints.
 
 #include "tally/graph/fit/recompute.h"
 
@@ -57,24 +57,43 @@ class Segments {
 
 }  // namespace
 
+// Cheap values that form one long chain, as a hand-written recurrence has, would fill every segment
+// and keep all others out. So segments are also tried in the order of the calls.
 Recomputer::Recomputer(Schedule schedule) : schedule_(std::move(schedule)) {
   LearnFacts();
-  const size_t plain_peak = Estimate(0).peak_bytes;
-  const std::vector<Drop> all = CheapestFirst();
-  std::vector<Drop> best;
-  size_t lowest = plain_peak;
-  for (size_t segments = 2; segments <= kMostSegments && !all.empty(); segments *= 2) {
-    drops_ = InSegments(all, plain_peak / segments);
-    if (const size_t peak = Estimate(drops_.size()).peak_bytes; peak < lowest) {
-      lowest = peak;
-      best = drops_;
-    }
+  const size_t plain_peak = Estimate({}).peak_bytes;
+  const auto price = [&](const Drop& drop) {
+    return std::tuple(drop.time_per_byte, schedule_.calls[drop.call].origin, drop.call);
+  };
+  const std::vector<Drop> in_order = Candidates();
+  std::vector<Drop> cheapest_first = in_order;
+  std::ranges::sort(cheapest_first, {}, price);
+
+  auto [drops, peak] = InBestSegments(cheapest_first, plain_peak);
+  if (peak > plain_peak / 3) {
+    auto [others, other_peak] = InBestSegments(in_order, plain_peak);
+    if (other_peak < peak - peak / 8) drops = std::move(others);
   }
-  drops_ = std::move(best);
+  drops_ = std::move(drops);
+  std::ranges::sort(drops_, {}, price);
+}
+
+std::pair<std::vector<Recomputer::Drop>, size_t> Recomputer::InBestSegments(
+    const std::vector<Drop>& drops, size_t plain_peak) const {
+  std::pair<std::vector<Drop>, size_t> best = {{}, plain_peak};
+  int misses = 0;
+  for (size_t segments = 2; segments <= kMostSegments && misses < 2 && !drops.empty();
+       segments *= 2) {
+    std::vector<Drop> taken = InSegments(drops, plain_peak / segments);
+    const size_t peak = Estimate(taken).peak_bytes;
+    misses = peak < best.second ? 0 : misses + 1;
+    if (misses == 0) best = {std::move(taken), peak};
+  }
+  return best;
 }
 
 std::vector<Recomputer::Choice> Recomputer::Choices() const {
-  std::vector<Choice> choices = {Estimate(0)};
+  std::vector<Choice> choices = {Estimate({})};
   size_t total = 0;
   for (const Drop& drop : drops_) total += drop.bytes;
   size_t since_last = 0;
@@ -82,7 +101,7 @@ std::vector<Recomputer::Choice> Recomputer::Choices() const {
     since_last += drops_[count - 1].bytes;
     if (since_last < total / kSteps && count < drops_.size()) continue;
     since_last = 0;
-    const Choice choice = Estimate(count);
+    const Choice choice = Estimate(std::span(drops_).first(count));
     if (choice.peak_bytes + choice.peak_bytes / (2 * kSteps) < choices.back().peak_bytes)
       choices.push_back(choice);
   }
@@ -177,8 +196,8 @@ Recomputer::Drop Recomputer::DropOf(int call) const {
   return drop;
 }
 
-// Among equals the earliest go first, since they wait longest. Trifles, such as statistics, stay.
-std::vector<Recomputer::Drop> Recomputer::CheapestFirst() const {
+// In the order of the calls. Trifles, such as statistics, stay.
+std::vector<Recomputer::Drop> Recomputer::Candidates() const {
   constexpr size_t kTrifleRatio = 32;
   std::vector<Drop> drops;
   size_t total = 0;
@@ -188,9 +207,6 @@ std::vector<Recomputer::Drop> Recomputer::CheapestFirst() const {
   }
   const size_t least_bytes = drops.empty() ? 0 : total / drops.size() / kTrifleRatio;
   std::erase_if(drops, [&](const Drop& drop) { return drop.bytes < least_bytes; });
-  std::ranges::sort(drops, {}, [&](const Drop& drop) {
-    return std::tuple(drop.time_per_byte, schedule_.calls[drop.call].origin, drop.call);
-  });
   return drops;
 }
 
@@ -216,9 +232,9 @@ std::vector<Recomputer::Drop> Recomputer::InSegments(const std::vector<Drop>& dr
   return taken;
 }
 
-std::vector<bool> Recomputer::Remade(size_t drops) const {
+std::vector<bool> Recomputer::Remade(std::span<const Drop> drops) const {
   std::vector<bool> remade(storages_.size());
-  for (const Drop& drop : std::span(drops_).first(drops)) {
+  for (const Drop& drop : drops) {
     for (const StorageId storage : drop.storages) remade[storage] = true;
   }
   return remade;
@@ -262,7 +278,7 @@ Recomputer::Run Recomputer::RunWith(const std::vector<bool>& remade) const {
   return run;
 }
 
-Recomputer::Choice Recomputer::Estimate(size_t drops) const {
+Recomputer::Choice Recomputer::Estimate(std::span<const Drop> drops) const {
   const std::vector<bool> remade = Remade(drops);
   const Run run = RunWith(remade);
   const auto original = [&](StorageId id) {
@@ -273,7 +289,7 @@ Recomputer::Choice Recomputer::Estimate(size_t drops) const {
   std::vector<size_t> held(uses_left.size());
 
   const size_t alignment = schedule_.target.is_gpu ? kGpuAlignment : kCpuAlignment;
-  Choice choice{drops};
+  Choice choice{drops.size()};
   size_t live = 0;
   const StorageId* operands = run.operands.data();
   for (size_t turn = 0; turn < run.calls.size(); ++turn) {
@@ -307,7 +323,7 @@ Recomputer::Choice Recomputer::Estimate(size_t drops) const {
 }
 
 Schedule Recomputer::Apply(size_t drops) const {
-  const std::vector<bool> remade = Remade(drops);
+  const std::vector<bool> remade = Remade(std::span(drops_).first(drops));
   const Run run = RunWith(remade);
   Schedule result = schedule_;
   result.calls.clear();

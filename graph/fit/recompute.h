@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "tally/graph/fit/schedule.h"
@@ -61,11 +63,14 @@ class Recomputer {
   bool CanRemake(StorageId storage) const;
   bool InputsLastUntil(int call, int time) const;
   Drop DropOf(int call) const;
-  std::vector<Drop> CheapestFirst() const;
+  std::vector<Drop> Candidates() const;
   std::vector<Drop> InSegments(const std::vector<Drop>& drops, size_t segment_bytes) const;
-  std::vector<bool> Remade(size_t drops) const;
+  // With the peak that they give.
+  std::pair<std::vector<Drop>, size_t> InBestSegments(const std::vector<Drop>& drops,
+                                                      size_t plain_peak) const;
+  std::vector<bool> Remade(std::span<const Drop> drops) const;
   Run RunWith(const std::vector<bool>& remade) const;
-  Choice Estimate(size_t drops) const;
+  Choice Estimate(std::span<const Drop> drops) const;
 
   const Schedule schedule_;
   std::vector<CallFacts> calls_;

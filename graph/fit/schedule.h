@@ -13,6 +13,7 @@
 namespace tally::internal {
 
 struct Instruction {
+  // Only the labels that a backward pass gives have a suffix.
   bool is_backward() const { return !label->suffix.empty(); }
 
   std::shared_ptr<const Operator> op;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <map>
 #include <optional>
 #include <set>
 #include <utility>
@@ -13,8 +14,9 @@
 namespace tally::internal {
 namespace {
 
-// Each search passes over the whole graph. A few loops are all that a step has.
-constexpr int kMostSeeds = 8;
+// Each search for a loop passes over all calls, so a long graph gets fewer.
+constexpr int64_t kFewestSeeds = 6;
+constexpr int64_t kSearchedCalls = 16'384;
 
 class Slicer {
  public:
@@ -23,10 +25,10 @@ class Slicer {
   bool has_coarsened() const { return has_coarsened_; }
 
   // A value is worth slicing if it is larger than a slice of the largest.
-  Instructions Slice(Instructions calls, int64_t slices) {
+  Instructions Slice(Instructions calls, int64_t slices, int64_t seeds) {
     std::set<NodeId> tried;
     size_t least_bytes = 0;
-    for (int attempt = 0; attempt < kMostSeeds; ++attempt) {
+    for (; seeds > 0; --seeds) {
       const auto worth = [&](const Instruction& call) {
         return tried.contains(call.origin) ? 0 : SeedBytes(call);
       };
@@ -75,7 +77,7 @@ class Slicer {
         Continue(*part, member.split, last_outputs[id], /*is_last=*/turn + 1 == slices);
         last_outputs[id] = body.emplace_back(std::move(*part)).outputs;
       }
-      if (wanted >= 2 * slices) body = Slice(std::move(body), wanted / slices);
+      if (wanted >= 2 * slices) body = Slice(std::move(body), wanted / slices, kFewestSeeds);
       for (Instruction& part : body) unrolled.emplace_back(std::move(part)).is_part = true;
     }
     move_all(Loop::Place::kAfter);
@@ -161,32 +163,43 @@ Instructions SeparateRows(Schedule& schedule) {
   return calls;
 }
 
-// The first gradient reads the loss only to fail with it. Each leaf's gradient can do that instead.
+// The ones from which Backward starts. They read the loss only to fail with it.
+bool IsFirstGradient(const Instruction& call) {
+  return call.is_backward() && call.op->name() == FillOp::kName && call.inputs.size() == 1 &&
+         call.inputs.front().spec.size() == 1;
+}
+
+// Has each leaf's gradient fail with its loss instead, once its terms have been added up.
 Instructions DetachFromLosses(Schedule& schedule) {
   Instructions calls;
   std::vector<StorageView> losses;
   std::vector<int> loss_of(schedule.storages.size(),
                            kNoId);  // The latest that a storage comes from.
+  std::map<StorageId, size_t>
+      last_edges;  // In `calls`, of this loss, while nothing has read the sum.
   for (Instruction& call : schedule.calls) {
     int loss = kNoId;
-    if (call.op->name() == FillOp::kName && call.inputs.size() == 1 &&
-        call.inputs[0].spec.size() == 1) {
+    if (IsFirstGradient(call)) {
       loss = static_cast<int>(losses.size());
-      losses.push_back(call.inputs[0]);
-      call.inputs.clear();
+      losses.push_back(std::exchange(call.inputs, {}).front());
+      last_edges.clear();
     }
-    for (const StorageView& input : call.inputs) loss = std::max(loss, loss_of[input.storage]);
-    if (!call.is_backward()) loss = kNoId;
-    Instructions edges;
+    for (const StorageView& input : call.inputs) {
+      if (call.is_backward()) loss = std::max(loss, loss_of[input.storage]);
+      if (std::ranges::count(call.outputs, input) == 0) last_edges.erase(input.storage);
+    }
+    calls.push_back(call);
     for (const StorageView& output : call.outputs) {
       const bool is_leafs = schedule.storages[output.storage].label.role == Role::kGradient ||
                             !schedule.IsTemporary(output.storage);
       loss_of[output.storage] = is_leafs ? kNoId : loss;
-      if (is_leafs && loss != kNoId) edges.push_back(FailWith(output, {losses[loss]}, call));
+      if (!is_leafs || loss == kNoId) continue;
+      const auto [edge, is_first] = last_edges.try_emplace(output.storage, calls.size());
+      if (!is_first) calls[std::exchange(edge->second, calls.size())].op = nullptr;
+      calls.push_back(FailWith(output, {losses[loss]}, call));
     }
-    calls.push_back(std::move(call));
-    std::ranges::move(edges, std::back_inserter(calls));
   }
+  std::erase_if(calls, [](const Instruction& call) { return call.op == nullptr; });
   return calls;
 }
 
@@ -229,7 +242,8 @@ Schedule PrepareForSlices(Schedule schedule) {
 
 Sliced SliceCalls(Schedule schedule, int64_t slices, bool may_coarsen) {
   Slicer slicer(schedule, may_coarsen);
-  schedule.calls = slicer.Slice(std::move(schedule.calls), slices);
+  const int64_t seeds = kFewestSeeds + kSearchedCalls / (slices * std::ssize(schedule.calls) + 1);
+  schedule.calls = slicer.Slice(std::move(schedule.calls), slices, seeds);
   return {SplitStorages(std::move(schedule)), slicer.has_coarsened()};
 }
 

@@ -59,6 +59,7 @@ std::shared_ptr<const Program> Program::Compile(Ir traced, DeviceState& device,
 Program::Program(Planned planned, std::optional<Ir> traced)
     : versions_(traced ? std::optional(Versions{std::move(*traced), planned.ir}) : std::nullopt),
       need_bytes_(planned.need_bytes),
+      quicker_bytes_(planned.quicker_bytes),
       explanation_(std::move(planned.explanation)),
       ir_(planned.ir),
       plan_(std::move(planned.plan)),

@@ -19,6 +19,12 @@
 
 namespace tally::internal {
 
+// Whether nothing but this handle can reach the memory of `array`.
+inline bool IsSoleOwner(const NDArray& array) {
+  const std::shared_ptr<ArrayState>& state = SharedStateOf(array);
+  return state.use_count() == 1 && state->buffer.use_count() == 1 && state->CoversBuffer();
+}
+
 // What all graphs of one function have in common.
 struct GraphFamily {
   std::source_location where;  // Of the Capture or Hybridize.
@@ -52,7 +58,12 @@ class Program : public std::enable_shared_from_this<Program> {
   const Plan& plan() const { return plan_; }
   size_t HostBytes() const { return counted_.bytes(); }
   bool is_fitted() const { return !explanation_.empty(); }
-  size_t need_bytes() const { return need_bytes_; }
+
+  // Whether it fits `room`, and no quicker plan might.
+  bool Suits(const Room& room) const {
+    return room.Holds(need_bytes_) && !(is_fitted() && room.Holds(quicker_bytes_));
+  }
+
   std::string Text() const { return explanation_ + Print(ir_.Unpack(), plan_); }
 
   // For the checking mode. Each is given with the arrays of its last inputs.
@@ -95,6 +106,7 @@ class Program : public std::enable_shared_from_this<Program> {
 
   const std::optional<Versions> versions_;
   const size_t need_bytes_;
+  const size_t quicker_bytes_;
   const std::string explanation_;
   const PackedIr ir_;
   const Plan plan_;

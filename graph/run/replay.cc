@@ -13,12 +13,6 @@
 namespace tally::internal {
 namespace {
 
-// Whether nothing but this handle can reach the memory of `array`.
-bool IsSoleOwner(const NDArray& array) {
-  const std::shared_ptr<ArrayState>& state = SharedStateOf(array);
-  return state.use_count() == 1 && state->buffer.use_count() == 1 && state->CoversBuffer();
-}
-
 // Stands between a replay's node and one of its outputs, and holds the values that only this output
 // needs. They are then freed with it if it is dropped, and checked only if Backward comes this way.
 class OutputRule final : public GradientRule {

@@ -82,7 +82,7 @@ class GraphBuilder {
     for (size_t i = 0; i < graph_.argument_gradients.size(); ++i) {
       graph_.argument_gradients[i].used = ir.IsUsed(ir.inputs[arguments_.size() + i]);
     }
-    const Room room = graph_.RoomNow();
+    const Room room = graph_.RoomFor(arguments_);
     graph_.budget = room.budget;
     // The pool's pressure handler may run, and is no part of the function.
     const Override untraced(context.tracer, nullptr);
@@ -207,12 +207,12 @@ bool Graph::IsValidFor(std::span<const NDArray> arguments) const {
   }
   if (!guards.Hold()) return false;
   if (!forward || !family->options.fit) return true;
-  const Room room = RoomNow();
-  return room.budget == budget && room.Holds(forward->need_bytes());
+  const Room room = RoomFor(arguments);
+  return room.budget == budget && forward->Suits(room);
 }
 
 // A replay first gives memory to the gradients that it uses, and frees those that it replaces.
-Room Graph::RoomNow() const {
+Room Graph::RoomFor(std::span<const NDArray> arguments) const {
   if (!family->options.fit) return {};
   const Pool& pool = StateOf(*device).pool;
   Room room{pool.budget(), pool.stats().live_bytes};
@@ -220,7 +220,12 @@ Room Graph::RoomNow() const {
     if (!slot) continue;
     const size_t bytes = pool.SizeFor(slot->spec().bytes());
     if (used && !slot->HasMemory()) room.taken += bytes;
-    if (!used && consumed && slot->held() != nullptr) room.taken -= bytes;
+    if (!used && consumed && slot->held() != nullptr && IsSoleOwner(*slot->held()))
+      room.taken -= bytes;
+  }
+  for (const auto& [argument, reached, used] : argument_gradients) {
+    const GradientSlot& slot = *UnguardedNodeOf(StateOf(arguments[argument]))->slot;
+    if (used && !slot.HasMemory()) room.taken += pool.SizeFor(slot.spec().bytes());
   }
   return room;
 }

@@ -34,7 +34,7 @@ struct Graph {
   bool IsValidFor(std::span<const NDArray> arguments) const;
 
   // What the budget leaves for a replay now. There is no limit unless the graph is to fit.
-  Room RoomNow() const;
+  Room RoomFor(std::span<const NDArray> arguments) const;
 
   size_t HostBytes() const;  // With its programs and its tape.
   std::string Text() const;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -126,15 +127,85 @@ TEST(Fit, PlansAgainWhenTheRoomChanges) {
   Runtime runtime({.memory_budget = 8 * kMiB, .dry_run = true});
   DeepJob job(runtime, {.check = true, .fit = true});
   for (int step = 0; step < 3; ++step) job.Train(8192);
+  const std::string roomy = job.step->GraphText();
   const uint64_t misses = job.step->stats().misses;
   {
     const NDArray other = Zeros(job.cpu, {6, kMiB / 4});
     job.Train(8192);
     EXPECT_EQ(job.step->stats().misses, misses + 1);
   }
+  job.Train(8192);
+  EXPECT_EQ(job.step->GraphText(), roomy);
   job.cpu.SetMemoryBudget(0);
   job.Train(8192);
   EXPECT_THAT(job.step->GraphText(), Not(HasSubstr("fitted")));
+}
+
+TEST(Fit, LeavesAPlanOfATightMomentOnceThereIsRoom) {
+  Runtime runtime({.memory_budget = 20 * kMiB, .dry_run = true});
+  DeepJob job(runtime, {.fit = true});
+  NDArray other = Zeros(job.cpu, {16, kMiB / 4});
+  for (int step = 0; step < 2; ++step) job.Train(8192);
+  EXPECT_THAT(job.step->GraphText(), HasSubstr("fitted"));
+  other = {};
+  job.Train(8192);
+  EXPECT_THAT(job.step->GraphText(), Not(HasSubstr("fitted")));
+}
+
+TEST(Fit, CountsTheGradientsOfArgumentsAndThoseThatHandlesKeep) {
+  const auto program = [](Runtime& runtime) {
+    DeepJob job(runtime, {.fit = true, .keep_gradients = false}, /*normalizes=*/false, 256);
+    NDArray x = Ones(job.cpu, {1024, 256});
+    x.AttachGrad();
+    job.net(Ones(job.cpu, {1, 256}));
+    std::vector<NDArray> handles;
+    for (const auto& [key, parameter] : job.net.Parameters()) handles.push_back(parameter.grad());
+    (*job.step)(x, RandomInt(job.cpu, {1024}, 0, 3));
+  };
+  for (size_t budget = SmallestBudget({}, program); budget < 32 * kMiB; budget += kMiB) {
+    Runtime runtime({.memory_budget = budget, .dry_run = true});
+    EXPECT_NO_THROW(program(runtime)) << budget;
+  }
+}
+
+// The smallest budget of a step, as a share of its plain peak.
+double ShareThatFits(
+    const std::function<NDArray(const NDArray& x, std::span<const NDArray> weights)>& loss) {
+  const auto program = [&](Runtime& runtime) {
+    std::vector<NDArray> weights(16);
+    for (NDArray& weight : weights) (weight = Ones(runtime.cpu(), {32, 32})).AttachGrad();
+    Capture(
+        [&](const NDArray& x) {
+          const Record record;
+          loss(x, weights).Backward();
+        },
+        {.fit = true})(Ones(runtime.cpu(), {8192, 32}));
+  };
+  Runtime plain({.dry_run = true});
+  program(plain);
+  return static_cast<double>(SmallestBudget({}, program)) /
+         static_cast<double>(plain.cpu().memory().peak_bytes);
+}
+
+TEST(Fit, SlicesPastAPenaltyOnTheWeights) {
+  EXPECT_LT(ShareThatFits([](NDArray x, std::span<const NDArray> weights) {
+              for (const NDArray& weight : weights) x = Tanh(Linear(x, weight));
+              NDArray loss = CrossEntropy(x, Full(x.device(), {8192}, 0, DType::kInt64));
+              for (const NDArray& weight : weights) loss = loss + Sum(weight * weight);
+              return loss;
+            }),
+            0.2);
+}
+
+TEST(Fit, RecomputesAHandWrittenRecurrence) {
+  EXPECT_LT(ShareThatFits([](NDArray state, std::span<const NDArray> weights) {
+              for (int step = 0; step < 64; ++step) {
+                const NDArray gate = Sigmoid(Linear(state, weights[0]));
+                state = gate * state + (1 - gate) * Tanh(Linear(state, weights[1]));
+              }
+              return Sum(state);
+            }),
+            0.4);
 }
 
 TEST(Fit, RepeatsOrSlicesACustomOperatorOnlyIfItMay) {
