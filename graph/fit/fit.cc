@@ -69,6 +69,8 @@ class PlanSearch {
 
  private:
   struct Slicing {
+    bool operator==(const Slicing&) const = default;
+
     int64_t slices = 1;
     bool may_coarsen = false;
   };
@@ -103,8 +105,9 @@ class PlanSearch {
   };
 
   std::vector<Recomputer::Choice> Add(Slicing slicing, Schedule schedule) {
+    latest_slicing_ = slicing;
     std::vector<Recomputer::Choice> choices =
-        Recomputer(UpdateEarly(std::move(schedule))).Choices();
+        latest_.emplace(UpdateEarly(std::move(schedule))).Choices();
     for (const Recomputer::Choice& choice : choices)
       candidates_.push_back({slicing, choice, choice.peak_bytes});
     return choices;
@@ -117,28 +120,34 @@ class PlanSearch {
     if (series == series_.end()) return false;
     Slicing& slicing = series->slicing;
     slicing.slices *= 2;
+    latest_.reset();
     Sliced sliced = SliceCalls(prepared_, slicing.slices, slicing.may_coarsen);
     // Until a loop has coarsened, the two series are the same.
     if (sliced.has_coarsened && series_.back().slicing.slices == 1) series_.back().is_open = true;
     const size_t calls = sliced.schedule.calls.size();
     const size_t added_calls = calls - prepared_.calls.size();
-    series->is_open = added_calls > 0 && calls + added_calls <= MostCalls(prepared_.calls.size());
+    series->is_open = added_calls > 0 && 2 * calls <= MostCalls(whole_.calls.size());
     if (added_calls > 0) series->Learn(Add(slicing, std::move(sliced.schedule)));
     return true;
   }
 
-  Planned Finish(Candidate& candidate) const {
-    const auto [slices, may_coarsen] = candidate.slicing;
+  Schedule ScheduleOf(const Candidate& candidate) {
+    if (!latest_ || latest_slicing_ != candidate.slicing) {
+      const auto [slices, may_coarsen] = candidate.slicing;
+      latest_.reset();
+      latest_.emplace(
+          UpdateEarly(slices == 1 ? whole_ : SliceCalls(prepared_, slices, may_coarsen).schedule));
+    }
+    return (*std::exchange(latest_, std::nullopt)).Apply(candidate.choice.drops);
+  }
+
+  Planned Finish(Candidate& candidate) {
     std::string explanation =
         Message("# estimated time: ", absl::StrFormat("%.2f", candidate.choice.time / plain_time_),
                 " times the plain graph's\n");
     Ir ir;
     {
-      Schedule schedule =
-          slices == 1 ? whole_ : SliceCalls(prepared_, slices, may_coarsen).schedule;
-      schedule = UpdateEarly(std::move(schedule));
-      if (candidate.choice.drops > 0)
-        schedule = Recomputer(std::move(schedule)).Apply(candidate.choice.drops);
+      const Schedule schedule = ScheduleOf(candidate);
       for (const std::string& note : schedule.notes)
         explanation += "# " + absl::Utf8SafeCEscape(note) + "\n";
       ir = schedule.ToIr();
@@ -155,6 +164,8 @@ class PlanSearch {
   double plain_time_ = 0;
   std::array<Series, 2> series_ = {{{.slicing = {.may_coarsen = true}, .is_open = true}, {}}};
   std::vector<Candidate> candidates_;
+  Slicing latest_slicing_;
+  std::optional<Recomputer> latest_;  // It is often the one that is chosen.
 };
 
 std::string TotalsByRole(const Pool& pool, const Plan& plan) {

@@ -22,8 +22,9 @@ namespace {
 constexpr size_t kLongestChain = 32;    // Of unsaved values that are made again for one drop.
 constexpr int kFewestIdleCalls = 3;     // A value that waits for fewer is about to be needed.
 constexpr size_t kSmallInputRatio = 4;  // An input this much smaller than its result is kept.
+constexpr int kMostDonors = 32;
 constexpr size_t kMostSegments = 128;
-constexpr size_t kSteps = 32;  // Between no drops and all.
+constexpr size_t kMostSteps = 32;  // Between no drops and all.
 
 // The sets of dropped values that come back together.
 class Segments {
@@ -37,14 +38,14 @@ class Segments {
     return storage;
   }
 
-  size_t BytesOf(const std::set<StorageId>& roots) const {
+  size_t BytesOf(std::span<const StorageId> roots) const {
     size_t bytes = 0;
     for (const StorageId root : roots) bytes += bytes_[root];
     return bytes;
   }
 
   // The first of `added` is in no segment yet.
-  void Merge(const std::set<StorageId>& roots, const std::vector<StorageId>& added, size_t bytes) {
+  void Merge(std::span<const StorageId> roots, std::span<const StorageId> added, size_t bytes) {
     bytes_[added.front()] = bytes + BytesOf(roots);
     for (const StorageId root : roots) parents_[root] = added.front();
     for (const StorageId storage : added) parents_[storage] = added.front();
@@ -96,13 +97,16 @@ std::vector<Recomputer::Choice> Recomputer::Choices() const {
   std::vector<Choice> choices = {Estimate({})};
   size_t total = 0;
   for (const Drop& drop : drops_) total += drop.bytes;
+  // Each step is a pass over the calls, so a long graph takes fewer.
+  const size_t steps =
+      std::clamp<size_t>(kMostSteps * 4096 / (calls_.size() + 1), kMostSteps / 2, kMostSteps);
   size_t since_last = 0;
   for (size_t count = 1; count <= drops_.size(); ++count) {
     since_last += drops_[count - 1].bytes;
-    if (since_last < total / kSteps && count < drops_.size()) continue;
+    if (since_last < total / steps && count < drops_.size()) continue;
     since_last = 0;
     const Choice choice = Estimate(std::span(drops_).first(count));
-    if (choice.peak_bytes + choice.peak_bytes / (2 * kSteps) < choices.back().peak_bytes)
+    if (choice.peak_bytes + choice.peak_bytes / (2 * kMostSteps) < choices.back().peak_bytes)
       choices.push_back(choice);
   }
   return choices;
@@ -110,42 +114,48 @@ std::vector<Recomputer::Choice> Recomputer::Choices() const {
 
 void Recomputer::LearnFacts() {
   const std::vector<bool> internal = schedule_.Internal();
+  const size_t alignment = schedule_.target.is_gpu ? kGpuAlignment : kCpuAlignment;
   for (StorageId id = 0; id < std::ssize(internal); ++id) {
-    storages_.push_back(
-        {schedule_.IsTemporary(id) ? schedule_.storages[id].bytes : 0, !internal[id]});
+    const size_t bytes = schedule_.IsTemporary(id) ? schedule_.storages[id].bytes : 0;
+    storages_.push_back({.bytes = AlignUp(bytes, alignment), .escapes = !internal[id]});
   }
+  users_.resize(storages_.size());
+  calls_.reserve(schedule_.calls.size());
   for (int id = 0; id < std::ssize(schedule_.calls); ++id) {
     const Instruction& call = schedule_.calls[id];
     CallFacts facts{.workspace_bytes = schedule_.WorkspaceBytes(call), .time = TimeOf(call)};
     for (int i = 0; i < std::ssize(call.inputs); ++i) {
       const auto& [storage, offset, spec] = call.inputs[i];
-      StorageFacts& input = storages_[facts.inputs.emplace_back(storage)];
-      if (call.is_backward() && input.needed_again == kNoId && !input.writers.empty()) {
-        input.needed_again = id;
-        input.idle_calls = id - 1 - (input.readers.empty() ? input.writers : input.readers).back();
+      Users& users = users_[facts.inputs.emplace_back(storage)];
+      if (call.is_backward() && storages_[storage].needed_again == kNoId &&
+          !users.writers.empty()) {
+        storages_[storage].needed_again = id;
+        users.idle_calls = id - 1 - (users.readers.empty() ? users.writers : users.readers).back();
       }
-      input.readers.push_back(id);
-      if (IsDonatable(*call.op, i, spec, input.bytes, call.outputs.front().spec))
-        facts.donors.push_back(storage);
+      users.readers.push_back(id);
+      if (i < kMostDonors && IsDonatable(*call.op, i, spec, schedule_.storages[storage].bytes,
+                                         call.outputs.front().spec)) {
+        facts.donors |= 1U << i;
+      }
     }
     for (const StorageView& output : call.outputs) {
-      storages_[facts.outputs.emplace_back(output.storage)].writers.push_back(id);
+      users_[facts.outputs.emplace_back(output.storage)].writers.push_back(id);
     }
     calls_.push_back(std::move(facts));
   }
 }
 
 bool Recomputer::CanRemake(StorageId storage) const {
-  const StorageFacts& facts = storages_[storage];
-  if (facts.escapes || facts.writers.size() != 1) return false;
-  const Instruction& producer = schedule_.calls[facts.writers.front()];
+  const Ids& writers = users_[storage].writers;
+  if (storages_[storage].escapes || writers.size() != 1) return false;
+  const Instruction& producer = schedule_.calls[writers.front()];
   return !producer.is_backward() && producer.op->traits().may_repeat();
 }
 
 bool Recomputer::InputsLastUntil(int call, int time) const {
   for (const StorageView& input : schedule_.calls[call].inputs) {
-    const std::vector<int>& writers = storages_[input.storage].writers;
-    for (auto writer = std::ranges::lower_bound(writers, call);
+    const Ids& writers = users_[input.storage].writers;
+    for (const int* writer = std::ranges::lower_bound(writers, call);
          writer != writers.end() && *writer < time; ++writer) {
       const auto overlaps = [&](const StorageView& output) {
         return output.storage == input.storage && output.offset < EndOf(input) &&
@@ -163,7 +173,7 @@ Recomputer::Drop Recomputer::DropOf(int call) const {
   int needed_again = 0;
   for (const StorageId output : calls_[call].outputs) {
     const StorageFacts& facts = storages_[output];
-    if (facts.idle_calls < kFewestIdleCalls || !CanRemake(output)) continue;
+    if (users_[output].idle_calls < kFewestIdleCalls || !CanRemake(output)) continue;
     drop.storages.push_back(output);
     drop.bytes += facts.bytes;
     needed_again = std::max(needed_again, facts.needed_again);
@@ -187,7 +197,7 @@ Recomputer::Drop Recomputer::DropOf(int call) const {
         kept_bytes += facts.bytes;
       } else {
         drop.storages.push_back(input);
-        pending.push_back(facts.writers.front());
+        pending.push_back(users_[input].writers.front());
       }
     }
   }
@@ -215,15 +225,17 @@ std::vector<Recomputer::Drop> Recomputer::InSegments(const std::vector<Drop>& dr
   Segments segments(storages_.size());
   std::vector<Drop> taken;
   for (const Drop& drop : drops) {
-    std::set<StorageId> neighbours;
-    const auto meet = [&](const std::vector<StorageId>& others) {
+    Ids neighbours;
+    const auto meet = [&](const Ids& others) {
       for (const StorageId other : others) {
-        if (segments.Contains(other)) neighbours.insert(segments.RootOf(other));
+        if (!segments.Contains(other)) continue;
+        const StorageId root = segments.RootOf(other);
+        if (std::ranges::count(neighbours, root) == 0) neighbours.push_back(root);
       }
     };
     for (const StorageId storage : drop.storages) {
-      meet(calls_[storages_[storage].writers.front()].inputs);
-      for (const int reader : storages_[storage].readers) meet(calls_[reader].outputs);
+      meet(calls_[users_[storage].writers.front()].inputs);
+      for (const int reader : users_[storage].readers) meet(calls_[reader].outputs);
     }
     if (!neighbours.empty() && drop.bytes + segments.BytesOf(neighbours) > segment_bytes) continue;
     segments.Merge(neighbours, drop.storages, drop.bytes);
@@ -241,7 +253,9 @@ std::vector<bool> Recomputer::Remade(std::span<const Drop> drops) const {
 }
 
 Recomputer::Run Recomputer::RunWith(const std::vector<bool>& remade) const {
-  Run run;
+  Run run{.storages = static_cast<int>(storages_.size())};
+  run.calls.reserve(2 * calls_.size());
+  run.operands.reserve(8 * calls_.size());
   std::vector<StorageId> current(storages_.size());
   std::iota(current.begin(), current.end(), 0);
   const auto is_missing = [&](StorageId storage) {
@@ -252,9 +266,7 @@ Recomputer::Run Recomputer::RunWith(const std::vector<bool>& remade) const {
     run.repeats.push_back(repeats);
     for (const StorageId input : calls_[call].inputs) run.operands.push_back(current[input]);
     for (const StorageId output : calls_[call].outputs) {
-      run.operands.push_back(repeats ? static_cast<StorageId>(storages_.size() + run.copy_of.size())
-                                     : output);
-      if (repeats) run.copy_of.push_back(output);
+      run.operands.push_back(repeats ? run.storages++ : output);
       if (remade[output]) current[output] = run.operands.back();
     }
   };
@@ -262,11 +274,11 @@ Recomputer::Run Recomputer::RunWith(const std::vector<bool>& remade) const {
   for (int call = 0; call < std::ssize(calls_); ++call) {
     for (const StorageId input : calls_[call].inputs) {
       if (storages_[input].needed_again != call || !is_missing(input)) continue;
-      for (pending = {storages_[input].writers.front()}; !pending.empty();) {
-        const std::vector<StorageId>& inputs = calls_[pending.back()].inputs;
-        if (const auto missing = std::ranges::find_if(inputs, is_missing);
+      for (pending = {users_[input].writers.front()}; !pending.empty();) {
+        const Ids& inputs = calls_[pending.back()].inputs;
+        if (const int* missing = std::ranges::find_if(inputs, is_missing);
             missing != inputs.end()) {
-          pending.push_back(storages_[*missing].writers.front());
+          pending.push_back(users_[*missing].writers.front());
         } else {
           append(pending.back(), /*repeats=*/true);
           pending.pop_back();
@@ -281,14 +293,10 @@ Recomputer::Run Recomputer::RunWith(const std::vector<bool>& remade) const {
 Recomputer::Choice Recomputer::Estimate(std::span<const Drop> drops) const {
   const std::vector<bool> remade = Remade(drops);
   const Run run = RunWith(remade);
-  const auto original = [&](StorageId id) {
-    return id < std::ssize(storages_) ? id : run.copy_of[id - storages_.size()];
-  };
-  std::vector<int> uses_left(storages_.size() + run.copy_of.size());
+  std::vector<int> uses_left(run.storages);
   for (const StorageId operand : run.operands) ++uses_left[operand];
   std::vector<size_t> held(uses_left.size());
 
-  const size_t alignment = schedule_.target.is_gpu ? kGpuAlignment : kCpuAlignment;
   Choice choice{drops.size()};
   size_t live = 0;
   const StorageId* operands = run.operands.data();
@@ -303,17 +311,17 @@ Recomputer::Choice Recomputer::Estimate(std::span<const Drop> drops) const {
       const bool is_scratch = run.repeats[turn] && !remade[call.outputs[i]];
       held[output] = is_scratch ? schedule_.calls[run.calls[turn]].outputs[i].spec.ExtentBytes()
                                 : storages_[call.outputs[i]].bytes;
-      held[output] = AlignUp(held[output], alignment);
       added += held[output];
     }
     size_t freed = 0;
     size_t donated = 0;
-    for (const StorageId operand : all) {
-      if (--uses_left[operand] > 0 || (original(operand) == operand && storages_[operand].escapes))
+    for (size_t i = 0; i < all.size(); ++i) {
+      const StorageId operand = all[i];
+      if (--uses_left[operand] > 0 ||
+          (operand < std::ssize(storages_) && storages_[operand].escapes))
         continue;
       freed += held[operand];
-      if (std::ranges::count(call.donors, original(operand)) > 0)
-        donated = std::min(added, held[operand]);
+      if (i < kMostDonors && (call.donors >> i & 1) != 0) donated = std::min(added, held[operand]);
     }
     choice.peak_bytes = std::max(choice.peak_bytes, live + added - donated + call.workspace_bytes);
     choice.time += call.time;
@@ -322,18 +330,19 @@ Recomputer::Choice Recomputer::Estimate(std::span<const Drop> drops) const {
   return choice;
 }
 
-Schedule Recomputer::Apply(size_t drops) const {
+Schedule Recomputer::Apply(size_t drops) && {
   const std::vector<bool> remade = Remade(std::span(drops_).first(drops));
   const Run run = RunWith(remade);
-  Schedule result = schedule_;
-  result.calls.clear();
+  Schedule result = std::move(schedule_);
+  const Instructions calls = std::exchange(result.calls, {});
+  result.calls.reserve(run.calls.size());
   std::map<NodeId, const Label*> repeated;
   auto operand = run.operands.begin();
   for (size_t turn = 0; turn < run.calls.size(); ++turn) {
-    Instruction& call = result.calls.emplace_back(schedule_.calls[run.calls[turn]]);
+    Instruction& call = result.calls.emplace_back(calls[run.calls[turn]]);
     if (run.repeats[turn]) {
       for (StorageView& output : call.outputs) {
-        const Storage& storage = schedule_.storages[output.storage];
+        const Storage& storage = result.storages[output.storage];
         if (!remade[output.storage]) output.offset = 0;
         result.AddStorage(
             {remade[output.storage] ? storage.bytes : output.spec.ExtentBytes(), storage.label});

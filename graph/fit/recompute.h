@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <utility>
 #include <vector>
@@ -25,29 +26,33 @@ class Recomputer {
   // From no drops on, each with a clearly lower peak than the one before.
   std::vector<Choice> Choices() const;
 
-  Schedule Apply(size_t drops) const;
+  Schedule Apply(size_t drops) &&;
 
  private:
-  // What the estimates need of a call.
+  using Ids = SmallVector<int, 4>;
+
+  // What the estimates need, kept small because each passes over all calls.
   struct CallFacts {
-    std::vector<StorageId> inputs;
-    std::vector<StorageId> outputs;
-    std::vector<StorageId> donors;  // Inputs that the first output could take over.
+    Ids inputs;
+    Ids outputs;
+    uint32_t donors = 0;  // A bit for each input that the first output could take over.
     size_t workspace_bytes = 0;
     double time = 0;
   };
   struct StorageFacts {
-    size_t bytes = 0;  // 0 for an input of the graph.
-    bool escapes = false;
-    std::vector<int> writers;
-    std::vector<int> readers;
+    size_t bytes = 0;          // 0 for an input of the graph.
     int needed_again = kNoId;  // The first backward call that reads it.
-    int idle_calls = 0;        // Just before that.
+    bool escapes = false;
+  };
+  struct Users {
+    Ids writers;
+    Ids readers;
+    int idle_calls = 0;  // Just before it is needed again.
   };
   // The saved outputs of one call, and the values that would have to be made again to get them.
   struct Drop {
     int call = kNoId;
-    std::vector<StorageId> storages;
+    Ids storages;
     size_t bytes = 0;
     double time_per_byte = 0;
   };
@@ -56,7 +61,7 @@ class Recomputer {
     std::vector<int> calls;
     std::vector<bool> repeats;
     std::vector<StorageId> operands;  // Of all the calls, end to end.
-    std::vector<StorageId> copy_of;   // For each new storage.
+    int storages = 0;
   };
 
   void LearnFacts();
@@ -72,9 +77,10 @@ class Recomputer {
   Run RunWith(const std::vector<bool>& remade) const;
   Choice Estimate(std::span<const Drop> drops) const;
 
-  const Schedule schedule_;
+  Schedule schedule_;
   std::vector<CallFacts> calls_;
   std::vector<StorageFacts> storages_;
+  std::vector<Users> users_;  // By storage.
   std::vector<Drop> drops_;
 };
 

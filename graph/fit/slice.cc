@@ -57,6 +57,8 @@ class Slicer {
     has_coarsened_ |= loop.has_coarsened;
     Note(calls, loop, slices);
     Instructions unrolled;
+    unrolled.reserve(calls.size() +
+                     (slices - 1) * std::ranges::count(loop.places, Loop::Place::kInside));
     const auto move_all = [&](Loop::Place place) {
       for (size_t id = 0; id < calls.size(); ++id) {
         if (loop.places[id] == place) unrolled.push_back(std::move(calls[id]));

@@ -30,6 +30,7 @@ Ir RemoveDeadCode(Ir ir) {
         IsObservable(ir, ir.nodes[node]) || std::ranges::any_of(ir.nodes[node].outputs, is_needed);
   }
   std::vector<Node> kept;
+  kept.reserve(live.size());
   for (size_t node = 0; node < live.size(); ++node) {
     if (live[node]) kept.push_back(std::move(ir.nodes[node]));
   }

@@ -59,6 +59,7 @@ Ir WithoutNodes(Ir ir, const std::vector<bool>& removed) {
     for (const ValueId input : ir.nodes[node].inputs) awaited[input] = true;
   }
   std::vector<Node> kept;
+  kept.reserve(ir.nodes.size());
   const auto keep_view = [&](ValueId value) {
     if (!awaited[value] || ir.BaseOf(value) == value) return;
     kept.push_back(ir.nodes[ir.values[value].producer]);

@@ -14,9 +14,7 @@ namespace {
 // The node that saves the sources is one more input of each node that has dropped an array. So they
 // are checked for changes, traced and reported as all saved arrays are.
 struct SourcesRule final : GradientRule {
-  static constexpr std::string_view kName = "recompute";
-
-  std::string_view name() const override { return kName; }
+  std::string_view name() const override { return "recompute"; }
   void Gradient(Backprop& /*backprop*/) const override {}
 };
 
@@ -135,7 +133,7 @@ class Recomputation::Rule final : public GradientRule {
 Recomputation::Recomputation(DeviceState& device, std::source_location where)
     : device_(device), sources_(MakeRecycled<TapeNode>()) {
   sources_->label = {.scope = CurrentScope(),
-                     .name = SharedText::Static(SourcesRule::kName),
+                     .name = SharedText::Static(SourcesRule().name()),
                      .role = Role::kActivation,
                      .where = where};
   sources_->time = NextTapeTime(device.runtime);
