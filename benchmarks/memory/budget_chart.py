@@ -25,8 +25,15 @@ def draw_chart(panels: dict[str, list[Point]]) -> str:
         'font-family="sans-serif" font-size="12" fill="#222">',
         f'<rect width="{width}" height="{height}" fill="#fff"/>',
         _text(36, 18, "Tally: ○ plain, ● with a budget", f'fill="{COLORS["Tally"]}"'),
-        _text(250, 18, "PyTorch: ○ plain, ● with checkpoints by hand", f'fill="{COLORS["PyTorch"]}"'),
-        _text(width / 2, height - 8, "Peak memory in MiB. Upwards: time, as a multiple of Tally's plain step.", 'text-anchor="middle" fill="#666"'),
+        _text(
+            250, 18, "PyTorch: ○ plain, ● with checkpoints by hand", f'fill="{COLORS["PyTorch"]}"'
+        ),
+        _text(
+            width / 2,
+            height - 8,
+            "Peak memory in MiB. Upwards: time, as a multiple of Tally's plain step.",
+            'text-anchor="middle" fill="#666"',
+        ),
     ]
     for index, (net, points) in enumerate(panels.items()):
         parts += _panel(36 + PANEL * index, net, points)
@@ -42,16 +49,33 @@ def _panel(left: int, net: str, points: list[Point]) -> list[str]:
         parts.append(f'<path d="M{left} {y:.1f}h{PLOT_WIDTH}" stroke="#ddd"/>')
         parts.append(_text(left - 5, y + 4, f"{time}×", 'text-anchor="end" fill="#666"'))
     for framework, color in COLORS.items():
-        own = sorted((point for point in points if point.framework == framework), key=lambda point: point.mib)
-        places = [(left + PLOT_WIDTH * point.mib / most_mib, BOTTOM - (BOTTOM - TOP) * point.time / most_time) for point in own]
+        own = sorted(
+            (point for point in points if point.framework == framework), key=lambda point: point.mib
+        )
+        places = [
+            (
+                left + PLOT_WIDTH * point.mib / most_mib,
+                BOTTOM - (BOTTOM - TOP) * point.time / most_time,
+            )
+            for point in own
+        ]
         line = " ".join(f"{x:.1f},{y:.1f}" for x, y in places)
         parts.append(f'<polyline points="{line}" fill="none" stroke="{color}"/>')
         for point, (x, y) in zip(own, places, strict=True):
             fill = "#fff" if point.step == "plain" else color
-            parts.append(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="4" fill="{fill}" stroke="{color}"/>')
+            parts.append(
+                f'<circle cx="{x:.1f}" cy="{y:.1f}" r="4" fill="{fill}" stroke="{color}"/>'
+            )
             if point in (own[0], own[-1]):
                 below = framework == "Tally"
-                parts.append(_text(x, y + (18 if below else -9), f"{point.mib:,.0f}", f'text-anchor="middle" fill="{color}"'))
+                parts.append(
+                    _text(
+                        x,
+                        y + (18 if below else -9),
+                        f"{point.mib:,.0f}",
+                        f'text-anchor="middle" fill="{color}"',
+                    )
+                )
     return parts
 
 

@@ -42,7 +42,9 @@ def measure(program: str, net: str, rounds: int, with_torch: bool) -> list[Point
         commands["PyTorch", "checkpoints"] = [*torch, "--checkpoints"]
     processes = []
     for command in commands.values():
-        processes.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
+        processes.append(
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        )
         take_step(processes[-1])
     turns = [[take_step(process) for process in processes] for _ in range(rounds)]
     for process in processes:
@@ -55,7 +57,8 @@ def measure(program: str, net: str, rounds: int, with_torch: bool) -> list[Point
         ratio = statistics.median(turn[index]["seconds"] / turn[0]["seconds"] for turn in turns)
         last = turns[-1][index]
         points.append(Point(framework, step, last["peak"] / MIB, ratio))
-        print(f"| {net} | {framework}, {step} | {last['peak'] / MIB:,.0f} | {last['resident'] / MIB:,.0f} | {ratio:.2f} |", flush=True)
+        memory = f"{last['peak'] / MIB:,.0f} | {last['resident'] / MIB:,.0f}"
+        print(f"| {net} | {framework}, {step} | {memory} | {ratio:.2f} |", flush=True)
     return points
 
 
@@ -68,7 +71,10 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="where to write an SVG")
     options = parser.parse_args()
     print("| Net | Step | Peak, MiB | Resident, MiB | Time |\n|---|---|--:|--:|--:|")
-    panels = {net: measure(options.program, net, options.rounds, not options.tally_only) for net in options.nets}
+    panels = {
+        net: measure(options.program, net, options.rounds, not options.tally_only)
+        for net in options.nets
+    }
     if options.chart:
         options.chart.write_text(draw_chart(panels))
 

@@ -44,7 +44,9 @@ def stacked(layers: list[Layer], each: int = 1) -> Layer:
 
 def transformer() -> tuple[Layer, Tensor, int]:
     words, head = owned(nn.Embedding(256, 256)), owned(nn.Linear(256, 256))
-    body = stacked([owned(nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True)) for _ in range(8)])
+    body = stacked(
+        [owned(nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True)) for _ in range(8)]
+    )
     return lambda x: head(body(words(x))), torch.randint(256, (8, 256)), 256
 
 
@@ -54,7 +56,11 @@ def decoder() -> tuple[Layer, Tensor, int]:
     mask = nn.Transformer.generate_square_subsequent_mask(256)
 
     def layer() -> Layer:
-        inner = owned(nn.TransformerEncoderLayer(768, 12, 3072, activation="gelu", batch_first=True, norm_first=True))
+        inner = owned(
+            nn.TransformerEncoderLayer(
+                768, 12, 3072, activation="gelu", batch_first=True, norm_first=True
+            )
+        )
         return lambda x: inner(x, mask, is_causal=True)
 
     body, norm = stacked([layer() for _ in range(6)]), owned(nn.LayerNorm(768))

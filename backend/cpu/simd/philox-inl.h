@@ -30,56 +30,63 @@ inline void StoreBlocks(RandomKey key, uint64_t first_block, uint32_t* to) {
 
 #else
 
-struct WideProduct {
-  Words high;
-  Words low;
-};
+using PairTag = hn::RepartitionToWide<WordTag>;
+using Pairs = hn::Vec<PairTag>;
 
-HWY_INLINE WideProduct MultiplyWide(Words x, uint32_t multiplier) {
-  const WordTag d;
-  const Words factor = hn::Set(d, multiplier);
-  const auto pairs = hn::BitCast(hn::RepartitionToWide<WordTag>(), x);
-  const auto even = hn::MulEven(x, factor);
-  const auto odd = hn::MulEven(hn::BitCast(d, hn::ShiftRight<32>(pairs)), factor);
-  return {.high = hn::OddEven(hn::BitCast(d, odd), hn::BitCast(d, hn::ShiftRight<32>(even))),
-          .low = hn::OddEven(hn::BitCast(d, hn::ShiftLeft<32>(odd)), hn::BitCast(d, even))};
-}
-
-// `first_block` is a multiple of the number of lanes, so the lanes share their counters' high word.
+// Every other one of a vector's worth of blocks. Each word is the low half of a wide lane, where a
+// product leaves it, and what the high half holds does not matter.
 struct BlockLanes {
-  HWY_INLINE BlockLanes(RandomKey key, uint64_t first_block)
-      : x0(hn::Add(hn::Set(WordTag(), LowWord(first_block)), hn::Iota(WordTag(), 0))),
-        x1(hn::Set(WordTag(), HighWord(first_block))),
-        x2(hn::Set(WordTag(), LowWord(key.stream))),
-        x3(hn::Set(WordTag(), HighWord(key.stream))) {}
+  // `first_block` is a multiple of the number of lanes, so they share their counters' high word.
+  HWY_INLINE BlockLanes(RandomKey key, uint64_t first_block, uint32_t parity)
+      : x0(hn::BitCast(PairTag(), hn::Add(hn::Set(WordTag(), LowWord(first_block) + parity),
+                                          hn::Iota(WordTag(), 0)))),
+        x1(hn::Set(PairTag(), HighWord(first_block))),
+        x2(hn::Set(PairTag(), LowWord(key.stream))),
+        x3(hn::Set(PairTag(), HighWord(key.stream))) {}
 
-  HWY_INLINE void Round(Words key0, Words key1) {
-    const WideProduct first = MultiplyWide(x0, kPhiloxMultiplier0);
-    const WideProduct second = MultiplyWide(x2, kPhiloxMultiplier1);
-    x0 = hn::Xor(second.high, hn::Xor(x1, key0));
-    x1 = second.low;
-    x2 = hn::Xor(first.high, hn::Xor(x3, key1));
-    x3 = first.low;
+  HWY_INLINE void Round(Pairs key0, Pairs key1) {
+    const WordTag d;
+    const Pairs first = hn::MulEven(hn::BitCast(d, x0), hn::Set(d, kPhiloxMultiplier0));
+    const Pairs second = hn::MulEven(hn::BitCast(d, x2), hn::Set(d, kPhiloxMultiplier1));
+    x0 = hn::Xor(hn::ShiftRight<32>(second), hn::Xor(x1, key0));
+    x1 = second;
+    x2 = hn::Xor(hn::ShiftRight<32>(first), hn::Xor(x3, key1));
+    x3 = first;
   }
 
-  Words x0, x1, x2, x3;
+  Pairs x0, x1, x2, x3;
 };
+
+HWY_INLINE void StoreInOrder(const BlockLanes& even, const BlockLanes& odd, uint32_t* to) {
+  const WordTag d;
+  const auto merged = [&](Pairs of_even, Pairs of_odd) HWY_ATTR {
+    return hn::OddEven(hn::BitCast(d, hn::ShiftLeft<32>(of_odd)), hn::BitCast(d, of_even));
+  };
+  hn::StoreInterleaved4(merged(even.x0, odd.x0), merged(even.x1, odd.x1), merged(even.x2, odd.x2),
+                        merged(even.x3, odd.x3), d, to);
+}
 
 // Each round waits for the one before, so two vectors of blocks take turns.
 inline constexpr int64_t kBlocksAtOnce = 2 * kFloatLanes;
 
 inline void StoreBlocks(RandomKey key, uint64_t first_block, uint32_t* to) {
-  const WordTag d;
-  BlockLanes a(key, first_block);
-  BlockLanes b(key, first_block + kFloatLanes);
+  BlockLanes a_even(key, first_block, 0);
+  BlockLanes a_odd(key, first_block, 1);
+  BlockLanes b_even(key, first_block + kFloatLanes, 0);
+  BlockLanes b_odd(key, first_block + kFloatLanes, 1);
+  HWY_UNROLL(10)
   for (uint32_t round = 0; round < kPhiloxRounds; ++round) {
-    const Words key0 = hn::Set(d, LowWord(key.seed) + round * kPhiloxKeyStep0);
-    const Words key1 = hn::Set(d, HighWord(key.seed) + round * kPhiloxKeyStep1);
-    a.Round(key0, key1);
-    b.Round(key0, key1);
+    const Pairs key0 =
+        hn::BitCast(PairTag(), hn::Set(WordTag(), LowWord(key.seed) + round * kPhiloxKeyStep0));
+    const Pairs key1 =
+        hn::BitCast(PairTag(), hn::Set(WordTag(), HighWord(key.seed) + round * kPhiloxKeyStep1));
+    a_even.Round(key0, key1);
+    a_odd.Round(key0, key1);
+    b_even.Round(key0, key1);
+    b_odd.Round(key0, key1);
   }
-  hn::StoreInterleaved4(a.x0, a.x1, a.x2, a.x3, d, to);
-  hn::StoreInterleaved4(b.x0, b.x1, b.x2, b.x3, d, to + PhiloxBlock::kWords * kFloatLanes);
+  StoreInOrder(a_even, a_odd, to);
+  StoreInOrder(b_even, b_odd, to + PhiloxBlock::kWords * kFloatLanes);
 }
 
 #endif
