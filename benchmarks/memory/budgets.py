@@ -1,4 +1,4 @@
-"""Prints the memory and time of fitted steps beside the plain step's and PyTorch's, and charts them.
+"""Compares the memory and time of fitted steps with the plain step's and PyTorch's.
 
 Run it with a Python that has PyTorch. The programs of one net take their steps in turn.
 """
