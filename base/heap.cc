@@ -20,6 +20,6 @@ const OutOfMemory& OutOfHeap() {
 
 }  // namespace
 
-void ThrowOutOfHeap() { throw OutOfHeap(); }
+void ThrowOutOfHeap() { throw OutOfMemory(OutOfHeap()); }
 
 }  // namespace tally::internal

@@ -49,7 +49,7 @@ Attributes AttributesOf(const TensorSpec& spec) {
   Attributes attributes = {{"dtype", spec.dtype}, {"shape", ListOf(spec.shape)}};
   if (spec.IsRowMajor()) return attributes;
   const auto strides = std::span(spec.strides).first(spec.shape.rank());
-  attributes.push_back({"strides", std::vector(strides.begin(), strides.end())});
+  attributes.emplace_back("strides", std::vector(strides.begin(), strides.end()));
   return attributes;
 }
 

@@ -39,7 +39,7 @@ StoredArray ReadIdx(const SharedFile& file);
 inline constexpr std::string_view kMxnetMagic{"\x12\x01\0\0\0\0\0\0", 8};
 
 // MXNet 1's list of arrays: their records, then their names if they have any.
-ArrayFile ReadMxnetParams(const SharedFile& file);
+ArrayFile ReadMxnetParams(const SharedFile& shared);
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
@@ -51,10 +51,10 @@ FileLayout NpyLayout(const std::filesystem::path& path, const ArrayFile& content
 
 // A zip archive of .npy files, keyed by their names less that extension. Members of text are left
 // out.
-ArrayFile ReadNpz(const SharedFile& file);
+ArrayFile ReadNpz(const SharedFile& shared);
 
 // Safetensors: a 64-bit length, a JSON header that long, then the values.
-ArrayFile ReadSafetensors(const SharedFile& file);
+ArrayFile ReadSafetensors(const SharedFile& shared);
 
 // Reads only the header.
 Metadata ReadSafetensorsMetadata(InputFile& file);

@@ -55,7 +55,7 @@ Attributes CompareOp::attributes() const {
                            {"equal", relation.equal != 0},
                            {"greater", relation.greater != 0},
                            {"negated", relation.negated != 0}};
-  if (number) attributes.push_back({"number", *number});
+  if (number) attributes.emplace_back("number", *number);
   return attributes;
 }
 

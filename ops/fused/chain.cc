@@ -71,14 +71,14 @@ Attributes Chain::attributes() const {
   Attributes attributes;
   for (const auto& [formula, number, operands] : stages_) {
     if (formula == kConstant) {
-      attributes.push_back({"constant", number});
+      attributes.emplace_back("constant", number);
       continue;
     }
     const FormulaInfo& info = kFormulaInfo[formula];
-    attributes.push_back({info.name, std::vector<int64_t>(operands.begin(), operands.end())});
-    if (info.has_number) attributes.push_back({"number", number});
+    attributes.emplace_back(info.name, std::vector<int64_t>(operands.begin(), operands.end()));
+    if (info.has_number) attributes.emplace_back("number", number);
   }
-  if (result_type_ != DType::kFloat32) attributes.push_back({"dtype", result_type_});
+  if (result_type_ != DType::kFloat32) attributes.emplace_back("dtype", result_type_);
   return attributes;
 }
 

@@ -32,7 +32,7 @@ EpilogueOp::EpilogueOp(Parts parts)
 
 Attributes EpilogueOp::attributes() const {
   Attributes attributes = parts_.producer->attributes();
-  attributes.push_back({"product", static_cast<int64_t>(parts_.product_input)});
+  attributes.emplace_back("product", static_cast<int64_t>(parts_.product_input));
   return Joined(std::move(attributes), parts_.chain.attributes());
 }
 

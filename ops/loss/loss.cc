@@ -164,8 +164,8 @@ void MeanLossOp<Formula>::Gradient(Backprop& backprop) const {
 
 Attributes LabelledOp::attributes() const {
   Attributes attributes = {{"per_row", form.per_row}};
-  if (form.ignored) attributes.push_back({"ignored", *form.ignored});
-  if (form.unrounded) attributes.push_back({"unrounded", true});
+  if (form.ignored) attributes.emplace_back("ignored", *form.ignored);
+  if (form.unrounded) attributes.emplace_back("unrounded", true);
   if (form.whole_rows == 0) return attributes;
   return Joined(attributes, {{"first_row", form.first_row}, {"whole_rows", form.whole_rows}});
 }

@@ -18,7 +18,7 @@ IndexOrigin IndexOrigin::Of(const CallPart& part, const Shape& indexed) const {
 
 Attributes IndexOrigin::attributes() const {
   Attributes attributes = JoinedIf(first_position > 0, {}, {"first_position", first_position});
-  if (shape) attributes.push_back({"whole_shape", ListOf(*shape)});
+  if (shape) attributes.emplace_back("whole_shape", ListOf(*shape));
   return attributes;
 }
 

@@ -59,8 +59,8 @@ Specs UniformOp::Infer(InputSpecs /*inputs*/) const {
 
 Attributes RandomOp::WithKey(Attributes attributes) const {
   if (!fixed) return attributes;
-  attributes.push_back(
-      {"key", std::vector{static_cast<int64_t>(fixed->seed), static_cast<int64_t>(fixed->stream)}});
+  attributes.emplace_back(
+      "key", std::vector{static_cast<int64_t>(fixed->seed), static_cast<int64_t>(fixed->stream)});
   return attributes;
 }
 
