@@ -70,7 +70,7 @@ def _panel(left: int, net: str, points: list[Point]) -> list[str]:
                 below = framework == "Tally"
                 parts.append(
                     _text(
-                        x,
+                        x + (-6 if point == own[0] else 6),
                         y + (18 if below else -9),
                         f"{point.mib:,.0f}",
                         f'text-anchor="middle" fill="{color}"',
