@@ -168,8 +168,9 @@ TEST(Fit, CountsTheGradientsOfArgumentsAndThoseThatHandlesKeep) {
   }
 }
 
-// The smallest budget of a step, as a share of its plain peak.
-double ShareThatFits(
+// Runs a step within a share of its plain peak.
+void FitWithin(
+    double share,
     const std::function<NDArray(const NDArray& x, std::span<const NDArray> weights)>& loss) {
   const auto program = [&](Runtime& runtime) {
     std::vector<NDArray> weights(16);
@@ -183,29 +184,30 @@ double ShareThatFits(
   };
   Runtime plain({.dry_run = true});
   program(plain);
-  return static_cast<double>(SmallestBudget({}, program)) /
-         static_cast<double>(plain.cpu().memory().peak_bytes);
+  const auto peak = static_cast<double>(plain.cpu().memory().peak_bytes);
+  Runtime bounded({.memory_budget = static_cast<size_t>(share * peak), .dry_run = true});
+  program(bounded);
 }
 
 TEST(Fit, SlicesPastAPenaltyOnTheWeights) {
-  EXPECT_LT(ShareThatFits([](NDArray x, std::span<const NDArray> weights) {
-              for (const NDArray& weight : weights) x = Tanh(Linear(x, weight));
-              NDArray loss = CrossEntropy(x, Full(x.device(), {8192}, 0, DType::kInt64));
-              for (const NDArray& weight : weights) loss = loss + Sum(weight * weight);
-              return loss;
-            }),
-            0.2);
+  const auto loss_of = [](NDArray x, std::span<const NDArray> weights) {
+    for (const NDArray& weight : weights) x = Tanh(Linear(x, weight));
+    NDArray loss = CrossEntropy(x, Full(x.device(), {8192}, 0, DType::kInt64));
+    for (const NDArray& weight : weights) loss = loss + Sum(weight * weight);
+    return loss;
+  };
+  EXPECT_NO_THROW(FitWithin(0.2, loss_of));
 }
 
 TEST(Fit, RecomputesAHandWrittenRecurrence) {
-  EXPECT_LT(ShareThatFits([](NDArray state, std::span<const NDArray> weights) {
-              for (int step = 0; step < 64; ++step) {
-                const NDArray gate = Sigmoid(Linear(state, weights[0]));
-                state = gate * state + (1 - gate) * Tanh(Linear(state, weights[1]));
-              }
-              return Sum(state);
-            }),
-            0.4);
+  const auto loss_of = [](NDArray state, std::span<const NDArray> weights) {
+    for (int step = 0; step < 64; ++step) {
+      const NDArray gate = Sigmoid(Linear(state, weights[0]));
+      state = gate * state + (1 - gate) * Tanh(Linear(state, weights[1]));
+    }
+    return Sum(state);
+  };
+  EXPECT_NO_THROW(FitWithin(0.4, loss_of));
 }
 
 TEST(Fit, RepeatsOrSlicesACustomOperatorOnlyIfItMay) {
