@@ -35,8 +35,9 @@ struct GluonDropoutOp final : Op<GluonDropoutOp, RandomOp> {
   bool MayOverwrite(int /*input*/) const override { return true; }
   void Save(Saver& saver) const override { saver.Output(1); }
   void Gradient(Backprop& backprop) const override {
-    backprop.ChainRule(MultiplyOp(), backprop.Output(1));
+    backprop.ChainRule(MultiplyOp(), backprop.Output(1).Detach());
   }
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override { return {{"rate", rate}, {"keeps_mask", true}}; }
   void Run(const CpuCall& call) const {
     const TensorView& mask = call.outputs[1];

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "tally/base/message.h"
+#include "tally/imperative/autograd/backprop.h"
 
 namespace tally::internal {
 
@@ -59,6 +60,11 @@ std::vector<int64_t> ListOf(const Shape& shape) {
 
 void GradientRule::Gradient(Backprop& /*backprop*/) const {
   Reject("Backward: ", name(), " has no gradient");
+}
+
+void GradientRule::RecordedGradient(Backprop& backprop) const {
+  Reject(backprop.label().Describe(name()), ": ", name(), " has no higher derivative, so Grad ",
+         "cannot be recorded through it; for a first derivative, call Grad under PauseRecording");
 }
 
 int64_t Operator::Cost(InputSpecs inputs, InputSpecs outputs) const {

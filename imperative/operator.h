@@ -86,6 +86,11 @@ class GradientRule {
 
   // Gives `backprop` the gradient of every input that it wants. The default throws.
   virtual void Gradient(Backprop& backprop) const;
+
+  // The same for a Grad that is recorded, by calls that can be differentiated in turn. Saved arrays
+  // have their history here. Nothing may hide it, as an Alias, a change in place or a saved
+  // intermediate result would. The default throws.
+  virtual void RecordedGradient(Backprop& backprop) const;
 };
 
 // A computation, as an immutable value. Derive from Op, below.

@@ -87,8 +87,14 @@ class NDArray {
   template <Element T>
   T Item() const;
 
-  // Makes this a starting point of recording, with a gradient of zeros.
+  // Makes this a starting point of recording, with a gradient of zeros. That cuts its history, so
+  // no gradient reaches what it was computed from.
   void AttachGrad(std::source_location where = std::source_location::current());
+
+  // Gives a recorded array a gradient too, and keeps its history.
+  void RetainGrad(std::source_location where = std::source_location::current());
+
+  // What Backward left. It is a constant: for a gradient that can enter a loss, see Grad.
   NDArray grad() const;
 
   // Computes the gradient of this recorded array, weighted by `head_gradient` or by ones, for all

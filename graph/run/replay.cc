@@ -26,6 +26,7 @@ class OutputRule final : public GradientRule {
     }
     backprop.Set(0, std::move(backprop.OutputGradient()));
   }
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
 };
 
 // The node of a recorded replay. It saves each value under its number in the graph. Its inputs are
@@ -72,6 +73,26 @@ class GraphRule final : public GradientRule {
     for (size_t i = 0; i < results.size(); ++i) {
       backprop.Set(backward->returned[i], std::move(results[i]));
     }
+  }
+
+  // A backward program has no history, so the pass goes through a copy of the graph's own tape.
+  void RecordedGradient(Backprop& backprop) const override {
+    const SavedArrays values = backprop.saved();
+    std::erase_if(backprop.saved(), [](const SavedArray& one) { return one.is_output; });
+    std::vector<int> heads;
+    for (int i = 0; i < backprop.output_count(); ++i) {
+      if (backprop.OutputGradient(i).defined()) heads.push_back(i);
+    }
+    std::vector<TapeLink> sources(graph_->tape->sources().size());
+    for (int i = 0; i < std::ssize(sources); ++i) sources[i] = backprop.link(i);
+    const TracedTape::Copy copy = graph_->tape->CopyFor(heads, sources, values);
+    GradientSums& sums = backprop.sums();
+    sums.FindPaths(copy.nodes);
+    for (size_t i = 0; i < heads.size(); ++i) {
+      if (!sums.Wants(copy.heads[i])) continue;
+      sums.Add(copy.heads[i], std::move(backprop.OutputGradient(heads[i])));
+    }
+    Propagate(copy.nodes, sums, /*retain_graph=*/true);
   }
 
  private:

@@ -194,6 +194,49 @@ BackwardGraph TracedTape::TraceBackward(const BackwardCase& key) {
   return graph;
 }
 
+TracedTape::Copy TracedTape::CopyFor(std::span<const int> heads, std::span<const TapeLink> sources,
+                                     const SavedArrays& values) {
+  std::unordered_map<const Buffer*, const ArrayState*> memory;
+  for (const SavedArray& value : values) {
+    if (value.index == kNoId) continue;
+    memory[StateOf(saved_[value.index]).buffer.get()] = &StateOf(value.array);
+  }
+  const auto real = [&](const SavedArray& saved) -> SavedArray {
+    const ArrayState& traced = StateOf(saved.array);
+    const ArrayState& base = *memory.at(traced.buffer.get());
+    return {saved.is_output, saved.index,
+            NDArray(MakeRecycled<ArrayState>(*base.device, base.buffer, base.offset + traced.offset,
+                                             traced.spec, traced.name)),
+            base.buffer->version()};
+  };
+  std::unordered_map<const TapeNode*, TapeLink> copies;
+  for (size_t i = 0; i < sources.size(); ++i) copies[sources_[i].link.node.get()] = sources[i];
+  const auto copy_of = [&](const TapeLink& link) {
+    TapeLink copy = copies[link.node.get()];
+    if (link.node && !link.node->slot) copy.output = link.output;
+    return copy;
+  };
+
+  const std::scoped_lock lock(mutex_);
+  const Nodes nodes = NodesFrom(heads);
+  Copy result;
+  for (size_t i = nodes.size(); i-- > 0;) {
+    const TapeNode& node = *nodes[i];
+    if (node.slot) continue;
+    const auto& copy = result.nodes.emplace_back(MakeRecycled<TapeNode>());
+    copy->label = node.label;
+    copy->time = NextTapeTime(StateOf(*device_).runtime);
+    copy->rule = node.rule;
+    copy->outputs = node.outputs;
+    std::ranges::transform(node.inputs, std::back_inserter(copy->inputs), copy_of);
+    std::ranges::transform(node.saved, std::back_inserter(copy->saved), real);
+    copies[&node] = {copy};
+  }
+  std::ranges::reverse(result.nodes);
+  for (const int head : heads) result.heads.push_back(copy_of(heads_[head].link));
+  return result;
+}
+
 std::vector<std::shared_ptr<const BackwardGraph>> TracedTape::Graphs() {
   const std::scoped_lock lock(mutex_);
   return graphs_;

@@ -85,6 +85,14 @@ class TracedTape {
 
   std::shared_ptr<const BackwardGraph> GraphFor(const BackwardCase& key);
 
+  // A copy of what the given heads depend on, as eager calls would have recorded it.
+  struct Copy {
+    Nodes nodes;  // Each before its inputs.
+    std::vector<TapeLink> heads;
+  };
+  Copy CopyFor(std::span<const int> heads, std::span<const TapeLink> sources,
+               const SavedArrays& values);
+
   size_t HostBytes() const { return counted_->bytes() + backward_bytes_; }
 
   // Of the backward graphs so far.

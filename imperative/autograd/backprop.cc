@@ -7,6 +7,20 @@
 
 namespace tally::internal {
 
+GradientSums::GradientSums(std::span<const TapeLink> ends) : leaves_(Leaves::kLeaveToTake) {
+  for (const TapeLink& end : ends) ends_.insert(KeyOf(end));
+}
+
+void GradientSums::FindPaths(NodeSpan nodes) {
+  for (size_t i = nodes.size(); i-- > 0;) {
+    const std::shared_ptr<TapeNode>& node = nodes[i];
+    paths_.erase(node.get());  // A node that is gone may have had this address.
+    if (std::ranges::any_of(node->inputs, [&](const TapeLink& input) { return Wants(input); })) {
+      paths_.insert(node.get());
+    }
+  }
+}
+
 void GradientSums::Redirect(const TapeLink& leaf, NDArray target, bool accumulate) {
   redirected_[leaf.node.get()] = std::move(target);
   if (accumulate) written_.insert(KeyOf(leaf));
@@ -107,7 +121,7 @@ void Backprop::Set(int input, NDArray gradient) {
 
 void Backprop::Compute(int input, const Operator& op, Arrays operands) {
   const TapeLink& link = node_.inputs[input];
-  if (link.node->slot || op.CanAccumulate()) {
+  if (!recorded_ && (link.node->slot || op.CanAccumulate())) {
     const Specs results = op.Infer(SpecsOf(operands));
     if (const NDArray* target =
             results.size() == 1 ? sums_.Claim(link, results.front()) : nullptr) {
@@ -127,7 +141,11 @@ const TapeNode::Output& Backprop::Source(int input) const {
 
 const NDArray& Backprop::Saved(bool is_output, int index) const {
   for (const SavedArray& saved : node_.saved) {
-    if (saved.is_output == is_output && saved.index == index) return saved.array;
+    if (saved.is_output != is_output || saved.index != index) continue;
+    if (!recorded_ || !IsFloating(saved.array.dtype())) return saved.array;
+    const NDArray& linked = linked_.emplace_front(saved.array.Detach());
+    SetLink(linked, is_output ? TapeLink{owner_, index} : node_.inputs[index]);
+    return linked;
   }
   Reject<Error>(node_.rule->name(), " did not save ", is_output ? "output " : "input ", index);
 }

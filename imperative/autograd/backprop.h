@@ -1,5 +1,6 @@
 #pragma once
 
+#include <forward_list>
 #include <memory>
 #include <span>
 #include <utility>
@@ -10,6 +11,9 @@
 #include "tally/imperative/invoke.h"
 
 namespace tally::internal {
+
+using Nodes = RecycledVector<std::shared_ptr<TapeNode>>;
+using NodeSpan = std::span<const std::shared_ptr<TapeNode>>;
 
 // Identifies a link in a hash table, without holding its node.
 using LinkKey = std::pair<const TapeNode*, int>;
@@ -22,6 +26,17 @@ class GradientSums {
   enum class Leaves { kOverwrite, kAccumulate, kLeaveToTake };
 
   explicit GradientSums(Leaves leaves) : leaves_(leaves) {}
+
+  // For a pass that wants only what leads to `ends`, whose gradients are left to take.
+  explicit GradientSums(std::span<const TapeLink> ends);
+
+  // In such a pass, notes which of `nodes` lead to an end. Each comes before its inputs.
+  void FindPaths(NodeSpan nodes);
+
+  bool Follows(const TapeNode& node) const { return ends_.empty() || paths_.contains(&node); }
+  bool Wants(const TapeLink& link) const {
+    return link.node && (Follows(*link.node) || ends_.contains(KeyOf(link)));
+  }
 
   // With kLeaveToTake, has the gradient of this one leaf written to `target`, or added to it.
   void Redirect(const TapeLink& leaf, NDArray target, bool accumulate);
@@ -59,16 +74,28 @@ class GradientSums {
   RecycledMap<const TapeNode*, Arrays> pending_;
   RecycledMap<const TapeNode*, NDArray> redirected_;
   RecycledSet<LinkKey> written_;  // Leaves that have been claimed, and sums that have been opened.
+  RecycledSet<LinkKey> ends_;
+  RecycledSet<const TapeNode*> paths_;
 };
 
-// What a rule's Gradient works with. The operators that it calls are not recorded, and are labelled
-// as the node's backward.
+// What a rule's Gradient works with. The operators that it calls are labelled as the node's
+// backward.
 class Backprop {
  public:
-  Backprop(TapeNode& node, GradientSums& sums, bool retain_graph)
-      : node_(node), sums_(sums), gradients_(sums.Take(node)), retain_graph_(retain_graph) {}
+  Backprop(const std::shared_ptr<TapeNode>& node, GradientSums& sums, bool retain_graph)
+      : owner_(node),
+        node_(*node),
+        sums_(sums),
+        gradients_(sums.Take(*node)),
+        retain_graph_(retain_graph) {}
 
-  bool Wants(int input) const { return node_.inputs[input].node != nullptr; }
+  // Calls Gradient or, if this pass is recorded, RecordedGradient.
+  void Run(const GradientRule& rule) {
+    recorded_ ? rule.RecordedGradient(*this) : rule.Gradient(*this);
+  }
+
+  const Label& label() const { return node_.label; }
+  bool Wants(int input) const { return sums_.Wants(node_.inputs[input]); }
 
   // Of an input that is wanted.
   Shape InputShape(int input) const { return Source(input).shape(); }
@@ -114,14 +141,14 @@ class Backprop {
   const TapeNode::Output& Source(int input) const;
   const NDArray& Saved(bool is_output, int index) const;
 
+  const std::shared_ptr<TapeNode>& owner_;
   TapeNode& node_;
   GradientSums& sums_;
   Arrays gradients_;
   bool retain_graph_;
+  const bool recorded_ = context.recording;
+  mutable std::forward_list<NDArray> linked_;  // Saved arrays that have got their history back.
 };
-
-using Nodes = RecycledVector<std::shared_ptr<TapeNode>>;
-using NodeSpan = std::span<const std::shared_ptr<TapeNode>>;
 
 // All that `heads` depend on, each node before its inputs. Throws InvalidArgument if one has been
 // released, or if what it saved has changed.
@@ -129,7 +156,11 @@ Nodes DifferentiableNodes(std::span<const TapeLink> heads);
 
 Label HeadGradientLabel(const TapeNode& node);
 
-// Carries the gradients in `sums` through `nodes` to the leaves. Recording must be paused.
+// Ones, which fail if `head` has failed. Recording must be paused.
+NDArray OnesForHead(const NDArray& head);
+
+// Carries the gradients in `sums` through `nodes` to the leaves. The graph must be retained if
+// this thread is recording.
 void Propagate(NodeSpan nodes, GradientSums& sums, bool retain_graph);
 
 // Takes over a runtime's backward passes, to use some gradients while others are yet to come.

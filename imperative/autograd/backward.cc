@@ -78,9 +78,8 @@ Label BackwardLabel(const TapeNode& node, std::string_view suffix) {
 }
 
 NDArray FirstGradient(const NDArray& head, const NDArray* given, const Nodes& nodes) {
+  if (given == nullptr) return OnesForHead(head);
   const OpScope scope(HeadGradientLabel(*NodeOf(head)));
-  // With `head` as an input, so that a loss that failed fails every gradient.
-  if (given == nullptr) return Apply(FillOp(SpecOf(head).Compacted(), 1), {}, head);
   const bool will_be_overwritten = std::ranges::any_of(nodes, [&](const auto& node) {
     return node->slot && StateOf(node->slot->gradient()).buffer == StateOf(*given).buffer;
   });
@@ -175,13 +174,17 @@ Nodes DifferentiableNodes(std::span<const TapeLink> heads) {
 
 Label HeadGradientLabel(const TapeNode& node) { return BackwardLabel(node, "_head_grad"); }
 
+NDArray OnesForHead(const NDArray& head) {
+  const OpScope scope(HeadGradientLabel(*NodeOf(head)));
+  return Apply(FillOp(SpecOf(head).Compacted(), 1), {}, head);
+}
+
 void Propagate(NodeSpan nodes, GradientSums& sums, bool retain_graph) {
   for (const auto& node : nodes) {
-    if (node->slot) continue;
+    if (node->slot || !sums.Follows(*node)) continue;
     RequireDifferentiable(*node);  // Again: this pass may have overwritten a saved gradient.
     const OpScope scope(BackwardLabel(*node, "_backward"));
-    Backprop backprop(*node, sums, retain_graph);
-    node->rule->Gradient(backprop);
+    Backprop(node, sums, retain_graph).Run(*node->rule);
     // A node without inputs holds arrays for others, which a later pass may yet reach.
     if (retain_graph || node->inputs.empty()) continue;
     node->rule.reset();

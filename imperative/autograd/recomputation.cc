@@ -121,8 +121,9 @@ class Recomputation::Rule final : public GradientRule {
                  {.is_output = is_output, .index = index, .array = std::move(results[result])});
     }
     const Override restored(backprop.saved(), std::move(all));
-    own_->Gradient(backprop);
+    backprop.Run(*own_);
   }
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
 
  private:
   const std::shared_ptr<const GradientRule> own_;

@@ -195,7 +195,9 @@ std::shared_ptr<GradientSlot> SlotOf(const NDArray& array) {
 }  // namespace internal
 
 void NDArray::AttachGrad(std::source_location where) {
-  if (internal::SlotOf(*this) != nullptr) return;
+  // A traced argument with a history has a slot too, but one without a gradient.
+  const auto slot = internal::SlotOf(*this);
+  if (slot != nullptr && (!slot->is_traced() || slot->held() != nullptr)) return;
   const internal::ArrayState& state = internal::StateOf(*this);
   internal::Label label = state.buffer->label();
   label.name = state.name;
@@ -209,7 +211,9 @@ void NDArray::AttachGrad(std::source_location where) {
 }
 
 NDArray NDArray::grad() const {
-  const auto slot = internal::SlotOf(*this);
+  const auto [node, output] = internal::LinkOf(*this);
+  std::shared_ptr<internal::GradientSlot> slot;
+  if (node) slot = node->slot ? node->slot : node->outputs[output].retained;
   if (slot != nullptr && slot->dropped.Get()) {
     internal::Reject(
         name(),
@@ -217,7 +221,8 @@ NDArray NDArray::grad() const {
         "read it before Step, or keep the gradients");
   }
   if (slot == nullptr || !slot->gradient().defined()) {
-    internal::Reject(name(), " has no gradient: call AttachGrad on it before recording");
+    internal::Reject(name(), " has no gradient: call AttachGrad on it before recording, or ",
+                     "RetainGrad if it was computed while recording");
   }
   return slot->gradient();
 }

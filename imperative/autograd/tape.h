@@ -39,6 +39,7 @@ struct TapeNode : Origin {
 
     DType dtype;
     SmallVector<int64_t, 2> dims;
+    std::shared_ptr<GradientSlot> retained;  // By RetainGrad.
   };
 
   TapeNode();

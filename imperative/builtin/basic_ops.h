@@ -67,6 +67,7 @@ struct CopyOp final : Op<CopyOp> {
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   std::optional<FormulaId> formula() const override { return FormulaId{kName}; }
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override {
     return {{"dtype", dtype}, {"row_major", order == Order::kRowMajor}};
   }

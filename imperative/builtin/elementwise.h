@@ -40,6 +40,7 @@ constexpr bool TakesType() {
 //
 //   kTypes            if it takes more than the floating types
 //   Save, Gradient    to be differentiable; see also ChainRule
+//   RecordedGradient  if Gradient applies a formula that has no gradient
 //   number            its one field, a double
 //   Check             of that number against the operands' type
 template <typename Formula>
@@ -77,6 +78,13 @@ class Elementwise final : public Op<Elementwise<Formula>> {
       formula_.Gradient(backprop);
     } else {
       GradientRule::Gradient(backprop);
+    }
+  }
+  void RecordedGradient(Backprop& backprop) const override {
+    if constexpr (requires { formula_.RecordedGradient(backprop); }) {
+      formula_.RecordedGradient(backprop);
+    } else {
+      Gradient(backprop);
     }
   }
 

@@ -61,6 +61,7 @@ class TransferOp final : public HostOperator {
   void Gradient(Backprop& backprop) const override {
     backprop.Set(0, backprop.OutputGradient().To(from_.Handle()));
   }
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
 
   Placement placement() const override { return Placement::kWorker; }
   void Execute(Backend& backend, const KernelArgs& args) const override {

@@ -22,6 +22,7 @@ struct BroadcastRule final : GradientRule {
   void Gradient(Backprop& backprop) const override {
     SetSummed(backprop, 0, std::move(backprop.OutputGradient()));
   }
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
 };
 
 // The size of the axis that is `back` from the end; 1 where `shape` is too short to have it.

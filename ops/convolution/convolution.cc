@@ -113,6 +113,12 @@ int64_t ConvolutionPassOp::Cost(InputSpecs inputs, InputSpecs /*outputs*/) const
   return Planned(inputs).Cost();
 }
 
+// Each pass is linear in both its operands, and its gradients are the other two passes.
+void ConvolutionPassOp::Save(Saver& saver) const {
+  if (saver.Wants(0)) saver.Input(1);
+  if (saver.Wants(1)) saver.Input(0);
+}
+
 Attributes AttributesOf(const ConvolutionOptions& options) {
   const auto& [stride, padding, dilation, groups] = options;
   return {{"stride", ListOf(stride)},
@@ -148,25 +154,23 @@ std::shared_ptr<const Operator> ConvolutionOp::ForPart(const CallPart& part) con
   return op;
 }
 
-void ConvolutionOp::Save(Saver& saver) const {
-  if (saver.Wants(0)) saver.Input(1);
-  if (saver.Wants(1)) saver.Input(0);
-}
-
 void ConvolutionOp::Gradient(Backprop& backprop) const {
   const NDArray& gradient = backprop.OutputGradient();
   const bool wants_bias = has_bias && backprop.Wants(kBias);
+  // One kernel gives both, but that has no gradient.
+  const bool together = wants_bias && backprop.Wants(1) && !context.recording;
   if (backprop.Wants(1)) {
-    const ConvolutionWeightGradientOp op(options, backprop.InputShape(1), wants_bias);
+    const ConvolutionWeightGradientOp op(options, backprop.InputShape(1), together);
     Arrays operands = Pack(backprop.Input(0), gradient);
-    if (wants_bias) {
+    if (together) {
       Arrays both = Invoke(op, std::move(operands), {});
       backprop.Set(1, std::move(both[0]));
       backprop.Set(kBias, std::move(both[1]));
     } else {
       backprop.Compute(1, op, std::move(operands));
     }
-  } else if (wants_bias) {
+  }
+  if (wants_bias && !together) {
     backprop.Set(kBias,
                  gradient.shape().rank() == 3 ? Sum(gradient, {0, 2}) : Sum(gradient, {0, 2, 3}));
   }
@@ -186,6 +190,18 @@ std::shared_ptr<const Operator> ConvolutionInputGradientOp::ForPart(const CallPa
   return op;
 }
 
+void ConvolutionInputGradientOp::Gradient(Backprop& backprop) const {
+  const NDArray& gradient = backprop.OutputGradient();
+  if (backprop.Wants(1)) {
+    const ConvolutionWeightGradientOp op(options, backprop.InputShape(1), /*has_bias=*/false);
+    backprop.Compute(1, op, Pack(gradient, backprop.Input(0)));
+  }
+  if (backprop.Wants(0)) {
+    backprop.Compute(0, ConvolutionOp(options, /*has_bias=*/false),
+                     Pack(gradient, backprop.Input(1)));
+  }
+}
+
 Convolution ConvolutionInputGradientOp::Describe(const KernelArgs& args) const {
   return MakeConvolution(Pass::kInputGradient, options, args.outputs[0], args.inputs[1],
                          args.inputs[0], /*bias=*/nullptr, whole_batch);
@@ -195,6 +211,18 @@ Specs ConvolutionWeightGradientOp::Infer(InputSpecs inputs) const {
   Specs outputs = {TensorSpec::RowMajor(inputs[0].dtype, weight_shape)};
   if (has_bias) outputs.push_back(TensorSpec::RowMajor(inputs[0].dtype, {weight_shape[0]}));
   return outputs;
+}
+
+void ConvolutionWeightGradientOp::Gradient(Backprop& backprop) const {
+  const NDArray& gradient = backprop.OutputGradient();
+  if (backprop.Wants(0)) {
+    backprop.Compute(0, ConvolutionInputGradientOp(options, backprop.InputShape(0)),
+                     Pack(backprop.Input(1), gradient));
+  }
+  if (backprop.Wants(1)) {
+    backprop.Compute(1, ConvolutionOp(options, /*has_bias=*/false),
+                     Pack(backprop.Input(0), gradient));
+  }
 }
 
 Convolution ConvolutionWeightGradientOp::Describe(const KernelArgs& args) const {

@@ -21,6 +21,7 @@ struct ConvolutionPassOp : Operator {
   size_t CpuWorkspaceBytes(InputSpecs inputs) const final;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const final;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const final;
+  void Save(Saver& saver) const final;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -54,8 +55,8 @@ struct ConvolutionOp final : Op<ConvolutionOp, ImagePassOp> {
     return input != kBias || spec.IsRowMajor();
   }
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
-  void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override { return WithOptions({{"has_bias", has_bias}}); }
   Convolution Describe(const KernelArgs& args) const override;
 
@@ -72,6 +73,8 @@ struct ConvolutionInputGradientOp final : Op<ConvolutionInputGradientOp, ImagePa
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
+  void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override {
     return WithOptions({{"input_shape", ListOf(input_shape)}});
   }
@@ -90,6 +93,8 @@ struct ConvolutionWeightGradientOp final : Op<ConvolutionWeightGradientOp, Convo
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override {
     return Joined(AttributesOf(options),
                   {{"weight_shape", ListOf(weight_shape)}, {"has_bias", has_bias}});

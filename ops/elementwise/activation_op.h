@@ -15,6 +15,7 @@ struct ReluFormula : ChainRule<struct ReluGradientFormula, Kept::kOutput> {
   TALLY_FORMULA V operator()(V x) const {
     return Max(x, V(0));
   }
+  static void RecordedGradient(Backprop& backprop);
 };
 using ReluOp = Elementwise<ReluFormula>;
 
@@ -36,6 +37,7 @@ struct LeakyReluFormula {
   }
   void Save(Saver& saver) const;
   void Gradient(Backprop& backprop) const;
+  void RecordedGradient(Backprop& backprop) const;
 
   double number;
 };
@@ -60,6 +62,7 @@ struct TanhFormula : ChainRule<struct TanhGradientFormula, Kept::kSquashedOutput
   TALLY_FORMULA V operator()(V x) const {
     return Tanh(x);
   }
+  static void RecordedGradient(Backprop& backprop);
 };
 using TanhOp = Elementwise<TanhFormula>;
 
@@ -79,6 +82,7 @@ struct SigmoidFormula : ChainRule<struct SigmoidGradientFormula, Kept::kSquashed
   TALLY_FORMULA V operator()(V x) const {
     return V(1) / (V(1) + Exp(-x));
   }
+  static void RecordedGradient(Backprop& backprop);
 };
 using SigmoidOp = Elementwise<SigmoidFormula>;
 
@@ -101,6 +105,7 @@ struct SiluFormula : ChainRule<struct SiluGradientFormula, Kept::kInput> {
   TALLY_FORMULA V operator()(V x) const {
     return Max(x, V(-kSigmoidReach)) * SigmoidFormula()(x);
   }
+  static void RecordedGradient(Backprop& backprop);
 };
 using SiluOp = Elementwise<SiluFormula>;
 
@@ -144,6 +149,8 @@ struct GeluGradientFormula {
     const V density = V(std::numbers::inv_sqrtpi / std::numbers::sqrt2) * Exp(-(z * z));
     return gradient * (NormalCdf(x) + x * density);
   }
+  static void Save(Saver& saver);
+  static void Gradient(Backprop& backprop);
 };
 
 // GeluTanh takes (1 + tanh(u)) / 2 for NormalCdf(x). That is the sigmoid of 2u, which is x times
@@ -163,6 +170,7 @@ struct GeluTanhFormula : ChainRule<struct GeluTanhGradientFormula, Kept::kInput>
   TALLY_FORMULA V operator()(V x) const {
     return Max(x, V(-kNormalReach)) * ApproximateNormalCdf(x);
   }
+  static void RecordedGradient(Backprop& backprop);
 };
 using GeluTanhOp = Elementwise<GeluTanhFormula>;
 

@@ -69,6 +69,13 @@ void DivideFormula::Gradient(Backprop& backprop) {
   }
 }
 
+void DivideFormula::RecordedGradient(Backprop& backprop) {
+  const NDArray& divisor = backprop.Input(1);
+  const NDArray share = TakeGradient(backprop) / divisor;
+  if (backprop.Wants(0)) backprop.Set(0, share);
+  if (backprop.Wants(1)) backprop.Set(1, -share * (backprop.Input(0) / divisor));
+}
+
 void AddScalarFormula::Gradient(Backprop& backprop) { backprop.Set(0, TakeGradient(backprop)); }
 
 void SubtractScalarFormula::Gradient(Backprop& backprop) { AddScalarFormula::Gradient(backprop); }
@@ -87,6 +94,11 @@ void ScalarDivideFormula::Save(Saver& saver) { saver.Input(0); }
 
 void ScalarDivideFormula::Gradient(Backprop& backprop) const {
   backprop.ChainRule(ScalarDivideGradientOp({number}), backprop.Input(0));
+}
+
+void ScalarDivideFormula::RecordedGradient(Backprop& backprop) const {
+  const NDArray& x = backprop.Input(0);
+  backprop.Set(0, TakeGradient(backprop) * (-number / x / x));
 }
 
 }  // namespace internal

@@ -53,6 +53,7 @@ struct DivideFormula {
   }
   static void Save(Saver& saver);
   static void Gradient(Backprop& backprop);
+  static void RecordedGradient(Backprop& backprop);
 };
 using DivideOp = Elementwise<DivideFormula>;
 
@@ -148,6 +149,7 @@ struct ScalarDivideFormula {
   }
   static void Save(Saver& saver);
   void Gradient(Backprop& backprop) const;
+  void RecordedGradient(Backprop& backprop) const;
 
   double number;
 };

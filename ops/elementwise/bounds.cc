@@ -6,7 +6,9 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ops/arithmetic.h"
 #include "tally/ops/common/broadcast.h"
+#include "tally/ops/compare.h"
 #include "tally/ops/elementwise/bounds_op.h"
 
 namespace tally {
@@ -25,7 +27,23 @@ void GiveGradientToWinner(Backprop& backprop, bool greater_wins) {
   }
 }
 
+void RecordGradientOfWinner(Backprop& backprop, bool greater_wins) {
+  const NDArray& gradient = backprop.OutputGradient();
+  for (const int input : {0, 1}) {
+    if (!backprop.Wants(input)) continue;
+    const NDArray& a = backprop.Input(greater_wins ? input : 1 - input);
+    const NDArray& b = backprop.Input(greater_wins ? 1 - input : input);
+    backprop.Set(input, Where(Less(a, b), 0, Where(Equal(a, b), gradient * 0.5, gradient)));
+  }
+}
+
 }  // namespace
+
+void AbsFormula::RecordedGradient(Backprop& backprop) {
+  const NDArray& gradient = backprop.OutputGradient();
+  const NDArray& x = backprop.Input(0);
+  backprop.Set(0, Where(x > 0, gradient, Where(x < 0, -gradient, 0)));
+}
 
 void MaximumFormula::Save(Saver& saver) { saver.Inputs({0, 1}); }
 
@@ -33,10 +51,18 @@ void MaximumFormula::Gradient(Backprop& backprop) {
   GiveGradientToWinner(backprop, /*greater_wins=*/true);
 }
 
+void MaximumFormula::RecordedGradient(Backprop& backprop) {
+  RecordGradientOfWinner(backprop, /*greater_wins=*/true);
+}
+
 void MinimumFormula::Save(Saver& saver) { MaximumFormula::Save(saver); }
 
 void MinimumFormula::Gradient(Backprop& backprop) {
   GiveGradientToWinner(backprop, /*greater_wins=*/false);
+}
+
+void MinimumFormula::RecordedGradient(Backprop& backprop) {
+  RecordGradientOfWinner(backprop, /*greater_wins=*/false);
 }
 
 void ClipFormula::Save(Saver& saver) {
@@ -49,6 +75,12 @@ void ClipFormula::Gradient(Backprop& backprop) {
   NDArray above_low =
       Apply(ClipGradientOp(), {}, std::move(backprop.OutputGradient()), backprop.Input(1), y);
   backprop.Compute(0, ClipGradientOp(), Pack(std::move(above_low), y, backprop.Input(2)));
+}
+
+void ClipFormula::RecordedGradient(Backprop& backprop) {
+  const NDArray& y = backprop.Output();
+  const NDArray above_low = Where(Less(backprop.Input(1), y), backprop.OutputGradient(), 0);
+  backprop.Set(0, Where(Less(y, backprop.Input(2)), above_low, 0));
 }
 
 }  // namespace internal

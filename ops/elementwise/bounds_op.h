@@ -15,6 +15,7 @@ struct AbsFormula : ChainRule<struct AbsGradientFormula, Kept::kInput> {
   TALLY_FORMULA V operator()(V x) const {
     return Abs(x);
   }
+  static void RecordedGradient(Backprop& backprop);
 };
 using AbsOp = Elementwise<AbsFormula>;
 
@@ -37,6 +38,7 @@ struct MaximumFormula {
   }
   static void Save(Saver& saver);
   static void Gradient(Backprop& backprop);
+  static void RecordedGradient(Backprop& backprop);
 };
 using MaximumOp = Elementwise<MaximumFormula>;
 
@@ -50,6 +52,7 @@ struct MinimumFormula {
   }
   static void Save(Saver& saver);
   static void Gradient(Backprop& backprop);
+  static void RecordedGradient(Backprop& backprop);
 };
 using MinimumOp = Elementwise<MinimumFormula>;
 
@@ -74,6 +77,7 @@ struct ClipFormula {
   }
   static void Save(Saver& saver);
   static void Gradient(Backprop& backprop);
+  static void RecordedGradient(Backprop& backprop);
 };
 using ClipOp = Elementwise<ClipFormula>;
 

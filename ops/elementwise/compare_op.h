@@ -69,6 +69,7 @@ struct WhereOp final : Op<WhereOp> {
   std::optional<FormulaId> formula() const override { return FormulaId{kName}; }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 };

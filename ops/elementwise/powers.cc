@@ -6,6 +6,7 @@
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/common/broadcast.h"
+#include "tally/ops/compare.h"
 #include "tally/ops/elementwise/powers_op.h"
 
 namespace tally {
@@ -32,6 +33,22 @@ void PowFormula::Gradient(Backprop& backprop) {
   }
   if (backprop.Wants(0)) {
     backprop.Compute(0, BaseGradientOp(), Pack(std::move(gradient), base, exponent));
+  }
+}
+
+// Where a term vanishes at a base of zero, a base of one keeps infinities out of its derivatives.
+void PowFormula::RecordedGradient(Backprop& backprop) {
+  const NDArray& gradient = backprop.OutputGradient();
+  const NDArray& base = backprop.Input(0);
+  const NDArray& exponent = backprop.Input(1);
+  const auto one_for_zero = [&](const NDArray& where) {
+    return Where(where, Where(Equal(base, 0), 1, base), base);
+  };
+  if (backprop.Wants(1)) {
+    backprop.Set(1, gradient * backprop.Output() * Log(one_for_zero(exponent >= 0)));
+  }
+  if (backprop.Wants(0)) {
+    backprop.Set(0, gradient * (exponent * Pow(one_for_zero(Equal(exponent, 0)), exponent - 1)));
   }
 }
 

@@ -49,6 +49,7 @@ struct PowFormula {
   }
   static void Save(Saver& saver);
   static void Gradient(Backprop& backprop);
+  static void RecordedGradient(Backprop& backprop);
 };
 using PowOp = Elementwise<PowFormula>;
 

@@ -8,6 +8,7 @@
 #include "tally/base/heap.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/activation.h"
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/bounds.h"
 #include "tally/ops/cast.h"
@@ -17,6 +18,7 @@
 #include "tally/ops/loss/loss_op.h"
 #include "tally/ops/reduce.h"
 #include "tally/ops/reduce/plans.h"
+#include "tally/ops/softmax.h"
 #include "tally/ops/views.h"
 
 namespace tally {
@@ -73,6 +75,23 @@ NDArray LabelWeights(const NDArray& labels, DType dtype, const CrossEntropyOptio
   return counted.defined() ? Where(counted, weights, 0) : weights;
 }
 
+// The formulas' slopes, as recorded calls.
+NDArray SlopesOf(const SquaredErrorFormula& /*term*/, const NDArray& prediction,
+                 const NDArray& target, bool of_target) {
+  return (prediction - target) * (of_target ? -2 : 2);
+}
+
+NDArray SlopesOf(const BinaryCrossEntropyFormula& /*term*/, const NDArray& logits,
+                 const NDArray& target, bool of_target) {
+  return of_target ? -logits : Sigmoid(logits) - target;
+}
+
+NDArray SlopesOf(const HuberFormula& term, const NDArray& prediction, const NDArray& target,
+                 bool of_target) {
+  const double delta = term.slopes.delta;
+  return Clip(of_target ? target - prediction : prediction - target, -delta, delta);
+}
+
 }  // namespace
 
 unsigned GpuLossParts(const TensorSpec& prediction) {
@@ -123,6 +142,22 @@ void CrossEntropyOp::Gradient(Backprop& backprop) const {
   backprop.Compute(0, CrossEntropyGradientOp(form), GradientOperands(backprop));
 }
 
+void CrossEntropyOp::RecordedGradient(Backprop& backprop) const {
+  const NDArray& logits = backprop.Input(0);
+  const int64_t rows = logits.shape()[0];
+  NDArray labels = backprop.Input(1);
+  NDArray counted;
+  if (form.ignored) {
+    counted = NotEqual(labels, static_cast<double>(*form.ignored));
+    labels = Where(counted, labels, 0);
+  }
+  const NDArray& gradient = backprop.OutputGradient();
+  const NDArray slopes =
+      (Softmax(logits) - OneHot(labels, logits.shape()[1], logits.dtype())) *
+      (form.per_row ? Reshape(gradient, {rows, 1}) : gradient / static_cast<double>(rows));
+  backprop.Set(0, counted.defined() ? Where(Reshape(counted, {rows, 1}), slopes, 0) : slopes);
+}
+
 size_t CrossEntropyMeanOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
   return GpuSumPlan(inputs[0], AllAxes(inputs[0])).WorkspaceBytes();
 }
@@ -159,6 +194,17 @@ void MeanLossOp<Formula>::Gradient(Backprop& backprop) const {
     if (!backprop.Wants(input)) continue;
     const MeanLossGradientOp<typename Formula::Slopes> op(term.slopes, /*of_target=*/input == 1);
     backprop.Compute(input, op, GradientOperands(backprop));
+  }
+}
+
+template <typename Formula>
+void MeanLossOp<Formula>::RecordedGradient(Backprop& backprop) const {
+  const NDArray& prediction = backprop.Input(0);
+  const NDArray share =
+      backprop.OutputGradient() / static_cast<double>(prediction.shape().num_elements());
+  for (const int input : {0, 1}) {
+    if (!backprop.Wants(input)) continue;
+    backprop.Set(input, share * SlopesOf(term, prediction, backprop.Input(1), input == 1));
   }
 }
 

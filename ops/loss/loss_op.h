@@ -56,6 +56,7 @@ struct CrossEntropyOp final : Op<CrossEntropyOp, LabelledOp> {
   std::optional<TwoCalls> AsTwoCalls(InputSpecs inputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 };
@@ -113,6 +114,7 @@ struct MeanLossOp final : Op<MeanLossOp<Formula>> {
   }
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override;
   Attributes attributes() const override { return AttributesOfLoss(term.slopes); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

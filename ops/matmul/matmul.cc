@@ -99,6 +99,7 @@ NDArray BroadcastProduct(const NDArray& a, const NDArray& b) {
 NDArray TransposedParameter(const NDArray& b) {
   const TapeNode* node = context.recording ? NodeOf(b) : nullptr;
   if (node == nullptr || !node->rule || node->rule->name() != "transpose") return {};
+  if (node->outputs.front().retained) return {};
   const TapeLink& base = node->inputs.front();
   const TensorSpec& view = SpecOf(b);
   if (!base.node->slot || !base.node->slot->of_parameter || view.shape.rank() != 2) return {};

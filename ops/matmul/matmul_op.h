@@ -44,6 +44,7 @@ struct MatMulOp final : ProducerOp<MatMulOp> {
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override;
   void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
   void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
@@ -69,6 +70,7 @@ struct DenseOp final : ProducerOp<DenseOp> {
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override;
   void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
   void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;

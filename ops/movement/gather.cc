@@ -84,6 +84,12 @@ std::shared_ptr<const Operator> GatherGradientOp::ForPart(const CallPart& part) 
   return op;
 }
 
+void GatherGradientOp::Save(Saver& saver) const { saver.Input(1); }
+
+void GatherGradientOp::Gradient(Backprop& backprop) const {
+  backprop.ChainRule(GatherOp(axis), backprop.Input(1));
+}
+
 void GatherOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
   GatherGradientOp(origin.shape.value_or(args.inputs[0].shape), axis)
       .RejectIndex(args, origin.first_position + position, index);

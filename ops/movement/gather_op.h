@@ -32,6 +32,7 @@ struct GatherOp final : Op<GatherOp> {
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override {
     return Joined({{"axis", axis}, {"wraps", wraps}}, origin.attributes());
   }
@@ -57,6 +58,9 @@ struct GatherGradientOp final : Op<GatherGradientOp> {
   bool CanAccumulate() const override { return true; }
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
+  void Save(Saver& saver) const override;
+  void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override {
     return Joined({{"shape", ListOf(shape)}, {"axis", axis}}, origin.attributes());
   }

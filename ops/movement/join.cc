@@ -7,6 +7,7 @@
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/movement/join_op.h"
+#include "tally/ops/views.h"
 
 namespace tally {
 namespace internal {
@@ -96,6 +97,14 @@ void JoinOp::Gradient(Backprop& backprop) const {
     const TensorSpec part = PartOf(whole, backprop.InputShape(input));
     const int64_t offset = part.size() == 0 ? 0 : starts[input] * whole.strides[axis];
     backprop.Set(input, Alias(gradient, part, offset));
+  }
+}
+
+void JoinOp::RecordedGradient(Backprop& backprop) const {
+  for (int input = 0; input < std::ssize(starts) - 1; ++input) {
+    if (!backprop.Wants(input)) continue;
+    const NDArray part = Slice(backprop.OutputGradient(), axis, starts[input], starts[input + 1]);
+    backprop.Set(input, adds_axis ? Reshape(part, backprop.InputShape(input)) : part);
   }
 }
 

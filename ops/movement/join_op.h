@@ -20,6 +20,7 @@ struct JoinOp final : Op<JoinOp> {
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override;
   Attributes attributes() const override {
     return {{"axis", axis}, {"adds_axis", adds_axis}, {"starts", starts}};
   }

@@ -8,6 +8,9 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ops/common/broadcast.h"
+#include "tally/ops/common/shape_rules.h"
+#include "tally/ops/join.h"
 
 namespace tally {
 namespace internal {
@@ -22,6 +25,7 @@ struct ReshapeRule final : GradientRule {
   void Gradient(Backprop& backprop) const override {
     backprop.Set(0, Reshape(std::exchange(backprop.OutputGradient(), {}), backprop.InputShape(0)));
   }
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
 };
 
 // An order of all possible axes, in which those past an array's rank keep their places.
@@ -43,6 +47,7 @@ struct PermuteRule final : GradientRule {
     for (const int axis : kSameOrder) inverse[order[axis]] = axis;
     backprop.Set(0, PermutedView(std::exchange(backprop.OutputGradient(), {}), inverse, {}));
   }
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
 
   Permutation order;
 };
@@ -58,6 +63,14 @@ struct SliceRule final : GradientRule {
     // It adds in place, so the gradients of all slices together cost one pass over the array.
     const NDArray sum = Slice(backprop.OpenSum(0, *StateOf(part).device), axis, begin, end);
     Invoke(AddOp(), Pack(sum, part), {}, {.targets = {&sum, 1}});
+  }
+  void RecordedGradient(Backprop& backprop) const override {
+    const NDArray& part = backprop.OutputGradient();
+    const NDArray zero = ScalarLike(part, 0, kName, {});
+    const auto zeros = [&](int64_t length) {
+      return BroadcastTo(zero, ReplaceAxis(part.shape(), axis, {length}), {});
+    };
+    backprop.Set(0, Concat({zeros(begin), part, zeros(backprop.InputShape(0)[axis] - end)}, axis));
   }
 
   int axis;

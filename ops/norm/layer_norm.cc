@@ -1,12 +1,17 @@
 #include "tally/ops/layer_norm.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
+#include <vector>
 
 #include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/arithmetic.h"
 #include "tally/ops/common/broadcast.h"
 #include "tally/ops/common/splits.h"
 #include "tally/ops/norm/layer_norm_op.h"
+#include "tally/ops/powers.h"
+#include "tally/ops/reduce.h"
 #include "tally/ops/reduce/reduce_op.h"
 
 namespace tally {
@@ -57,6 +62,24 @@ void LayerNormOp::Gradient(Backprop& backprop) const {
     backprop.Compute(2, RowSumOp(x.shape().rank() - row.rank(), row), Pack(gradient));
   }
   if (backprop.Wants(0)) backprop.ChainRule(LayerNormGradientOp(), x, statistics, weight);
+}
+
+// The saved statistics would hide how they depend on x, so they are computed again.
+void LayerNormOp::RecordedGradient(Backprop& backprop) const {
+  const NDArray& x = backprop.Input(0);
+  const NDArray& weight = backprop.Input(1);
+  const NDArray& gradient = backprop.OutputGradient();
+  std::vector<int> axes(weight.shape().rank());
+  std::iota(axes.begin(), axes.end(), -weight.shape().rank());
+  const auto mean = [&](const NDArray& rows) { return Mean(rows, KeepAxes(axes)); };
+  const NDArray centred = x - mean(x);
+  const NDArray deviation = Sqrt(mean(centred * centred) + epsilon);
+  const NDArray normal = centred / deviation;
+  if (backprop.Wants(1)) SetSummed(backprop, 1, gradient * normal);
+  if (backprop.Wants(2)) SetSummed(backprop, 2, gradient);
+  if (!backprop.Wants(0)) return;
+  const NDArray scaled = gradient * weight;
+  backprop.Set(0, (scaled - mean(scaled) - normal * mean(scaled * normal)) / deviation);
 }
 
 Specs LayerNormGradientOp::Infer(InputSpecs inputs) const {

@@ -18,6 +18,7 @@ struct LayerNormOp final : Op<LayerNormOp> {
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override;
   Attributes attributes() const override { return {{"epsilon", epsilon}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

@@ -3,10 +3,15 @@
 #include <cstdint>
 #include <limits>
 #include <utility>
+#include <vector>
 
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/arithmetic.h"
+#include "tally/ops/cast.h"
 #include "tally/ops/common/broadcast.h"
+#include "tally/ops/creation.h"
+#include "tally/ops/gather.h"
 #include "tally/ops/pool/pool_op.h"
 #include "tally/ops/reduce.h"
 #include "tally/ops/views.h"
@@ -30,6 +35,30 @@ Size2d WholeImage(const NDArray& x) {
   RequireFloating(SpecOf(x), "the input");
   RequirePoolable(x.shape());
   return {x.shape()[2], x.shape()[-1]};
+}
+
+// Where each maximum was in the row-major order of the input.
+NDArray PositionsOfMaxima(const Pooling& pooling, const NDArray& taps) {
+  const auto table = [&](const Shape& shape, int64_t columns, const auto& entry) {
+    std::vector<int64_t> entries(shape.num_elements());
+    for (int64_t i = 0; i < std::ssize(entries); ++i) entries[i] = entry(i / columns, i % columns);
+    return FromVector(taps.device(), entries, shape);
+  };
+  const PoolAxis& rows = pooling.rows;
+  const PoolAxis& columns = pooling.columns;
+  const Shape plane(taps.shape().dims().subspan(2));
+  const NDArray planes = table(
+      plane.rank() == 2 ? Shape{pooling.batch, pooling.channels, 1, 1}
+                        : Shape{pooling.batch, pooling.channels, 1},
+      1, [&](int64_t index, int64_t /*column*/) { return index * rows.input * columns.input; });
+  const NDArray corners = table(plane, columns.output, [&](int64_t y, int64_t x) {
+    return rows.Position(y, 0) * columns.input + columns.Position(x, 0);
+  });
+  const NDArray steps =
+      table({rows.kernel * columns.kernel}, columns.kernel, [&](int64_t y, int64_t x) {
+        return y * rows.dilation * columns.input + x * columns.dilation;
+      });
+  return planes + corners + Gather(steps, 0, Cast(taps, DType::kInt32));
 }
 
 }  // namespace
@@ -60,6 +89,14 @@ std::shared_ptr<const Operator> MaxPoolGradientOp::ForPart(const CallPart& part)
   return std::make_shared<MaxPoolGradientOp>(window, ResultShapeOf(part));
 }
 
+void MaxPoolGradientOp::Save(Saver& saver) const { saver.Input(1); }
+
+void MaxPoolGradientOp::Gradient(Backprop& backprop) const {
+  const NDArray positions = PositionsOfMaxima(window.Over(input_shape), backprop.Input(1));
+  const NDArray flat = Reshape(backprop.OutputGradient(), {input_shape.num_elements()});
+  backprop.Set(0, Gather(flat, 0, positions));
+}
+
 Specs AveragePoolOp::Infer(InputSpecs inputs) const {
   RequireFloating(inputs[0], "the input");
   return {WithChannelsLast(inputs[0].dtype, window.ResultShape(inputs[0].shape))};
@@ -72,6 +109,10 @@ void AveragePoolOp::Gradient(Backprop& backprop) const {
 
 std::shared_ptr<const Operator> AveragePoolGradientOp::ForPart(const CallPart& part) const {
   return std::make_shared<AveragePoolGradientOp>(pool, ResultShapeOf(part));
+}
+
+void AveragePoolGradientOp::Gradient(Backprop& backprop) const {
+  backprop.Compute(0, pool, Pack(ChannelsLast(std::move(backprop.OutputGradient()))));
 }
 
 Specs UpsampleOp::Infer(InputSpecs inputs) const {

@@ -28,6 +28,7 @@ struct MaxPoolOp final : PoolOp<MaxPoolOp> {
   Specs Infer(InputSpecs inputs) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override {
     return Joined(window.attributes(), {{"notes_taps", notes_taps}});
   }
@@ -49,6 +50,9 @@ struct MaxPoolGradientOp final : PoolOp<MaxPoolGradientOp> {
     return {WithChannelsLast(inputs[0].dtype, input_shape)};
   }
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
+  void Save(Saver& saver) const override;
+  void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override {
     return Joined(window.attributes(), {{"input_shape", ListOf(input_shape)}});
   }
@@ -66,6 +70,7 @@ struct AveragePoolOp final : PoolOp<AveragePoolOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override { return window.attributes(); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -83,6 +88,8 @@ struct AveragePoolGradientOp final : PoolOp<AveragePoolGradientOp> {
     return {WithChannelsLast(inputs[0].dtype, input_shape)};
   }
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
+  void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override {
     return Joined(pool.attributes(), {{"input_shape", ListOf(input_shape)}});
   }
@@ -101,6 +108,7 @@ struct UpsampleOp final : PoolOp<UpsampleOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override { return {{"factor", ListOf(sum.window.kernel)}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

@@ -117,6 +117,7 @@ struct DropoutOp final : ProducerOp<DropoutOp> {
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override { return {{"rate", rate}, {"offset", offset}}; }
   void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
   void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;

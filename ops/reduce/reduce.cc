@@ -6,6 +6,7 @@
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/cast.h"
+#include "tally/ops/common/broadcast.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/common/splits.h"
 #include "tally/ops/compare.h"
@@ -33,6 +34,16 @@ NDArray Reduce(const NDArray& x, const Axes& axes, const Name& name) {
   return Apply(Reducer(set, ListOf(axes).kept ? set : AxisSet()), name, x);
 }
 
+struct SpreadRule final : GradientRule {
+  explicit SpreadRule(const ReductionOp& op) : sum(op.axes, op.retained) {}
+
+  std::string_view name() const override { return "broadcast"; }
+  void Gradient(Backprop& backprop) const override { backprop.ChainRule(sum); }
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
+
+  SumOp sum;
+};
+
 // A view of `shape` in which each element is the one of `result` that `op` reduces it to.
 NDArray Spread(const ReductionOp& op, const NDArray& result, const Shape& shape) {
   TensorSpec spec{.dtype = result.dtype(), .shape = shape};
@@ -41,7 +52,8 @@ NDArray Spread(const ReductionOp& op, const NDArray& result, const Shape& shape)
     if (!op.axes[axis]) spec.strides[axis] = SpecOf(result).strides[result_axis];
     if (!op.axes[axis] || op.retained[axis]) ++result_axis;
   }
-  return Alias(result, spec);
+  if (!context.recording) return Alias(result, spec);
+  return MakeView(MakeRecycled<SpreadRule>(op), result, spec, 0, {});
 }
 
 // A part has fewer results than the whole call, which must not change how their terms are grouped.
@@ -148,6 +160,10 @@ Specs RowSumOp::Infer(InputSpecs inputs) const {
 
 Splits RowSumOp::SplitsOf(InputSpecs inputs, InputSpecs /*outputs*/) const {
   return SplitsOfSum(inputs, 1, row_axes, kSum, descending);
+}
+
+void RowSumOp::Gradient(Backprop& backprop) const {
+  backprop.Set(0, BroadcastTo(std::move(backprop.OutputGradient()), backprop.InputShape(0), {}));
 }
 
 Attributes RowSumOp::attributes() const {

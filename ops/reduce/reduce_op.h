@@ -60,6 +60,7 @@ struct SumOp final : Op<SumOp, ReductionOp> {
   Specs Infer(InputSpecs inputs) const override;
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 };
@@ -72,6 +73,7 @@ struct MeanOp final : Op<MeanOp, ReductionOp> {
   Specs Infer(InputSpecs inputs) const override;
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 };
@@ -106,6 +108,8 @@ struct RowSumOp final : Op<RowSumOp> {
   bool MayOverwrite(int input) const override { return input == kSum; }
   bool CanAccumulate() const override { return true; }
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -177,6 +181,7 @@ struct ExtremeOp final : Op<ExtremeOp<Order>, ReductionOp> {
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 };

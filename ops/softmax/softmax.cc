@@ -2,7 +2,10 @@
 
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/arithmetic.h"
 #include "tally/ops/common/splits.h"
+#include "tally/ops/powers.h"
+#include "tally/ops/reduce.h"
 #include "tally/ops/softmax/softmax_op.h"
 #include "tally/ops/views.h"
 
@@ -34,10 +37,21 @@ void SoftmaxOp::Gradient(Backprop& backprop) const {
   backprop.ChainRule(SoftmaxGradientOp(), backprop.Output());
 }
 
+void SoftmaxOp::RecordedGradient(Backprop& backprop) const {
+  const NDArray& gradient = backprop.OutputGradient();
+  const NDArray& y = backprop.Output();
+  backprop.Set(0, y * (gradient - Sum(gradient * y, KeepAxes(-1))));
+}
+
 void LogSoftmaxOp::Save(Saver& saver) const { saver.Output(); }
 
 void LogSoftmaxOp::Gradient(Backprop& backprop) const {
   backprop.ChainRule(LogSoftmaxGradientOp(), backprop.Output());
+}
+
+void LogSoftmaxOp::RecordedGradient(Backprop& backprop) const {
+  const NDArray& gradient = backprop.OutputGradient();
+  backprop.Set(0, gradient - Exp(backprop.Output()) * Sum(gradient, KeepAxes(-1)));
 }
 
 }  // namespace internal

@@ -16,6 +16,7 @@ struct SoftmaxOp final : Op<SoftmaxOp, RowOp> {
 
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 };
@@ -33,6 +34,7 @@ struct LogSoftmaxOp final : Op<LogSoftmaxOp, RowOp> {
 
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RecordedGradient(Backprop& backprop) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 };

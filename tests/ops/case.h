@@ -67,6 +67,9 @@ struct Case {
   bool differentiable = true;
   bool refuses_empty = false;
   int64_t large = 0;  // A kN at which the kernels divide their work. 0 if another row covers that.
+
+  // False at a kink, or through float32, where differences say nothing of higher derivatives.
+  bool smooth = true;
 };
 
 // A call that throws InvalidArgument. Its inputs are float32 unless they say otherwise.

@@ -110,6 +110,52 @@ void ExpectRightAlongOneDirection(const Device& device, const Case& row, const H
   }
 }
 
+// The row's result, and then `order` derivatives of it, each folded into one number by fixed
+// weights. The weights of the inputs' gradients are the direction in which the inputs move.
+struct Derivatives {
+  std::vector<double> Along(double step, int order, bool captured) const {
+    HostValues moved = values;
+    for (const int input : trial.wanted) {
+      std::vector<double>& elements = moved.tensors[input].values;
+      for (size_t i = 0; i < elements.size(); ++i) elements[i] += step * Weight(i + input);
+    }
+    internal::StateOf(device).runtime.random.Seed(3);
+    Arguments leaves = Upload(device, row.inputs, moved, trial);
+    for (const int input : trial.wanted) leaves.arrays[input].AttachGrad();
+    const Record record;
+    const auto call = [&](std::span<const NDArray> inputs) {
+      // Tanh gives the gradient that arrives at the operator a history too.
+      const NDArray y = row.call({device, values.n, {inputs.begin(), inputs.end()}});
+      return Fold(y + Tanh(y), 0);
+    };
+    NDArray folded = captured ? Capture(call)(leaves.arrays) : call(leaves.arrays);
+    std::vector<NDArray> inputs;
+    for (const int input : trial.wanted) inputs.push_back(leaves[input]);
+    std::vector<double> results = {folded.Item<double>()};
+    for (int i = 0; i < order; ++i) {
+      const std::vector<NDArray> gradients = Grad(folded, inputs);
+      folded = Full(device, {}, 0, DType::kFloat64);
+      for (size_t j = 0; j < inputs.size(); ++j)
+        folded = folded + Fold(gradients[j], trial.wanted[j]);
+      results.push_back(folded.Item<double>());
+    }
+    return results;
+  }
+
+  static double Weight(size_t index) { return index % 3 == 0 ? -0.5 : index % 5 == 0 ? 0.25 : 1; }
+
+  NDArray Fold(const NDArray& array, size_t first) const {
+    std::vector<double> weights(array.shape().num_elements());
+    for (size_t i = 0; i < weights.size(); ++i) weights[i] = Weight(i + first);
+    return Sum(Cast(array, DType::kFloat64) * FromVector(device, weights, array.shape()));
+  }
+
+  const Device& device;
+  const Case& row;
+  Trial trial = FullTrial(row, DType::kFloat64);
+  HostValues values = Draw(row.inputs, trial.dtype, 2);
+};
+
 }  // namespace
 
 void CheckValues(const Device& device, const Case& row, int64_t n) {
@@ -140,6 +186,29 @@ void CheckDerivatives(const Device& device, const Case& row) {
       ExpectClose(Run(device, row, values, alone).gradients[0], all.gradients[i], 0);
     }
   }
+}
+
+std::string CheckHigherDerivatives(const Device& device, const Case& row) {
+  constexpr int kOrder = 3;
+  const Derivatives derivatives{device, row};
+  if (derivatives.trial.wanted.empty()) return {};
+  std::vector<double> exact;
+  try {
+    exact = derivatives.Along(0, kOrder, /*captured=*/false);
+  } catch (const InvalidArgument& error) {
+    return error.what();
+  }
+  const std::vector<double> captured = derivatives.Along(0, kOrder, /*captured=*/true);
+  const std::vector<double> above = derivatives.Along(kStep, kOrder - 1, /*captured=*/false);
+  const std::vector<double> below = derivatives.Along(-kStep, kOrder - 1, /*captured=*/false);
+  for (int order = 1; order <= kOrder; ++order) {
+    const double size = 1 + std::abs(exact[order]);
+    EXPECT_NEAR(captured[order], exact[order], 1e-12 * size) << "derivative " << order;
+    if (!row.smooth) continue;
+    EXPECT_NEAR(exact[order], (above[order - 1] - below[order - 1]) / (2 * kStep), 1e-5 * size)
+        << "derivative " << order;
+  }
+  return {};
 }
 
 void CheckFloatGradients(const Device& device, const Case& row, int64_t n) {

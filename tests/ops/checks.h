@@ -19,6 +19,10 @@ void CheckValues(const Device& device, const Case& row, int64_t n);
 // float64 against finite differences, an element at a time; and each input's alone against that.
 void CheckDerivatives(const Device& device, const Case& row);
 
+// In float64, eager and captured, each recorded derivative up to the third against finite
+// differences of the one before. Returns the message if Grad refuses, and else nothing.
+std::string CheckHigherDerivatives(const Device& device, const Case& row);
+
 // float32 against float64.
 void CheckFloatGradients(const Device& device, const Case& row, int64_t n);
 

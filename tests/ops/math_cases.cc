@@ -108,7 +108,11 @@ void AddBounds(Table& table) {
                .reference = Binary(formula),
                .differentiable = false});
     const Input tied = {.shape = {2}, .values = {1, -2}};
-    table.Add({name + " halves the gradient at a tie", {tied, tied}, call, Binary(formula)});
+    table.Add({.name = name + " halves the gradient at a tie",
+               .inputs = {tied, tied},
+               .call = call,
+               .reference = Binary(formula),
+               .smooth = false});
   };
   add("maximum", [](A x) { return Maximum(x[0], x[1]); }, LargerOf);
   add("minimum", [](A x) { return Minimum(x[0], x[1]); }, SmallerOf);

@@ -80,6 +80,7 @@ void AddCopies(Table& table) {
                .differentiable = internal::IsFloating(to)});
   };
   cast("cast to float32", DType::kFloat32, [](A x) { return Cast(x[0], DType::kFloat32); }, Same);
+  table.cases.back().smooth = false;
   cast("cast to float64", DType::kFloat64, [](A x) { return Cast(x[0], DType::kFloat64); }, Same);
   cast(
       "cast to int64", DType::kInt64, [](A x) { return Cast(x[0], DType::kInt64); },

@@ -109,10 +109,11 @@ void AddExtremes(Table& table) {
                  },
              .differentiable = false});
   // Central differences give each of two that tie a half, too.
-  table.Add({"max shares its gradient",
-             {{.shape = {2, 3}, .values = {1, 2, 2, 5, 0, 5}}},
-             [](A x) { return Max(x[0], 1); },
-             [](V x) { return Tensor{{2}, ExtremesOver(x[0], {1}, 1).values}; }});
+  table.Add({.name = "max shares its gradient",
+             .inputs = {{.shape = {2, 3}, .values = {1, 2, 2, 5, 0, 5}}},
+             .call = [](A x) { return Max(x[0], 1); },
+             .reference = [](V x) { return Tensor{{2}, ExtremesOver(x[0], {1}, 1).values}; },
+             .smooth = false});
   table.Add({"reductions that keep their axes broadcast back",
              {{{kN, 2, 3}}},
              [](A x) { return Sum(x[0], KeepAxes(1)) + Mean(x[0], KeepAxes({1, 2})); },

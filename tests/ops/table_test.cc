@@ -92,6 +92,16 @@ TEST(OperatorTable, GradientsMatchFiniteDifferences) {
   ForEachCase([&](const Case& row) { CheckDerivatives(runtime.cpu(), row); });
 }
 
+TEST(OperatorTable, HigherDerivativesMatchFiniteDifferencesOrAreRefused) {
+  Runtime runtime({.threads = 1});
+  ForEachCase([&](const Case& row) {
+    EXPECT_THAT(CheckHigherDerivatives(runtime.cpu(), row),
+                ::testing::AnyOf(
+                    "", ::testing::ContainsRegex(
+                            "(attention|batch_norm|recurrent|custom) has no higher derivative")));
+  });
+}
+
 TEST(OperatorTable, LayoutsChangeNothing) {
   const Guarded cpu;
   ForEachCase([&](const Case& row) { CheckLayouts(cpu.device, row); });
