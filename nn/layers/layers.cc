@@ -6,11 +6,9 @@
 #include "tally/imperative/invoke.h"
 #include "tally/nn/core/block_call.h"
 #include "tally/nn/core/block_tree.h"
-#include "tally/nn/embedding.h"
 #include "tally/ops/activation.h"
 #include "tally/ops/elementwise/activation_op.h"
 #include "tally/ops/matmul.h"
-#include "tally/ops/movement/gather_op.h"
 #include "tally/ops/random.h"
 #include "tally/ops/random/random_op.h"
 
@@ -93,18 +91,6 @@ Dropout::Dropout(double rate) : Block("dropout"), rate_(rate) {
 
 NDArray Dropout::Forward(const NDArray& x) {
   return ApplyDropout(x, rate_, BlockCall::OutputName());
-}
-
-Embedding::Embedding(int64_t vocabulary, int64_t width, Initializer initializer)
-    : Block("embedding"),
-      weight_(AddParameter("weight",
-                           {internal::AtLeastOne(vocabulary, "Embedding: vocabulary"),
-                            internal::AtLeastOne(width, "Embedding: width")},
-                           initializer)) {}
-
-NDArray Embedding::Forward(const NDArray& tokens) {
-  return Apply(internal::GatherOp(0, /*wraps=*/false), BlockCall::OutputName(), weight_.value(),
-               tokens);
 }
 
 }  // namespace tally::nn
