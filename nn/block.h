@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <filesystem>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <source_location>
@@ -22,6 +23,26 @@ class BlockTree;
 }  // namespace internal
 
 namespace nn {
+
+struct LoadOptions {
+  // If false, keys that are missing, unknown or of another shape or type are reported, and the rest
+  // are loaded.
+  bool strict = true;
+
+  // Gives the block's key for a key of the file, or "" to pass over that array.
+  std::function<std::string(const std::string& key)> rename = nullptr;
+
+  // Whether the file holds the transpose of the matrix with this key of the block. It is asked only
+  // about arrays of two axes.
+  std::function<bool(const std::string& key)> transpose = nullptr;
+};
+
+// What a Load has left out. A file's keys are given as `rename` returned them.
+struct LoadReport {
+  std::vector<std::string> missing;     // In the block, but not in the file.
+  std::vector<std::string> unexpected;  // In the file, but not in the block.
+  std::vector<std::string> mismatched;  // In both, but of another shape, or not floating.
+};
 
 // A part of a net. It owns its children and parameters, and what it allocates is booked under its
 // path in that tree: "mlp:dense0". Moving a block keeps references to its children valid.
@@ -77,20 +98,25 @@ class Block {
   // In place and after Initialize, from a file of Tally, PyTorch or Gluon that io::Load can read. A
   // mismatch is an IoError that lists every key at fault, and changes nothing.
   void Load(const std::filesystem::path& path);
+  LoadReport Load(const std::filesystem::path& path, const LoadOptions& options);
 
   // Its own, then its children's. A shared parameter is listed once.
   std::vector<NamedParameter> Parameters() const;
+
+  // The same for what it keeps but does not train, such as running statistics.
+  std::vector<NamedParameter> States() const;
 
  protected:
   // `kind` is the path of a root. A child without a name is its kind and a count: "dense0".
   explicit Block(std::string kind);
 
-  // `name` may be empty.
+  // `name` may be empty. A profile gives `where` as the source of the child's parameters.
   template <std::derived_from<Block> Child>
-  Child& AddChild(std::string name, Child child) {
+  Child& AddChild(std::string name, Child child,
+                  std::source_location where = std::source_location::current()) {
     auto owned = std::make_unique<Child>(std::move(child));
     Child& added = *owned;
-    Adopt(std::move(name), std::move(owned));
+    Adopt(std::move(name), std::move(owned), where);
     return added;
   }
 
@@ -102,7 +128,7 @@ class Block {
   // One that is shared. It is booked under the first path at which Initialize finds it.
   Parameter AddParameter(std::string name, const Parameter& shared);
 
-  // As AddParameter, for values that have no gradient and are not among Parameters().
+  // As AddParameter, for values that have no gradient and are among States() instead.
   Parameter AddState(std::string name, const Shape& shape, Initializer initializer);
   Parameter AddState(std::string name, const Shape& known_sizes);
 
@@ -113,7 +139,7 @@ class Block {
  private:
   friend class internal::BlockTree;
 
-  void Adopt(std::string name, std::unique_ptr<Block> child);
+  void Adopt(std::string name, std::unique_ptr<Block> child, std::source_location where);
   internal::BlockState& state() const;
 
   std::unique_ptr<internal::BlockState> state_;

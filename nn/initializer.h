@@ -7,7 +7,7 @@ namespace tally {
 namespace internal {
 
 struct Distribution {
-  enum class Kind { kConstant, kUniform, kNormal, kXavier, kKaiming };
+  enum class Kind { kConstant, kUniform, kNormal, kXavier, kKaiming, kOrthogonal };
 
   Kind kind;
   double first = 0;  // The factory's arguments.
@@ -41,6 +41,10 @@ Initializer Normal(double mean = 0, double stddev = 1);
 // within gain * sqrt(6 / (fan_in + fan_out)), and within sqrt(6 / ((1 + slope^2) * fan_in)).
 Initializer Xavier(double gain = 1);
 Initializer Kaiming(double negative_slope = 0);
+
+// As PyTorch's orthogonal_: the weight, as a matrix [outputs, all the rest], is `gain` times one
+// whose rows are orthonormal, or whose columns are if it has more rows than columns.
+Initializer Orthogonal(double gain = 1);
 
 }  // namespace nn
 }  // namespace tally

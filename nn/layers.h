@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "tally/nn/block.h"
 
@@ -16,9 +17,12 @@ struct DenseOptions {
   // Both are uniform within 1 / sqrt(inputs) unless given.
   std::optional<Initializer> weight_initializer = std::nullopt;
   std::optional<Initializer> bias_initializer = std::nullopt;
+  // The size of the input's last axis. If it is given, Initialize makes the parameters.
+  std::optional<int64_t> in_features = std::nullopt;
 };
 
-// activation(x weight^T + bias) over the last axis, whose size the first call fixes.
+// activation(x weight^T + bias) over the last axis, whose size `in_features`, a loaded file or
+// the first call fixes.
 class Dense : public Block {
  public:
   explicit Dense(int64_t units, DenseOptions options = {});
@@ -27,6 +31,7 @@ class Dense : public Block {
 
  private:
   NDArray Forward(const NDArray& x) override;
+  Parameter Declare(std::string name, const Shape& shape, std::optional<Initializer> initializer);
   void Materialize(const NDArray& x) const;
 
   int64_t units_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <source_location>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,13 +17,14 @@ class Sequential : public Block {
   explicit Sequential(std::string name = "sequential") : Block(std::move(name)) {}
 
   template <std::derived_from<Block> Child>
-  Child& Add(Child child) {
-    return Add("", std::move(child));
+  Child& Add(Child child, std::source_location where = std::source_location::current()) {
+    return Add("", std::move(child), where);
   }
 
   template <std::derived_from<Block> Child>
-  Child& Add(std::string name, Child child) {
-    Child& added = AddChild(std::move(name), std::move(child));
+  Child& Add(std::string name, Child child,
+             std::source_location where = std::source_location::current()) {
+    Child& added = AddChild(std::move(name), std::move(child), where);
     layers_.push_back(&added);
     return added;
   }

@@ -15,25 +15,41 @@
 
 namespace tally::internal {
 
-std::vector<std::string> Mismatches(std::span<const nn::NamedParameter> parameters,
-                                    const std::map<std::string, Shape>& shapes) {
+nn::LoadReport CompareKeys(std::span<const nn::NamedParameter> parameters,
+                           const std::map<std::string, Shape>& shapes) {
   std::set<std::string> keys;
   std::set<const ParameterState*> given;
   for (const auto& [key, parameter] : parameters) {
     keys.insert(key);
     if (shapes.contains(key)) given.insert(&StateOf(parameter));
   }
-  std::vector<std::string> faults;
+  nn::LoadReport report;
   for (const auto& [key, parameter] : parameters) {
     const ParameterState& state = StateOf(parameter);
-    if (!given.contains(&state)) faults.push_back(Message(key, " is missing"));
+    if (!given.contains(&state)) report.missing.push_back(key);
     const auto shape = shapes.find(key);
-    if (shape == shapes.end() || state.Fits(shape->second)) continue;
-    faults.push_back(Message(key, " is ", shape->second, ", but must be ",
-                             state.has_value ? state.value.shape() : state.known_sizes));
+    if (shape != shapes.end() && !state.Fits(shape->second)) report.mismatched.push_back(key);
   }
   for (const auto& [key, shape] : shapes) {
-    if (!keys.contains(key)) faults.push_back(Message(key, " is not in the block"));
+    if (!keys.contains(key)) report.unexpected.push_back(key);
+  }
+  return report;
+}
+
+std::vector<std::string> Mismatches(std::span<const nn::NamedParameter> parameters,
+                                    const std::map<std::string, Shape>& shapes) {
+  const nn::LoadReport report = CompareKeys(parameters, shapes);
+  std::vector<std::string> faults;
+  for (const auto& [key, parameter] : parameters) {
+    if (std::ranges::count(report.missing, key) > 0) faults.push_back(Message(key, " is missing"));
+    if (std::ranges::count(report.mismatched, key) == 0) continue;
+    const ParameterState& state = StateOf(parameter);
+    faults.push_back(Message(key, " is ", shapes.at(key), ", but must be ",
+                             state.has_value ? state.value.shape() : state.known_sizes));
+  }
+  faults.reserve(faults.size() + report.unexpected.size());
+  for (const std::string& key : report.unexpected) {
+    faults.push_back(Message(key, " is not in the block"));
   }
   return faults;
 }

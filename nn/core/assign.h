@@ -7,11 +7,15 @@
 #include <string>
 #include <vector>
 
-#include "tally/nn/parameter.h"
+#include "tally/nn/block.h"
 
 namespace tally::internal {
 
-// Each key that is missing, extra or misshapen, in words. A shared parameter needs just one.
+// Each key that is missing, extra or misshapen. A shared parameter needs just one.
+nn::LoadReport CompareKeys(std::span<const nn::NamedParameter> parameters,
+                           const std::map<std::string, Shape>& shapes);
+
+// The same in words.
 std::vector<std::string> Mismatches(std::span<const nn::NamedParameter> parameters,
                                     const std::map<std::string, Shape>& shapes);
 

@@ -82,6 +82,25 @@ Parameter Declare(const std::string& name, Role role, const Shape& known_sizes,
   return Parameter(std::move(state));
 }
 
+// Whether `where` is in the folder of Tally's layers, whose lines would tell the user nothing.
+bool IsInOwnLayers(std::source_location where) {
+  const std::string_view here = std::source_location::current().file_name();
+  const std::string folder = std::string(here.substr(0, here.rfind("core/"))) + "layers/";
+  return std::string_view(where.file_name()).starts_with(folder);
+}
+
+std::vector<NamedParameter> MembersWith(Role role, const Block& root) {
+  return internal::WithHeapErrors([&] {
+    std::vector<NamedParameter> members;
+    std::set<const ParameterState*> seen;
+    for (const NamedParameter& member : BlockTree::Members(root)) {
+      const ParameterState& parameter = internal::StateOf(member.parameter);
+      if (parameter.label.role == role && seen.insert(&parameter).second) members.push_back(member);
+    }
+    return members;
+  });
+}
+
 }  // namespace
 
 Block::Block(std::string kind) : state_(std::make_unique<BlockState>()) {
@@ -98,7 +117,7 @@ BlockState& Block::state() const {
   return *state_;
 }
 
-void Block::Adopt(std::string name, std::unique_ptr<Block> child) {
+void Block::Adopt(std::string name, std::unique_ptr<Block> child, std::source_location where) {
   BlockState& self = state();
   BlockState& added = child->state();
   std::string key = name;
@@ -111,6 +130,7 @@ void Block::Adopt(std::string name, std::unique_ptr<Block> child) {
   }
   Claim(self, name);
   added.is_child = true;
+  if (!IsInOwnLayers(where)) added.declared = where;
   if (self.frozen.Get()) BlockTree::SetFrozen(added, true);
   self.children.push_back({std::move(name), std::move(key), std::move(child)});
 }
@@ -166,18 +186,10 @@ CaptureStats Block::capture_stats() const {
 std::string Block::GraphText() const { return state().graphs ? state().graphs->Text() : ""; }
 
 std::vector<NamedParameter> Block::Parameters() const {
-  return internal::WithHeapErrors([&] {
-    std::vector<NamedParameter> parameters;
-    std::set<const ParameterState*> seen;
-    for (const NamedParameter& member : BlockTree::Members(*this)) {
-      const ParameterState& parameter = internal::StateOf(member.parameter);
-      if (parameter.label.role == Role::kParameter && seen.insert(&parameter).second) {
-        parameters.push_back(member);
-      }
-    }
-    return parameters;
-  });
+  return MembersWith(Role::kParameter, *this);
 }
+
+std::vector<NamedParameter> Block::States() const { return MembersWith(Role::kState, *this); }
 
 void Block::CopyFrom(const Block& other) {
   std::map<std::string, NDArray> values;

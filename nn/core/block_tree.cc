@@ -13,7 +13,6 @@ struct BlockTree::Initialization {
   RandomKey NextKey() { return {key.seed, key.stream + (++places << 40)}; }
 
   const Device& device;
-  std::source_location where;
   RandomKey key;
   uint64_t places = 0;
 };
@@ -26,12 +25,13 @@ void BlockTree::Initialize(nn::Block& root, const Device& device, std::source_lo
     }
   }
   BlockState& state = root.state();
-  Initialization run{device, where, StateOf(device).runtime.random.Draw()};
+  Initialization run{device, StateOf(device).runtime.random.Draw()};
   const bool keeps_path = state.is_child && !state.path.empty();
-  Place(state, keeps_path ? std::string(state.path.view()) : state.kind, run);
+  Place(state, keeps_path ? std::string(state.path.view()) : state.kind, where, run);
 }
 
-void BlockTree::Place(BlockState& block, std::string path, Initialization& run) {
+void BlockTree::Place(BlockState& block, std::string path, SourceLine where, Initialization& run) {
+  if (block.declared.line() != 0) where = block.declared;
   const SharedText scope(std::move(path));
   for (BlockState::Member& member : block.members) {
     ParameterState& parameter = StateOf(member.parameter);
@@ -41,11 +41,11 @@ void BlockTree::Place(BlockState& block, std::string path, Initialization& run) 
                     {.scope = scope,
                      .name = SharedText(member.name),
                      .role = parameter.label.role,
-                     .where = run.where},
+                     .where = where},
                     run.NextKey());
   }
   for (const BlockState::Child& child : block.children) {
-    Place(child.block->state(), JoinScope(scope.view(), child.name), run);
+    Place(child.block->state(), JoinScope(scope.view(), child.name), where, run);
   }
   block.path = scope;
   block.device = run.device;

@@ -70,6 +70,7 @@ struct BlockState {
   std::shared_ptr<GraphCache> graphs;         // Once hybridized.
   bool recomputes = false;
   bool is_child = false;
+  SourceLine declared;  // Unknown for a root, and for a part of one of Tally's layers.
   // It advances when the block gains a member or a child, is initialized, or begins to recompute.
   Generation generation;
   Guarded<bool> frozen;
@@ -94,7 +95,8 @@ class BlockTree {
  private:
   struct Initialization;
 
-  static void Place(BlockState& block, std::string path, Initialization& run);
+  // `where` stands in if the block's own line is unknown.
+  static void Place(BlockState& block, std::string path, SourceLine where, Initialization& run);
   static void Collect(const BlockState& block, const std::string& prefix,
                       std::vector<nn::NamedParameter>& members);
 };

@@ -1,10 +1,16 @@
 #include "tally/nn/initializer.h"
 
 #include <cmath>
+#include <utility>
 
 #include "tally/imperative/invoke.h"
+#include "tally/ops/arithmetic.h"
 #include "tally/ops/creation.h"
+#include "tally/ops/matmul.h"
+#include "tally/ops/powers.h"
 #include "tally/ops/random/random_op.h"
+#include "tally/ops/reduce.h"
+#include "tally/ops/views.h"
 
 namespace tally {
 
@@ -26,6 +32,33 @@ double Bound(const internal::Distribution& distribution, const Shape& shape) {
                                             : std::sqrt(6 / ((1 + argument * argument) * fan_in));
 }
 
+// Gram-Schmidt in place, by halves, so that most of the work is in large products.
+void OrthonormalizeRows(NDArray& rows) {
+  const int64_t count = rows.shape()[0];
+  if (count == 1) {
+    rows /= Sqrt(Sum(rows * rows));
+    return;
+  }
+  NDArray first = Slice(rows, 0, 0, count / 2);
+  NDArray second = Slice(rows, 0, count / 2, count);
+  OrthonormalizeRows(first);
+  second -= MatMul(Linear(second, first), first);
+  OrthonormalizeRows(second);
+}
+
+// For normal values, this gives the Q of their QR decomposition in which R has a positive diagonal.
+void MakeOrthogonal(NDArray& weight, double gain, internal::Label label) {
+  const Shape& shape = weight.shape();
+  if (shape.num_elements() == 0) return;
+  label.role = Role::kWorkspace;
+  const internal::OpScope scope(std::move(label));
+  NDArray rows = Reshape(weight, {shape[0], -1});
+  if (rows.shape()[0] > rows.shape()[1]) rows = Transpose(rows);
+  OrthonormalizeRows(rows);
+  OrthonormalizeRows(rows);  // The first pass leaves errors that grow with the condition number.
+  weight *= gain;
+}
+
 }  // namespace
 
 NDArray internal::Sample(const Distribution& distribution, const Device& device, const Shape& shape,
@@ -38,6 +71,12 @@ NDArray internal::Sample(const Distribution& distribution, const Device& device,
   if (kind == Kind::kUniform) return draw(UniformOp(shape, first, second, key));
   if (kind == Kind::kNormal) return draw(NormalOp(shape, first, second, key));
   const OpScope scope("initializer", {});
+  if (kind == Kind::kOrthogonal) {
+    if (shape.rank() < 2) Reject("Orthogonal needs two axes or more, but the shape is ", shape);
+    NDArray weight = draw(NormalOp(shape, 0, 1, key));
+    MakeOrthogonal(weight, first, scope.label());
+    return weight;
+  }
   const double bound = Bound(distribution, shape);
   return bound == 0 ? Zeros(device, shape) : draw(UniformOp(shape, -bound, bound, key));
 }
@@ -68,6 +107,11 @@ Initializer Xavier(double gain) {
 Initializer Kaiming(double negative_slope) {
   if (!std::isfinite(negative_slope)) Reject("Kaiming: slope ", negative_slope, " must be finite");
   return Initializer({Kind::kKaiming, negative_slope});
+}
+
+Initializer Orthogonal(double gain) {
+  if (!std::isfinite(gain)) Reject("Orthogonal: gain ", gain, " must be finite");
+  return Initializer({Kind::kOrthogonal, gain});
 }
 
 }  // namespace nn

@@ -49,8 +49,19 @@ Dense::Dense(int64_t units, DenseOptions options)
     : Block("dense"),
       units_(internal::AtLeastOne(units, "Dense: units")),
       options_(options),
-      weight_(AddParameter("weight", {units, -1})) {
-  if (options.bias) bias_ = AddParameter("bias", {units});
+      weight_(Declare("weight",
+                      {units, options.in_features
+                                  ? internal::AtLeastOne(*options.in_features, "Dense: in_features")
+                                  : -1},
+                      options.weight_initializer)) {
+  if (options.bias) bias_ = Declare("bias", {units}, options.bias_initializer);
+}
+
+Parameter Dense::Declare(std::string name, const Shape& shape,
+                         std::optional<Initializer> initializer) {
+  if (!options_.in_features) return AddParameter(std::move(name), shape);
+  return AddParameter(std::move(name), shape,
+                      initializer.value_or(internal::UsualInitializer(*options_.in_features)));
 }
 
 void Dense::Materialize(const NDArray& x) const {

@@ -88,6 +88,65 @@ StoredArrays Adapted(StoredArrays arrays, const nn::Block& block) {
   return adapted;
 }
 
+StoredArrays Renamed(StoredArrays arrays, const nn::LoadOptions& options) {
+  if (!options.rename) return arrays;
+  StoredArrays renamed;
+  std::map<std::string, std::string> old_keys;
+  for (auto& [key, array] : arrays) {
+    const std::string new_key = options.rename(key);
+    if (new_key.empty()) continue;
+    if (const auto [first, added] = old_keys.emplace(new_key, key); !added) {
+      Reject("Load: rename turns both ", first->second, " and ", key, " into ", new_key,
+             "; return \"\" for one of them");
+    }
+    renamed.emplace(new_key, std::move(array));
+  }
+  return renamed;
+}
+
+// A matrix in row-major order is its transpose in column-major order, so no value has to move.
+void TransposeStored(StoredArrays& arrays, const nn::Block& block, const nn::LoadOptions& options) {
+  if (!options.transpose) return;
+  for (const auto& [key, parameter] : BlockTree::Members(block)) {
+    const auto found = arrays.find(key);
+    if (found == arrays.end()) continue;
+    StoredArray& array = found->second;
+    if (array.shape.rank() != 2 || !options.transpose(key)) continue;
+    array.shape = {array.shape[1], array.shape[0]};
+    array.fortran_order = !array.fortran_order;
+  }
+}
+
+std::map<std::string, Shape> ShapesIn(const StoredArrays& arrays) {
+  std::map<std::string, Shape> shapes;
+  for (const auto& [key, array] : arrays) shapes[key] = array.shape;
+  return shapes;
+}
+
+// Takes out of `weights` what `block` has no place for.
+nn::LoadReport DropMisfits(StoredArrays& weights, const nn::Block& block) {
+  nn::LoadReport report = CompareKeys(BlockTree::Members(block), ShapesIn(weights));
+  for (const std::string& key : report.unexpected) weights.erase(key);
+  for (const std::string& key : report.mismatched) weights.erase(key);
+  std::erase_if(weights, [&](const auto& item) {
+    if (item.second.dtype() == DType::kFloat32) return false;
+    report.mismatched.push_back(item.first);
+    return true;
+  });
+  return report;
+}
+
+std::vector<std::string> SharingFaults(const nn::Block& block, const StoredArrays& weights,
+                                       bool dry) {
+  const auto differ = [&](const std::string& first, const std::string& second) {
+    const StoredArray& a = weights.at(first);
+    const StoredArray& b = weights.at(second);
+    return !dry && a.dtype() == DType::kFloat32 && b.dtype() == DType::kFloat32 &&
+           FingerprintOf(a) != FingerprintOf(b);
+  };
+  return Conflicts(BlockTree::Members(block), ShapesIn(weights), differ);
+}
+
 }  // namespace
 
 void AddWeights(const nn::Block& block, const std::string& prefix, PendingSave& save) {
@@ -100,17 +159,8 @@ void AddWeights(const nn::Block& block, const std::string& prefix, PendingSave& 
 
 std::vector<std::string> WeightFaults(const nn::Block& block, const StoredArrays& weights,
                                       bool dry) {
-  std::map<std::string, Shape> shapes;
-  for (const auto& [key, array] : weights) shapes[key] = array.shape;
-  const std::vector<nn::NamedParameter> members = BlockTree::Members(block);
-  std::vector<std::string> faults = Mismatches(members, shapes);
-  const auto differ = [&](const std::string& first, const std::string& second) {
-    const StoredArray& a = weights.at(first);
-    const StoredArray& b = weights.at(second);
-    return !dry && a.dtype() == DType::kFloat32 && b.dtype() == DType::kFloat32 &&
-           FingerprintOf(a) != FingerprintOf(b);
-  };
-  for (std::string& fault : Conflicts(members, shapes, differ)) faults.push_back(std::move(fault));
+  std::vector<std::string> faults = Mismatches(BlockTree::Members(block), ShapesIn(weights));
+  for (std::string& fault : SharingFaults(block, weights, dry)) faults.push_back(std::move(fault));
   for (const auto& [key, array] : weights) {
     if (array.dtype() == DType::kFloat32) continue;
     faults.push_back(Message(key, " is ", array.dtype(), ", but must be floating"));
@@ -137,13 +187,20 @@ void nn::Block::Save(const std::filesystem::path& path) const {
   });
 }
 
-void nn::Block::Load(const std::filesystem::path& path) {
+void nn::Block::Load(const std::filesystem::path& path) { Load(path, {}); }
+
+nn::LoadReport nn::Block::Load(const std::filesystem::path& path, const LoadOptions& options) {
+  LoadReport report;
   internal::ReadWithinMemory(path, [&] {
     internal::RejectWhileTracing("Load");
     const internal::RuntimeState* runtime = internal::RuntimeOf(state());
-    const internal::StoredArrays weights =
-        internal::Adapted(internal::OpenArrayFile(path, runtime).arrays, *this);
-    const auto faults = internal::WeightFaults(*this, weights, internal::IsDry(runtime));
+    internal::StoredArrays weights = internal::Adapted(
+        internal::Renamed(internal::OpenArrayFile(path, runtime).arrays, options), *this);
+    internal::TransposeStored(weights, *this, options);
+    if (!options.strict) report = internal::DropMisfits(weights, *this);
+    const bool dry = internal::IsDry(runtime);
+    const auto faults = options.strict ? internal::WeightFaults(*this, weights, dry)
+                                       : internal::SharingFaults(*this, weights, dry);
     if (!faults.empty()) {
       internal::Reject<IoError>(path.string(), " does not fit ", state().kind, ": ",
                                 absl::StrJoin(faults, "; "));
@@ -154,6 +211,7 @@ void nn::Block::Load(const std::filesystem::path& path) {
     writes.Commit();
     materialization.Keep();
   });
+  return report;
 }
 
 }  // namespace tally
