@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,11 +12,20 @@ namespace tally::nn {
 struct MultiHeadAttentionOptions {
   bool causal = false;  // Query i sees only the keys up to i.
   double dropout = 0;   // Of the attention weights, while training.
+
+  // As in AttentionOptions. Fewer key heads make the projections of keys and values narrower.
+  std::optional<double> scale = std::nullopt;
+  std::optional<int64_t> key_heads = std::nullopt;
+  bool align_end = false;
 };
 
 // Attention between learned projections of arrays that are [batch, length, width]. It takes {x} for
-// self-attention, {queries, memory}, or {queries, keys, values}. Each may be followed by a padding
-// mask, bool [batch, keys], that is true for the keys to ignore.
+// self-attention, {queries, memory}, or {queries, keys, values}. Each may be followed, in any
+// order, by:
+// - a padding mask, bool [batch, keys], that is true for the keys to ignore;
+// - a mask, bool [batch, heads, queries, keys], that is true for the pairs to ignore;
+// - a bias, float32 [batch, heads, queries, keys], that is added to the scores.
+// The last two are known by their number of axes, and any of their sizes may be 1.
 class MultiHeadAttention : public Block {
  public:
   MultiHeadAttention(int64_t width, int64_t heads, MultiHeadAttentionOptions options = {});
@@ -25,6 +35,7 @@ class MultiHeadAttention : public Block {
 
   int64_t width_;
   int64_t heads_;
+  int64_t key_width_;
   MultiHeadAttentionOptions options_;
   Parameter weight_;
   Parameter bias_;
@@ -38,10 +49,14 @@ struct TransformerLayerOptions {
   bool norm_first = false;  // Normalizes what enters each branch, and not the sum that leaves it.
   bool causal = false;
   double epsilon = 1e-5;  // Of the normalization.
+
+  // As in MultiHeadAttentionOptions.
+  std::optional<double> scale = std::nullopt;
+  std::optional<int64_t> key_heads = std::nullopt;
 };
 
 // Self-attention and then two dense layers, each as a residual branch with layer normalization. It
-// takes {x}, which is [batch, length, width], or {x, padding}, as MultiHeadAttention does.
+// takes x, [batch, length, width], and then the masks and the bias that MultiHeadAttention does.
 class TransformerLayer : public Block {
  public:
   TransformerLayer(int64_t width, int64_t heads, TransformerLayerOptions options = {});

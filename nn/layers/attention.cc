@@ -8,6 +8,8 @@
 #include "tally/nn/core/block_call.h"
 #include "tally/nn/normalization.h"
 #include "tally/ops/attention.h"
+#include "tally/ops/attention/attention_op.h"
+#include "tally/ops/compare.h"
 #include "tally/ops/matmul.h"
 #include "tally/ops/random.h"
 #include "tally/ops/random/random_op.h"
@@ -29,18 +31,40 @@ int64_t WidthOfHeads(int64_t width, int64_t heads) {
   return width;
 }
 
+int64_t WidthOfKeys(int64_t width, int64_t heads, const MultiHeadAttentionOptions& options) {
+  const internal::OpScope scope("attention", {});
+  const int64_t key_heads = options.key_heads.value_or(heads);
+  internal::RequireAttentionOptions({.heads = heads,
+                                     .key_heads = key_heads,
+                                     .causal = options.causal,
+                                     .align_end = options.align_end,
+                                     .scale = options.scale});
+  return width / heads * key_heads;
+}
+
 void RequireSequences(const NDArray& x, int64_t width) {
   if (x.dtype() == DType::kFloat32 && x.shape().rank() >= 2 && x.shape()[-1] == width) return;
   Reject("an input is ", x.dtype(), " ", x.shape(), ", but must be float32 [batch, length, ", width,
-         "], or a bool padding mask that comes last");
+         "]; after those may come a bool padding mask, and a mask or a bias of four axes");
 }
 
-// Removes the padding mask from the end of `inputs`. Not defined if there is none.
-NDArray TakePadding(std::span<const NDArray>& inputs) {
-  if (inputs.size() < 2 || inputs.back().dtype() != DType::kBool) return {};
-  const NDArray& padding = inputs.back();
-  inputs = inputs.first(inputs.size() - 1);
-  return padding;
+// Any of them may be undefined.
+struct AttentionMasks {
+  NDArray padding, mask, bias;
+};
+
+// Removes them from the end of `inputs`.
+AttentionMasks TakeMasks(std::span<const NDArray>& inputs) {
+  AttentionMasks masks;
+  for (; inputs.size() > 1; inputs = inputs.first(inputs.size() - 1)) {
+    const NDArray& last = inputs.back();
+    const bool is_bool = last.dtype() == DType::kBool;
+    const bool of_pairs = last.shape().rank() == inputs.front().shape().rank() + 1;
+    NDArray& place = !is_bool ? masks.bias : of_pairs ? masks.mask : masks.padding;
+    if ((!is_bool && !of_pairs) || place.defined()) break;
+    place = last;
+  }
+  return masks;
 }
 
 }  // namespace
@@ -50,9 +74,10 @@ MultiHeadAttention::MultiHeadAttention(int64_t width, int64_t heads,
     : Block("attention"),
       width_(WidthOfHeads(width, heads)),
       heads_(heads),
+      key_width_(WidthOfKeys(width, heads, options)),
       options_(options),
-      weight_(AddParameter("in_proj_weight", {3 * width, width}, Xavier())),
-      bias_(AddParameter("in_proj_bias", {3 * width}, Constant(0))),
+      weight_(AddParameter("in_proj_weight", {width + 2 * key_width_, width}, Xavier())),
+      bias_(AddParameter("in_proj_bias", {width + 2 * key_width_}, Constant(0))),
       output_(&AddChild("out_proj", Dense(width, {.bias_initializer = Constant(0)}))) {
   const internal::OpScope scope("attention", {});
   internal::RequireDropoutRate(options.dropout);
@@ -60,21 +85,28 @@ MultiHeadAttention::MultiHeadAttention(int64_t width, int64_t heads,
 
 std::vector<NDArray> MultiHeadAttention::ForwardMany(std::span<const NDArray> inputs) {
   const Name site("weighted", BlockCall::Site());
-  const AttentionOptions options{.heads = heads_,
-                                 .causal = options_.causal,
-                                 .padding = TakePadding(inputs),
-                                 .dropout = options_.dropout};
+  const AttentionMasks masks = TakeMasks(inputs);
   {
     const internal::OpScope scope("attention", BlockCall::OutputName());
     if (inputs.empty() || inputs.size() > 3) {
-      Reject("it takes one to three arrays and a padding mask, but was given ", inputs.size());
+      Reject("it takes one to three arrays before the masks, but was given ", inputs.size());
     }
     for (const NDArray& input : inputs) RequireSequences(input, width_);
   }
+  const AttentionOptions options{
+      .heads = heads_,
+      .causal = options_.causal,
+      .padding = masks.padding,
+      .dropout = options_.dropout,
+      .mask = masks.mask.defined() ? Equal(masks.mask, 0, {"seen", BlockCall::Site()}) : NDArray(),
+      .bias = masks.bias,
+      .scale = options_.scale,
+      .key_heads = options_.key_heads,
+      .align_end = options_.align_end};
   const Name projection("in_proj", BlockCall::Site());
-  const auto project = [&](const NDArray& x, int64_t part) {
+  const auto project = [&](const NDArray& x, int64_t first, int64_t count) {
     const auto rows = [&](const Parameter& parameter) {
-      return Slice(parameter.value(), 0, part * width_, (part + 1) * width_, projection);
+      return Slice(parameter.value(), 0, first, first + count, projection);
     };
     return Linear(x, rows(weight_), rows(bias_), projection);
   };
@@ -83,9 +115,10 @@ std::vector<NDArray> MultiHeadAttention::ForwardMany(std::span<const NDArray> in
     weighted =
         SelfAttention(Linear(inputs[0], weight_.value(), bias_.value(), projection), options, site);
   } else {
-    const NDArray queries = project(inputs[0], 0);
-    const NDArray keys = project(inputs[1], 1);
-    weighted = Attention(queries, keys, project(inputs.back(), 2), options, site);
+    const NDArray queries = project(inputs[0], 0, width_);
+    const NDArray keys = project(inputs[1], width_, key_width_);
+    weighted = Attention(queries, keys, project(inputs.back(), width_ + key_width_, key_width_),
+                         options, site);
   }
   return {(*output_)(weighted, BlockCall::Site())};
 }
@@ -94,9 +127,11 @@ TransformerLayer::TransformerLayer(int64_t width, int64_t heads, TransformerLaye
     : Block("transformer"),
       width_(width),
       options_(options),
-      attention_(&AddChild(
-          "self_attn", MultiHeadAttention(width, heads,
-                                          {.causal = options.causal, .dropout = options.dropout}))),
+      attention_(&AddChild("self_attn", MultiHeadAttention(width, heads,
+                                                           {.causal = options.causal,
+                                                            .dropout = options.dropout,
+                                                            .scale = options.scale,
+                                                            .key_heads = options.key_heads}))),
       widen_(&AddChild("linear1",
                        Dense(AtLeastOne(options.feedforward, "TransformerLayer: feedforward"),
                              {.activation = options.activation}))),
@@ -106,11 +141,13 @@ TransformerLayer::TransformerLayer(int64_t width, int64_t heads, TransformerLaye
 
 std::vector<NDArray> TransformerLayer::ForwardMany(std::span<const NDArray> inputs) {
   const std::source_location where = BlockCall::Site();
-  const NDArray padding = TakePadding(inputs);
+  const std::span<const NDArray> all_inputs = inputs;
+  TakeMasks(inputs);
   {
     const internal::OpScope scope("transformer", BlockCall::OutputName());
     for (const NDArray& input : inputs) RequireSequences(input, width_);
-    if (inputs.size() != 1) Reject("it takes {x} or {x, padding}, where the padding is bool");
+    if (inputs.size() != 1)
+      Reject("it takes one array before the masks, but was given ", inputs.size());
   }
   const auto drop = [&](const NDArray& x) {
     return ApplyDropout(x, options_.dropout, {"dropout", where});
@@ -121,8 +158,8 @@ std::vector<NDArray> TransformerLayer::ForwardMany(std::span<const NDArray> inpu
     return options_.norm_first ? sum : norm(sum, where);
   };
   const NDArray attended = residual(inputs.front(), *attention_norm_, [&](const NDArray& x) {
-    std::vector<NDArray> operands = {x};
-    if (padding.defined()) operands.push_back(padding);
+    std::vector<NDArray> operands(all_inputs.begin(), all_inputs.end());
+    operands.front() = x;
     return (*attention_)(operands, where).front();
   });
   return {residual(attended, *dense_norm_,

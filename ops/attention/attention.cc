@@ -9,6 +9,7 @@
 #include "tally/imperative/record.h"
 #include "tally/ndarray/runtime_state.h"
 #include "tally/ops/attention/attention_op.h"
+#include "tally/ops/attention/attention_problem.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/common/splits.h"
 #include "tally/ops/random/random_op.h"
@@ -21,42 +22,110 @@ Shape WithoutLastAxes(const Shape& shape, int count) {
   return Shape(shape.dims().first(shape.rank() - count));
 }
 
-void RequireHeads(const TensorSpec& factor, std::string_view what, int64_t heads, int parts = 1) {
-  if (factor.shape.rank() < 2) {
-    Reject("the ", what, " are ", factor.shape, ", but must be [..., length, features]");
-  }
-  const int64_t features = factor.shape[-1];
-  if (features == 0 || features % parts != 0 || features / parts % heads != 0) {
-    Reject("the ", what, " have ", features, " features, which do not divide into ",
-           parts == 1 ? "" : "three times ", heads, " heads");
-  }
+void RequireFactorRank(const TensorSpec& factor, std::string_view what, bool head_axis) {
+  if (factor.shape.rank() >= (head_axis ? 3 : 2)) return;
+  Reject("the ", what, " are ", factor.shape, ", but must be ",
+         head_axis ? "[..., heads, length, width]" : "[..., length, features]");
 }
 
-void RequireMatchingFactors(InputSpecs factors, int64_t heads) {
-  RequireHeads(factors[0], "queries", heads);
-  RequireHeads(factors[1], "keys", heads);
-  RequireHeads(factors[2], "values", heads);
-  const Shape& queries = factors[0].shape;
+// Returns the features of one head.
+int64_t RequireHeads(const TensorSpec& factor, std::string_view what, int64_t heads,
+                     bool head_axis) {
+  RequireFactorRank(factor, what, head_axis);
+  const int64_t features = factor.shape[-1];
+  if (head_axis) {
+    if (features > 0 && factor.shape[-3] == heads) return features;
+    Reject("the ", what, " are ", factor.shape, ", but must have ", heads, " heads and a width");
+  }
+  if (features > 0 && features % heads == 0) return features / heads;
+  Reject("the ", what, " have ", features, " features, which do not divide into ", heads, " heads");
+}
+
+// This and the next return the width of one head's values.
+int64_t RequirePackedFactors(const AttentionSettings& settings, const TensorSpec& packed) {
+  constexpr std::string_view kWhat = "packed queries, keys and values";
+  RequireFactorRank(packed, kWhat, /*head_axis=*/false);
+  const int64_t features = packed.shape[-1];
+  if (settings.heads <= features && features % (settings.heads + 2 * settings.key_heads) == 0) {
+    return features / (settings.heads + 2 * settings.key_heads);
+  }
+  Reject("the ", kWhat, " have ", features, " features, which do not divide into ",
+         settings.key_heads == settings.heads
+             ? Message("three times ", settings.heads, " heads")
+             : Message(settings.heads, " heads and twice ", settings.key_heads, " key heads"));
+}
+
+int64_t RequireMatchingFactors(const AttentionSettings& settings, InputSpecs factors) {
+  const bool head_axis = settings.head_axis;
+  const int64_t query_width = RequireHeads(factors[0], "queries", settings.heads, head_axis);
+  const int64_t key_width = RequireHeads(factors[1], "keys", settings.key_heads, head_axis);
+  const int64_t value_width = RequireHeads(factors[2], "values", settings.key_heads, head_axis);
   const Shape& keys = factors[1].shape;
   const Shape& values = factors[2].shape;
-  if (WithoutLastAxes(queries, 2) != WithoutLastAxes(keys, 2) || queries[-1] != keys[-1]) {
-    Reject("the queries ", queries, " and the keys ", keys, " may differ only in length");
+  if (settings.Samples(factors[0]) != settings.Samples(factors[1]) || query_width != key_width) {
+    Reject("the queries ", factors[0].shape, " and the keys ", keys, " may differ only in length",
+           " and in their numbers of heads, which are ", settings.heads, " and ",
+           settings.key_heads);
   }
   if (WithoutLastAxes(keys, 1) != WithoutLastAxes(values, 1)) {
     Reject("the keys ", keys, " and the values ", values, " may differ only in the last axis");
   }
+  return value_width;
 }
 
-// The pairs of a query and a key, in one head of every sample.
-int64_t PairCount(const AttentionSettings& settings, InputSpecs inputs) {
-  return inputs[0].size() / inputs[0].shape[-1] * inputs[settings.packed ? 0 : 1].shape[-2];
+void RequirePairValues(const TensorSpec& array, std::string_view what, DType dtype,
+                       const Shape& pairs) {
+  bool fits = array.dtype == dtype && array.shape.rank() <= pairs.rank();
+  for (int back = 1; fits && back <= array.shape.rank(); ++back) {
+    fits = array.shape[-back] == 1 || array.shape[-back] == pairs[-back];
+  }
+  if (fits) return;
+  Reject("the ", what, " is ", array.dtype, " ", array.shape, ", but must be ", dtype,
+         " and broadcast to ", pairs, ", which is [..., heads, queries, keys]");
 }
 
-// A GPU takes one head at a time, and has `matrices` numbers for each of its pairs after cuBLAS's
-// part. A CPU's tiles are on the stack.
+int64_t KeyCount(const AttentionSettings& settings, InputSpecs inputs) {
+  return inputs[settings.factors() - 1].shape[-2];
+}
+
+void RequireMasks(const AttentionSettings& settings, InputSpecs inputs) {
+  if (settings.key() == settings.factors()) return;
+  const Shape samples = settings.Samples(inputs[0]);
+  const int64_t keys = KeyCount(settings, inputs);
+  if (settings.padded) {
+    const TensorSpec& padding = inputs[settings.factors()];
+    const Shape each_key =
+        ReplaceAxis(WithoutLastAxes(inputs[0].shape, settings.head_axis ? 2 : 1), -1, {keys});
+    if (padding.dtype != DType::kBool || padding.shape != each_key) {
+      Reject("the padding is ", padding.dtype, " ", padding.shape, ", but must be bool ", each_key,
+             ", one for each key");
+    }
+  }
+  if (!settings.masked && !settings.biased) return;
+  const Shape pairs = PairShape(samples, settings.heads, inputs[0].shape[-2], keys);
+  if (settings.masked) RequirePairValues(inputs[settings.mask()], "mask", DType::kBool, pairs);
+  if (settings.biased) RequirePairValues(inputs[settings.bias()], "bias", inputs[0].dtype, pairs);
+}
+
+// A result or a gradient, whose last axis is `width`. If the heads of `factor` lie side by side, so
+// do these, and joining them takes no copy.
+TensorSpec LaidOutAs(const TensorSpec& factor, bool head_axis, int64_t width) {
+  TensorSpec spec = TensorSpec::RowMajor(factor.dtype, ReplaceAxis(factor.shape, -1, {width}));
+  const int heads = spec.shape.rank() - 3;
+  if (head_axis && spec.size() > 0 && factor.strides[heads] < factor.strides[heads + 1]) {
+    spec.strides[heads] = width;
+    spec.strides[heads + 1] = spec.shape[heads] * width;
+  }
+  return spec;
+}
+
+// A GPU takes one band of one head at a time, and has `matrices` numbers for each of its pairs
+// after cuBLAS's part. A CPU's tiles are on the stack.
 size_t PairWorkspace(const AttentionSettings& settings, InputSpecs inputs, const Target& target,
                      int matrices) {
-  const int64_t pairs = PairCount(settings, inputs);
+  const int64_t pairs = settings.Samples(inputs[0]).num_elements() *
+                        BandLength(settings.causal, inputs[0].shape[-2]) *
+                        KeyCount(settings, inputs);
   if (pairs == 0) return 0;
   return AlignUp(target.blas_workspace_bytes, kGpuAlignment) +
          matrices * pairs * SizeOf(inputs[0].dtype);
@@ -64,18 +133,56 @@ size_t PairWorkspace(const AttentionSettings& settings, InputSpecs inputs, const
 
 int64_t PairCost(const AttentionSettings& settings, InputSpecs inputs) {
   constexpr int64_t kSoftmaxCost = 32;
-  return PairCount(settings, inputs) * (inputs[0].shape[-1] + settings.heads * kSoftmaxCost);
+  const int64_t queries = settings.Samples(inputs[0]).num_elements() * inputs[0].shape[-2];
+  return (inputs[0].size() + queries * settings.heads * kSoftmaxCost) * KeyCount(settings, inputs);
+}
+
+// Cuts the samples of any of the three operators, and of all its outputs.
+Splits SplitsOfSamples(const AttentionSettings& settings, InputSpecs inputs, InputSpecs outputs) {
+  const int sample_axes = settings.Samples(inputs[0]).rank();
+  Splits splits = SplitsOfRows(inputs, outputs, inputs.size(), sample_axes);
+  for (Split& split : splits) {
+    for (int input = settings.mask(); input < settings.key(); ++input) {
+      const Shape& shape = inputs[input].shape;
+      const int axis = split.input_axes[0] - (sample_axes + 3 - shape.rank());
+      split.input_axes[input] = axis >= 0 && shape[axis] > 1 ? axis : Split::kWhole;
+    }
+    if (settings.dropout > 0) split.input_axes[settings.key()] = Split::kWhole;
+    // The totals have all the samples along one axis.
+    const int totals = settings.operands() + AttentionBase::kSavedLogTotals;
+    if (totals < std::ssize(inputs)) split.input_axes[totals] = 0;
+  }
+  return splits;
+}
+
+AttentionSettings SettingsFor(const Arrays& factors, const AttentionOptions& options) {
+  RequireDropoutRate(options.dropout);  // Outside training too, to fail early.
+  AttentionSettings settings{.heads = options.heads,
+                             .key_heads = options.key_heads.value_or(options.heads),
+                             .head_axis = options.head_axis,
+                             .causal = options.causal,
+                             .align_end = options.align_end,
+                             .packed = factors.size() == 1,
+                             .padded = options.padding.defined(),
+                             .masked = options.mask.defined(),
+                             .biased = options.bias.defined(),
+                             .scale = options.scale,
+                             .dropout = context.training ? options.dropout : 0};
+  if (!options.head_axis) return settings;
+  if (settings.packed) Reject("packed heads lie side by side; with head_axis, call Attention");
+  RequireFactorRank(SpecOf(factors[0]), "queries", /*head_axis=*/true);
+  RequireFactorRank(SpecOf(factors[1]), "keys", /*head_axis=*/true);
+  if (options.heads == 1) settings.heads = factors[0].shape()[-3];
+  settings.key_heads = options.key_heads.value_or(factors[1].shape()[-3]);
+  return settings;
 }
 
 NDArray Attend(Arrays operands, const AttentionOptions& options, const Name& name) {
   const OpScope scope(AttentionOp::kName, name);
-  RequireDropoutRate(options.dropout);  // Outside training too, to fail early.
-  const AttentionOp op({.heads = options.heads,
-                        .causal = options.causal,
-                        .packed = operands.size() == 1,
-                        .padded = options.padding.defined(),
-                        .dropout = context.training ? options.dropout : 0});
-  if (op.settings.padded) operands.push_back(options.padding);
+  const AttentionOp op(SettingsFor(operands, options));
+  for (const NDArray* array : {&options.padding, &options.mask, &options.bias}) {
+    if (array->defined()) operands.push_back(*array);
+  }
   if (op.settings.dropout > 0) {
     op.Infer(SpecsOf(operands));  // A call that is refused draws no key.
     DeviceState* device = StateOf(operands.front()).device;
@@ -86,79 +193,81 @@ NDArray Attend(Arrays operands, const AttentionOptions& options, const Name& nam
 
 }  // namespace
 
+void RequireAttentionOptions(const AttentionSettings& settings) {
+  if (settings.heads < 1) Reject("heads is ", settings.heads, ", but must be at least 1");
+  if (settings.key_heads < 1 || settings.heads % settings.key_heads != 0) {
+    Reject("key_heads is ", settings.key_heads, ", but must divide the ", settings.heads, " heads");
+  }
+  if (settings.scale && !std::isfinite(*settings.scale)) {
+    Reject("the scale is ", *settings.scale, ", but must be finite");
+  }
+  if (settings.align_end && !settings.causal) Reject("align_end hides nothing; set causal too");
+}
+
+AxisWalk WalkOfSamples(const TensorSpec& spec, bool head_axis) {
+  AxisWalk walk;
+  for (int axis = 0; axis < spec.shape.rank() - (head_axis ? 3 : 2); ++axis) {
+    walk.Append(spec.shape[axis], spec.strides[axis]);
+  }
+  return walk;
+}
+
+Shape PairShape(const Shape& samples, int64_t heads, int64_t queries, int64_t keys) {
+  SmallVector<int64_t, Shape::kMaxRank> sizes(samples.dims().begin(), samples.dims().end());
+  for (const int64_t size : {heads, queries, keys}) sizes.push_back(size);
+  return Shape(sizes);
+}
+
+Shape AttentionSettings::Samples(const TensorSpec& factor) const {
+  return WithoutLastAxes(factor.shape, head_axis ? 3 : 2);
+}
+
 Attributes AttentionSettings::attributes() const {
-  return JoinedIf(first_sample > 0,
-                  {{"heads", heads},
-                   {"causal", causal},
-                   {"packed", packed},
-                   {"padded", padded},
-                   {"dropout", dropout}},
-                  {"first_sample", first_sample});
+  Attributes all = {{"heads", heads},
+                    {"causal", causal},
+                    {"packed", packed},
+                    {"padded", padded},
+                    {"dropout", dropout}};
+  if (key_heads != heads) all.emplace_back("key_heads", key_heads);
+  if (head_axis) all.emplace_back("head_axis", true);
+  if (align_end) all.emplace_back("align_end", true);
+  if (masked) all.emplace_back("masked", true);
+  if (biased) all.emplace_back("biased", true);
+  if (scale) all.emplace_back("scale", *scale);
+  if (first_sample > 0) all.emplace_back("first_sample", first_sample);
+  return all;
 }
 
 AttentionSettings AttentionSettings::Of(const CallPart& part) const {
   AttentionSettings settings = *this;
-  const int64_t samples = WithoutLastAxes(part.inputs[0].shape, 2).num_elements();
-  if (dropout > 0) settings.first_sample += part.Offset(samples);
+  if (dropout > 0) settings.first_sample += part.Offset(Samples(part.inputs[0]).num_elements());
   return settings;
 }
 
-AttentionFactors::AttentionFactors(const AttentionSettings& settings,
-                                   std::span<const TensorView> arrays) {
-  const auto factor = [&](int index) -> HeadMatrices {
-    const TensorView& array = arrays[settings.packed ? 0 : index];
-    const int64_t features = array.shape[-1] / (settings.packed ? 3 : 1);
-    return {array.data, array.shape[-2], features / settings.heads, array.shape[-1],
-            settings.packed ? index * features : 0};
-  };
-  queries = factor(0);
-  keys = factor(1);
-  values = factor(2);
-}
-
-AttentionProblem::AttentionProblem(const AttentionSettings& settings,
-                                   std::span<const TensorView> inputs)
-    : AttentionFactors(settings, inputs),
-      batch(WithoutLastAxes(inputs[0].shape, 2).num_elements()),
-      heads(settings.heads),
-      query_blocks(DivideUp(queries.length, kQueryBlock)),
-      causal(settings.causal),
-      padding(settings.padded ? inputs[settings.factors()].As<bool>() : nullptr),
-      scale(1 / std::sqrt(static_cast<double>(queries.width))),
-      drops(settings.dropout > 0),
-      random(drops ? inputs[settings.key()].As<RandomKey>() : nullptr),
-      first_sample(settings.first_sample),
-      drop_threshold(DropoutOp(settings.dropout).Threshold()),
-      kept_scale(DropoutOp(settings.dropout).Scale()) {}
-
-HeadMatrices AttentionProblem::Result(const TensorView& array) const {
-  return {array.data, queries.length, values.width, heads * values.width, 0};
+// The products need contiguous rows that do not overlap, and samples at equal distances.
+bool AttentionBase::AcceptsLayout(int input, const TensorSpec& spec) const {
+  if (spec.IsRowMajor() || (input >= settings.mask() && input < settings.key())) return true;
+  const int later = input - settings.operands();
+  if (input >= settings.factors() && later != kOfResult && later != kSavedResult) return false;
+  const int last = spec.shape.rank() - 1;
+  const AxisWalk samples = WalkOfSamples(spec, settings.head_axis);
+  return (spec.shape[last] == 1 || spec.strides[last] == 1) &&
+         (spec.shape[last - 1] == 1 || spec.strides[last - 1] >= spec.shape[last]) &&
+         samples.run_length() == samples.size();
 }
 
 Specs AttentionOp::Infer(InputSpecs inputs) const {
   const InputSpecs factors = inputs.first(settings.factors());
+  const TensorSpec& queries = factors[0];
   RequireSameType(factors);
-  RequireFloating(factors[0], "the input");
-  if (settings.heads < 1) Reject("heads is ", settings.heads, ", but must be at least 1");
-  if (settings.packed) {
-    RequireHeads(factors[0], "packed queries, keys and values", settings.heads, 3);
-  } else {
-    RequireMatchingFactors(factors, settings.heads);
-  }
-  const Shape& queries = factors.front().shape;
-  const Shape& values = factors.back().shape;
-  if (settings.padded) {
-    const TensorSpec& padding = inputs[settings.factors()];
-    if (padding.dtype != DType::kBool || padding.shape != WithoutLastAxes(values, 1)) {
-      Reject("the padding is ", padding.dtype, " ", padding.shape, ", but must be bool ",
-             WithoutLastAxes(values, 1), ", one for each key");
-    }
-  }
-  const DType dtype = factors[0].dtype;
-  const int64_t width = values[-1] / (settings.packed ? 3 : 1);
-  const int64_t batch = WithoutLastAxes(queries, 2).num_elements();
-  return {TensorSpec::RowMajor(dtype, ReplaceAxis(queries, -1, {width})),
-          TensorSpec::RowMajor(dtype, {batch, settings.heads, queries[-2]})};
+  RequireFloating(queries, "the input");
+  RequireAttentionOptions(settings);
+  const int64_t width = settings.packed ? RequirePackedFactors(settings, queries)
+                                        : RequireMatchingFactors(settings, factors);
+  RequireMasks(settings, inputs);
+  const int64_t batch = settings.Samples(queries).num_elements();
+  return {LaidOutAs(queries, settings.head_axis, width * (settings.head_axis ? 1 : settings.heads)),
+          TensorSpec::RowMajor(queries.dtype, {batch, settings.heads, queries.shape[-2]})};
 }
 
 size_t AttentionOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
@@ -169,9 +278,8 @@ int64_t AttentionOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
   return PairCost(settings, inputs) + Operator::Cost(inputs, outputs);
 }
 
-// The totals have all the samples along one axis.
 Splits AttentionOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
-  Splits splits = SplitsOfRows(inputs, outputs, settings.key(), inputs[0].shape.rank() - 2);
+  Splits splits = SplitsOfSamples(settings, inputs, outputs);
   for (Split& split : splits) split.output_axes[kLogTotals] = 0;
   return splits;
 }
@@ -188,12 +296,18 @@ void AttentionOp::Save(Saver& saver) const {
 
 void AttentionOp::Gradient(Backprop& backprop) const {
   Arrays operands;
+  bool wants_factor = false;
   for (int input = 0; input < settings.operands(); ++input) {
     operands.push_back(backprop.Input(input));
+    wants_factor |= input < settings.factors() && backprop.Wants(input);
   }
   operands.push_back(std::move(backprop.OutputGradient()));
   operands.push_back(backprop.Output(kResult));
   operands.push_back(backprop.Output(kLogTotals));
+  if (settings.biased && backprop.Wants(settings.bias())) {
+    backprop.Compute(settings.bias(), AttentionBiasGradientOp(settings), operands);
+  }
+  if (!wants_factor) return;
   Arrays gradients = Invoke(AttentionGradientOp(settings), std::move(operands), {});
   for (int input = 0; input < settings.factors(); ++input) {
     if (backprop.Wants(input)) backprop.Set(input, std::move(gradients[input]));
@@ -203,7 +317,7 @@ void AttentionOp::Gradient(Backprop& backprop) const {
 Specs AttentionGradientOp::Infer(InputSpecs inputs) const {
   Specs outputs;
   for (const TensorSpec& factor : inputs.first(settings.factors())) {
-    outputs.push_back(TensorSpec::RowMajor(factor.dtype, factor.shape));
+    outputs.push_back(LaidOutAs(factor, settings.head_axis, factor.shape[-1]));
   }
   return outputs;
 }
@@ -217,16 +331,42 @@ int64_t AttentionGradientOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
 }
 
 Splits AttentionGradientOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
-  Splits splits = SplitsOfRows(inputs, outputs, inputs.size(), inputs[0].shape.rank() - 2);
-  for (Split& split : splits) {
-    if (settings.dropout > 0) split.input_axes[settings.key()] = Split::kWhole;
-    split.input_axes[settings.operands() + kLogTotals] = 0;
-  }
-  return splits;
+  return SplitsOfSamples(settings, inputs, outputs);
 }
 
 std::shared_ptr<const Operator> AttentionGradientOp::ForPart(const CallPart& part) const {
   return std::make_shared<AttentionGradientOp>(settings.Of(part));
+}
+
+Specs AttentionBiasGradientOp::Infer(InputSpecs inputs) const {
+  const TensorSpec& bias = inputs[settings.bias()];
+  return {TensorSpec::RowMajor(bias.dtype, bias.shape)};
+}
+
+size_t AttentionBiasGradientOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
+  return PairWorkspace(settings, inputs, target, 2);
+}
+
+int64_t AttentionBiasGradientOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
+  return PairCost(settings, inputs) + Operator::Cost(inputs, outputs);
+}
+
+// The gradient, and a sum so far, are cut as the bias is.
+Splits AttentionBiasGradientOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  Splits splits = SplitsOfSamples(settings, inputs, outputs);
+  for (Split& split : splits) {
+    const int axis = split.input_axes[settings.bias()];
+    split.output_axes = {axis};
+    if (sum() < std::ssize(inputs)) split.input_axes[sum()] = axis;
+    if (axis != Split::kWhole) continue;
+    split.order = Split::Order::kAscending;
+    split.sum = sum();
+  }
+  return splits;
+}
+
+std::shared_ptr<const Operator> AttentionBiasGradientOp::ForPart(const CallPart& part) const {
+  return std::make_shared<AttentionBiasGradientOp>(settings.Of(part));
 }
 
 }  // namespace internal

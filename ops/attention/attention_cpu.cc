@@ -8,7 +8,8 @@
 
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/backend/cpu/gemm/gemm.h"
-#include "tally/ops/attention/attention_op.h"
+#include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ops/attention/attention_problem.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tally/ops/attention/attention_cpu.cc"
@@ -39,10 +40,8 @@ struct Tile {
 
   // Moves to the next keys that these queries may see, if there are any.
   bool Advance() {
-    const int64_t length = problem.keys.length;
-    const int64_t end = problem.causal ? std::min(length, first_query + queries) : length;
     first_key += keys;
-    keys = std::min(kTileKeys, end - first_key);
+    keys = std::min(kTileKeys, problem.KeysFor(first_query + queries) - first_key);
     for (int64_t key = 0; key < keys; ++key) {
       first_seers[key] = static_cast<T>(problem.FirstQuery(sample, first_key + key) - first_query);
     }
@@ -77,6 +76,39 @@ struct Tile {
                         .b = {QueryRow(at_queries), 1, at_queries.row_stride},
                         .c = pairs,
                         .c_row_stride = kQueryBlock});
+  }
+
+  // Fills `weights`, and returns the scale that they have yet to be multiplied by.
+  T SetScores() {
+    Dots(problem.keys, problem.queries, weights);
+    const auto scale = static_cast<T>(problem.scale);
+    if (problem.bias.data == nullptr && problem.mask.data == nullptr) return scale;
+    for (int64_t at = 0; at < keys * kQueryBlock; at += kQueryBlock) {
+      for (int64_t lane = at; lane < at + queries; lane += kLanesOf<T>) {
+        Store(Load(weights + lane) * LanesOf<T>(scale), weights + lane);
+      }
+    }
+    ForEachPair<const T>(problem.bias, weights, [](T bias, T& score) HWY_ATTR { score += bias; });
+    ForEachPair<const bool>(problem.mask, weights, [](bool seen, T& score) HWY_ATTR {
+      const T choices[] = {T(-INFINITY), score};  // A branch would be hard to predict.
+      score = choices[seen];
+    });
+    return 1;
+  }
+
+  // Calls body(element of `values`, element of `pairs`), if there are any `values`.
+  template <typename Value, typename Body>
+  void ForEachPair(const PairValues& values, T* pairs, const Body& body) const {
+    if (values.data == nullptr) return;
+    Value* row = values.At<Value>(sample, head, first_query, first_key);
+    const int64_t count = keys;
+    const int64_t stride = values.key_stride;
+    for (int64_t query = 0; query < queries; ++query) {
+      const int64_t first = query * values.query_stride;
+      for (int64_t key = 0; key < count; ++key) {
+        body(row[first + key * stride], pairs[key * kQueryBlock + query]);
+      }
+    }
   }
 
   // Gives each query the rows at the keys, weighted by `pairs`. Later tiles add to the first.
@@ -126,7 +158,7 @@ struct Tile {
   int64_t keys = 0;
   T first_seers[kTileKeys];  // AttentionProblem::FirstQuery, as a position in the block.
   alignas(kCpuAlignment) T positions[kQueryBlock];
-  alignas(kCpuAlignment) T weights[kTileSize];  // First the dot products.
+  alignas(kCpuAlignment) T weights[kTileSize];  // First the scores.
   alignas(kCpuAlignment) T kept[kTileSize];     // Dropout's factors.
 };
 
@@ -134,10 +166,10 @@ template <typename T>
 struct RunningSoftmax {
   RunningSoftmax() { std::ranges::fill(largest, -INFINITY); }
 
-  // Turns the tile's dot products into weights, which have yet to be divided by `total`.
-  HWY_FLATTEN void Include(Tile<T>& tile) {
+  // Turns the tile's scores into weights, which have yet to be divided by `total`.
+  HWY_FLATTEN void Include(Tile<T>& tile, T pending_scale) {
     using V = LanesOf<T>;
-    const V scale(tile.problem.scale);
+    const V scale(pending_scale);
     const int64_t keys = tile.keys;
     const bool drops = tile.problem.drops;
     for (int64_t lane = 0; lane < tile.queries; lane += kLanesOf<T>) {
@@ -183,8 +215,7 @@ void AttendBlock(Tile<T>& tile, const HeadMatrices& result, T* log_totals) {
   const AttentionProblem& problem = tile.problem;
   RunningSoftmax<T> softmax;
   while (tile.Advance()) {
-    tile.Dots(problem.keys, problem.queries, tile.weights);
-    softmax.Include(tile);
+    softmax.Include(tile, tile.SetScores());
     if (tile.first_key > 0) tile.ScaleRows(result, softmax.correction);
     tile.SumOverKeys(tile.weights, problem.values, result);
   }
@@ -193,51 +224,63 @@ void AttendBlock(Tile<T>& tile, const HeadMatrices& result, T* log_totals) {
   std::copy_n(softmax.largest, tile.queries, log_totals + tile.first_total);
 }
 
-// Turns the tile's dot products into weights, and `slopes` from the gradient of those weights into
-// that of the dot products. `means` are the weighted means of the first.
+// The backward pass through a tile's softmax.
 template <typename T>
-HWY_FLATTEN void DifferentiateSoftmax(Tile<T>& tile, const T* log_totals, const T* means,
-                                      T* slopes) {
-  using V = LanesOf<T>;
-  const V scale(tile.problem.scale);
-  const int64_t keys = tile.keys;
-  const bool drops = tile.problem.drops;
-  for (int64_t lane = 0; lane < tile.queries; lane += kLanesOf<T>) {
-    const V shift = Load(log_totals + lane);
-    const V mean = Load(means + lane);
-    for (int64_t key = 0; key < keys; ++key) {
-      const int64_t at = key * kQueryBlock + lane;
-      const V weight = Decay(tile.Score(key, lane, scale) - shift);
-      const V kept = drops ? Load(tile.kept + at) : V(1);
-      Store(weight * kept, tile.weights + at);
-      Store(weight * scale * (Load(slopes + at) * kept - mean), slopes + at);
+struct SoftmaxSlopes {
+  SoftmaxSlopes(const Tile<T>& tile, std::span<const TensorView> later)
+      : of_result(tile.problem.Result(later[AttentionBase::kOfResult])) {
+    const HeadMatrices result = tile.problem.Result(later[AttentionBase::kSavedResult]);
+    std::copy_n(later[AttentionBase::kSavedLogTotals].As<T>() + tile.first_total, tile.queries,
+                log_totals);
+    for (int64_t query = 0; query < tile.queries; ++query) {
+      means[query] = static_cast<T>(SumOverRow(
+          result.width, [](auto a, auto b) HWY_ATTR { return a * b; }, tile.QueryRow(result, query),
+          tile.QueryRow(of_result, query)));
     }
   }
-}
+
+  // Sets the tile's weights, and `slopes` to the gradient of its scores times `factor`.
+  void Set(Tile<T>& tile, T factor) {
+    const T pending_scale = tile.SetScores();
+    tile.Dots(tile.problem.values, of_result, slopes);
+    Differentiate(tile, pending_scale, factor);
+  }
+
+  HWY_FLATTEN void Differentiate(Tile<T>& tile, T pending_scale, T slope_factor) {
+    using V = LanesOf<T>;
+    const V scale(pending_scale);
+    const V factor(slope_factor);
+    const int64_t keys = tile.keys;
+    const bool drops = tile.problem.drops;
+    for (int64_t lane = 0; lane < tile.queries; lane += kLanesOf<T>) {
+      const V shift = Load(log_totals + lane);
+      const V mean = Load(means + lane);
+      for (int64_t key = 0; key < keys; ++key) {
+        const int64_t at = key * kQueryBlock + lane;
+        const V weight = Decay(tile.Score(key, lane, scale) - shift);
+        const V kept = drops ? Load(tile.kept + at) : V(1);
+        Store(weight * kept, tile.weights + at);
+        Store(weight * factor * (Load(slopes + at) * kept - mean), slopes + at);
+      }
+    }
+  }
+
+  HeadMatrices of_result;
+  T log_totals[kQueryBlock] = {};
+  T means[kQueryBlock] = {};  // Of the weights' gradients, weighted.
+  alignas(kCpuAlignment) T slopes[kTileSize];
+};
 
 template <typename T>
 void DifferentiateBlock(Tile<T>& tile, std::span<const TensorView> later,
                         const AttentionFactors& gradients) {
   const AttentionProblem& problem = tile.problem;
-  const HeadMatrices result = problem.Result(later[AttentionGradientOp::kResult]);
-  const HeadMatrices of_result = problem.Result(later[AttentionGradientOp::kOfResult]);
-  T log_totals[kQueryBlock] = {};
-  T means[kQueryBlock] = {};
-  std::copy_n(later[AttentionGradientOp::kLogTotals].As<T>() + tile.first_total, tile.queries,
-              log_totals);
-  for (int64_t query = 0; query < tile.queries; ++query) {
-    means[query] = static_cast<T>(SumOverRow(
-        result.width, [](auto a, auto b) HWY_ATTR { return a * b; }, tile.QueryRow(result, query),
-        tile.QueryRow(of_result, query)));
-  }
-  alignas(kCpuAlignment) T slopes[kTileSize];
+  SoftmaxSlopes<T> softmax(tile, later);
   while (tile.Advance()) {
-    tile.Dots(problem.keys, problem.queries, tile.weights);
-    tile.Dots(problem.values, of_result, slopes);
-    DifferentiateSoftmax(tile, log_totals, means, slopes);
-    tile.SumOverQueries(tile.weights, of_result, gradients.values);
-    tile.SumOverQueries(slopes, problem.queries, gradients.keys);
-    tile.SumOverKeys(slopes, problem.keys, gradients.queries);
+    softmax.Set(tile, static_cast<T>(problem.scale));
+    tile.SumOverQueries(tile.weights, softmax.of_result, gradients.values);
+    tile.SumOverQueries(softmax.slopes, problem.queries, gradients.keys);
+    tile.SumOverKeys(softmax.slopes, problem.keys, gradients.queries);
   }
 }
 
@@ -262,18 +305,35 @@ void AttendBlocks(const AttentionProblem& problem, const CpuCall& call, int64_t 
   });
 }
 
-// The range counts whole heads, since every block of queries adds to the gradients of the keys and
-// values.
+// The range counts whole heads of the keys and values, since every block of queries that they serve
+// adds to their gradients.
 void DifferentiateHeads(const AttentionProblem& problem, std::span<const TensorView> later,
                         const AttentionFactors& gradients, int64_t begin, int64_t end) {
+  const int64_t group = problem.keys.group;
   VisitFloating(later.front().dtype, [&]<typename T>() {
-    for (int64_t matrix = begin; matrix < end; ++matrix) {
-      ClearHead<T>(gradients.keys, matrix / problem.heads, matrix % problem.heads);
-      ClearHead<T>(gradients.values, matrix / problem.heads, matrix % problem.heads);
+    for (int64_t matrix = begin * group; matrix < end * group; ++matrix) {
+      if (matrix % group == 0) {
+        ClearHead<T>(gradients.keys, matrix / problem.heads, matrix % problem.heads);
+        ClearHead<T>(gradients.values, matrix / problem.heads, matrix % problem.heads);
+      }
       for (int64_t block = 0; block < problem.query_blocks; ++block) {
         Tile<T> tile(problem, matrix, block);
         DifferentiateBlock(tile, later, gradients);
       }
+    }
+  });
+}
+
+// `block` counts as in AttendBlocks.
+void AddToBiasGradient(const AttentionProblem& problem, std::span<const TensorView> later,
+                       const PairValues& gradient, int64_t block) {
+  VisitFloating(later.front().dtype, [&]<typename T>() {
+    Tile<T> tile(problem, block / problem.query_blocks, block % problem.query_blocks);
+    SoftmaxSlopes<T> softmax(tile, later);
+    while (tile.Advance()) {
+      softmax.Set(tile, 1);
+      tile.template ForEachPair<T>(gradient, softmax.slopes,
+                                   [](T& sum, T slope) HWY_ATTR { sum += slope; });
     }
   });
 }
@@ -287,6 +347,7 @@ namespace {
 
 HWY_EXPORT(AttendBlocks);
 HWY_EXPORT(DifferentiateHeads);
+HWY_EXPORT(AddToBiasGradient);
 
 // How many groups of this many queries make a task that is worth handing to another thread.
 int64_t GroupsPerTask(const AttentionProblem& problem, int64_t queries) {
@@ -322,10 +383,32 @@ void AttentionGradientOp::Run(const CpuCall& call) const {
   const AttentionFactors gradients(settings, call.outputs);
   const auto later = call.inputs.subspan(settings.operands());
   call.parallel.ForRanges(
-      problem.batch * problem.heads, GroupsPerTask(problem, 2 * problem.query_blocks * kQueryBlock),
+      problem.batch * settings.key_heads,
+      GroupsPerTask(problem, 2 * problem.keys.group * problem.query_blocks * kQueryBlock),
       [&](int64_t begin, int64_t end) {
         HWY_DYNAMIC_DISPATCH(DifferentiateHeads)(problem, later, gradients, begin, end);
       });
+}
+
+// A task takes all the blocks of queries that add to its part of the gradient, in order.
+void AttentionBiasGradientOp::Run(const CpuCall& call) const {
+  const TensorView& result = call.outputs[0];
+  if (!StartFromSum(call, sum())) RunOn(FillOp(result, 0), call, {}, result);
+  const AttentionProblem problem(settings, call.inputs);
+  if (!problem.paired()) return;
+  const Shape samples = settings.Samples(call.inputs[0]);
+  const PairValues gradient(result, samples);
+  const BiasGroups blocks(result.shape, samples, problem.heads, problem.query_blocks, /*keys=*/1);
+  const auto later = call.inputs.subspan(settings.operands());
+  const int64_t grain = GroupsPerTask(problem, blocks.summed.size() * kQueryBlock);
+  call.parallel.ForRanges(blocks.kept.size(), grain, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) {
+      for (int64_t i = 0; i < blocks.summed.size(); ++i) {
+        const int64_t block = blocks.kept.Offset(part) + blocks.summed.Offset(i);
+        HWY_DYNAMIC_DISPATCH(AddToBiasGradient)(problem, later, gradient, block);
+      }
+    }
+  });
 }
 
 }  // namespace tally::internal

@@ -1,25 +1,32 @@
-// One head at a time: cuBLAS multiplies the factors where they lie, and a kernel in between turns
-// the dot products, [batch, queries, keys] in the workspace, into weights.
+// One band of one head's queries at a time: cuBLAS multiplies the factors where they lie, and a
+// kernel in between turns the dot products, [batch, queries, keys] in the workspace, into weights.
+
+#include <algorithm>
 
 #include "tally/backend/cuda/blas.h"
 #include "tally/backend/cuda/cuda_call.h"
 #include "tally/backend/philox.h"
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/ops/attention/attention_op.h"
+#include "tally/ops/attention/attention_problem.h"
 #include "tally/ops/common/rows.cuh"
 
 namespace tally::internal {
 namespace {
 
+// Some queries of one head, in every sample, and the first keys, which are all that they see.
+struct QueryBand {
+  int64_t head, first_query, queries, keys;
+};
+
 // One thread's part in the pairs of one query.
 template <typename T>
 struct QueryPairs {
-  __device__ QueryPairs(const AttentionProblem& problem, int64_t head, const TeamRow& row)
+  __device__ QueryPairs(const AttentionProblem& problem, const QueryBand& band, const TeamRow& row)
       : problem(problem),
         row(row),
-        head(head),
-        sample(row.index / problem.queries.length),
-        query(row.index % problem.queries.length) {}
+        head(band.head),
+        sample(row.index / band.queries),
+        query(band.first_query + row.index % band.queries) {}
 
   // Calls body(key, offset of the pair).
   template <typename Body>
@@ -30,7 +37,13 @@ struct QueryPairs {
   }
 
   __device__ T Score(int64_t key, T dot) const {
-    return query < problem.FirstQuery(sample, key) ? T(-INFINITY) : dot * T(problem.scale);
+    if (query < problem.FirstQuery(sample, key) ||
+        (problem.mask.data != nullptr && !*problem.mask.At<bool>(sample, head, query, key))) {
+      return T(-INFINITY);
+    }
+    const T score = dot * T(problem.scale);
+    if (problem.bias.data == nullptr) return score;
+    return score + *problem.bias.At<T>(sample, head, query, key);
   }
 
   __device__ T Kept(int64_t key) const {
@@ -51,10 +64,10 @@ struct QueryPairs {
 };
 
 template <typename T>
-__global__ void AttentionWeightsKernel(AttentionProblem problem, int64_t head, MatrixRows rows,
+__global__ void AttentionWeightsKernel(AttentionProblem problem, QueryBand band, MatrixRows rows,
                                        T* pairs, T* log_totals) {
   ForEachTeamRow(rows, [&](const TeamRow& row) {
-    const QueryPairs<T> own(problem, head, row);
+    const QueryPairs<T> own(problem, band, row);
     T largest = -INFINITY;
     own.ForEach(
         [&](int64_t key, int64_t at) { largest = Max(largest, own.Score(key, pairs[at])); });
@@ -74,12 +87,13 @@ __global__ void AttentionWeightsKernel(AttentionProblem problem, int64_t head, M
   });
 }
 
-// Turns `pairs` into weights, and `slopes` from their gradient into that of the dot products.
+// Turns `pairs` into weights, and `slopes` from their gradient into that of the scores, times
+// `factor`.
 template <typename T>
-__global__ void AttentionSlopesKernel(AttentionProblem problem, int64_t head, MatrixRows rows,
-                                      const T* log_totals, T* pairs, T* slopes) {
+__global__ void AttentionSlopesKernel(AttentionProblem problem, QueryBand band, MatrixRows rows,
+                                      const T* log_totals, T factor, T* pairs, T* slopes) {
   ForEachTeamRow(rows, [&](const TeamRow& row) {
-    const QueryPairs<T> own(problem, head, row);
+    const QueryPairs<T> own(problem, band, row);
     double sum = 0;
     own.ForEach([&](int64_t key, int64_t at) {
       pairs[at] = Exp(own.Score(key, pairs[at]) - log_totals[own.total_index()]);
@@ -88,106 +102,182 @@ __global__ void AttentionSlopesKernel(AttentionProblem problem, int64_t head, Ma
     });
     const auto mean = static_cast<T>(SumInTeam(row.teams, sum));
     own.ForEach([&](int64_t key, int64_t at) {
-      slopes[at] = pairs[at] * T(problem.scale) * (slopes[at] - mean);
+      slopes[at] = pairs[at] * factor * (slopes[at] - mean);
       pairs[at] *= own.Kept(key);
     });
   });
 }
 
-// The products of one head. The end of the workspace holds `matrices` arrays of pairs.
+// A thread adds up the slopes that share one element of the bias.
 template <typename T>
-class HeadProducts {
+__global__ void AttentionBiasKernel(QueryBand band, BiasGroups groups, const T* slopes,
+                                    PairValues gradient) {
+  for (int64_t i = ThreadInGrid(); i < groups.kept.size(); i += ThreadsInGrid()) {
+    const int64_t first = groups.kept.Offset(i);
+    double sum = 0;
+    for (int64_t j = 0; j < groups.summed.size(); ++j)
+      sum += slopes[first + groups.summed.Offset(j)];
+    const int64_t row = first / band.keys;
+    *gradient.At<T>(row / band.queries, band.head, band.first_query + row % band.queries,
+                    first % band.keys) += static_cast<T>(sum);
+  }
+}
+
+template <typename Body>
+void ForEachQueryBand(const AttentionProblem& problem, const Body& body) {
+  const int64_t length = BandLength(problem.causal, problem.queries.length);
+  for (int64_t head = 0; head < problem.heads; ++head) {
+    for (int64_t first = 0; first < problem.queries.length; first += length) {
+      const int64_t end = std::min(first + length, problem.queries.length);
+      body(QueryBand{head, first, end - first, problem.KeysFor(end)});
+    }
+  }
+}
+
+// The products of one band. The end of the workspace holds `matrices` arrays of pairs.
+template <typename T>
+class BandProducts {
  public:
-  HeadProducts(const CudaCall& call, const AttentionProblem& problem, int64_t head, int matrices)
-      : blas_(call.blas),
-        spec_(TensorSpec::RowMajor(call.inputs[0].dtype,
-                                   {problem.batch, problem.queries.length, problem.keys.length})),
-        for_blas_(call.workspace.first(call.workspace.size() - matrices * spec_.bytes())),
-        head_(head) {}
+  BandProducts(const CudaCall& call, const AttentionProblem& problem, const QueryBand& band,
+               int matrices)
+      : call_(call),
+        problem_(problem),
+        band_(band),
+        spec_(TensorSpec::RowMajor(call.inputs[0].dtype, {problem.batch, band.queries, band.keys})),
+        room_(problem.batch * BandLength(problem.causal, problem.queries.length) *
+              problem.keys.length),
+        for_blas_(call.workspace.first(call.workspace.size() - matrices * room_ * sizeof(T))) {}
 
-  MatrixRows rows() const { return MatrixRows(spec_); }
+  T* weights() const { return reinterpret_cast<T*>(for_blas_.data() + for_blas_.size()); }
+  T* slopes() const { return weights() + room_; }
 
-  T* pairs(int index) const {
-    return reinterpret_cast<T*>(for_blas_.data() + for_blas_.size()) + index * spec_.size();
+  void SetWeights(T* log_totals) const {
+    Dots(problem_.queries, problem_.keys, weights());
+    const MatrixRows rows(spec_);
+    LaunchKernel(call_, AttentionWeightsKernel<T>, rows.blocks(), kBlockThreads, problem_, band_,
+                 rows, weights(), log_totals);
   }
 
-  void Dots(const HeadMatrices& at_queries, const HeadMatrices& at_keys, T* pairs) const {
-    blas_.Multiply({spec_.dtype, spec_.shape[0], at_queries.length, at_keys.length, at_keys.width,
-                    Factor(at_queries, false), Factor(at_keys, true), pairs},
-                   for_blas_);
+  // Sets the weights, and the slopes to the gradient of the scores times `factor`.
+  void SetSlopes(std::span<const TensorView> later, T factor) const {
+    Dots(problem_.queries, problem_.keys, weights());
+    Dots(problem_.Result(later[AttentionBase::kOfResult]), problem_.values, slopes());
+    const MatrixRows rows(spec_);
+    LaunchKernel(call_, AttentionSlopesKernel<T>, rows.blocks(), kBlockThreads, problem_, band_,
+                 rows, later[AttentionBase::kSavedLogTotals].As<const T>(), factor, weights(),
+                 slopes());
   }
 
-  // Sets `sums` to `terms` weighted by `pairs`: over the keys or, if `transposed`, the queries.
-  void Sum(const T* pairs, bool transposed, const HeadMatrices& terms,
-           const HeadMatrices& sums) const {
-    blas_.Multiply({.dtype = spec_.dtype,
-                    .batch = spec_.shape[0],
-                    .m = sums.length,
-                    .n = sums.width,
-                    .k = terms.length,
-                    .a = {pairs, transposed, spec_.shape[2], spec_.shape[1] * spec_.shape[2]},
-                    .b = Factor(terms, false),
-                    .c = sums.At<T>(0, head_),
-                    .c_row_stride = sums.row_stride,
-                    .c_batch_stride = sums.length * sums.row_stride},
-                   for_blas_);
+  // Gives each query the rows at the keys, weighted by `pairs`.
+  void SumOverKeys(const T* pairs, const HeadMatrices& at_keys, const HeadMatrices& sums) const {
+    call_.blas.Multiply({.dtype = spec_.dtype,
+                         .batch = problem_.batch,
+                         .m = band_.queries,
+                         .n = sums.width,
+                         .k = band_.keys,
+                         .a = {pairs, false, band_.keys, band_.queries * band_.keys},
+                         .b = Factor(at_keys, 0, false),
+                         .c = sums.At<T>(0, band_.head, band_.first_query),
+                         .c_row_stride = sums.row_stride,
+                         .c_batch_stride = sums.sample_stride},
+                        for_blas_);
+  }
+
+  // Gives each key the rows at the queries, weighted by `pairs`.
+  void SumOverQueries(const T* pairs, const HeadMatrices& at_queries, const HeadMatrices& sums,
+                      bool accumulate) const {
+    call_.blas.Multiply({.dtype = spec_.dtype,
+                         .batch = problem_.batch,
+                         .m = band_.keys,
+                         .n = sums.width,
+                         .k = band_.queries,
+                         .a = {pairs, true, band_.keys, band_.queries * band_.keys},
+                         .b = Factor(at_queries, band_.first_query, false),
+                         .c = sums.At<T>(0, band_.head),
+                         .accumulate = accumulate,
+                         .c_row_stride = sums.row_stride,
+                         .c_batch_stride = sums.sample_stride},
+                        for_blas_);
   }
 
  private:
-  BlasMatrices Factor(const HeadMatrices& matrices, bool transposed) const {
-    return {matrices.At<T>(0, head_), transposed, matrices.row_stride,
-            matrices.length * matrices.row_stride};
+  void Dots(const HeadMatrices& at_queries, const HeadMatrices& at_keys, T* pairs) const {
+    call_.blas.Multiply(
+        {spec_.dtype, problem_.batch, band_.queries, band_.keys, at_keys.width,
+         Factor(at_queries, band_.first_query, false), Factor(at_keys, 0, true), pairs},
+        for_blas_);
   }
 
-  Blas& blas_;
+  BlasMatrices Factor(const HeadMatrices& matrices, int64_t first_row, bool transposed) const {
+    return {matrices.At<T>(0, band_.head, first_row), transposed, matrices.row_stride,
+            matrices.sample_stride};
+  }
+
+  const CudaCall& call_;
+  const AttentionProblem& problem_;
+  QueryBand band_;
   TensorSpec spec_;
+  int64_t room_;  // For the pairs of any band.
   std::span<std::byte> for_blas_;
-  int64_t head_;
 };
 
-// Without a pair of a query and a key, every output is zeros.
-bool FillIfUnpaired(const AttentionProblem& problem, const CudaCall& call) {
-  if (problem.paired()) return false;
+void ClearAttentionOutputs(const CudaCall& call) {
   for (const TensorView& output : call.outputs) RunOn(FillOp(output, 0), call, {}, output);
-  return true;
 }
 
 }  // namespace
 
+// Without a pair of a query and a key, every output is zeros.
 void AttentionOp::Run(const CudaCall& call) const {
   const AttentionProblem problem(settings, call.inputs);
-  if (FillIfUnpaired(problem, call)) return;
+  if (!problem.paired()) return ClearAttentionOutputs(call);
   VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
-    for (int64_t head = 0; head < problem.heads; ++head) {
-      const HeadProducts<T> products(call, problem, head, 1);
-      T* pairs = products.pairs(0);
-      products.Dots(problem.queries, problem.keys, pairs);
-      LaunchKernel(call, AttentionWeightsKernel<T>, products.rows().blocks(), kBlockThreads,
-                   problem, head, products.rows(), pairs, call.outputs[kLogTotals].As<T>());
-      products.Sum(pairs, false, problem.values, problem.Result(call.outputs[kResult]));
-    }
+    ForEachQueryBand(problem, [&](const QueryBand& band) {
+      const BandProducts<T> products(call, problem, band, 1);
+      products.SetWeights(call.outputs[kLogTotals].As<T>());
+      products.SumOverKeys(products.weights(), problem.values,
+                           problem.Result(call.outputs[kResult]));
+    });
   });
 }
 
 void AttentionGradientOp::Run(const CudaCall& call) const {
   const AttentionProblem problem(settings, call.inputs);
-  if (FillIfUnpaired(problem, call)) return;
+  if (!problem.paired()) return ClearAttentionOutputs(call);
+  // Unless a head's keys all meet exactly one band, their gradients are added up from zeros.
+  const int64_t queries = problem.queries.length;
+  const bool adds = problem.keys.group > 1 || BandLength(problem.causal, queries) < queries ||
+                    problem.KeysFor(queries) < problem.keys.length;
+  if (adds) ClearAttentionOutputs(call);
   const AttentionFactors gradients(settings, call.outputs);
   const std::span<const TensorView> later = call.inputs.subspan(settings.operands());
   const HeadMatrices of_result = problem.Result(later[kOfResult]);
   VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
-    for (int64_t head = 0; head < problem.heads; ++head) {
-      const HeadProducts<T> products(call, problem, head, 2);
-      T* pairs = products.pairs(0);
-      T* slopes = products.pairs(1);
-      products.Dots(problem.queries, problem.keys, pairs);
-      products.Dots(of_result, problem.values, slopes);
-      LaunchKernel(call, AttentionSlopesKernel<T>, products.rows().blocks(), kBlockThreads, problem,
-                   head, products.rows(), later[kLogTotals].As<const T>(), pairs, slopes);
-      products.Sum(pairs, true, of_result, gradients.values);
-      products.Sum(slopes, true, problem.queries, gradients.keys);
-      products.Sum(slopes, false, problem.keys, gradients.queries);
-    }
+    ForEachQueryBand(problem, [&](const QueryBand& band) {
+      const BandProducts<T> products(call, problem, band, 2);
+      products.SetSlopes(later, static_cast<T>(problem.scale));
+      products.SumOverQueries(products.weights(), of_result, gradients.values, adds);
+      products.SumOverQueries(products.slopes(), problem.queries, gradients.keys, adds);
+      products.SumOverKeys(products.slopes(), problem.keys, gradients.queries);
+    });
+  });
+}
+
+void AttentionBiasGradientOp::Run(const CudaCall& call) const {
+  if (!StartFromSum(call, sum())) ClearAttentionOutputs(call);
+  const AttentionProblem problem(settings, call.inputs);
+  if (!problem.paired()) return;
+  const TensorView& result = call.outputs[0];
+  const Shape samples = settings.Samples(call.inputs[0]);
+  VisitFloating(result.dtype, [&]<typename T>() {
+    ForEachQueryBand(problem, [&](const QueryBand& band) {
+      const BandProducts<T> products(call, problem, band, 2);
+      products.SetSlopes(call.inputs.subspan(settings.operands()), 1);
+      const BiasGroups groups(result.shape, samples, /*heads=*/1, band.queries, band.keys);
+      const T* slopes = products.slopes();
+      LaunchKernel(call, AttentionBiasKernel<T>, BlocksFor(groups.kept.size()), kBlockThreads, band,
+                   groups, slopes, PairValues(result, samples));
+    });
   });
 }
 

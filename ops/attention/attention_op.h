@@ -1,87 +1,63 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
-#include "tally/backend/formula.h"
 #include "tally/imperative/operator.h"
+#include "tally/ops/common/axis_walk.h"
 
 namespace tally::internal {
 
-// What an operator and its gradient have in common. The inputs of both begin with the factors,
-// which are the queries, keys and values or one array that packs them, then the padding, and then
-// dropout's random key.
+// What an operator and its gradients have in common. The inputs of each begin with the factors,
+// which are the queries, keys and values or one array that packs them. Then come those that there
+// are of the padding, the mask, the bias and dropout's random key.
 struct AttentionSettings {
   int factors() const { return packed ? 1 : 3; }
-  int key() const { return factors() + (padded ? 1 : 0); }
+  int mask() const { return factors() + (padded ? 1 : 0); }
+  int bias() const { return mask() + (masked ? 1 : 0); }
+  int key() const { return bias() + (biased ? 1 : 0); }
   int operands() const { return key() + (dropout > 0 ? 1 : 0); }
+
+  Shape Samples(const TensorSpec& factor) const;  // Its leading axes.
   AttentionSettings Of(const CallPart& part) const;
   Attributes attributes() const;
 
   int64_t heads;
-  bool causal, packed, padded;
+  int64_t key_heads = heads;
+  bool head_axis, causal, align_end, packed, padded, masked, biased;
+  std::optional<double> scale;
   double dropout;
   int64_t first_sample = 0;  // Of a part of a call, in the whole one. It matters only to dropout.
 };
 
-// One factor or result, as [batch, length, heads, width].
-struct HeadMatrices {
-  template <typename T>
-  T* At(int64_t sample, int64_t head, int64_t row = 0) const {
-    return static_cast<T*>(data) + (sample * length + row) * row_stride + offset + head * width;
-  }
+// The checks that need no array.
+void RequireAttentionOptions(const AttentionSettings& settings);
 
-  void* data;
-  int64_t length, width, row_stride, offset;
+// The leading axes of a factor or a result.
+AxisWalk WalkOfSamples(const TensorSpec& spec, bool head_axis);
+
+// [samples..., heads, queries, keys].
+Shape PairShape(const Shape& samples, int64_t heads, int64_t queries, int64_t keys);
+
+struct AttentionBase : Operator {
+  // After the operands, a gradient takes the result's gradient and AttentionOp's outputs.
+  enum LaterInput { kOfResult, kSavedResult, kSavedLogTotals, kSum };
+
+  explicit AttentionBase(const AttentionSettings& settings) : settings(settings) {}
+
+  bool AcceptsLayout(int input, const TensorSpec& spec) const override;
+  Attributes attributes() const override { return settings.attributes(); }
+
+  AttentionSettings settings;
 };
 
-// The factors, or their gradients.
-struct AttentionFactors {
-  AttentionFactors(const AttentionSettings& settings, std::span<const TensorView> arrays);
-
-  HeadMatrices queries, keys, values;
-};
-
-// A kernel takes the queries in blocks of this many. Dropout's random words are laid out to suit.
-inline constexpr int64_t kQueryBlock = 32;
-
-// What the kernels of both backends and directions need to know.
-struct AttentionProblem : AttentionFactors {
-  AttentionProblem(const AttentionSettings& settings, std::span<const TensorView> inputs);
-
-  bool paired() const { return batch > 0 && queries.length > 0 && keys.length > 0; }
-  HeadMatrices Result(const TensorView& array) const;
-
-  // The first query that sees `key`; the number of queries if none does.
-  TALLY_FORMULA int64_t FirstQuery(int64_t sample, int64_t key) const {
-    if (padding != nullptr && padding[sample * keys.length + key]) return queries.length;
-    return causal ? key : 0;
-  }
-
-  // The place of a weight's word in dropout's random sequence. Blocks start at multiples of 64.
-  TALLY_FORMULA int64_t WordOf(int64_t sample, int64_t head, int64_t query, int64_t key) const {
-    const int64_t block =
-        ((first_sample + sample) * heads + head) * query_blocks + query / kQueryBlock;
-    return (block * (keys.length + keys.length % 2) + key) * kQueryBlock + query % kQueryBlock;
-  }
-
-  int64_t batch, heads, query_blocks;
-  bool causal;
-  const bool* padding;  // May be null.
-  double scale;
-  bool drops;
-  const RandomKey* random;  // Null unless it drops.
-  int64_t first_sample;
-  uint32_t drop_threshold;  // As in DropoutOp.
-  double kept_scale;
-};
-
-// It keeps no weights. Its gradient computes them again from the logarithms of their totals,
+// It keeps no weights. Its gradients compute them again from the logarithms of their totals,
 // [batch, heads, queries], and from the random key.
-struct AttentionOp final : Op<AttentionOp> {
+struct AttentionOp final : Op<AttentionOp, AttentionBase> {
   static constexpr std::string_view kName = "attention";
   enum Output { kResult, kLogTotals };
 
-  explicit AttentionOp(const AttentionSettings& settings) : settings(settings) {}
+  explicit AttentionOp(const AttentionSettings& common) : Op(common) {}
 
   Specs Infer(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
@@ -90,31 +66,43 @@ struct AttentionOp final : Op<AttentionOp> {
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
-  Attributes attributes() const override { return settings.attributes(); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
-
-  AttentionSettings settings;
 };
 
-// Takes AttentionOp's inputs, the result's gradient, and AttentionOp's outputs. Gives a gradient
-// for each factor.
-struct AttentionGradientOp final : Op<AttentionGradientOp> {
+// Gives a gradient for each factor.
+struct AttentionGradientOp final : Op<AttentionGradientOp, AttentionBase> {
   static constexpr std::string_view kName = "attention_gradient";
-  enum LaterInput { kOfResult, kResult, kLogTotals };
 
-  explicit AttentionGradientOp(const AttentionSettings& settings) : settings(settings) {}
+  explicit AttentionGradientOp(const AttentionSettings& common) : Op(common) {}
 
   Specs Infer(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
-  Attributes attributes() const override { return settings.attributes(); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
+};
 
-  AttentionSettings settings;
+// A pass of its own, because samples and heads may share the bias. So its work is divided by the
+// parts of the bias, and nothing is expanded.
+struct AttentionBiasGradientOp final : Op<AttentionBiasGradientOp, AttentionBase> {
+  static constexpr std::string_view kName = "attention_bias_gradient";
+
+  explicit AttentionBiasGradientOp(const AttentionSettings& common) : Op(common) {}
+
+  int sum() const { return settings.operands() + kSum; }
+
+  Specs Infer(InputSpecs inputs) const override;
+  size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
+  int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
+  bool MayOverwrite(int input) const override { return input == sum(); }
+  bool CanAccumulate() const override { return true; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
 };
 
 }  // namespace tally::internal

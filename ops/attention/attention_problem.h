@@ -1,0 +1,110 @@
+// What the kernels of attention need to know of a call, on both backends and in both directions.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+
+#include "tally/backend/formula.h"
+#include "tally/ops/attention/attention_op.h"
+#include "tally/ops/common/axis_walk.h"
+
+namespace tally::internal {
+
+// One factor or result, as [batch, heads, length, width] with contiguous rows.
+struct HeadMatrices {
+  // `head` is one of the queries'.
+  template <typename T>
+  T* At(int64_t sample, int64_t head, int64_t row = 0) const {
+    const int64_t own_head = group == 1 ? head : head / group;  // Dividing is slow.
+    return static_cast<T*>(data) + sample * sample_stride + own_head * head_stride +
+           row * row_stride;
+  }
+
+  void* data;
+  int64_t length, width;
+  int64_t sample_stride, head_stride, row_stride;
+  int64_t group;  // How many heads of the queries share each of these.
+};
+
+// The factors, or their gradients.
+struct AttentionFactors {
+  AttentionFactors(const AttentionSettings& settings, std::span<const TensorView> arrays);
+
+  HeadMatrices queries, keys, values;
+};
+
+// A mask, a bias or its gradient, broadcast to [batch, heads, queries, keys].
+struct PairValues {
+  PairValues() = default;
+  PairValues(const TensorView& array, const Shape& samples);
+
+  template <typename T>
+  TALLY_FORMULA T* At(int64_t sample, int64_t head, int64_t query, int64_t key) const {
+    return static_cast<T*>(data) + batch.Offset(sample) + head * head_stride +
+           query * query_stride + key * key_stride;
+  }
+
+  void* data = nullptr;  // Null if there is none.
+  AxisWalk batch;
+  int64_t head_stride = 0, query_stride = 0, key_stride = 0;
+};
+
+// Groups the row-major positions in [samples..., heads, queries, keys] by the part of a bias that
+// they share. Group i is the positions kept.Offset(i) + summed.Offset(j), which ascend with j.
+struct BiasGroups {
+  BiasGroups(const Shape& bias, const Shape& samples, int64_t heads, int64_t queries, int64_t keys);
+
+  AxisWalk kept, summed;
+};
+
+// A kernel takes the queries in blocks of this many. Dropout's random words are laid out to suit.
+inline constexpr int64_t kQueryBlock = 32;
+
+struct AttentionProblem : AttentionFactors {
+  AttentionProblem(const AttentionSettings& settings, std::span<const TensorView> inputs);
+
+  bool paired() const { return batch > 0 && queries.length > 0 && keys.length > 0; }
+  HeadMatrices Result(const TensorView& array) const;
+
+  // The first query that causality and the padding let see `key`. It may be out of range.
+  TALLY_FORMULA int64_t FirstQuery(int64_t sample, int64_t key) const {
+    if (padding != nullptr && padding[sample * keys.length + key]) return queries.length;
+    return causal ? key - earlier_keys : 0;
+  }
+
+  // How many keys the queries before `end` must meet. With one at least, they get their zeros.
+  int64_t KeysFor(int64_t end) const {
+    return causal ? std::clamp<int64_t>(end + earlier_keys, 1, keys.length) : keys.length;
+  }
+
+  // The place of a weight's word in dropout's random sequence. Blocks start at multiples of 64.
+  TALLY_FORMULA int64_t WordOf(int64_t sample, int64_t head, int64_t query, int64_t key) const {
+    const int64_t block =
+        ((first_sample + sample) * heads + head) * query_blocks + query / kQueryBlock;
+    return (block * (keys.length + keys.length % 2) + key) * kQueryBlock + query % kQueryBlock;
+  }
+
+  int64_t batch, heads, query_blocks;
+  bool head_axis, causal;
+  int64_t earlier_keys;  // Before the first query's position.
+  const bool* padding;   // May be null.
+  PairValues mask, bias;
+  double scale;
+  bool drops;
+  const RandomKey* random;  // Null unless it drops.
+  int64_t first_sample;
+  uint32_t drop_threshold;  // As in DropoutOp.
+  double kept_scale;
+};
+
+// A GPU takes this many queries at a time, with only the keys that they may see. More bands would
+// skip little more, and each costs its launches.
+inline int64_t BandLength(bool causal, int64_t queries) {
+  constexpr int64_t kMostBands = 4;
+  constexpr int64_t kShortestBand = 128;
+  return causal ? std::min(queries, std::max(kShortestBand, DivideUp(queries, kMostBands)))
+                : queries;
+}
+
+}  // namespace tally::internal
