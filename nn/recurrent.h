@@ -26,6 +26,10 @@ enum class Cell;
 // directions * hidden], from a zero state. With a span, the input may be followed by a first state,
 // and the result is followed by the last. Each array of a state is [layers * directions, batch,
 // hidden]. The first call fixes the number of features.
+//
+// A span may end in lengths, int64 or int32 [batch]. Each sequence then runs for only its first
+// steps, in either direction, and its result is zeros past them. A length that is negative or more
+// than the steps fails the results, so that reading them throws InvalidArgument.
 class RecurrentLayer : public nn::Block {
  protected:
   RecurrentLayer(Cell cell, int64_t hidden, nn::RecurrentOptions options);
@@ -40,9 +44,9 @@ class RecurrentLayer : public nn::Block {
   std::vector<NDArray> ForwardMany(std::span<const NDArray> inputs) override;
 
   // Adds the last state of each layer and direction to `last_states`, by kind of array.
-  NDArray RunLayers(NDArray x, std::span<const NDArray> first_state,
+  NDArray RunLayers(NDArray x, std::span<const NDArray> first_state, const NDArray& lengths,
                     std::vector<std::vector<NDArray>>& last_states) const;
-  void Check(const NDArray& x, std::span<const NDArray> first_state) const;
+  void Check(const NDArray& x, std::span<const NDArray> first_state, const NDArray& lengths) const;
   int directions() const { return options_.bidirectional ? 2 : 1; }
 
   Cell cell_;

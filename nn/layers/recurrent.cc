@@ -43,7 +43,8 @@ RecurrentLayer::RecurrentLayer(Cell cell, int64_t hidden, nn::RecurrentOptions o
   }
 }
 
-void RecurrentLayer::Check(const NDArray& x, std::span<const NDArray> first_state) const {
+void RecurrentLayer::Check(const NDArray& x, std::span<const NDArray> first_state,
+                           const NDArray& lengths) const {
   if (x.shape().rank() != 3 || x.shape()[2] == 0) {
     Reject("the input is ", x.shape(), ", but must be [steps, batch, features]");
   }
@@ -54,14 +55,20 @@ void RecurrentLayer::Check(const NDArray& x, std::span<const NDArray> first_stat
     Reject("the state is ", state.dtype(), " ", state.shape(), ", but must be float32 ", shape,
            ", which is [layers * directions, batch, hidden]");
   }
+  if (!lengths.defined()) return;
+  const bool are_integers = lengths.dtype() == DType::kInt64 || lengths.dtype() == DType::kInt32;
+  if (are_integers && lengths.shape() == Shape{x.shape()[1]}) return;
+  Reject("the lengths are ", lengths.dtype(), " ", lengths.shape(),
+         ", but must be int64 or int32 [", x.shape()[1], "], one for each sequence");
 }
 
 NDArray RecurrentLayer::RunLayers(NDArray x, std::span<const NDArray> first_state,
+                                  const NDArray& lengths,
                                   std::vector<std::vector<NDArray>>& last_states) const {
   const Name site = BlockCall::OutputName();
   {
     const OpScope scope(CellName(cell_), site);
-    Check(x, first_state);
+    Check(x, first_state, lengths);
   }
   last_states.resize(StateArrays(cell_));
   const Shape state_shape = {x.shape()[1], hidden_};
@@ -81,7 +88,7 @@ NDArray RecurrentLayer::RunLayers(NDArray x, std::span<const NDArray> first_stat
           Recur(cell_, x,
                 {weights.input.value(), weights.hidden.value(), weights.input_bias.value(),
                  weights.hidden_bias.value()},
-                std::move(state), /*reverse=*/direction == 1, site);
+                std::move(state), /*reverse=*/direction == 1, lengths, site);
       sequences.push_back(outputs[0]);
       for (size_t i = 0; i < last_states.size(); ++i) last_states[i].push_back(outputs[i + 1]);
     }
@@ -92,18 +99,24 @@ NDArray RecurrentLayer::RunLayers(NDArray x, std::span<const NDArray> first_stat
 
 NDArray RecurrentLayer::Forward(const NDArray& x) {
   std::vector<std::vector<NDArray>> last_states;
-  return RunLayers(x, {}, last_states);
+  return RunLayers(x, {}, {}, last_states);
 }
 
 std::vector<NDArray> RecurrentLayer::ForwardMany(std::span<const NDArray> inputs) {
   const Name site = BlockCall::OutputName();
+  NDArray lengths;
+  if (inputs.size() > 1 && !IsFloating(inputs.back().dtype())) {
+    lengths = inputs.back();
+    inputs = inputs.first(inputs.size() - 1);
+  }
   if (inputs.size() != 1 && inputs.size() != 1 + StateArrays(cell_)) {
     const OpScope scope(CellName(cell_), site);
     Reject("it takes ", cell_ == Cell::kLstm ? "{x} or {x, hidden, cell}" : "{x} or {x, hidden}",
-           ", but was given ", inputs.size(), " arrays");
+           ", and then any integer lengths, but was given ", inputs.size(), " other arrays");
   }
   std::vector<std::vector<NDArray>> last_states;
-  std::vector<NDArray> outputs = {RunLayers(inputs.front(), inputs.subspan(1), last_states)};
+  std::vector<NDArray> outputs = {
+      RunLayers(inputs.front(), inputs.subspan(1), lengths, last_states)};
   for (const std::vector<NDArray>& states : last_states) outputs.push_back(Stack(states, 0, site));
   return outputs;
 }

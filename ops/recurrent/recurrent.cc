@@ -33,9 +33,10 @@ NDArray Projections(const Recurrence& recurrence, const NDArray& x, const NDArra
   return Reshape(rows, {shape[0], shape[1], rows.shape()[1]});
 }
 
-// Each step multiplied the weight by the hidden state of the step before it.
+// Each step multiplied the weight by the hidden state of the step before it. `of_starts` is defined
+// if the rows start at different positions.
 void SetRecurrentWeightGradient(const Recurrence& recurrence, const NDArray& of_products,
-                                Backprop& backprop) {
+                                const NDArray& of_starts, Backprop& backprop) {
   const int64_t steps = of_products.shape()[0];
   const int64_t later = std::max<int64_t>(steps - 1, 0);
   const int64_t shift = steps - later;
@@ -45,15 +46,32 @@ void SetRecurrentWeightGradient(const Recurrence& recurrence, const NDArray& of_
   const MatMulOp product = MatMulOp::InOrder(recurrence.GradientDescends());
   backprop.Compute(RecurrentOp::kWeight, product, std::move(factors));
   if (recurrence.from_zero || steps == 0) return;
-  const NDArray of_first = RowsOfSteps(of_products, recurrence.Position(0, steps), 1);
+  const NDArray of_first =
+      of_starts.defined() ? of_starts : RowsOfSteps(of_products, recurrence.Position(0, steps), 1);
   backprop.Compute(RecurrentOp::kWeight, product,
                    Pack(Transpose(of_first), backprop.Input(RecurrentOp::kFirstHidden)));
 }
 
 }  // namespace
 
+Recurrence Recurrence::Of(const CallPart& part) const {
+  Recurrence own = *this;
+  // Only the part with the first step starts from zero.
+  own.from_zero = from_zero && (reverse ? part.end == part.units : part.begin == 0);
+  if (has_lengths) {
+    const int64_t steps = part.inputs[0].shape[0];
+    own.positions_before += part.Offset(steps);
+    own.positions_after += steps - part.Offset(steps) - part.Length(steps);
+  }
+  return own;
+}
+
 Attributes Recurrence::attributes() const {
-  return {{"cell", CellName(cell)}, {"reverse", reverse}, {"from_zero", from_zero}};
+  Attributes all = {{"cell", CellName(cell)}, {"reverse", reverse}, {"from_zero", from_zero}};
+  if (has_lengths) all.emplace_back("has_lengths", true);
+  if (positions_before > 0) all.emplace_back("positions_before", positions_before);
+  if (positions_after > 0) all.emplace_back("positions_after", positions_after);
+  return all;
 }
 
 RecurrentSizes::RecurrentSizes(const TensorSpec& gates, const TensorSpec& weight)
@@ -64,7 +82,7 @@ RecurrentSizes::RecurrentSizes(const TensorSpec& gates, const TensorSpec& weight
       width(weight.shape[0]) {}
 
 Specs RecurrentOp::Infer(InputSpecs inputs) const {
-  RequireSameType(inputs);
+  RequireSameType(inputs.first(kLengths));
   const RecurrentSizes sizes(inputs[kProjections], inputs[kWeight]);
   const TensorSpec state = TensorSpec::RowMajor(sizes.dtype, {sizes.batch, sizes.hidden});
   const TensorSpec states =
@@ -89,10 +107,11 @@ int64_t RecurrentOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
 
 Splits RecurrentOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
   constexpr int kWhole = Split::kWhole;
-  Split split{.input_axes = {0, kWhole, kWhole, kWhole},
+  Split split{.input_axes = {0},
               .output_axes = {0, 0, 0},
               .order = OrderOfParts(/*descending=*/recurrence.reverse),
               .carries = {{kFirstHidden, kLastHidden}}};
+  split.input_axes.resize(inputs.size(), kWhole);
   split.output_axes.resize(outputs.size(), kWhole);
   if (recurrence.cell == Cell::kLstm) split.carries.push_back({kFirstCell, kLastCell});
   // The product of a single row has other bits if the weight is not packed.
@@ -107,6 +126,7 @@ std::shared_ptr<const Operator> RecurrentOp::ForPart(const CallPart& part) const
 void RecurrentOp::Save(Saver& saver) const {
   saver.Input(kWeight);
   if (saver.Wants(kWeight) && !recurrence.from_zero) saver.Input(kFirstHidden);
+  if (recurrence.has_lengths) saver.Input(kLengths);
   for (const int output : {kGates, kMemos, kSequence}) saver.Output(output);
 }
 
@@ -123,9 +143,18 @@ void RecurrentOp::Gradient(Backprop& backprop) const {
                            ? std::move(gradient)
                            : ZerosBeside(sequence, output == kSequence ? sequence.shape() : state));
   }
+  if (recurrence.has_lengths) operands.push_back(backprop.Input(kLengths));
+  const bool needs_starts = recurrence.has_lengths && recurrence.reverse && !recurrence.from_zero &&
+                            backprop.Wants(kWeight);
+  if (needs_starts) {
+    operands.push_back(ZerosBeside(sequence, {state[0], backprop.Input(kWeight).shape()[0]}));
+  }
   const Arrays of = Invoke(Back(recurrence), std::move(operands), {});
   const NDArray& of_products = of[is_lstm ? Back::kOfProjections : Back::kOfProducts];
-  if (backprop.Wants(kWeight)) SetRecurrentWeightGradient(recurrence, of_products, backprop);
+  if (backprop.Wants(kWeight)) {
+    SetRecurrentWeightGradient(recurrence, of_products,
+                               needs_starts ? of[Back::kOfStarts] : NDArray(), backprop);
+  }
   if (backprop.Wants(kProjections)) backprop.Set(kProjections, of[Back::kOfProjections]);
   if (backprop.Wants(kFirstHidden)) backprop.Set(kFirstHidden, of[Back::kOfFirstHidden]);
   if (is_lstm && backprop.Wants(kFirstCell)) backprop.Set(kFirstCell, of[Back::kOfFirstCell]);
@@ -135,10 +164,17 @@ void RecurrentOp::Gradient(Backprop& backprop) const {
   }
 }
 
+void RecurrentOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
+  Reject("sequence ", position, " has length ", index, ", but must have from 0 to the input's ",
+         MostLength(args), " steps");
+}
+
 Specs RecurrentGradientOp::Infer(InputSpecs inputs) const {
   const TensorSpec gates = TensorSpec::RowMajor(inputs[kGates].dtype, inputs[kGates].shape);
   const TensorSpec state = TensorSpec::RowMajor(gates.dtype, inputs[kOfLastHidden].shape);
-  return {gates, state, recurrence.cell == Cell::kLstm ? state : gates};
+  Specs outputs = {gates, state, recurrence.cell == Cell::kLstm ? state : gates};
+  if (starts() < std::ssize(inputs)) outputs.push_back(inputs[starts()].Compacted());
+  return outputs;
 }
 
 size_t RecurrentGradientOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
@@ -149,7 +185,7 @@ int64_t RecurrentGradientOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
   return inputs[kGates].size() * inputs[kWeight].shape[1] + Operator::Cost(inputs, outputs);
 }
 
-Splits RecurrentGradientOp::SplitsOf(InputSpecs inputs, InputSpecs /*outputs*/) const {
+Splits RecurrentGradientOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
   constexpr int kWhole = Split::kWhole;
   const bool is_lstm = recurrence.cell == Cell::kLstm;
   Split split{.input_axes = {0, kWhole, 0, 0, 0},
@@ -158,6 +194,8 @@ Splits RecurrentGradientOp::SplitsOf(InputSpecs inputs, InputSpecs /*outputs*/) 
               .carries = {{kOfLastHidden, kOfFirstHidden}}};
   split.input_axes.resize(inputs.size(), kWhole);
   if (is_lstm) split.carries.push_back({kOfLastCell, kOfFirstCell});
+  split.output_axes.resize(outputs.size(), kWhole);
+  if (outputs.size() > kOfStarts) split.carries.push_back({starts(), kOfStarts});
   return {split};
 }
 
@@ -166,9 +204,13 @@ std::shared_ptr<const Operator> RecurrentGradientOp::ForPart(const CallPart& par
 }
 
 std::vector<NDArray> Recur(Cell cell, const NDArray& x, const RecurrentWeights& weights,
-                           std::vector<NDArray> state, bool reverse, const Name& name) {
+                           std::vector<NDArray> state, bool reverse, const NDArray& lengths,
+                           const Name& name) {
   const bool is_lstm = cell == Cell::kLstm;
-  const RecurrentOp op({.cell = cell, .reverse = reverse, .from_zero = state.empty()});
+  const RecurrentOp op({.cell = cell,
+                        .reverse = reverse,
+                        .from_zero = state.empty(),
+                        .has_lengths = lengths.defined()});
   const OpScope scope(CellName(cell), name);
   if (state.empty()) {
     state.assign(is_lstm ? 2 : 1, ZerosBeside(x, {x.shape()[1], weights.hidden.shape()[1]}));
@@ -177,6 +219,7 @@ std::vector<NDArray> Recur(Cell cell, const NDArray& x, const RecurrentWeights& 
       is_lstm ? Apply(AddOp(), {}, weights.input_bias, weights.hidden_bias) : weights.input_bias;
   Arrays operands = Pack(Projections(op.recurrence, x, weights.input, bias), weights.hidden,
                          state[0], is_lstm ? state[1] : weights.hidden_bias);
+  if (lengths.defined()) operands.push_back(lengths);
   const Arrays outputs = Invoke(op, std::move(operands), {});
   return {outputs.begin() + RecurrentOp::kSequence, outputs.end()};
 }

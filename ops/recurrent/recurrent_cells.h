@@ -19,6 +19,29 @@ struct OneLane {
   TALLY_FORMULA static T Tanh(T x) { return internal::Tanh(x); }
 };
 
+// Where one step lies in each row's sequence.
+class RowEnds {
+ public:
+  RowEnds() = default;  // No row ends.
+  RowEnds(const TensorView& lengths, int64_t position)
+      : lengths_(lengths.data), is_int64_(lengths.dtype == DType::kInt64), position_(position) {}
+
+  TALLY_FORMULA bool IsPast(int64_t row) const {
+    return lengths_ != nullptr && position_ >= Length(row);
+  }
+  TALLY_FORMULA bool IsLast(int64_t row) const { return position_ + 1 == Length(row); }
+
+ private:
+  TALLY_FORMULA int64_t Length(int64_t row) const {
+    if (is_int64_) return static_cast<const int64_t*>(lengths_)[row];
+    return static_cast<const int32_t*>(lengths_)[row];
+  }
+
+  const void* lengths_ = nullptr;
+  bool is_int64_ = false;
+  int64_t position_ = 0;
+};
+
 // Each pointer is to the first row of the batch, at the step's position.
 template <typename T>
 struct CellStep {
@@ -27,7 +50,8 @@ struct CellStep {
       : is_lstm(op.recurrence.cell == Cell::kLstm), products(products) {
     using enum RecurrentOp::Output;
     const RecurrentSizes sizes(args.inputs[0], args.inputs[1]);
-    const int64_t row = op.recurrence.Position(step, sizes.steps) * sizes.batch;
+    const int64_t position = op.recurrence.Position(step, sizes.steps);
+    const int64_t row = position * sizes.batch;
     size = sizes.hidden;
     projections = args.inputs[RecurrentOp::kProjections].As<T>() + row * sizes.width;
     bias = is_lstm ? nullptr : args.inputs[RecurrentOp::kBias].As<T>();
@@ -36,6 +60,19 @@ struct CellStep {
     sequence = args.outputs[kSequence].As<T>() + row * size;
     hidden = args.outputs[kLastHidden].As<T>();
     cell = is_lstm ? args.outputs[kLastCell].As<T>() : nullptr;
+    if (op.recurrence.has_lengths) {
+      ends = RowEnds(args.inputs[RecurrentOp::kLengths], op.recurrence.positions_before + position);
+    }
+  }
+
+  // In place of the step, past the row's end.
+  template <typename Lanes>
+  TALLY_FORMULA void Skip(const Lanes& lanes, int64_t row, int64_t unit) const {
+    const typename Lanes::Value zero(0);
+    const int count = is_lstm ? 4 : 3;
+    for (int i = 0; i < count; ++i) lanes.Store(zero, gates + (row * count + i) * size + unit);
+    lanes.Store(zero, memos + row * size + unit);
+    lanes.Store(zero, sequence + row * size + unit);
   }
 
   // The first half of the step. A CPU overlaps more of two short passes than of one long one.
@@ -72,6 +109,7 @@ struct CellStep {
 
   template <typename Lanes>
   TALLY_FORMULA void operator()(const Lanes& lanes, int64_t row, int64_t unit) const {
+    if (ends.IsPast(row)) return Skip(lanes, row, unit);
     SetGates(lanes, row, unit);
     SetState(lanes, row, unit);
   }
@@ -107,6 +145,7 @@ struct CellStep {
   const T *products, *projections, *bias;
   T *gates, *memos, *sequence;
   T *hidden, *cell;  // The state, which each step replaces.
+  RowEnds ends;
 };
 
 // Leaves in `of_hidden` the part of the earlier state's gradient that bypasses the weight. The rest
@@ -118,7 +157,8 @@ struct CellGradientStep {
     using enum RecurrentGradientOp::Input;
     using enum RecurrentGradientOp::Output;
     const RecurrentSizes sizes(args.inputs[0], args.inputs[1]);
-    const int64_t row = op.recurrence.Position(step, sizes.steps) * sizes.batch;
+    const int64_t position = op.recurrence.Position(step, sizes.steps);
+    const int64_t row = position * sizes.batch;
     size = sizes.hidden;
     gates = args.inputs[kGates].As<T>() + row * sizes.width;
     memos = args.inputs[kMemos].As<T>() + row * size;
@@ -128,10 +168,44 @@ struct CellGradientStep {
     of_products = is_lstm ? of_projections : args.outputs[kOfProducts].As<T>() + row * sizes.width;
     of_hidden = args.outputs[kOfFirstHidden].As<T>();
     of_cell = is_lstm ? args.outputs[kOfFirstCell].As<T>() : nullptr;
+    of_starts = args.outputs.size() > kOfStarts ? args.outputs[kOfStarts].As<T>() : nullptr;
+    if (op.recurrence.has_lengths) {
+      ends = RowEnds(args.inputs[op.lengths()], op.recurrence.positions_before + position);
+    }
   }
 
   template <typename Lanes>
   TALLY_FORMULA void operator()(const Lanes& lanes, int64_t row, int64_t unit) const {
+    if (ends.IsPast(row)) return Skip(lanes, row, unit);
+    Take(lanes, row, unit);
+    if (Starts(row)) KeepStart(lanes, row, unit);
+  }
+
+  TALLY_FORMULA bool Starts(int64_t row) const { return of_starts != nullptr && ends.IsLast(row); }
+
+  // In place of the step, past the row's end.
+  template <typename Lanes>
+  TALLY_FORMULA void Skip(const Lanes& lanes, int64_t row, int64_t unit) const {
+    const typename Lanes::Value zero(0);
+    const int count = is_lstm ? 4 : 3;
+    for (int i = 0; i < count; ++i) {
+      const int64_t gate = (row * count + i) * size + unit;
+      lanes.Store(zero, of_projections + gate);
+      lanes.Store(zero, of_products + gate);
+    }
+  }
+
+  template <typename Lanes>
+  TALLY_FORMULA void KeepStart(const Lanes& lanes, int64_t row, int64_t unit) const {
+    const int count = is_lstm ? 4 : 3;
+    for (int i = 0; i < count; ++i) {
+      const int64_t gate = (row * count + i) * size + unit;
+      lanes.Store(lanes.Load(of_products + gate), of_starts + gate);
+    }
+  }
+
+  template <typename Lanes>
+  TALLY_FORMULA void Take(const Lanes& lanes, int64_t row, int64_t unit) const {
     const int64_t at = row * size + unit;
     const auto of_h = lanes.Load(of_hidden + at) + lanes.Load(of_sequence + at);
     lanes.Store(is_lstm ? Lstm(lanes, of_h, at, row * 4 * size + unit)
@@ -182,6 +256,8 @@ struct CellGradientStep {
   const T *gates, *memos, *sequence, *of_sequence;
   T *of_projections, *of_products;
   T *of_hidden, *of_cell;  // Of the state, which each step replaces.
+  T* of_starts;            // May be null.
+  RowEnds ends;
 };
 
 }  // namespace tally::internal

@@ -7,6 +7,7 @@
 
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/backend/cpu/gemm/gemm.h"
+#include "tally/ops/common/indices_cpu.h"
 #include "tally/ops/recurrent/recurrent_cells.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -43,6 +44,11 @@ HWY_INLINE void ForEachUnit(int64_t size, const Body& body) {
 // These take the step by value, so that the compiler need not read it again after each store.
 HWY_FLATTEN void StepCells(const CellStep<float> step, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; ++row) {
+    if (step.ends.IsPast(row)) {
+      ForEachUnit(step.size,
+                  [&](FloatLanes lanes, int64_t unit) HWY_ATTR { step.Skip(lanes, row, unit); });
+      continue;
+    }
     ForEachUnit(step.size,
                 [&](FloatLanes lanes, int64_t unit) HWY_ATTR { step.SetGates(lanes, row, unit); });
     ForEachUnit(step.size,
@@ -52,8 +58,16 @@ HWY_FLATTEN void StepCells(const CellStep<float> step, int64_t begin, int64_t en
 
 HWY_FLATTEN void StepCellGradients(const CellGradientStep<float> step, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; ++row) {
+    if (step.ends.IsPast(row)) {
+      ForEachUnit(step.size,
+                  [&](FloatLanes lanes, int64_t unit) HWY_ATTR { step.Skip(lanes, row, unit); });
+      continue;
+    }
     ForEachUnit(step.size,
-                [&](FloatLanes lanes, int64_t unit) HWY_ATTR { step(lanes, row, unit); });
+                [&](FloatLanes lanes, int64_t unit) HWY_ATTR { step.Take(lanes, row, unit); });
+    if (!step.Starts(row)) continue;
+    ForEachUnit(step.size,
+                [&](FloatLanes lanes, int64_t unit) HWY_ATTR { step.KeepStart(lanes, row, unit); });
   }
 }
 
@@ -160,6 +174,7 @@ size_t RecurrentGradientOp::CpuWorkspaceBytes(InputSpecs inputs) const {
 }
 
 void RecurrentOp::Run(const CpuCall& call) const {
+  if (recurrence.has_lengths) RequireIndicesWithin(0, MostLength(call) + 1, *this, call, kLengths);
   CopyState(call.inputs[kFirstHidden], call.outputs[kLastHidden]);
   if (recurrence.cell == Cell::kLstm) CopyState(call.inputs[kFirstCell], call.outputs[kLastCell]);
   if (call.outputs[kGates].size() == 0) return;
@@ -192,6 +207,7 @@ void RecurrentGradientOp::Run(const CpuCall& call) const {
   if (recurrence.cell == Cell::kLstm) {
     CopyState(call.inputs[kOfLastCell], call.outputs[kOfFirstCell]);
   }
+  if (call.outputs.size() > kOfStarts) CopyState(call.inputs[starts()], call.outputs[kOfStarts]);
   if (call.inputs[kGates].size() == 0) return;
   const RecurrentSizes sizes(call.inputs[kGates], call.inputs[kWeight]);
   const size_t packed_bytes = sizes.PackedBytes(/*transposed=*/false);

@@ -4,6 +4,7 @@
 #include "tally/backend/cuda/cuda_call.h"
 #include "tally/backend/cuda/threads.cuh"
 #include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ops/common/indices.cuh"
 #include "tally/ops/recurrent/recurrent_cells.h"
 
 namespace tally::internal {
@@ -21,10 +22,16 @@ void LaunchCells(const CudaCall& call, const Step& step, int64_t batch) {
   LaunchKernel(call, CellKernel<T, Step>, BlocksFor(batch * step.size), kBlockThreads, step, batch);
 }
 
+__global__ void CheckLengthsKernel(CheckedIndices lengths) { lengths.ReportFirstBad(); }
+
 }  // namespace
 
 void RecurrentOp::Run(const CudaCall& call) const {
   const RecurrentSizes sizes(call.inputs[kProjections], call.inputs[kWeight]);
+  if (recurrence.has_lengths && sizes.batch > 0) {
+    LaunchKernel(call, CheckLengthsKernel, 1, kBlockThreads,
+                 CheckedIndices(call, 0, MostLength(call) + 1, kLengths));
+  }
   const CopyOp copy(sizes.dtype);
   RunOn(copy, call, {call.inputs[kFirstHidden]}, call.outputs[kLastHidden]);
   if (recurrence.cell == Cell::kLstm) {
@@ -61,6 +68,9 @@ void RecurrentGradientOp::Run(const CudaCall& call) const {
   RunOn(copy, call, {call.inputs[kOfLastHidden]}, call.outputs[kOfFirstHidden]);
   if (recurrence.cell == Cell::kLstm) {
     RunOn(copy, call, {call.inputs[kOfLastCell]}, call.outputs[kOfFirstCell]);
+  }
+  if (call.outputs.size() > kOfStarts) {
+    RunOn(copy, call, {call.inputs[starts()]}, call.outputs[kOfStarts]);
   }
   if (call.inputs[kGates].size() == 0) return;
 

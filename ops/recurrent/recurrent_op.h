@@ -23,10 +23,7 @@ struct Recurrence {
   // Whether the state that enters that step has to be multiplied.
   bool Multiplies(int64_t step) const { return step > 0 || !from_zero; }
 
-  // Only the part with the first step starts from zero.
-  Recurrence Of(const CallPart& part) const {
-    return {cell, reverse, from_zero && (reverse ? part.end == part.units : part.begin == 0)};
-  }
+  Recurrence Of(const CallPart& part) const;
 
   // Whether the backward pass meets the last position first. Sums over the steps follow it, so that
   // a pass in parts can continue them.
@@ -37,6 +34,12 @@ struct Recurrence {
   Cell cell;
   bool reverse;    // From the last position to the first.
   bool from_zero;  // The first state is zeros, and has no gradient.
+
+  // Each row ends at its length. Past it, the state passes through, and the sequence is zeros.
+  bool has_lengths = false;
+
+  // The positions that lie around a part of a call, in the whole one. They matter only to lengths.
+  int64_t positions_before = 0, positions_after = 0;
 };
 
 // The sizes of a call whose first two inputs are [steps, batch, width] and [width, hidden].
@@ -55,16 +58,23 @@ struct RecurrentSizes {
 
 struct RecurrentOp final : Op<RecurrentOp> {
   static constexpr std::string_view kName = "recurrent";
+  static constexpr OpTraits kTraits = {.checks_indices = true};
 
-  // The last is an LSTM's cell state, or a GRU's hidden bias. An LSTM has both its biases in the
-  // projections.
-  enum Input { kProjections, kWeight, kFirstHidden, kFirstCell, kBias = kFirstCell };
+  // The fourth is an LSTM's cell state, or a GRU's hidden bias. An LSTM has both its biases in the
+  // projections. The lengths may be missing.
+  enum Input { kProjections, kWeight, kFirstHidden, kFirstCell, kBias = kFirstCell, kLengths };
 
   // The gates and the memos are for the gradient. A GRU has no last cell state.
   enum Output { kGates, kMemos, kSequence, kLastHidden, kLastCell };
 
   explicit RecurrentOp(Recurrence recurrence) : recurrence(recurrence) {}
 
+  int64_t MostLength(const KernelArgs& args) const {
+    return recurrence.positions_before + args.inputs[kProjections].shape[0] +
+           recurrence.positions_after;
+  }
+
+  OpTraits traits() const override { return {.checks_indices = recurrence.has_lengths}; }
   Specs Infer(InputSpecs inputs) const override;
   size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
@@ -74,6 +84,7 @@ struct RecurrentOp final : Op<RecurrentOp> {
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
+  void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   Attributes attributes() const override { return recurrence.attributes(); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -84,14 +95,27 @@ struct RecurrentOp final : Op<RecurrentOp> {
 struct RecurrentGradientOp final : Op<RecurrentGradientOp> {
   static constexpr std::string_view kName = "recurrent_gradient";
 
-  // From kOfSequence on, gradients. A GRU has no cell state.
+  // From kOfSequence on, gradients. A GRU has no cell state. Any lengths follow.
   enum Input { kGates, kWeight, kMemos, kSequence, kOfSequence, kOfLastHidden, kOfLastCell };
 
-  // The last is of an LSTM's cell state, or of a GRU's products of state and weight. In an LSTM,
+  // The third is of an LSTM's cell state, or of a GRU's products of state and weight. In an LSTM,
   // those have the projections' gradient.
-  enum Output { kOfProjections, kOfFirstHidden, kOfFirstCell, kOfProducts = kOfFirstCell };
+  //
+  // In reverse, rows with lengths start at different positions. If one more input follows the
+  // lengths, the last output is a copy of it, in which each row that starts within this call has
+  // the gradient of its first products.
+  enum Output {
+    kOfProjections,
+    kOfFirstHidden,
+    kOfFirstCell,
+    kOfProducts = kOfFirstCell,
+    kOfStarts
+  };
 
   explicit RecurrentGradientOp(Recurrence recurrence) : recurrence(recurrence) {}
+
+  int lengths() const { return (recurrence.cell == Cell::kLstm ? kOfLastCell : kOfLastHidden) + 1; }
+  int starts() const { return lengths() + 1; }
 
   Specs Infer(InputSpecs inputs) const override;
   size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
@@ -114,8 +138,9 @@ struct RecurrentWeights {
 
 // Runs one layer in one direction over `x`, [steps, batch, features]. A state is the hidden state
 // and, in an LSTM, the cell state, each [batch, hidden]; none stands for zeros. Returns the hidden
-// state at every position, and then the last state.
+// state at every position, and then the last state. `lengths`, if defined, is integers [batch].
 std::vector<NDArray> Recur(Cell cell, const NDArray& x, const RecurrentWeights& weights,
-                           std::vector<NDArray> state, bool reverse, const Name& name = {});
+                           std::vector<NDArray> state, bool reverse, const NDArray& lengths = {},
+                           const Name& name = {});
 
 }  // namespace tally::internal

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <string>
 #include <vector>
 
 #include "tests/support/runtime_test.h"
@@ -89,6 +90,49 @@ TEST_F(SequenceLayers, ASequenceInPiecesHasTheResultAndGradientOfTheWhole) {
   ExpectAlike(weight.grad() * 1000, gradient * 1000);
 }
 
+TEST_F(SequenceLayers, EachReplayRunsEachSequenceAsIfItWereAlone) {
+  nn::Lstm lstm = Ready(nn::Lstm(4, {.layers = 2, .bidirectional = true}));
+  const NDArray x = Noise({5, 3, 2});
+  const NDArray hidden = Noise({4, 3, 4});
+  const NDArray cell = Noise({4, 3, 4});
+  lstm(x);
+  lstm.Hybridize();
+  for (const std::vector<int32_t>& lengths : {std::vector{5, 1, 3}, std::vector{2, 4, 0}}) {
+    const Handles all = lstm({x, hidden, cell, FromVector(cpu_, lengths, {3})});
+    for (int row = 0; row < 3; ++row) {
+      const auto own = [&](const NDArray& array) { return Slice(array, 1, row, row + 1); };
+      const Handles alone = lstm({Slice(own(x), 0, 0, lengths[row]), own(hidden), own(cell)});
+      ExpectAlike(Slice(own(all[0]), 0, 0, lengths[row]), alone[0]);
+      EXPECT_THAT(Values(Slice(own(all[0]), 0, lengths[row], 5)), Each(0));
+      ExpectAlike(own(all[1]), alone[1]);
+      ExpectAlike(own(all[2]), alone[2]);
+    }
+  }
+  EXPECT_THROW_WITH(Values(lstm({x, hidden, cell, FromVector<int32_t>(cpu_, {1, 1, 6}, {3})})[1]),
+                    InvalidArgument, "sequence 2 has length 6");
+}
+
+TEST(SequencesWithLengths, AreCutAlongTimeToFitABudget) {
+  const auto gradient = [](size_t budget) {
+    Runtime runtime({.memory_budget = budget});
+    const Device cpu = runtime.cpu();
+    nn::Gru gru(8);
+    gru.Initialize(cpu);
+    auto step = Capture(
+        [&](const NDArray& x, const NDArray& lengths) {
+          const Record record;
+          const NDArray loss = Sum(gru({x, lengths}).front());
+          loss.Backward();
+          return loss;
+        },
+        {.fit = true});
+    step(RandomNormal(cpu, {128, 32, 1}), RandomInt(cpu, {32}, 0, 129));
+    EXPECT_EQ(step.GraphText().find("along time") != std::string::npos, budget > 0);
+    return Values(gru.Parameters()[1].parameter.grad());
+  };
+  EXPECT_EQ(gradient(size_t{900} << 10), gradient(0));
+}
+
 TEST_F(SequenceLayers, RecurrentLayersNameWhatIsWrong) {
   nn::Lstm lstm = Ready(nn::Lstm(4));
   EXPECT_THROW_WITH(lstm(Noise({2, 9})), InvalidArgument, "must be [steps, batch, features]");
@@ -96,6 +140,8 @@ TEST_F(SequenceLayers, RecurrentLayersNameWhatIsWrong) {
   const NDArray state = Noise({2, 4});
   EXPECT_THROW_WITH(lstm(Handles({x, state})), InvalidArgument, "{x, hidden, cell}");
   EXPECT_THROW_WITH(lstm(Handles({x, state, state})), InvalidArgument, "must be float32 [1, 2, 4]");
+  EXPECT_THROW_WITH(lstm(Handles({x, RandomInt(cpu_, {3}, 0, 3)})), InvalidArgument,
+                    "the lengths are int64 [3], but must be int64 or int32 [2]");
   lstm(x);
   EXPECT_THROW_WITH(lstm(Noise({3, 2, 6})), InvalidArgument, "the input has 6 features");
   EXPECT_THROW_WITH(nn::Gru(4, {.layers = 0}), InvalidArgument, "layers is 0");
@@ -125,6 +171,56 @@ TEST_F(SequenceLayers, MaskedPositionsChangeNothingBeforeThem) {
   EXPECT_THAT(Values(Slice(layer(x), 1, 0, 3)),
               Not(Pointwise(FloatNear(1e-3), Values(layer(front)))));
   EXPECT_THROW_WITH(layer(Handles({x, Zeros(cpu_, {1, 4})})), InvalidArgument, "bool padding");
+}
+
+TEST_F(SequenceLayers, AMaskOrABiasCanStandForCausality) {
+  nn::TransformerLayer causal = Ready(
+      nn::TransformerLayer(6, 3, {.feedforward = 8, .causal = true, .scale = 2, .key_heads = 1}));
+  nn::TransformerLayer layer =
+      Ready(nn::TransformerLayer(6, 3, {.feedforward = 8, .scale = 2, .key_heads = 1}));
+  const NDArray x = Noise({2, 4, 6});
+  const NDArray padding = Noise({2, 4}) > 0.5;
+  const NDArray expected = causal({x, padding}).front();
+  layer.CopyFrom(causal);
+  const NDArray later = Counting({1, 1, 1, 4}) > Counting({4, 1});
+  ExpectAlike(layer({x, later, padding}).front(), expected);
+  ExpectAlike(layer({x, padding, Where(later, -INFINITY, Zeros(cpu_, {}))}).front(), expected);
+  EXPECT_THROW_WITH(layer(Handles({x, later, later})), InvalidArgument, "a mask or a bias");
+}
+
+TEST_F(SequenceLayers, QueriesAlignedAtTheEndGetTheLastRowsOfSelfAttention) {
+  nn::MultiHeadAttention attention =
+      Ready(nn::MultiHeadAttention(8, 4, {.causal = true, .key_heads = 2, .align_end = true}));
+  const NDArray x = Noise({2, 170, 8});
+  ExpectAlike(attention({Slice(x, 1, 125, 170), x}).front(), Slice(attention(x), 1, 125, 170));
+  EXPECT_THAT(KeysAndShapes(attention), ::testing::Contains("in_proj_weight [16, 8]"));
+  EXPECT_THROW_WITH(nn::MultiHeadAttention(8, 4, {.key_heads = 3}), InvalidArgument,
+                    "key_heads is 3");
+}
+
+// Each call allocates only its result and the totals of its softmax.
+TEST_F(SequenceLayers, AttentionCopiesNoCacheViewOrMask) {
+  const auto allocations = [&](const auto& call) {
+    const uint64_t before = cpu_.memory().allocations;
+    call();
+    return cpu_.memory().allocations - before;
+  };
+  const NDArray query = Slice(Noise({2, 1, 24}), 2, 0, 8);
+  const NDArray cache = Slice(Noise({2, 9, 8}), 1, 0, 5);
+  EXPECT_EQ(allocations([&] {
+              Attention(query, cache, cache, {.heads = 2, .causal = true, .align_end = true});
+            }),
+            2);
+
+  const NDArray heads = Transpose(Noise({2, 5, 6, 3}), 1, 2);
+  const AttentionOptions options{
+      .mask = Transpose(Noise({5, 5}) > 0), .bias = Noise({4, 1, 5}), .head_axis = true};
+  EXPECT_EQ(allocations([&] {
+              const NDArray y = Attention(Slice(heads, 1, 0, 4), Slice(heads, 1, 4, 5),
+                                          Slice(heads, 1, 5, 6), options);
+              Reshape(Transpose(y, 1, 2), {2, 5, 12});
+            }),
+            2);
 }
 
 // The result is linear in the values, so its sum is their dot product with their gradient.
