@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <source_location>
 #include <vector>
 
@@ -20,6 +21,14 @@ OptimizerState& StateOf(const nn::Optimizer& optimizer);
 
 namespace nn {
 
+// What some parameters of an optimizer may have of their own. A field that is not set stays as it
+// is.
+struct GroupOptions {
+  // Their rate is the optimizer's times this, so they follow its schedule. At first it is 1.
+  std::optional<double> learning_rate_scale = std::nullopt;
+  std::optional<double> weight_decay = std::nullopt;  // In place of the optimizer's.
+};
+
 // Updates parameters from their gradients, by PyTorch's formulas. The parameters need no shapes
 // yet: each one's state is made at its first update, and booked under its name.
 class Optimizer {
@@ -29,7 +38,7 @@ class Optimizer {
 
   // Updates the parameters that a Backward has reached since the last Step: all of them, or, if
   // memory runs out or a gradient has failed, none. Throws InvalidArgument if there are no such
-  // parameters, or if the last Backward threw.
+  // parameters, unless all are frozen, or if the last Backward threw.
   void Step(std::source_location where = std::source_location::current());
 
   // Zeroes the gradients, to begin a new sum or to discard a batch. The next Step skips each that
@@ -38,6 +47,10 @@ class Optimizer {
 
   double learning_rate() const;
   void set_learning_rate(double rate);  // Captured steps follow it too.
+
+  // Each of `parameters` must be one of this optimizer's. After a change, captured steps are traced
+  // again.
+  void Configure(const std::vector<NamedParameter>& parameters, const GroupOptions& options);
 
  protected:
   Optimizer(const std::vector<NamedParameter>& parameters, double learning_rate,
@@ -86,6 +99,20 @@ struct AdamWOptions {
 class AdamW : public Optimizer {
  public:
   explicit AdamW(const std::vector<NamedParameter>& parameters, AdamWOptions options = {});
+};
+
+struct RmsPropOptions {
+  double learning_rate = 1e-2;
+  double alpha = 0.99;  // The share of the mean square that a step keeps.
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  double momentum = 0;
+  bool centered = false;  // Divides by the gradient's deviation, not by its root mean square.
+};
+
+class RmsProp : public Optimizer {
+ public:
+  explicit RmsProp(const std::vector<NamedParameter>& parameters, RmsPropOptions options = {});
 };
 
 }  // namespace nn

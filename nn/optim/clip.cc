@@ -1,5 +1,6 @@
 #include "tally/nn/clip.h"
 
+#include <algorithm>
 #include <set>
 #include <string_view>
 
@@ -8,6 +9,7 @@
 #include "tally/imperative/autograd/tape.h"
 #include "tally/imperative/invoke.h"
 #include "tally/imperative/record.h"
+#include "tally/nn/core/block_tree.h"
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/cast.h"
 #include "tally/ops/common/broadcast.h"
@@ -26,19 +28,25 @@ std::vector<NDArray> GradientsToClip(const std::vector<NamedParameter>& paramete
     if (!(limit > 0)) internal::Reject(caller, ": the limit is ", limit, ", but must be positive");
     std::vector<NDArray> gradients;
     std::set<const internal::GradientSlot*> seen;
-    internal::DeviceState* discarded_on = nullptr;
+    internal::DeviceState* idle_on = nullptr;
     for (const auto& [key, parameter] : parameters) {
       const auto slot = parameter.has_value() ? internal::SlotOf(parameter.value()) : nullptr;
       if (slot == nullptr || !seen.insert(slot.get()).second) continue;
       if (slot->AwaitsUpdate()) {
         gradients.push_back(slot->gradient());
       } else if (slot->fresh.Get()) {
-        discarded_on = &slot->device();
+        idle_on = &slot->device();
       }
     }
-    // Clipping a discarded gradient would count as writing it, so an empty one stands in.
-    if (gradients.empty() && discarded_on != nullptr) {
-      gradients.push_back(Zeros(discarded_on->Handle(), {0}));
+    if (!parameters.empty() &&
+        std::ranges::all_of(parameters, &Parameter::frozen, &NamedParameter::parameter)) {
+      const auto& device = internal::StateOf(parameters.front().parameter).device;
+      if (device) idle_on = &internal::StateOf(*device);
+    }
+    // Clipping a discarded gradient would count as writing it, so an empty one stands in, as it
+    // does for a group that is all frozen.
+    if (gradients.empty() && idle_on != nullptr) {
+      gradients.push_back(Zeros(idle_on->Handle(), {0}));
     }
     if (gradients.empty()) {
       internal::Reject(caller,

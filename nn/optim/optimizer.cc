@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 #include <utility>
 
 #include "tally/base/guards.h"
 #include "tally/base/heap.h"
 #include "tally/base/message.h"
+#include "tally/graph/trace/graph_cache.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/autograd/tape.h"
 #include "tally/imperative/builtin/basic_ops.h"
@@ -40,11 +42,8 @@ std::vector<int64_t> FreshEntries(const OptimizerState& state) {
   if (LastBackwardThrew(slots)) {
     Reject(state.method.name, ": the last Backward threw, so the gradients are incomplete");
   }
-  if (std::ranges::all_of(state.entries, &nn::Parameter::frozen,
-                          &OptimizerState::Entry::parameter)) {
-    Reject(state.method.name, ": all of its parameters are frozen");
-  }
-  if (fresh.empty()) {
+  if (fresh.empty() && !std::ranges::all_of(state.entries, &nn::Parameter::frozen,
+                                            &OptimizerState::Entry::parameter)) {
     Reject(state.method.name, ": no Backward has reached any of its parameters since the last ",
            "Step; record the loss, and call Backward on it first");
   }
@@ -68,21 +67,47 @@ NDArray NewState(DeviceState& device, const TensorSpec& spec, Label label) {
   return Filled(device, spec, 0, {});
 }
 
-void Update(OptimizerState& state, const std::vector<int64_t>& indices,
-            std::source_location where) {
-  const PauseRecording pause;
+// If any of these entries has settings of its own, returns those of each, after bringing equal ones
+// together.
+std::vector<ParameterSettings> SortBySettings(const OptimizerState& state,
+                                              std::vector<int64_t>& indices) {
+  const auto settings_of = [&](int64_t index) { return state.entries[index].settings; };
+  const ParameterSettings usual{.weight_decay = state.method.weight_decay};
+  if (std::ranges::count(indices, usual, settings_of) == std::ssize(indices)) return {};
+  std::ranges::sort(indices, {},
+                    [&](int64_t index) { return std::pair(settings_of(index), index); });
+  std::vector<ParameterSettings> settings(indices.size());
+  std::ranges::transform(indices, settings.begin(), settings_of);
+  return settings;
+}
+
+void UpdateByOperator(const OptimizerState& state, std::vector<int64_t>& indices,
+                      std::source_location where) {
+  std::vector<ParameterSettings> settings = SortBySettings(state, indices);
   Arrays gradients;
   Arrays targets;
   for (const int64_t index : indices) {
-    OptimizerState::Entry& entry = state.entries[index];
-    state.EnsureState(entry, where);
+    const OptimizerState::Entry& entry = state.entries[index];
     targets.push_back(entry.parameter.value());
     targets.insert(targets.end(), entry.moments.begin(), entry.moments.end());
     gradients.push_back(entry.parameter.grad());
   }
   if (state.method.counts_steps) targets.push_back(state.step_counts);
-  Invoke(*state.method.make_operator(state.learning_rate, indices, std::ssize(state.entries)),
-         std::move(gradients), where, {.targets = targets});
+  const auto op =
+      state.method.make_operator(state.learning_rate, indices, std::ssize(state.entries));
+  op->settings = std::move(settings);
+  Invoke(*op, std::move(gradients), where, {.targets = targets});
+}
+
+void UpdateEntries(OptimizerState& state, std::vector<int64_t> indices,
+                   std::source_location where) {
+  const PauseRecording pause;
+  for (const int64_t index : indices) state.EnsureState(state.entries[index], where);
+  if (state.method.rule) {
+    UpdateByRule(state, indices, where);
+  } else {
+    UpdateByOperator(state, indices, where);
+  }
   if (context.tracer == nullptr) return;
   for (const int64_t index : indices)
     CurrentRecorder().NoteConsumed(*SlotIfAny(state.entries[index]));
@@ -102,8 +127,41 @@ void Step(OptimizerState& state, std::source_location where) {
       slot.Zero();
     }
   }
-  if (!written.empty()) Update(state, written, where);
+  if (!written.empty()) UpdateEntries(state, std::move(written), where);
   for (const int64_t index : fresh) SlotIfAny(state.entries[index])->fresh.Set(false);
+}
+
+void StepAsGraph(OptimizerState& state, std::source_location where) {
+  if (!state.graphs) state.graphs = std::make_shared<GraphCache>(CaptureOptions(), where);
+  const auto step = [&](std::vector<NDArray>& /*arguments*/) {
+    state.generation->Guard();
+    Step(state, where);
+    return std::vector<NDArray>();
+  };
+  const PauseRecording pause;
+  state.graphs->Call(step, {}, {});
+}
+
+void Configure(OptimizerState& state, const std::vector<nn::NamedParameter>& parameters,
+               const nn::GroupOptions& options) {
+  RejectWhileTracing("Configure");
+  const std::string& name = state.method.name;
+  RequireSetting(name, "learning_rate_scale", options.learning_rate_scale.value_or(1), INFINITY);
+  RequireSetting(name, "weight_decay", options.weight_decay.value_or(0), INFINITY);
+  std::map<const ParameterState*, ParameterSettings*> settings;
+  for (OptimizerState::Entry& entry : state.entries) {
+    settings.emplace(&StateOf(entry.parameter), &entry.settings);
+  }
+  for (const auto& [key, parameter] : parameters) {
+    if (settings.contains(&StateOf(parameter))) continue;
+    Reject(name, ": ", key, " is not one of its parameters; give it to the constructor too");
+  }
+  for (const auto& [key, parameter] : parameters) {
+    ParameterSettings& own = *settings.at(&StateOf(parameter));
+    const ParameterSettings wanted{options.learning_rate_scale.value_or(own.rate_scale),
+                                   options.weight_decay.value_or(own.weight_decay)};
+    if (std::exchange(own, wanted) != wanted) state.generation->Advance();
+  }
 }
 
 void ZeroGrad(const OptimizerState& state) {
@@ -124,8 +182,24 @@ UpdateMethod SgdMethod(const nn::SgdOptions& options) {
   const SgdRule rule{options.momentum, options.weight_decay, options.nesterov};
   return {.name = "Sgd",
           .moments = options.momentum == 0 ? 0 : 1,
+          .weight_decay = options.weight_decay,
           .make_operator = [rule](const auto& learning_rate, const auto&, int64_t) {
             return std::make_unique<SgdUpdateOp>(learning_rate, rule);
+          }};
+}
+
+UpdateMethod RmsPropMethod(const nn::RmsPropOptions& options) {
+  RequireSetting("RmsProp", "alpha", options.alpha, 1);
+  RequireSetting("RmsProp", "epsilon", options.epsilon, INFINITY);
+  RequireSetting("RmsProp", "weight_decay", options.weight_decay, INFINITY);
+  RequireSetting("RmsProp", "momentum", options.momentum, INFINITY);
+  const RmsPropRule rule{options.alpha, options.epsilon, options.weight_decay, options.momentum,
+                         options.centered};
+  return {.name = "RmsProp",
+          .moments = RmsPropUpdateOp(nullptr, rule).TargetsPerParameter() - 1,
+          .weight_decay = options.weight_decay,
+          .make_operator = [rule](const auto& learning_rate, const auto&, int64_t) {
+            return std::make_unique<RmsPropUpdateOp>(learning_rate, rule);
           }};
 }
 
@@ -137,9 +211,10 @@ UpdateMethod AdamMethod(std::string_view name, const Options& options, bool deco
   RequireSetting(name, "weight_decay", options.weight_decay, INFINITY);
   const AdamRule rule{options.beta1, options.beta2, options.epsilon, options.weight_decay,
                       decoupled};
-  return {.name = name,
+  return {.name = std::string(name),
           .moments = 2,
           .counts_steps = true,
+          .weight_decay = options.weight_decay,
           .make_operator = [rule](const auto& learning_rate, const auto& indices, int64_t count) {
             return std::make_unique<AdamUpdateOp>(learning_rate, rule, indices, count);
           }};
@@ -195,7 +270,10 @@ Optimizer::Optimizer(const std::vector<NamedParameter>& parameters, double learn
     if (state.label.role != Role::kParameter) {
       internal::Reject(state_->method.name, ": ", key, " is state, and has no gradient");
     }
-    if (seen.insert(&state).second) state_->entries.push_back({.parameter = parameter, .key = key});
+    if (!seen.insert(&state).second) continue;
+    state_->entries.push_back({.parameter = parameter,
+                               .key = key,
+                               .settings = {.weight_decay = state_->method.weight_decay}});
   }
 }
 
@@ -204,7 +282,17 @@ Optimizer::Optimizer(Optimizer&& other) noexcept = default;
 Optimizer::~Optimizer() = default;
 
 void Optimizer::Step(std::source_location where) {
-  internal::WithHeapErrors([&] { internal::Step(internal::StateOf(*this), where); });
+  internal::WithHeapErrors([&] {
+    OptimizerState& state = internal::StateOf(*this);
+    if (state.method.rule) return internal::StepAsGraph(state, where);
+    internal::Step(state, where);
+  });
+}
+
+void Optimizer::Configure(const std::vector<NamedParameter>& parameters,
+                          const GroupOptions& options) {
+  internal::WithHeapErrors(
+      [&] { internal::Configure(internal::StateOf(*this), parameters, options); });
 }
 
 void Optimizer::ZeroGrad() {
@@ -236,6 +324,9 @@ Adam::Adam(const std::vector<NamedParameter>& parameters, AdamOptions options)
 AdamW::AdamW(const std::vector<NamedParameter>& parameters, AdamWOptions options)
     : Optimizer(parameters, options.learning_rate,
                 internal::AdamMethod("AdamW", options, /*decoupled=*/true)) {}
+
+RmsProp::RmsProp(const std::vector<NamedParameter>& parameters, RmsPropOptions options)
+    : Optimizer(parameters, options.learning_rate, internal::RmsPropMethod(options)) {}
 
 }  // namespace nn
 }  // namespace tally

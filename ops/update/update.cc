@@ -17,14 +17,28 @@ Specs TargetsLike(InputSpecs gradients, int per_parameter) {
 
 }  // namespace
 
+Attributes ParameterUpdate::WithSettings(Attributes attributes) const {
+  for (size_t i = 0; i < settings.size(); ++i) {
+    if (i > 0 && settings[i] == settings[i - 1]) continue;
+    attributes.emplace_back("from_parameter", static_cast<int64_t>(i));
+    attributes.emplace_back("rate_scale", settings[i].rate_scale);
+    attributes.emplace_back("weight_decay", settings[i].weight_decay);
+  }
+  return attributes;
+}
+
+Specs RmsPropUpdateOp::Infer(InputSpecs inputs) const {
+  return TargetsLike(inputs, TargetsPerParameter());
+}
+
 Specs SgdUpdateOp::Infer(InputSpecs inputs) const {
   return TargetsLike(inputs, TargetsPerParameter());
 }
 
 std::shared_ptr<const Operator> AdamUpdateOp::Of(std::span<const int> parameters) const {
-  std::vector<int64_t> own;
-  for (const int parameter : parameters) own.push_back(slots[parameter]);
-  return std::make_shared<AdamUpdateOp>(learning_rate, rule, std::move(own), slot_count);
+  auto part = CopyFor(parameters);
+  part->slots = AtPlaces(slots, parameters);
+  return part;
 }
 
 Specs AdamUpdateOp::Infer(InputSpecs inputs) const {

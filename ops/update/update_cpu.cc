@@ -30,6 +30,23 @@ HWY_FLATTEN void UpdateBySgd(SgdRule rule, double learning_rate, int64_t size,
   });
 }
 
+// `velocities` and `means` are null where the rule has no use for them.
+HWY_FLATTEN void UpdateByRmsProp(RmsPropRule rule, double learning_rate, int64_t size,
+                                 const float* gradients, float* values, float* squares,
+                                 float* velocities, float* means) {
+  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    FloatVec value = Load(values + i, count);
+    FloatVec square = Load(squares + i, count);
+    FloatVec velocity = velocities == nullptr ? FloatVec(0) : Load(velocities + i, count);
+    FloatVec mean = means == nullptr ? FloatVec(0) : Load(means + i, count);
+    rule.Update(learning_rate, Load(gradients + i, count), value, square, velocity, mean);
+    Store(value, values + i, count);
+    Store(square, squares + i, count);
+    if (velocities != nullptr) Store(velocity, velocities + i, count);
+    if (means != nullptr) Store(mean, means + i, count);
+  });
+}
+
 HWY_FLATTEN void UpdateByAdam(AdamRule rule, AdamRule::Factors factors, int64_t size,
                               const float* gradients, float* values, float* firsts,
                               float* seconds) {
@@ -53,6 +70,7 @@ namespace tally::internal {
 namespace {
 
 HWY_EXPORT(UpdateBySgd);
+HWY_EXPORT(UpdateByRmsProp);
 HWY_EXPORT(UpdateByAdam);
 
 // Consecutive elements of one parameter.
@@ -86,8 +104,21 @@ void SgdUpdateOp::Run(const CpuCall& call) const {
   ForEachPiece(call, [&](const Piece& piece) {
     const auto targets = call.outputs.subspan(piece.parameter * TargetsPerParameter());
     const auto update = HWY_DYNAMIC_DISPATCH(UpdateBySgd);
-    update(rule, call.step.learning_rate, piece.size, piece.Of(call.inputs[piece.parameter]),
-           piece.Of(targets[0]), rule.momentum != 0 ? piece.Of(targets[1]) : nullptr);
+    update(RuleOf(piece.parameter), call.step.learning_rate * RateScaleOf(piece.parameter),
+           piece.size, piece.Of(call.inputs[piece.parameter]), piece.Of(targets[0]),
+           rule.momentum != 0 ? piece.Of(targets[1]) : nullptr);
+  });
+}
+
+void RmsPropUpdateOp::Run(const CpuCall& call) const {
+  const size_t each = TargetsPerParameter();
+  ForEachPiece(call, [&](const Piece& piece) {
+    const auto targets = call.outputs.subspan(piece.parameter * each, each);
+    const auto update = HWY_DYNAMIC_DISPATCH(UpdateByRmsProp);
+    update(RuleOf(piece.parameter), call.step.learning_rate * RateScaleOf(piece.parameter),
+           piece.size, piece.Of(call.inputs[piece.parameter]), piece.Of(targets[0]),
+           piece.Of(targets[1]), rule.momentum != 0 ? piece.Of(targets[2]) : nullptr,
+           rule.centered ? piece.Of(targets.back()) : nullptr);
   });
 }
 
@@ -97,7 +128,9 @@ void AdamUpdateOp::Run(const CpuCall& call) const {
   ForEachPiece(call, [&](const Piece& piece) {
     const auto targets = call.outputs.subspan(piece.parameter * kTargetsPerParameter);
     const auto update = HWY_DYNAMIC_DISPATCH(UpdateByAdam);
-    update(rule, rule.FactorsAt(call.step.learning_rate, steps[slots[piece.parameter]]), piece.size,
+    const AdamRule own = RuleOf(piece.parameter);
+    const double rate = call.step.learning_rate * RateScaleOf(piece.parameter);
+    update(own, own.FactorsAt(rate, steps[slots[piece.parameter]]), piece.size,
            piece.Of(call.inputs[piece.parameter]), piece.Of(targets[0]), piece.Of(targets[1]),
            piece.Of(targets[2]));
   });

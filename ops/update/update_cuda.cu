@@ -8,6 +8,7 @@ namespace tally::internal {
 namespace {
 
 // One parameter, and the blocks that update it.
+template <int kTargets>
 struct UpdateJob {
   template <typename Body>
   __device__ void ForEachQuad(Body body) const {
@@ -17,20 +18,23 @@ struct UpdateJob {
   }
 
   const float* gradient;
-  float* targets[AdamUpdateOp::kTargetsPerParameter];  // Null where there are fewer.
-  int64_t* step_count;                                 // Only Adam has one.
+  float* targets[kTargets];  // Null where there are fewer.
+  int64_t* step_count;       // Only Adam has one.
   int64_t size;
   unsigned first_block;
   unsigned blocks;
 };
 
 // What one launch updates.
+template <int kTargets>
 struct UpdateBatch {
-  static constexpr int kMaxJobs = 64;
+  static constexpr int kMaxJobs = kTargets <= 3 ? 64 : 32;
+
+  __device__ double LearningRate() const { return step.Get().learning_rate * rate_scale; }
 
   __device__ bool IsCancelled() const { return fault != nullptr && fault->kernel != 0; }
 
-  __device__ UpdateJob JobOfBlock() const {
+  __device__ UpdateJob<kTargets> JobOfBlock() const {
     int job = 0;
     for (int half = kMaxJobs / 2; half > 0; half /= 2) {
       if (job + half < size && jobs[job + half].first_block <= blockIdx.x) job += half;
@@ -40,15 +44,15 @@ struct UpdateBatch {
 
   const IndexFault* fault;
   StepSource step;
+  double rate_scale;
   int size;
-  UpdateJob jobs[kMaxJobs];
+  UpdateJob<kTargets> jobs[kMaxJobs];
 };
-static_assert(sizeof(UpdateBatch) + sizeof(AdamRule) <= 4096, "the limit on a kernel's arguments");
 
-__global__ void SgdKernel(SgdRule rule, UpdateBatch batch) {
+__global__ void SgdKernel(SgdRule rule, UpdateBatch<2> batch) {
   if (batch.IsCancelled()) return;
-  const double learning_rate = batch.step.Get().learning_rate;
-  const UpdateJob job = batch.JobOfBlock();
+  const double learning_rate = batch.LearningRate();
+  const auto job = batch.JobOfBlock();
   job.ForEachQuad([&](int64_t first, int64_t left) {
     const Quad<float> gradients = LoadQuad(job.gradient + first, left);
     Quad<float> values = LoadQuad(job.targets[0] + first, left);
@@ -62,10 +66,33 @@ __global__ void SgdKernel(SgdRule rule, UpdateBatch batch) {
   });
 }
 
+__global__ void RmsPropKernel(RmsPropRule rule, UpdateBatch<4> batch) {
+  if (batch.IsCancelled()) return;
+  const double learning_rate = batch.LearningRate();
+  const auto job = batch.JobOfBlock();
+  float* const all_means = rule.momentum != 0 ? job.targets[3] : job.targets[2];
+  job.ForEachQuad([&](int64_t first, int64_t left) {
+    const Quad<float> gradients = LoadQuad(job.gradient + first, left);
+    Quad<float> values = LoadQuad(job.targets[0] + first, left);
+    Quad<float> squares = LoadQuad(job.targets[1] + first, left);
+    Quad<float> velocities{};
+    Quad<float> means{};
+    if (rule.momentum != 0) velocities = LoadQuad(job.targets[2] + first, left);
+    if (rule.centered) means = LoadQuad(all_means + first, left);
+    for (int i = 0; i < kQuadSize; ++i) {
+      rule.Update(learning_rate, gradients[i], values[i], squares[i], velocities[i], means[i]);
+    }
+    StoreQuad(values, job.targets[0] + first, left);
+    StoreQuad(squares, job.targets[1] + first, left);
+    if (rule.momentum != 0) StoreQuad(velocities, job.targets[2] + first, left);
+    if (rule.centered) StoreQuad(means, all_means + first, left);
+  });
+}
+
 // Returns the number of this step to one thread of each of the job's blocks. Each block increments
 // an arrival counter in the step count's top bits, and the last one clears it and advances the
 // count. That saves a launch.
-__device__ int64_t JoinStep(const UpdateJob& job) {
+__device__ int64_t JoinStep(const UpdateJob<3>& job) {
   using Count = unsigned long long;  // As atomicAdd spells it.
   constexpr Count kOneBlock = Count{1} << 52;
   static_assert(kMaxBlocks <= ~Count{0} / kOneBlock);
@@ -75,11 +102,11 @@ __device__ int64_t JoinStep(const UpdateJob& job) {
   return static_cast<int64_t>(seen % kOneBlock) + 1;
 }
 
-__global__ void AdamKernel(AdamRule rule, UpdateBatch batch) {
+__global__ void AdamKernel(AdamRule rule, UpdateBatch<3> batch) {
   if (batch.IsCancelled()) return;
-  const UpdateJob job = batch.JobOfBlock();
+  const auto job = batch.JobOfBlock();
   __shared__ AdamRule::Factors shared;
-  if (threadIdx.x == 0) shared = rule.FactorsAt(batch.step.Get().learning_rate, JoinStep(job));
+  if (threadIdx.x == 0) shared = rule.FactorsAt(batch.LearningRate(), JoinStep(job));
   __syncthreads();
   const AdamRule::Factors factors = shared;
   job.ForEachQuad([&](int64_t first, int64_t left) {
@@ -98,14 +125,16 @@ __global__ void AdamKernel(AdamRule rule, UpdateBatch batch) {
 
 // `slots` is empty unless the last output holds step counts. Even an empty parameter has a block,
 // to advance its count.
-template <typename Rule>
-void LaunchUpdates(const CudaCall& call, void (*kernel)(Rule, UpdateBatch), const Rule& rule,
-                   int targets_per_parameter, std::span<const int64_t> slots) {
-  UpdateBatch batch{.fault = call.fault, .step = call.step_source};
+template <typename Update, typename Rule, int kTargets>
+void LaunchUpdates(const CudaCall& call, void (*kernel)(Rule, UpdateBatch<kTargets>),
+                   const Update& op, std::span<const int64_t> slots = {}) {
+  UpdateBatch<kTargets> batch{.fault = call.fault, .step = call.step_source};
+  static_assert(sizeof batch + sizeof(Rule) <= 4096, "the limit on a kernel's arguments");
+  const int targets_per_parameter = op.TargetsPerParameter();
   unsigned blocks = 0;
   for (size_t parameter = 0; parameter < call.inputs.size(); ++parameter) {
     const TensorView& gradient = call.inputs[parameter];
-    UpdateJob& job = batch.jobs[batch.size++];
+    UpdateJob<kTargets>& job = batch.jobs[batch.size++];
     job = {.gradient = gradient.As<float>(),
            .size = gradient.size(),
            .first_block = blocks,
@@ -116,8 +145,10 @@ void LaunchUpdates(const CudaCall& call, void (*kernel)(Rule, UpdateBatch), cons
     if (!slots.empty()) job.step_count = call.outputs.back().As<int64_t>() + slots[parameter];
     blocks += job.blocks;
 
-    if (batch.size == UpdateBatch::kMaxJobs || parameter + 1 == call.inputs.size()) {
-      LaunchKernel(call, kernel, blocks, kBlockThreads, rule, batch);
+    if (batch.size == UpdateBatch<kTargets>::kMaxJobs || parameter + 1 == call.inputs.size() ||
+        (!op.settings.empty() && op.settings[parameter] != op.settings[parameter + 1])) {
+      batch.rate_scale = op.RateScaleOf(parameter);
+      LaunchKernel(call, kernel, blocks, kBlockThreads, op.RuleOf(parameter), batch);
       batch.size = 0;
       blocks = 0;
     }
@@ -126,12 +157,12 @@ void LaunchUpdates(const CudaCall& call, void (*kernel)(Rule, UpdateBatch), cons
 
 }  // namespace
 
-void SgdUpdateOp::Run(const CudaCall& call) const {
-  LaunchUpdates(call, SgdKernel, rule, TargetsPerParameter(), {});
-}
+void SgdUpdateOp::Run(const CudaCall& call) const { LaunchUpdates(call, SgdKernel, *this); }
+
+void RmsPropUpdateOp::Run(const CudaCall& call) const { LaunchUpdates(call, RmsPropKernel, *this); }
 
 void AdamUpdateOp::Run(const CudaCall& call) const {
-  LaunchUpdates(call, AdamKernel, rule, kTargetsPerParameter, slots);
+  LaunchUpdates(call, AdamKernel, *this, slots);
 }
 
 }  // namespace tally::internal

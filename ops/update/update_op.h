@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <compare>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -64,80 +65,163 @@ struct AdamRule {
   }
 };
 
+struct RmsPropRule {
+  double alpha = 0.99;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  double momentum = 0;
+  bool centered = false;
+
+  // Leaves `velocity` alone if there is no momentum, and `mean` unless it is centered.
+  template <typename V>
+  TALLY_FORMULA void Update(double learning_rate, V gradient, V& value, V& square, V& velocity,
+                            V& mean) const {
+    if (weight_decay != 0) gradient = gradient + V(weight_decay) * value;
+    square = V(alpha) * square + V(1 - alpha) * gradient * gradient;
+    if (centered) mean = mean + V(1 - alpha) * (gradient - mean);
+    gradient = gradient / (Sqrt(centered ? square - mean * mean : square) + V(epsilon));
+    if (momentum != 0) {
+      velocity = V(momentum) * velocity + gradient;
+      gradient = velocity;
+    }
+    value = value - V(learning_rate) * gradient;
+  }
+};
+
+// What may differ between the parameters of one update.
+struct ParameterSettings {
+  auto operator<=>(const ParameterSettings&) const = default;
+
+  double rate_scale = 1;
+  double weight_decay = 0;
+};
+
 // The targets are some for each parameter, and then any that all share.
 struct ParameterUpdate : Operator {
   virtual int TargetsPerParameter() const = 0;
 
   // The same update, of these parameters alone.
   virtual std::shared_ptr<const Operator> Of(std::span<const int> parameters) const = 0;
+
+  Attributes WithSettings(Attributes attributes) const;
+
+  // One for each parameter, or none if all follow the rule. A GPU takes a launch for each stretch
+  // of equal ones.
+  std::vector<ParameterSettings> settings;
 };
 
-template <typename Derived>
+// The elements of `all` at these places, unless it has none.
+template <typename T>
+std::vector<T> AtPlaces(const std::vector<T>& all, std::span<const int> places) {
+  if (all.empty()) return {};
+  std::vector<T> some;
+  some.reserve(places.size());
+  for (const int place : places) some.push_back(all[place]);
+  return some;
+}
+
+template <typename Derived, typename Rule>
 struct UpdateOp : Op<Derived, ParameterUpdate> {
   static constexpr OpTraits kTraits = {.reads_learning_rate = true, .updates_state = true};
 
-  explicit UpdateOp(std::shared_ptr<const double> learning_rate)
-      : learning_rate(std::move(learning_rate)) {}
+  UpdateOp(std::shared_ptr<const double> learning_rate, const Rule& rule)
+      : learning_rate(std::move(learning_rate)), rule(rule) {}
 
+  std::shared_ptr<const Operator> Of(std::span<const int> parameters) const override {
+    return CopyFor(parameters);
+  }
   bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const final { return spec.IsDense(); }
   StepValues NextStep(RandomSource& /*random*/) const final {
     return {.learning_rate = *learning_rate};
   }
 
+  double RateScaleOf(size_t parameter) const {
+    return this->settings.empty() ? 1 : this->settings[parameter].rate_scale;
+  }
+  Rule RuleOf(size_t parameter) const {
+    Rule own = rule;
+    if (!this->settings.empty()) own.weight_decay = this->settings[parameter].weight_decay;
+    return own;
+  }
+
+  // A copy with the settings of these parameters alone.
+  std::shared_ptr<Derived> CopyFor(std::span<const int> parameters) const {
+    auto copy = std::make_shared<Derived>(static_cast<const Derived&>(*this));
+    copy->settings = AtPlaces(this->settings, parameters);
+    return copy;
+  }
+
   std::shared_ptr<const double> learning_rate;  // The optimizer's, so that a replay follows it.
+  Rule rule;
 };
 
 // The targets are each parameter's value and, if there is momentum, its velocity.
-struct SgdUpdateOp final : UpdateOp<SgdUpdateOp> {
+struct SgdUpdateOp final : UpdateOp<SgdUpdateOp, SgdRule> {
   static constexpr std::string_view kName = "sgd_update";
 
-  SgdUpdateOp(std::shared_ptr<const double> learning_rate, const SgdRule& rule)
-      : UpdateOp(std::move(learning_rate)), rule(rule) {}
+  using UpdateOp::UpdateOp;
 
   int TargetsPerParameter() const override { return rule.momentum != 0 ? 2 : 1; }
-  std::shared_ptr<const Operator> Of(std::span<const int> /*parameters*/) const override {
-    return Clone();
+
+  Specs Infer(InputSpecs inputs) const override;
+  Attributes attributes() const override {
+    return WithSettings({{"momentum", rule.momentum},
+                         {"weight_decay", rule.weight_decay},
+                         {"nesterov", rule.nesterov}});
+  }
+  void Run(const CpuCall& call) const;
+  void Run(const CudaCall& call) const;
+};
+
+// The targets are each parameter's value and mean square; its velocity, if there is momentum; and
+// its mean, if it is centered.
+struct RmsPropUpdateOp final : UpdateOp<RmsPropUpdateOp, RmsPropRule> {
+  static constexpr std::string_view kName = "rmsprop_update";
+
+  using UpdateOp::UpdateOp;
+
+  int TargetsPerParameter() const override {
+    return 2 + (rule.momentum != 0 ? 1 : 0) + (rule.centered ? 1 : 0);
   }
 
   Specs Infer(InputSpecs inputs) const override;
   Attributes attributes() const override {
-    return {{"momentum", rule.momentum},
-            {"weight_decay", rule.weight_decay},
-            {"nesterov", rule.nesterov}};
+    return WithSettings({{"alpha", rule.alpha},
+                         {"epsilon", rule.epsilon},
+                         {"weight_decay", rule.weight_decay},
+                         {"momentum", rule.momentum},
+                         {"centered", rule.centered}});
   }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
-
-  SgdRule rule;
 };
 
 // The targets are each parameter's value, first moment and second moment; and last an int64
 // [slot_count] of step counts, of which parameter i advances element slots[i].
-struct AdamUpdateOp final : UpdateOp<AdamUpdateOp> {
+struct AdamUpdateOp final : UpdateOp<AdamUpdateOp, AdamRule> {
   static constexpr std::string_view kName = "adam_update";
   static constexpr int kTargetsPerParameter = 3;
 
   AdamUpdateOp(std::shared_ptr<const double> learning_rate, const AdamRule& rule,
                std::vector<int64_t> slots, int64_t slot_count)
-      : UpdateOp(std::move(learning_rate)),
-        rule(rule),
-        slots(std::move(slots)),
-        slot_count(slot_count) {}
+      : UpdateOp(std::move(learning_rate), rule), slots(std::move(slots)), slot_count(slot_count) {}
 
   int TargetsPerParameter() const override { return kTargetsPerParameter; }
   std::shared_ptr<const Operator> Of(std::span<const int> parameters) const override;
 
   Specs Infer(InputSpecs inputs) const override;
   Attributes attributes() const override {
-    return {{"beta1", rule.beta1},         {"beta2", rule.beta2},
-            {"epsilon", rule.epsilon},     {"weight_decay", rule.weight_decay},
-            {"decoupled", rule.decoupled}, {"slots", slots},
-            {"slot_count", slot_count}};
+    return WithSettings({{"beta1", rule.beta1},
+                         {"beta2", rule.beta2},
+                         {"epsilon", rule.epsilon},
+                         {"weight_decay", rule.weight_decay},
+                         {"decoupled", rule.decoupled},
+                         {"slots", slots},
+                         {"slot_count", slot_count}});
   }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
-  AdamRule rule;
   std::vector<int64_t> slots;
   int64_t slot_count;
 };

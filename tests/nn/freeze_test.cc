@@ -79,10 +79,30 @@ TEST_F(FreezeTest, AFrozenParameterTakesNoHistory) {
 TEST_F(FreezeTest, ZeroGradClearsFrozenGradientsToo) {
   Train();
   net_.Freeze();
-  EXPECT_THROW_WITH(optimizer_.Step(), InvalidArgument, "all of its parameters are frozen");
   optimizer_.ZeroGrad();
   net_.Unfreeze();
   EXPECT_EQ(Values(body_.weight().grad()), Floats(20, 0));
+}
+
+TEST_F(FreezeTest, AnOptimizerOrAGroupThatIsAllFrozenDoesNothing) {
+  Train();
+  nn::Adam of_body(body_.Parameters());
+  body_.Freeze();
+  const Floats body = Weights(body_);
+  const auto step = [&] {
+    const Record record;
+    CrossEntropy(net_(x_), labels_).Backward();
+    NDArray norm = nn::ClipGradNorm(body_.Parameters(), 1);
+    of_body.Step();
+    return norm;
+  };
+  const auto captured = Capture(step);
+  EXPECT_EQ(step().Item<float>(), 0);
+  EXPECT_EQ(captured().Item<float>(), 0);
+  EXPECT_EQ(Weights(body_), body);
+  body_.Unfreeze();
+  EXPECT_GT(captured().Item<float>(), 0);
+  EXPECT_NE(Weights(body_), body);
 }
 
 TEST_F(FreezeTest, AChildOfAFrozenBlockIsFrozen) {

@@ -1,4 +1,4 @@
-#include "tests/support/runtime_test.h"
+#include "tests/support/optimizer_runs.h"
 
 namespace tally::testing {
 namespace {
@@ -39,6 +39,42 @@ TEST_F(OptimizerTest, FollowsPyTorchsFormulas) {
   EXPECT_THAT(Descend<nn::Adam>(nn::AdamOptions{0.1, 0.8, 0.9, 0.01, 0.5}),
               near({0.704878, -2.300350}));
   EXPECT_THAT(Descend<nn::AdamW>(nn::AdamWOptions{0.1}), near({0.701520, -2.294198}));
+  EXPECT_THAT(Descend<nn::RmsProp>(nn::RmsPropOptions{}), near({0.788768, -2.236697}));
+  EXPECT_THAT(Descend<nn::RmsProp>(nn::RmsPropOptions{0.01, 0.9, 0.01, 0.5, 0.8}),
+              near({0.866049, -2.138735}));
+  EXPECT_THAT(Descend<nn::RmsProp>(nn::RmsPropOptions{0.01, 0.9, 0.01, 0.5, 0.8, true}),
+              near({0.854785, -2.151029}));
+}
+
+TEST_F(OptimizerTest, GroupsStepAsOptimizersOfTheirOwnWould) {
+  for (const MakeOptimizer make : kEveryOptimizer) {
+    ExpectGroupsLikeOptimizers(make, /*on_gpu=*/false, std::nullopt);
+    ExpectGroupsLikeOptimizers(make, /*on_gpu=*/false, CaptureOptions{.check = true});
+    ExpectGroupsLikeOptimizers(make, /*on_gpu=*/false,
+                               CaptureOptions{.fit = true, .keep_gradients = false});
+  }
+}
+
+TEST_F(OptimizerTest, ACapturedStepFollowsAChangeToAGroup) {
+  nn::Sgd sgd({{"w", w_}, {"v", v_}}, {.learning_rate = 1});
+  const auto step = Capture([&] {
+    Reach(w_);
+    Reach(v_);
+    sgd.Step();
+  });
+  for (const double scale : {1.0, 0.5, 0.5}) {
+    sgd.Configure({{"v", v_}}, {.learning_rate_scale = scale});
+    step();
+  }
+  EXPECT_EQ(step.stats().misses, 2);
+  const nn::Parameter other(cpu_, "other", {2}, nn::Constant(0));
+  EXPECT_THROW_WITH(sgd.Configure({{"w", w_}, {"other", other}}, {.learning_rate_scale = 0}),
+                    InvalidArgument, "other is not one of its parameters");
+  EXPECT_THROW_WITH(sgd.Configure({{"w", w_}}, {.weight_decay = -1}), InvalidArgument,
+                    "weight_decay is -1");
+  step();
+  EXPECT_EQ(Values(w_.value()), (Floats{-4, -4}));
+  EXPECT_EQ(Values(v_.value()), (Floats{-2.5, -2.5}));
 }
 
 TEST_F(OptimizerTest, SkipsParametersThatNoBackwardReached) {
@@ -104,6 +140,7 @@ TEST_F(OptimizerTest, RefusesBadSettings) {
   EXPECT_THROW_WITH(nn::Sgd(w, {.learning_rate = -1}), InvalidArgument, "learning rate is -1");
   EXPECT_THROW_WITH(nn::Sgd(w, {.nesterov = true}), InvalidArgument, "needs a momentum");
   EXPECT_THROW_WITH(nn::Adam(w, {.beta2 = 1}), InvalidArgument, "beta2 is 1");
+  EXPECT_THROW_WITH(nn::RmsProp(w, {.alpha = 2}), InvalidArgument, "alpha is 2");
 }
 
 }  // namespace

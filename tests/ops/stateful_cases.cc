@@ -8,6 +8,7 @@
 #include "tally/ops/random/random_op.h"
 #include "tally/ops/reduce/reduce_op.h"
 #include "tally/ops/update/clip_op.h"
+#include "tally/ops/update/rule_op.h"
 #include "tally/ops/update/update_op.h"
 #include "tests/ops/case.h"
 
@@ -125,6 +126,40 @@ NDArray ByAdam(A x, bool decoupled) {
   return Stepped(x, op, 2, {Full(x.device, {2}, 0, DType::kInt64)});
 }
 
+template <bool kMomentum, bool kCentered>
+NDArray ByRmsProp(A x) {
+  const internal::RmsPropUpdateOp op(std::make_shared<double>(kRate),
+                                     {.alpha = 0.75,
+                                      .epsilon = 0.25,
+                                      .weight_decay = 0.1,
+                                      .momentum = kMomentum ? 0.5 : 0,
+                                      .centered = kCentered});
+  return Stepped(x, op, op.TargetsPerParameter() - 1);
+}
+
+// A step down the gradient, as a user's rule takes it.
+NDArray ByCommit(A x) {
+  const NDArray rate = Apply(internal::LearningRateOp(std::make_shared<double>(kRate)), {}, x[1]);
+  NDArray target = Zeros(x.device, x[0].shape());
+  internal::Invoke(internal::CommitOp(), {x[0] - rate * x[1], rate}, {}, {.targets = {&target, 1}});
+  return target;
+}
+
+template <bool kMomentum, bool kCentered>
+double AfterRmsProp(double value, double gradient) {
+  double square = 0;
+  double mean = 0;
+  double velocity = 0;
+  for (int step = 0; step < kSteps; ++step) {
+    const double slope = gradient + 0.1 * value;
+    square += 0.25 * (slope * slope - square);
+    if (kCentered) mean += 0.25 * (slope - mean);
+    velocity = (kMomentum ? 0.5 * velocity : 0) + slope / (std::sqrt(square - mean * mean) + 0.25);
+    value -= kRate * velocity;
+  }
+  return value;
+}
+
 template <bool kNesterov>
 double AfterMomentum(double value, double gradient) {
   double velocity = 0;
@@ -174,6 +209,12 @@ void AddUpdates(Table& table) {
       AfterMomentum<true>);
   add("adam", [](A x) { return ByAdam(x, /*decoupled=*/false); }, AfterAdam<false>, kLarge);
   add("adamw", [](A x) { return ByAdam(x, /*decoupled=*/true); }, AfterAdam<true>);
+  add("rmsprop", ByRmsProp<false, false>, AfterRmsProp<false, false>);
+  add("centered rmsprop", ByRmsProp<false, true>, AfterRmsProp<false, true>);
+  add("centered rmsprop with momentum", ByRmsProp<true, true>, AfterRmsProp<true, true>, kLarge);
+  add(
+      "an update by a rule", ByCommit,
+      [](double value, double gradient) { return value - kRate * gradient; }, kLarge);
 }
 
 void AddClipping(Table& table) {

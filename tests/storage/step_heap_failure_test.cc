@@ -9,7 +9,7 @@
 
 #include "tally/base/context.h"
 #include "tests/storage/failing_heap.h"
-#include "tests/support/runtime_test.h"
+#include "tests/support/optimizer_runs.h"
 
 namespace tally::testing {
 namespace {
@@ -86,6 +86,40 @@ TEST(StepHeapFailure, ThrowsOutOfMemoryAndTheRetryGivesTheSameWeights) {
         if (!StepWithLapse(job, granted, lapsed)) job.step(job.words);
         ASSERT_EQ(Weights(job.net), expected) << static_cast<int>(way) << ", request " << granted;
       }
+    }
+  }
+}
+
+TEST(StepHeapFailure, AUsersRuleIsAppliedWhollyOrNotAtAll) {
+  const auto weights_after = [](int refused_step, int64_t granted, bool& lapsed) {
+    OptimizerRun run;
+    nn::CustomOptimizer lion({run.net.Parameters()[0], run.net.Parameters()[1]}, kLion);
+    for (int step = 0; step < 2; ++step) {
+      const Record record;
+      CrossEntropy(run.net(run.x), run.labels).Backward();
+      run.runtime.WaitAll();
+      bool done = false;
+      std::jthread([&] {
+        if (step != refused_step) return;
+        const internal::Override lapse(requests_to_lapse, granted);
+        try {
+          lion.Step();
+          done = true;
+        } catch (const OutOfMemory&) {
+          done = false;
+        }
+        lapsed = requests_to_lapse < 0;
+      }).join();
+      if (!done) lion.Step();
+    }
+    return Weights(run.net);
+  };
+  bool lapsed = false;
+  const Floats expected = weights_after(-1, 0, lapsed);
+  for (const int refused_step : {0, 1}) {
+    lapsed = true;
+    for (int64_t granted = 0; lapsed; granted += 1 + granted / 16) {
+      ASSERT_EQ(weights_after(refused_step, granted, lapsed), expected) << "request " << granted;
     }
   }
 }
