@@ -31,6 +31,7 @@ struct ParameterState : std::enable_shared_from_this<ParameterState> {
   Shape known_sizes;  // -1 where any size will do.
   std::optional<nn::Initializer> initializer;  // Empty if the values wait for Materialize.
   bool in_block = false;                       // Whether some block's path names it.
+  std::optional<int64_t> zero_row;             // It starts as zeros, whatever the initializer.
 
   // Set by Place.
   std::optional<Device> device;

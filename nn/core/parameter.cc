@@ -6,7 +6,10 @@
 #include "tally/base/guards.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/tape.h"
+#include "tally/imperative/builtin/basic_ops.h"
+#include "tally/imperative/invoke.h"
 #include "tally/nn/core/block_tree.h"
+#include "tally/ops/views.h"
 
 namespace tally {
 namespace internal {
@@ -23,6 +26,10 @@ void CreateValue(ParameterState& state, const Shape& shape, const nn::Initialize
   const Override untraced(context.tracer, nullptr);
   const OpScope scope(state.label);
   const NDArray value = Sample(initializer.distribution(), *state.device, shape, state.key);
+  if (state.zero_row) {
+    const NDArray row = Slice(value, 0, *state.zero_row, *state.zero_row + 1);
+    Invoke(FillOp(SpecOf(row), 0), {}, {}, {.targets = {&row, 1}});
+  }
   if (trained) MakeLeaf(value, state.label);
   state.leaf = LinkOf(value);
   state.value = value;

@@ -15,9 +15,21 @@ Embedding::Embedding(int64_t vocabulary, int64_t width, Initializer initializer)
                             internal::AtLeastOne(width, "Embedding: width")},
                            initializer)) {}
 
+Embedding::Embedding(int64_t vocabulary, int64_t width, const EmbeddingOptions& options)
+    : Embedding(vocabulary, width, options.initializer) {
+  if (!options.padding_index) return;
+  const int64_t index = *options.padding_index;
+  if (index < -vocabulary || index >= vocabulary) {
+    internal::Reject("Embedding: padding_index is ", index, ", but must be one of the ", vocabulary,
+                     " tokens");
+  }
+  padding_index_ = index < 0 ? index + vocabulary : index;
+  internal::StateOf(weight_).zero_row = padding_index_;
+}
+
 NDArray Embedding::Forward(const NDArray& tokens) {
-  return Apply(internal::GatherOp(0, /*wraps=*/false), BlockCall::OutputName(), weight_.value(),
-               tokens);
+  return Apply(internal::GatherOp(0, /*wraps=*/false, padding_index_), BlockCall::OutputName(),
+               weight_.value(), tokens);
 }
 
 }  // namespace tally::nn

@@ -1,12 +1,15 @@
 #include "tally/ops/gather.h"
 
+#include <utility>
 #include <vector>
 
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/common/splits.h"
+#include "tally/ops/compare.h"
 #include "tally/ops/movement/gather_op.h"
+#include "tally/ops/views.h"
 
 namespace tally {
 namespace internal {
@@ -54,7 +57,13 @@ std::shared_ptr<const Operator> GatherOp::ForPart(const CallPart& part) const {
 void GatherOp::Save(Saver& saver) const { saver.Input(1); }
 
 void GatherOp::Gradient(Backprop& backprop) const {
-  backprop.ChainRule(GatherGradientOp(backprop.InputShape(0), axis), backprop.Input(1));
+  backprop.ChainRule(GatherGradientOp(backprop.InputShape(0), axis, padding), backprop.Input(1));
+}
+
+Attributes GatherOp::attributes() const {
+  return JoinedIf(padding.has_value(),
+                  Joined({{"axis", axis}, {"wraps", wraps}}, origin.attributes()),
+                  {"padding", padding.value_or(0)});
 }
 
 Specs GatherGradientOp::Infer(InputSpecs inputs) const {
@@ -79,7 +88,7 @@ Splits GatherGradientOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
 }
 
 std::shared_ptr<const Operator> GatherGradientOp::ForPart(const CallPart& part) const {
-  auto op = std::make_shared<GatherGradientOp>(ResultShapeOf(part), axis);
+  auto op = std::make_shared<GatherGradientOp>(ResultShapeOf(part), axis, padding);
   op->origin = origin.Of(part, shape);
   return op;
 }
@@ -87,7 +96,19 @@ std::shared_ptr<const Operator> GatherGradientOp::ForPart(const CallPart& part) 
 void GatherGradientOp::Save(Saver& saver) const { saver.Input(1); }
 
 void GatherGradientOp::Gradient(Backprop& backprop) const {
-  backprop.ChainRule(GatherOp(axis), backprop.Input(1));
+  const NDArray& indices = backprop.Input(1);
+  if (!padding) return backprop.ChainRule(GatherOp(axis), indices);
+  const NDArray slices = Apply(GatherOp(axis), {}, std::move(backprop.OutputGradient()), indices);
+  std::vector<int64_t> sizes(indices.shape().dims().begin(), indices.shape().dims().end());
+  sizes.resize(slices.shape().rank() - shape.ResolveAxis(axis), 1);
+  const NDArray counted = NotEqual(indices, static_cast<double>(*padding));
+  backprop.Set(0, Where(Reshape(counted, Shape(sizes)), slices, 0));
+}
+
+Attributes GatherGradientOp::attributes() const {
+  return JoinedIf(padding.has_value(),
+                  Joined({{"shape", ListOf(shape)}, {"axis", axis}}, origin.attributes()),
+                  {"padding", padding.value_or(0)});
 }
 
 void GatherOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {

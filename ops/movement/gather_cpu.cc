@@ -53,7 +53,7 @@ void GatherGradientOp::Run(const CpuCall& call) const {
       for (int64_t outer = begin / split.length; outer * split.length < end; ++outer) {
         for (int64_t i = 0; i < indices.size(); ++i) {
           const int64_t slice = outer * split.length + Wrapped(indices[i], split.length);
-          if (slice < begin || slice >= end) continue;
+          if (slice < begin || slice >= end || indices[i] == padding) continue;
           const T* terms = gradient.As<T>() + (outer * indices.size() + i) * split.inner;
           T* sums = result.As<T>() + slice * split.inner;
           for (int64_t j = 0; j < split.inner; ++j) sums[j] += terms[j];

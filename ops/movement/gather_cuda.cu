@@ -189,7 +189,7 @@ void GatherOp::Run(const CudaCall& call) const {
 
 void GatherGradientOp::Run(const CudaCall& call) const {
   const ScatterPlan plan(AxisSplit(shape, axis));
-  const CheckedIndices indices(call, -plan.split.length, plan.split.length);
+  const CheckedIndices indices(call, -plan.split.length, plan.split.length, /*input=*/1, padding);
   if (indices.size() == 0 && plan.tiles == 0) return;
   const bool clears = !StartFromSum(call, kSum);
   VisitFloating(call.outputs[0].dtype, [&]<typename T>() {

@@ -22,7 +22,8 @@ struct GatherOp final : Op<GatherOp> {
   static constexpr std::string_view kName = "gather";
   static constexpr OpTraits kTraits = {.checks_indices = true};
 
-  explicit GatherOp(int axis, bool wraps = true) : axis(axis), wraps(wraps) {}
+  explicit GatherOp(int axis, bool wraps = true, std::optional<int64_t> padding = std::nullopt)
+      : axis(axis), wraps(wraps), padding(padding) {}
 
   int64_t LowestIndex(int64_t length) const { return wraps ? -length : 0; }
 
@@ -33,15 +34,14 @@ struct GatherOp final : Op<GatherOp> {
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
-  Attributes attributes() const override {
-    return Joined({{"axis", axis}, {"wraps", wraps}}, origin.attributes());
-  }
+  Attributes attributes() const override;
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
   int axis;
   bool wraps;  // Whether negative indices count from the end, or are out of range.
+  std::optional<int64_t> padding;  // The index of a slice that gets no gradient.
   IndexOrigin origin;
 };
 
@@ -51,7 +51,8 @@ struct GatherGradientOp final : Op<GatherGradientOp> {
   static constexpr OpTraits kTraits = {.checks_indices = true};
   static constexpr int kSum = 2;
 
-  GatherGradientOp(const Shape& shape, int axis) : shape(shape), axis(axis) {}
+  GatherGradientOp(const Shape& shape, int axis, std::optional<int64_t> padding = std::nullopt)
+      : shape(shape), axis(axis), padding(padding) {}
 
   Specs Infer(InputSpecs inputs) const override;
   bool MayOverwrite(int input) const override { return input == kSum; }
@@ -61,15 +62,14 @@ struct GatherGradientOp final : Op<GatherGradientOp> {
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
-  Attributes attributes() const override {
-    return Joined({{"shape", ListOf(shape)}, {"axis", axis}}, origin.attributes());
-  }
+  Attributes attributes() const override;
   void RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
   Shape shape;
   int axis;
+  std::optional<int64_t> padding;  // An index whose slices are left out.
   IndexOrigin origin;
 };
 

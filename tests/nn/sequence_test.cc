@@ -58,6 +58,20 @@ TEST_F(SequenceLayers, EmbeddingRefusesTokensOutsideTheVocabulary) {
   EXPECT_THROW_WITH(nn::Embedding(0, 2), InvalidArgument, "vocabulary is 0");
 }
 
+TEST_F(SequenceLayers, EmbeddingsPaddingRowStartsAsZerosAndGetsNoGradient) {
+  nn::Embedding embedding =
+      Ready(nn::Embedding(3, 2, {.padding_index = -2, .initializer = nn::Constant(7)}));
+  EXPECT_THAT(Values(embedding.weight().value()), ElementsAre(7, 7, 0, 0, 7, 7));
+  embedding.weight().value().CopyFrom(Counting({3, 2}));
+  const Record record;
+  const NDArray rows = embedding(FromVector<int64_t>(cpu_, {1, 2, 1}, {3}));
+  EXPECT_THAT(Values(rows), ElementsAre(2, 3, 4, 5, 2, 3));
+  rows.Backward();
+  EXPECT_THAT(Values(embedding.weight().grad()), ElementsAre(0, 0, 0, 0, 1, 1));
+  EXPECT_THROW_WITH(nn::Embedding(3, 2, {.padding_index = 3}), InvalidArgument,
+                    "padding_index is 3");
+}
+
 TEST_F(SequenceLayers, RecurrentKeysAndShapesArePyTorchs) {
   nn::Gru gru = Ready(nn::Gru(4, {.layers = 2, .bidirectional = true}));
   const Handles outputs = gru(Handles{Noise({6, 2, 5})});

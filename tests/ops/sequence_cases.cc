@@ -395,6 +395,22 @@ void AddAttentionLayoutCases(Table& table) {
                 }});
 }
 
+// The padding's values are taken out again, unrecorded, so any gradient for them would be wrong.
+void AddPaddingRowCase(Table& table) {
+  table.Add({"gather with a padding row",
+             {{{3, 2}}, {.shape = {kN}, .dtype = DType::kInt64, .values = {1, 2, 2, 1, 0}}},
+             [](A x) {
+               const NDArray is_padding = Reshape(Equal(x[1], 1), {x.n, 1});
+               return Apply(internal::GatherOp(0, /*wraps=*/false, /*padding=*/1), {}, x[0], x[1]) -
+                      Where(is_padding, Gather(x[0].Detach(), 0, x[1]), 0);
+             },
+             [](V x) {
+               Tensor rows = x[0];
+               rows.values[2] = rows.values[3] = 0;
+               return numpy::Take(rows, x[1], 0);
+             }});
+}
+
 }  // namespace
 
 void AddSequenceCases(Table& table) {
@@ -402,6 +418,7 @@ void AddSequenceCases(Table& table) {
   AddAttentionCases(table);
   AddMaskedAttentionCases(table);
   AddAttentionLayoutCases(table);
+  AddPaddingRowCase(table);
   table.Refuse(
       {.message = "index -1 at position 1 is out of range",
        .inputs = {{{3, 2}}, {.shape = {2}, .dtype = DType::kInt64, .values = {0, -1}}},
