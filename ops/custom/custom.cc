@@ -8,32 +8,17 @@
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/common/splits.h"
 #include "tally/ops/custom/custom_op.h"
+#include "tally/ops/random/random_op.h"
 
 namespace tally {
 namespace internal {
 namespace {
 
-const TensorView& KernelArray(std::span<const TensorView> arrays, std::string_view what,
-                              int index) {
-  if (index < 0 || index >= std::ssize(arrays)) {
-    Reject("the kernel asks for ", what, " ", index, ", but there are ", arrays.size());
-  }
-  return arrays[index];
-}
-
-void* KernelData(std::span<const TensorView> arrays, std::string_view what, int index,
-                 DType dtype) {
-  const TensorView& array = KernelArray(arrays, what, index);
-  if (array.dtype != dtype) {
-    Reject("the kernel takes ", what, " ", index, " for ", dtype, ", but it is ", array.dtype);
-  }
-  return array.data;
-}
-
 // Whether writing to `array` changes each of its elements once, and nothing else.
 bool IsPrivate(const NDArray& array) {
   const auto& state = SharedStateOf(array);
-  return state.use_count() == 1 && state->buffer.use_count() == 1 && state->spec.IsDense();
+  return state.use_count() == 1 && state->buffer.use_count() == 1 &&
+         !state->buffer->is_borrowed() && state->spec.IsDense();
 }
 
 Specs InferCustom(const CustomOperator& op, const std::vector<NDArray>& inputs,
@@ -52,6 +37,28 @@ Specs InferCustom(const CustomOperator& op, const std::vector<NDArray>& inputs,
   return results;
 }
 
+const NDArray& CheckedKey(const CustomOperator& op, const NDArray& key) {
+  if (!op.options().uses_random) Reject("it is given a random key, but does not set uses_random");
+  if (!key.defined() || SpecOf(key) != RandomKeyOp::Spec()) {
+    Reject(key.defined() ? Message(key.dtype(), " ", key.shape()) : "an array that is not defined",
+           " is no random key; pass the random_key of an operator that sets uses_random");
+  }
+  return key;
+}
+
+// A call that is refused must not advance the generator, so this checks what Invoke would.
+NDArray DrawKeyFor(const CustomOp& op, std::span<const NDArray> inputs) {
+  DeviceState& device = *StateOf(inputs.front()).device;
+  for (const NDArray& input : inputs) {
+    StateOf(input).buffer->RequireInReach();
+    if (StateOf(input).device == &device) continue;
+    Reject("the arrays are on ", device.name, " and ", input.device(),
+           ", but must be on one device of one Runtime");
+  }
+  op.WorkspaceBytes(SpecsOf(inputs), device.target);
+  return Invoke(RandomKeyOp(), {}, {}, {.device = &device}).front();
+}
+
 }  // namespace
 
 void CallUserCode(const CustomOperator& op, const Label& label, absl::FunctionRef<void()> code) {
@@ -63,22 +70,36 @@ void CallUserCode(const CustomOperator& op, const Label& label, absl::FunctionRe
   }
 }
 
-size_t CustomOp::GpuWorkspaceBytes(InputSpecs /*inputs*/, const Target& /*target*/) const {
-  if (custom_->options().runs_on_gpu) return 0;
+size_t CustomOp::AskForWorkspace(InputSpecs inputs, bool on_gpu) const {
+  constexpr size_t kMostBytes = size_t{1} << 59;  // Those of the largest array.
+  std::vector<ArrayType> types;
+  types.reserve(input_count_);
+  for (const TensorSpec& spec : inputs.first(input_count_))
+    types.push_back({spec.dtype, spec.shape});
+  const size_t bytes = custom_->WorkspaceBytes(types, on_gpu);
+  if (bytes > kMostBytes) Reject("WorkspaceBytes returns ", bytes, ", which is more than 2^59");
+  return bytes;
+}
+
+size_t CustomOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
+  if (custom_->options().runs_on_gpu) return AskForWorkspace(inputs, true);
   Reject("it does not run on a GPU; give it RunOnGpu and runs_on_gpu, or move its inputs with To");
 }
 
 OpTraits CustomOp::traits() const {
   const CustomOperatorOptions& options = custom_->options();
-  return {.has_side_effects = true, .repeatable = options.repeatable || options.independent_rows};
+  return {.has_side_effects = true,
+          .fits_cuda_graph = options.fits_cuda_graph,
+          .repeatable = options.repeatable || options.independent_rows};
 }
 
 Splits CustomOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
   const auto has_the_rows = [&](const TensorSpec& spec) {
     return spec.shape.rank() > 0 && spec.shape[0] == inputs[0].shape[0];
   };
-  if (!custom_->options().independent_rows || !std::ranges::all_of(inputs, has_the_rows) ||
-      !std::ranges::all_of(outputs, has_the_rows)) {
+  // A slice would not know which of the key's words are its own.
+  if (!custom_->options().independent_rows || has_key() ||
+      !std::ranges::all_of(inputs, has_the_rows) || !std::ranges::all_of(outputs, has_the_rows)) {
     return {};
   }
   return SplitsOfRows(inputs, outputs, inputs.size(), 1);
@@ -94,6 +115,7 @@ void CustomOp::Save(Saver& saver) const {
   if (custom_->options().saves_inputs) {
     for (int i = 0; i < input_count_; ++i) saver.Input(i);
   }
+  if (has_key()) saver.Input(input_count_);
   if (custom_->options().saves_outputs) {
     for (int i = 0; i < std::ssize(results_); ++i) saver.Output(i);
   }
@@ -112,7 +134,11 @@ void CustomOp::Gradient(Backprop& backprop) const {
     return alias;
   };
   for (const SavedArray& saved : backprop.saved()) {
-    (saved.is_output ? arrays.outputs : arrays.inputs).push_back(lend(saved.array));
+    if (!saved.is_output && saved.index == input_count_) {
+      arrays.random_key = lend(saved.array);
+    } else {
+      (saved.is_output ? arrays.outputs : arrays.inputs).push_back(lend(saved.array));
+    }
   }
   DeviceState* device = nullptr;
   for (int i = 0; i < std::ssize(results_); ++i) {
@@ -146,37 +172,28 @@ void CustomOp::Launch([[maybe_unused]] const CudaCall& call) const {
   if constexpr (kWithCuda) Run(call);
 }
 
-std::vector<NDArray> ApplyCustom(std::shared_ptr<const CustomOperator> op,
-                                 const std::vector<NDArray>& inputs, const Name& name) {
+std::vector<NDArray> ApplyCustom(const std::shared_ptr<const CustomOperator>& op,
+                                 const std::vector<NDArray>& inputs, const NDArray* key,
+                                 const Name& name) {
   return WithHeapErrors([&] {
     Label label = OpScope("", name).label();
     if (label.name.empty())
       label.name = SharedText(op->name());  // A profile outlives the operator.
     const OpScope scope(std::move(label), op->name());
     Specs results = InferCustom(*op, inputs, scope.label());
-    const CustomOp adapted(std::move(op), static_cast<int>(inputs.size()), std::move(results));
-    const Arrays outputs = Invoke(adapted, Arrays(inputs.begin(), inputs.end()), name);
+    const CustomOp adapted(op, static_cast<int>(inputs.size()), std::move(results));
+    Arrays operands(inputs.begin(), inputs.end());
+    if (key != nullptr) {
+      operands.push_back(CheckedKey(*op, *key));
+    } else if (op->options().uses_random) {
+      operands.push_back(DrawKeyFor(adapted, inputs));
+    }
+    const Arrays outputs = Invoke(adapted, std::move(operands), name);
     return std::vector(outputs.begin(), outputs.end());
   });
 }
 
 }  // namespace internal
-
-const Shape& KernelArrays::input_shape(int index) const {
-  return internal::KernelArray(args_.inputs, "input", index).shape;
-}
-
-const Shape& KernelArrays::output_shape(int index) const {
-  return internal::KernelArray(args_.outputs, "output", index).shape;
-}
-
-const void* KernelArrays::InputData(int index, DType dtype) const {
-  return internal::KernelData(args_.inputs, "input", index, dtype);
-}
-
-void* KernelArrays::OutputData(int index, DType dtype) const {
-  return internal::KernelData(args_.outputs, "output", index, dtype);
-}
 
 CustomOperator::CustomOperator(std::string name, CustomOperatorOptions options)
     : name_(std::move(name)), options_(options) {
@@ -185,6 +202,11 @@ CustomOperator::CustomOperator(std::string name, CustomOperatorOptions options)
 
 std::vector<ArrayType> CustomOperator::Infer(const std::vector<ArrayType>& inputs) const {
   return {inputs.front()};
+}
+
+size_t CustomOperator::WorkspaceBytes(const std::vector<ArrayType>& /*inputs*/,
+                                      bool /*on_gpu*/) const {
+  return 0;
 }
 
 void CustomOperator::RunOnGpu(const KernelArrays& /*arrays*/, CUstream_st* /*stream*/) const {

@@ -4,7 +4,8 @@
 namespace tally::internal {
 
 void CustomOp::Launch(const CpuCall& call) const {
-  CallUserCode(*custom_, *call.label, [&] { custom_->Run(KernelArrays(call)); });
+  CallUserCode(*custom_, *call.label,
+               [&] { custom_->Run(KernelArrays(call, has_key(), &call.parallel)); });
 }
 
 }  // namespace tally::internal

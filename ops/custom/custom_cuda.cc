@@ -7,7 +7,8 @@ namespace tally::internal {
 
 void CustomOp::Run(const CudaCall& call) const {
   cudaGetLastError();  // An error that other code left on this thread is not this operator's.
-  CallUserCode(*custom_, *call.label, [&] { custom_->RunOnGpu(KernelArrays(call), call.stream); });
+  CallUserCode(*custom_, *call.label,
+               [&] { custom_->RunOnGpu(KernelArrays(call, has_key(), nullptr), call.stream); });
   // A launch by <<<>>> returns nothing, and a refused one leaves no trace on the stream.
   if (const cudaError_t status = cudaGetLastError(); status != cudaSuccess) {
     CheckCuda(status, Message(call.label->Describe(name()), ": a CUDA call in RunOnGpu"));

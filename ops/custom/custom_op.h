@@ -12,7 +12,7 @@ namespace tally::internal {
 // Calls a member of `op`, and puts the place in front of any InvalidArgument that it throws.
 void CallUserCode(const CustomOperator& op, const Label& label, absl::FunctionRef<void()> code);
 
-// A user's operator, in the form that Invoke takes.
+// A user's operator, in the form that Invoke takes. A random key follows its `input_count` inputs.
 class CustomOp final : public Operator {
  public:
   CustomOp(std::shared_ptr<const CustomOperator> custom, int input_count, Specs results)
@@ -23,6 +23,9 @@ class CustomOp final : public Operator {
     return std::make_shared<CustomOp>(*this);
   }
   Specs Infer(InputSpecs /*inputs*/) const override { return results_; }
+  size_t CpuWorkspaceBytes(InputSpecs inputs) const override {
+    return AskForWorkspace(inputs, false);
+  }
   // Throws if the operator has no kernel for a GPU.
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   OpTraits traits() const override;
@@ -35,6 +38,8 @@ class CustomOp final : public Operator {
   void Launch(const CudaCall& call) const override;
 
  private:
+  bool has_key() const { return custom_->options().uses_random; }
+  size_t AskForWorkspace(InputSpecs inputs, bool on_gpu) const;
   void Run(const CudaCall& call) const;
 
   std::shared_ptr<const CustomOperator> custom_;
