@@ -24,8 +24,9 @@ if(TALLY_WITH_MPI AND BUILD_SHARED_LIBS)
 elseif(TALLY_WITH_MPI)
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libopenmpi-dev)
 endif()
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS libdlpack-dev)  # For a program that looks into a DLPack tensor.
 if(TALLY_WITH_JAVA)
-  set(CPACK_DEBIAN_PACKAGE_SUGGESTS openjdk-17-jdk-headless)
+  string(APPEND CPACK_DEBIAN_PACKAGE_SUGGESTS ", openjdk-17-jdk-headless")
 endif()
 
 include(CPack)

@@ -9,6 +9,7 @@ find_package(ZLIB REQUIRED)
 include(cmake/plain_libraries.cmake)
 tally_find_plain_libraries(REQUIRED)
 find_path(TALLY_DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
+find_path(TALLY_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)  # A header, needed only to build.
 
 set(TALLY_DEPENDENCIES
   absl::hash absl::inlined_vector

@@ -17,22 +17,11 @@
 #include "tally/base/heap.h"
 #include "tally/base/message.h"
 #include "tally/ndarray/array_state.h"
+#include "tally/ndarray/spans.h"
 
 namespace tally {
 namespace internal {
 namespace {
-
-void RequireReadable(const ArrayState& array) {
-  if (array.device->runtime.options.dry_run) {
-    Reject(array.name.view(), " cannot be read in a dry run, which computes no values; skip the ",
-           "read where Runtime::dry_run() is true");
-  }
-  if (context.tracer != nullptr) {
-    Reject(array.name.view(), " cannot be read inside a captured function or hybridized block, ",
-           "which runs once and without values; return the array, and read it after the call");
-  }
-  array.buffer->RequireInReach();
-}
 
 // Runs `read` once the array's values are written.
 void WhenWritten(const ArrayState& array, absl::FunctionRef<void()> read) {
@@ -93,15 +82,22 @@ void ReadElements(const ArrayState& array, const Visit& visit) {
   });
 }
 
-template <typename T>
-std::vector<T> ReadConverted(const ArrayState& array) {
+// `values` is a pointer to T, or an iterator of std::vector<bool>.
+template <typename T, typename Output>
+void ReadValues(const ArrayState& array, Output values) {
+  if constexpr (std::is_pointer_v<Output>) {
+    if (array.spec.dtype == kDTypeOf<T> && array.spec.IsRowMajor()) {
+      return WhenWritten(array, [&] {
+        array.device->backend->Download(values, array.data(), array.spec.ExtentBytes());
+      });
+    }
+  }
   constexpr bool kFloating = std::is_floating_point_v<T>;
   using Wide = std::conditional_t<kFloating, double, int64_t>;
   if (!kFloating && IsFloating(array.spec.dtype)) {
     Reject(array.name.view(), " holds ", array.spec.dtype, ", so it cannot be read as ",
            kDTypeOf<T>, "; Cast it first");
   }
-  std::vector<T> values(array.spec.size());
   Wide misfit = 0;  // Every type holds 0.
   VisitDType(array.spec.dtype, [&]<typename Stored>() {
     ReadElements(array, [&](const std::byte* element, int64_t index) {
@@ -116,7 +112,6 @@ std::vector<T> ReadConverted(const ArrayState& array) {
   if (misfit != 0) {
     Reject(array.name.view(), " holds ", misfit, ", which cannot be read as ", kDTypeOf<T>);
   }
-  return values;
 }
 
 constexpr int64_t kAbbreviateAbove = 1000;  // Elements.
@@ -162,6 +157,42 @@ void Lay(const NDArray& array, bool abbreviate, size_t depth, std::vector<Piece>
 
 }  // namespace
 
+void RequireCount(size_t count, const Shape& shape) {
+  if (std::ranges::count(shape.dims(), -1) > 0) Reject("shape ", shape, " has a negative size");
+  if (count != static_cast<size_t>(shape.num_elements())) {
+    Reject("the span has ", count, " elements, but shape ", shape, " holds ", shape.num_elements());
+  }
+}
+
+void RequireReadable(const ArrayState& array) {
+  if (array.device->runtime.options.dry_run) {
+    Reject(array.name.view(), " cannot be read in a dry run, which computes no values; skip the ",
+           "read where Runtime::dry_run() is true");
+  }
+  if (context.tracer != nullptr) {
+    Reject(array.name.view(), " cannot be read inside a captured function or hybridized block, ",
+           "which runs once and without values; return the array, and read it after the call");
+  }
+  array.buffer->RequireInReach();
+}
+
+template <Element T>
+void ReadInto(const NDArray& array, std::span<T> values) {
+  WithHeapErrors([&] {
+    const ArrayState& state = StateOf(array);
+    RequireCount(values.size(), state.spec.shape);
+    RequireReadable(state);
+    ReadValues<T>(state, values.data());
+  });
+}
+
+template void ReadInto(const NDArray&, std::span<float>);
+template void ReadInto(const NDArray&, std::span<double>);
+template void ReadInto(const NDArray&, std::span<int32_t>);
+template void ReadInto(const NDArray&, std::span<int64_t>);
+template void ReadInto(const NDArray&, std::span<uint8_t>);
+template void ReadInto(const NDArray&, std::span<bool>);
+
 void DownloadInPieces(const TensorSpec& spec,
                       absl::FunctionRef<void(void* host, size_t offset, size_t bytes)> download,
                       absl::FunctionRef<void(const std::byte* element, int64_t index)> visit) {
@@ -201,16 +232,13 @@ std::vector<T> NDArray::ToVector() const {
   return internal::WithHeapErrors([&] {
     const internal::ArrayState& state = internal::StateOf(*this);
     internal::RequireReadable(state);
-    if constexpr (!std::is_same_v<T, bool>) {  // std::vector<bool> packs its bits.
-      if (state.spec.dtype == internal::kDTypeOf<T> && state.spec.IsRowMajor()) {
-        std::vector<T> values(state.spec.size());
-        internal::WhenWritten(state, [&] {
-          state.device->backend->Download(values.data(), state.data(), state.spec.ExtentBytes());
-        });
-        return values;
-      }
+    std::vector<T> values(state.spec.size());
+    if constexpr (std::is_same_v<T, bool>) {  // std::vector<bool> packs its bits.
+      internal::ReadValues<T>(state, values.begin());
+    } else {
+      internal::ReadValues<T>(state, values.data());
     }
-    return internal::ReadConverted<T>(state);
+    return values;
   });
 }
 

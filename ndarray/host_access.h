@@ -8,6 +8,14 @@
 
 namespace tally::internal {
 
+struct ArrayState;
+
+// Throws InvalidArgument unless `shape` has `count` elements.
+void RequireCount(size_t count, const Shape& shape);
+
+// Throws InvalidArgument if the array has no values: in a dry run, or while tracing.
+void RequireReadable(const ArrayState& array);
+
 // Reads a view that the host cannot address, in pieces of at most 1 MiB that leave out large gaps.
 // `download` copies bytes from an offset in the view. `visit` gets each element once, in any order,
 // with its row-major index.

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -18,8 +19,15 @@ struct Placeholder {
   Label label;
 };
 
+// Memory that a user has lent.
+struct Loan {
+  void* data = nullptr;
+  bool read_only = false;
+  std::function<void()> release;  // Called once no task uses the memory. It may be empty.
+};
+
 // A lease on a chunk, shared by an array and its views. It ends on the thread that drops it last,
-// whether or not kernels are pending.
+// whether or not kernels are pending. Only a loan waits for them.
 class Buffer {
  public:
   Buffer(std::shared_ptr<Pool> pool, size_t bytes, const Label& label,
@@ -27,12 +35,33 @@ class Buffer {
       : pool_(std::move(pool)), lease_(pool_->Acquire(bytes, label, parts)), bytes_(bytes) {}
   Buffer(std::shared_ptr<Pool> pool, size_t bytes, std::unique_ptr<const Placeholder> placeholder)
       : pool_(std::move(pool)), bytes_(bytes), placeholder_(std::move(placeholder)) {}
+  Buffer(std::shared_ptr<Pool> pool, size_t bytes, const Label& label, std::unique_ptr<Loan> loan)
+      : pool_(std::move(pool)),
+        lease_(pool_->Borrow(loan->data, bytes, label)),
+        bytes_(bytes),
+        loan_(std::move(loan)) {}
   ~Buffer() {
-    if (!placeholder_) pool_->Release(lease_);
+    if (loan_) {
+      pool_->GiveBack(lease_);
+      if (loan_->release) loan_->release();
+    } else if (!placeholder_) {
+      pool_->Release(lease_);
+    }
   }
 
   size_t bytes() const { return bytes_; }
   const Placeholder* placeholder() const { return placeholder_.get(); }
+
+  // The lender can still see borrowed memory, so it must never take another array's values.
+  bool is_borrowed() const { return loan_ != nullptr; }
+  bool is_read_only() const { return loan_ && loan_->read_only; }
+  void RequireWritable() const {
+    if (is_read_only()) RejectWrite();
+  }
+  [[noreturn, gnu::noinline]] void RejectWrite() const {
+    Reject(label().Path(),
+           " is borrowed as read-only; Clone it, or borrow a span that is not const");
+  }
 
   // These throw for a placeholder.
   std::byte* data() const { return static_cast<std::byte*>(lease().chunk->data); }
@@ -86,6 +115,7 @@ class Buffer {
   Lease lease_;
   size_t bytes_;
   std::unique_ptr<const Placeholder> placeholder_;
+  std::unique_ptr<Loan> loan_;
   std::atomic<uint64_t> version_ = 0;
   std::shared_ptr<Guarded<bool>> written_;
   std::atomic<int> views_ = 0;

@@ -226,6 +226,29 @@ void Pool::Release(const Lease& lease) noexcept {
   }
 }
 
+Lease Pool::Borrow(void* data, size_t bytes, const Label& label) {
+  Chunk::List fresh{std::make_shared<Chunk>()};
+  Chunk& chunk = *fresh.front();
+  chunk.position = fresh.begin();
+  chunk.data = data;
+  const std::scoped_lock lock(mutex_);
+  chunk.row = ledger_.Add(0);
+  leased_.splice(leased_.end(), fresh);
+  most_chunks_ = std::max(most_chunks_, leased_.size() + cached_.size());
+  ledger_.Open(chunk.row, label, bytes, /*reused=*/false);
+  return {&chunk};
+}
+
+void Pool::GiveBack(const Lease& lease) noexcept {
+  if (mutex_.inherited()) return;
+  scheduler_.WaitUntilUnused(lease.chunk->variable);
+  Chunk::List ended;
+  const std::scoped_lock lock(mutex_);
+  ledger_.Close(lease.chunk->row);
+  ledger_.Remove(lease.chunk->row);
+  ended.splice(ended.end(), leased_, lease.chunk->position);
+}
+
 Label Pool::LabelOf(const Lease& lease) const {
   const std::scoped_lock lock(mutex_);
   return lease.chunk->row->label;

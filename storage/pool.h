@@ -102,6 +102,13 @@ class Pool {
   void Release(const Lease& lease) noexcept;
   void Relabel(const Lease& lease, const Label& label);
 
+  // A lease on memory that belongs to someone else. Its row has `bytes` as requested and none as
+  // actual, so it counts against no budget.
+  Lease Borrow(void* data, size_t bytes, const Label& label);
+
+  // Ends such a lease, after waiting for the tasks that use it.
+  void GiveBack(const Lease& lease) noexcept;
+
   // The size of the chunk that Acquire takes for `bytes`, unless they are an arena.
   size_t SizeFor(size_t bytes) const { return ChunkSize(bytes, policy_.rounding, alignment_); }
 
