@@ -31,32 +31,33 @@ int64_t CommonRows(std::span<const NDArray> arrays) {
   return first.shape()[0];
 }
 
-// Fisher-Yates. The standard fixes the numbers of seed_seq and mt19937_64, but not what
-// std::shuffle does with them, and a seed must give the same order with any compiler.
-void Shuffle(std::span<int64_t> values, RandomKey key) {
-  std::seed_seq seed = {key.seed, key.seed >> 32, key.stream, key.stream >> 32};  // 32 bits each.
-  std::mt19937_64 generator(seed);
-  for (size_t left = values.size(); left > 1; --left) {
-    std::swap(values[left - 1], values[generator() % left]);  // Biased by at most left / 2^64.
+}  // namespace
+
+int64_t CountBatches(int64_t rows, const io::BatchOptions& options) {
+  if (options.size < 1) Reject("the batch size is ", options.size, ", but must be at least 1");
+  if (options.drop_last && options.size > rows) {
+    Reject("drop_last leaves no batch of ", options.size, " from ", rows, " rows");
   }
+  const bool partial = !options.drop_last && rows % options.size != 0;
+  return rows / options.size + (partial ? 1 : 0);
 }
 
-}  // namespace
+// Fisher-Yates. The standard fixes the numbers of seed_seq and mt19937_64, but not what
+// std::shuffle does with them, and a seed must give the same order with any compiler.
+void ShuffleRows(std::span<int64_t> rows, RandomKey key) {
+  std::seed_seq seed = {key.seed, key.seed >> 32, key.stream, key.stream >> 32};  // 32 bits each.
+  std::mt19937_64 generator(seed);
+  for (size_t left = rows.size(); left > 1; --left) {
+    std::swap(rows[left - 1], rows[generator() % left]);  // Biased by at most left / 2^64.
+  }
+}
 
 Batcher::Batcher(std::span<const NDArray> arrays, io::BatchOptions options,
                  std::source_location where)
     : options_(options), where_(where) {
   const OpScope scope("batches", where);
   rows_ = CommonRows(arrays);
-  if (options.size < 1) Reject("the batch size is ", options.size, ", but must be at least 1");
-  if (options.drop_last && options.size > rows_) {
-    Reject("drop_last leaves no batch of ", options.size, " from ", rows_, " rows");
-  }
-}
-
-int64_t Batcher::batch_count() const {
-  const bool partial = !options_.drop_last && rows_ % options_.size != 0;
-  return rows_ / options_.size + (partial ? 1 : 0);
+  batch_count_ = CountBatches(rows_, options);
 }
 
 NDArray Batcher::NewOrder(const Device& device) const {
@@ -64,7 +65,7 @@ NDArray Batcher::NewOrder(const Device& device) const {
     const OpScope scope("batch_order", where_, Role::kData);
     std::vector<int64_t> indices(rows_);
     std::iota(indices.begin(), indices.end(), 0);
-    if (options_.shuffle) Shuffle(indices, StateOf(device).runtime.random.Draw());
+    if (options_.shuffle) ShuffleRows(indices, StateOf(device).runtime.random.Draw());
     return Uploaded(StateOf(device), TensorSpec::RowMajor(DType::kInt64, {rows_}), indices.data());
   });
 }

@@ -8,6 +8,7 @@
 #include <span>
 #include <utility>
 
+#include "tally/base/random_key.h"
 #include "tally/ndarray/ndarray.h"
 
 namespace tally {
@@ -23,12 +24,17 @@ struct BatchOptions {
 
 namespace internal {
 
+// The batches in a pass. Throws InvalidArgument for options that do not suit so many rows.
+int64_t CountBatches(int64_t rows, const io::BatchOptions& options);
+
+void ShuffleRows(std::span<int64_t> rows, RandomKey key);
+
 // The part of io::Batches that does not depend on the number of arrays.
 class Batcher {
  public:
   Batcher(std::span<const NDArray> arrays, io::BatchOptions options, std::source_location where);
 
-  int64_t batch_count() const;
+  int64_t batch_count() const { return batch_count_; }
 
   // The indices of all rows, in the order of a new pass.
   NDArray NewOrder(const Device& device) const;
@@ -40,6 +46,7 @@ class Batcher {
   io::BatchOptions options_;
   std::source_location where_;
   int64_t rows_;
+  int64_t batch_count_;
 };
 
 }  // namespace internal
