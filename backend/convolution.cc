@@ -27,6 +27,7 @@ ConvolutionKey Convolution::Key() const {
   return std::to_array<int64_t>({static_cast<int64_t>(pass),
                                  static_cast<int64_t>(x.dtype),
                                  bias != nullptr,
+                                 winograd,
                                  groups,
                                  batch(),
                                  x.shape[1],

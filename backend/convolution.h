@@ -21,7 +21,7 @@ struct ConvolutionAxis {
   int64_t input, output, kernel, stride, padding, dilation;
 };
 
-using ConvolutionKey = std::array<int64_t, 21>;
+using ConvolutionKey = std::array<int64_t, 22>;
 
 // One of the three computations of a convolution, for any backend. Its result is dense: channels
 // last for an image, and row-major for a weight. The other two operands have any strides.
@@ -58,6 +58,7 @@ struct Convolution {
   ConvolutionAxis rows, columns;
   int64_t groups;
   int64_t whole_batch = 0;  // If this is a part of a call, whose bits the CPU then gives.
+  bool winograd = true;  // Whether an algorithm may transform the operands, as that or an FFT does.
 };
 
 // A dense array whose second axis is the innermost in memory.

@@ -19,29 +19,50 @@ struct ConvOptions {
   // Both are uniform within 1 / sqrt(the weights of one output channel) unless given.
   std::optional<Initializer> weight_initializer = std::nullopt;
   std::optional<Initializer> bias_initializer = std::nullopt;
+  bool winograd = true;
 };
 using Conv1dOptions = ConvOptions<int64_t>;
 using Conv2dOptions = ConvOptions<Size2d>;
+
+// The fields are those of TransposedConvolutionOptions, and of DenseOptions.
+template <typename Size>
+struct ConvTransposeOptions {
+  Size stride = 1;
+  Size padding = 0;
+  Size output_padding = 0;
+  bool bias = true;
+  Size dilation = 1;
+  int64_t groups = 1;
+  // Both are uniform within 1 / sqrt(the weights of one input channel) unless given.
+  std::optional<Initializer> weight_initializer = std::nullopt;
+  std::optional<Initializer> bias_initializer = std::nullopt;
+  bool winograd = true;
+};
+using ConvTranspose1dOptions = ConvTransposeOptions<int64_t>;
+using ConvTranspose2dOptions = ConvTransposeOptions<Size2d>;
 
 }  // namespace tally::nn
 
 namespace tally::internal {
 
-// What Conv1d and Conv2d share. The first call, or a loaded file, fixes the input's channels.
+// What the next four share. The first call, or a loaded file, fixes the input's channels.
 class ConvLayer : public nn::Block {
  public:
-  const nn::Parameter& weight() const {
-    return weight_;
-  }  // [channels, inputs / groups, kernel...].
+  // [channels, inputs / groups, kernel...] or, if transposed, [inputs, channels / groups, ...].
+  const nn::Parameter& weight() const { return weight_; }
 
  protected:
-  ConvLayer(int axes, int64_t channels, Size2d kernel, const nn::Conv2dOptions& options);
+  // With `output_padding`, it is transposed.
+  ConvLayer(int axes, int64_t channels, Size2d kernel, const nn::Conv2dOptions& options,
+            std::optional<Size2d> output_padding = std::nullopt);
 
  private:
   NDArray Forward(const NDArray& x) override;
   void Materialize(const NDArray& x) const;
 
   nn::Conv2dOptions options_;
+  std::optional<Size2d> output_padding_;
+  int64_t channels_;
   Shape open_shape_;  // The weight's, with -1 for the inputs.
   nn::Parameter weight_;
   std::optional<nn::Parameter> bias_;
@@ -61,6 +82,18 @@ class Conv1d : public internal::ConvLayer {
 class Conv2d : public internal::ConvLayer {
  public:
   Conv2d(int64_t channels, Size2d kernel, const Conv2dOptions& options = {});
+};
+
+// ConvolveTransposed of [batch, inputs, length] into `channels` channels.
+class ConvTranspose1d : public internal::ConvLayer {
+ public:
+  ConvTranspose1d(int64_t channels, int64_t kernel, const ConvTranspose1dOptions& options = {});
+};
+
+// ConvolveTransposed of [batch, inputs, height, width] into `channels` channels.
+class ConvTranspose2d : public internal::ConvLayer {
+ public:
+  ConvTranspose2d(int64_t channels, Size2d kernel, const ConvTranspose2dOptions& options = {});
 };
 
 }  // namespace tally::nn

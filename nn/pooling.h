@@ -5,10 +5,13 @@
 
 #include "tally/nn/block.h"
 #include "tally/ops/pool.h"
+#include "tally/ops/resize.h"
 
 namespace tally::nn {
 
+using tally::Interpolation;
 using tally::PoolOptions;
+using tally::ResizeOptions;
 
 }  // namespace tally::nn
 
@@ -30,6 +33,21 @@ class PoolLayer : public nn::Block {
   int rank_;
   Size2d kernel_;
   PoolOptions options_;
+};
+
+// The same for the adaptive pools, which are given the size of their result.
+class AdaptivePoolLayer : public nn::Block {
+ protected:
+  using Function = decltype(&AdaptiveMaxPool);
+  AdaptivePoolLayer(const char* kind, Function function, int rank, Size2d size);
+
+ private:
+  NDArray Forward(const NDArray& x) override;
+
+  const char* kind_;
+  Function function_;
+  int rank_;
+  Size2d size_;
 };
 
 }  // namespace tally::internal
@@ -60,6 +78,30 @@ class AvgPool2d : public internal::PoolLayer {
       : PoolLayer("avgpool", AveragePool, 4, kernel, options) {}
 };
 
+class AdaptiveMaxPool1d : public internal::AdaptivePoolLayer {
+ public:
+  explicit AdaptiveMaxPool1d(int64_t size)
+      : AdaptivePoolLayer("adaptivemaxpool", AdaptiveMaxPool, 3, size) {}
+};
+
+class AdaptiveMaxPool2d : public internal::AdaptivePoolLayer {
+ public:
+  explicit AdaptiveMaxPool2d(Size2d size)
+      : AdaptivePoolLayer("adaptivemaxpool", AdaptiveMaxPool, 4, size) {}
+};
+
+class AdaptiveAvgPool1d : public internal::AdaptivePoolLayer {
+ public:
+  explicit AdaptiveAvgPool1d(int64_t size)
+      : AdaptivePoolLayer("adaptiveavgpool", AdaptiveAveragePool, 3, size) {}
+};
+
+class AdaptiveAvgPool2d : public internal::AdaptivePoolLayer {
+ public:
+  explicit AdaptiveAvgPool2d(Size2d size)
+      : AdaptivePoolLayer("adaptiveavgpool", AdaptiveAveragePool, 4, size) {}
+};
+
 // These two leave each channel's sizes at one; follow them with Flatten.
 class GlobalMaxPool : public Block {
  public:
@@ -77,15 +119,16 @@ class GlobalAvgPool : public Block {
   NDArray Forward(const NDArray& x) override;
 };
 
-// Repeats each element `factor` times along the height and the width.
+// Multiplies the height and the width by `factor`. By default, it repeats each element.
 class Upsample : public Block {
  public:
-  explicit Upsample(Size2d factor);
+  explicit Upsample(Size2d factor, const ResizeOptions& options = {});
 
  private:
   NDArray Forward(const NDArray& x) override;
 
   Size2d factor_;
+  ResizeOptions options_;
 };
 
 // [batch, ...] to [batch, features], in the order of the indices, however the input lies in memory.

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
+
 #include "tally/ndarray/ndarray.h"
 
 namespace tally {
@@ -7,6 +10,7 @@ namespace tally {
 struct BatchNormOptions {
   double epsilon = 1e-5;
   double momentum = 0.1;  // The share that each batch gets in the running statistics.
+  std::optional<int64_t> in_features = std::nullopt;  // The input's channels.
 };
 
 // (x - mean) / sqrt(variance + epsilon) * weight + bias, for `x` of [batch, channels, ...] and the

@@ -22,6 +22,7 @@ struct CrossEntropyOptions {
   NDArray weights = {};                                 // [classes], of the logits' type.
   std::optional<int64_t> ignored_label = std::nullopt;  // It has no loss, and need not be a class.
   Reduction reduction = Reduction::kMean;
+  double label_smoothing = 0;  // From 0 to 1: the share of each target that all classes divide.
 };
 
 // The mean divides by the total weight of the labels that are not ignored, so it is NaN if all are.
@@ -34,6 +35,9 @@ NDArray BinaryCrossEntropy(const NDArray& logits, const NDArray& targets, const 
 
 // The mean over the elements of the squared difference.
 NDArray MeanSquaredError(const NDArray& prediction, const NDArray& target, const Name& name = {});
+
+// The mean over the elements of the absolute difference.
+NDArray L1Loss(const NDArray& prediction, const NDArray& target, const Name& name = {});
 
 // The mean over the elements of d^2 / 2 where the difference d is within `delta`, and beyond that
 // of delta (|d| - delta / 2). `delta` is positive.

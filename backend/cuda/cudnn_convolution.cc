@@ -9,6 +9,28 @@
 #include "tally/backend/cuda/cudnn_handle.h"
 
 namespace tally::internal {
+namespace {
+
+// Whether an algorithm adds up the products of the definition, and transforms no operand.
+bool IsByDefinition(cudnnConvolutionFwdAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_GEMM ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_DIRECT;
+}
+
+bool IsByDefinition(cudnnConvolutionBwdDataAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 ||
+         algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
+}
+
+bool IsByDefinition(cudnnConvolutionBwdFilterAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0 ||
+         algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 ||
+         algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3;
+}
+
+}  // namespace
 
 struct CudnnConvolution::State : CudnnHandle {
   using CudnnHandle::CudnnHandle;
@@ -80,6 +102,7 @@ struct CudnnConvolution::State : CudnnHandle {
                ranking.data()),
           "cuDNN's ranking of convolution algorithms");
     for (const Ranked& entry : std::span(ranking).first(count)) {
+      if (!conv.winograd && !IsByDefinition(entry.algo)) continue;
       size_t bytes = 0;
       if (entry.status != CUDNN_STATUS_SUCCESS || entry.determinism != CUDNN_DETERMINISTIC ||
           measure(handle, first, second, sliding, result, entry.algo, &bytes) !=
@@ -93,7 +116,7 @@ struct CudnnConvolution::State : CudnnHandle {
     }
     Reject<Error>("cuDNN has no deterministic algorithm that convolves ", conv.x.shape,
                   " with weight ", conv.weight.shape, " in ", FormatBytes(scratch_bytes),
-                  " of workspace");
+                  " of workspace", conv.winograd ? "" : ", without Winograd's or an FFT");
   }
 
   template <typename T>

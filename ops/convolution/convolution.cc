@@ -21,12 +21,7 @@ std::string OptionsText(const ConvolutionOptions& options) {
 }
 
 void RequireConvolvable(const Shape& x, const Shape& weight, const ConvolutionOptions& options) {
-  RequireSequencesOrImages(x);
-  if (weight.rank() != x.rank()) {
-    Reject("the input ", x, " and weight ", weight, " must have the same number of axes");
-  }
-  if (weight.num_elements() == 0) Reject("weight ", weight, " is empty");
-  if (x[2] == 0 || x[-1] == 0) Reject("the input is ", x, ", but only its batch may be empty");
+  RequireSlidable(x, weight, options);
   if (weight[0] % options.groups != 0) {
     Reject("weight ", weight, " has ", weight[0], " output channels, which do not divide into ",
            options.groups, " groups");
@@ -35,12 +30,6 @@ void RequireConvolvable(const Shape& x, const Shape& weight, const ConvolutionOp
     Reject("the input has ", x[1], " channels, but weight ", weight, " expects ",
            weight[1] * options.groups,
            options.groups > 1 ? Message(" in ", options.groups, " groups") : "");
-  }
-  for (const Size2d size : {options.stride, options.padding, options.dilation}) {
-    if (x.rank() == 3 && size.height != size.width) {
-      Reject("the input ", x,
-             " has one axis to slide along, but the options are for two: ", OptionsText(options));
-    }
   }
 }
 
@@ -84,7 +73,8 @@ Convolution MakeConvolution(Pass pass, const ConvolutionOptions& options, const 
       .rows = x.shape.rank() == 4 ? axis(2, &Size2d::height) : ConvolutionAxis{1, 1, 1, 1, 0, 1},
       .columns = axis(-1, &Size2d::width),
       .groups = options.groups,
-      .whole_batch = whole_batch};
+      .whole_batch = whole_batch,
+      .winograd = options.winograd};
 }
 
 }  // namespace
@@ -95,6 +85,21 @@ void RequireValid(const ConvolutionOptions& options) {
   RequireWithin("padding", options.padding, 0, kLargest);
   RequireWithin("dilation", options.dilation, 1, kLargest);
   RequireWithin("groups", options.groups, 1, kLargest);
+}
+
+void RequireSlidable(const Shape& x, const Shape& weight, const ConvolutionOptions& options) {
+  RequireSequencesOrImages(x);
+  if (weight.rank() != x.rank()) {
+    Reject("the input ", x, " and weight ", weight, " must have the same number of axes");
+  }
+  if (weight.num_elements() == 0) Reject("weight ", weight, " is empty");
+  if (x[2] == 0 || x[-1] == 0) Reject("the input is ", x, ", but only its batch may be empty");
+  for (const Size2d size : {options.stride, options.padding, options.dilation}) {
+    if (x.rank() == 3 && size.height != size.width) {
+      Reject("the input ", x,
+             " has one axis to slide along, but the options are for two: ", OptionsText(options));
+    }
+  }
 }
 
 Convolution ConvolutionPassOp::Planned(InputSpecs inputs) const {
@@ -120,11 +125,13 @@ void ConvolutionPassOp::Save(Saver& saver) const {
 }
 
 Attributes AttributesOf(const ConvolutionOptions& options) {
-  const auto& [stride, padding, dilation, groups] = options;
-  return {{"stride", ListOf(stride)},
-          {"padding", ListOf(padding)},
-          {"dilation", ListOf(dilation)},
-          {"groups", groups}};
+  const auto& [stride, padding, dilation, groups, winograd] = options;
+  return JoinedIf(!winograd,
+                  {{"stride", ListOf(stride)},
+                   {"padding", ListOf(padding)},
+                   {"dilation", ListOf(dilation)},
+                   {"groups", groups}},
+                  {"winograd", false});
 }
 
 Attributes ImagePassOp::WithOptions(const Attributes& attributes) const {

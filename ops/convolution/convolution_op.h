@@ -8,8 +8,19 @@ namespace tally::internal {
 
 // Throws unless each option is in range.
 void RequireValid(const ConvolutionOptions& options);
+void RequireValid(const TransposedConvolutionOptions& options);
 
 Attributes AttributesOf(const ConvolutionOptions& options);
+
+// A transposed convolution is a ConvolutionInputGradientOp, and books under this name.
+inline constexpr std::string_view kTransposedConvolution = "transposed_convolution";
+
+// Throws unless `x` and `weight` can be convolved so.
+Shape TransposedConvolutionShape(const Shape& x, const Shape& weight,
+                                 const TransposedConvolutionOptions& options);
+
+// The checks that hold whether or not a convolution is transposed.
+void RequireSlidable(const Shape& x, const Shape& weight, const ConvolutionOptions& options);
 
 // What the three passes share. Each says which Convolution its operands make.
 struct ConvolutionPassOp : Operator {

@@ -1,5 +1,6 @@
 #include "tally/ops/loss.h"
 
+#include <cmath>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -50,17 +51,62 @@ void CheckClassWeights(const NDArray& weights, const NDArray& logits) {
   }
 }
 
-// With a row of logits for each label.
-NDArray CrossEntropyOfRows(const NDArray& logits, const NDArray& labels, CrossEntropyForm form) {
-  if (logits.shape().rank() == 2) return Apply(CrossEntropyOp(form), {}, logits, labels);
+// With a row of logits for each label. Only a form that is `weighted` reads `weights`.
+NDArray CrossEntropyOfRows(const NDArray& logits, const NDArray& labels, const NDArray& weights,
+                           CrossEntropyForm form) {
+  const auto apply = [&](const NDArray& rows, const NDArray& row_labels) {
+    return form.weighted ? Apply(CrossEntropyOp(form), {}, rows, row_labels, weights)
+                         : Apply(CrossEntropyOp(form), {}, rows, row_labels);
+  };
+  if (logits.shape().rank() == 2) return apply(logits, labels);
   auto classes_last = WithHeapErrors([&] { return std::vector<int>(logits.shape().rank()); });
   std::iota(classes_last.begin() + 1, classes_last.end(), 2);
   classes_last.back() = 1;
   NDArray losses =
-      Apply(CrossEntropyOp(form), {},
-            Reshape(Permute(logits, classes_last), {-1, logits.shape()[1]}), Reshape(labels, {-1}));
+      apply(Reshape(Permute(logits, classes_last), {-1, logits.shape()[1]}), Reshape(labels, {-1}));
   return form.per_row ? Reshape(losses, labels.shape()) : losses;
 }
+
+// The gradients of a CrossEntropyOp, by calls that can be recorded.
+class CrossEntropySlopes {
+ public:
+  CrossEntropySlopes(Backprop& backprop, const CrossEntropyForm& form)
+      : logits_(backprop.Input(0)) {
+    const int64_t rows = logits_.shape()[0];
+    const int64_t classes = logits_.shape()[1];
+    NDArray labels = backprop.Input(1);
+    if (form.ignored) {
+      const NDArray counted = NotEqual(labels, static_cast<double>(*form.ignored));
+      labels = Where(counted, labels, 0);
+      counted_ = Reshape(counted, {rows, 1});
+    }
+    targets_ = OneHot(labels, classes, logits_.dtype());
+    if (form.smoothing > 0) {
+      targets_ = targets_ * (1 - form.smoothing) + form.smoothing / static_cast<double>(classes);
+    }
+    const NDArray& gradient = backprop.OutputGradient();
+    shares_ = form.per_row ? Reshape(gradient, {rows, 1}) : gradient / static_cast<double>(rows);
+    if (form.weighted) weights_ = backprop.Input(CrossEntropyOp::kWeights);
+  }
+
+  NDArray OfLogits() const {
+    if (!weights_.defined()) return Shared(Softmax(logits_) - targets_);
+    const NDArray masses = targets_ * weights_;
+    return Shared(Softmax(logits_) * Sum(masses, KeepAxes(1)) - masses);
+  }
+  NDArray OfWeights() const { return -Sum(Shared(targets_ * LogSoftmax(logits_)), 0); }
+
+ private:
+  NDArray Shared(const NDArray& slopes) const {
+    return counted_.defined() ? Where(counted_, slopes * shares_, 0) : slopes * shares_;
+  }
+
+  NDArray logits_;
+  NDArray targets_;
+  NDArray shares_;
+  NDArray counted_;  // These two may be undefined.
+  NDArray weights_;
+};
 
 // Returns each label's weight, which is zero if it is ignored. `options` has weights or an ignored
 // label.
@@ -79,6 +125,13 @@ NDArray LabelWeights(const NDArray& labels, DType dtype, const CrossEntropyOptio
 NDArray SlopesOf(const SquaredErrorFormula& /*term*/, const NDArray& prediction,
                  const NDArray& target, bool of_target) {
   return (prediction - target) * (of_target ? -2 : 2);
+}
+
+NDArray SlopesOf(const AbsoluteErrorFormula& /*term*/, const NDArray& prediction,
+                 const NDArray& target, bool of_target) {
+  const NDArray above = Cast(Greater(prediction, target), prediction.dtype());
+  const NDArray below = Cast(Less(prediction, target), prediction.dtype());
+  return of_target ? below - above : above - below;
 }
 
 NDArray SlopesOf(const BinaryCrossEntropyFormula& /*term*/, const NDArray& logits,
@@ -131,31 +184,31 @@ std::shared_ptr<const Operator> CrossEntropyOp::ForPart(const CallPart& part) co
 
 std::optional<Operator::TwoCalls> CrossEntropyOp::AsTwoCalls(InputSpecs inputs) const {
   if (form.per_row) return std::nullopt;
-  const CrossEntropyForm rows{.per_row = true, .ignored = form.ignored, .unrounded = true};
+  const CrossEntropyForm rows{
+      .per_row = true, .ignored = form.ignored, .unrounded = true, .smoothing = form.smoothing};
   return TwoCalls{std::make_shared<CrossEntropyOp>(rows),
                   std::make_shared<CrossEntropyMeanOp>(inputs[0].dtype, inputs[0].shape[1])};
 }
 
-void CrossEntropyOp::Save(Saver& saver) const { saver.Inputs({0, 1}); }
+void CrossEntropyOp::Save(Saver& saver) const {
+  saver.Inputs({0, 1});
+  if (form.weighted) saver.Input(kWeights);
+}
 
 void CrossEntropyOp::Gradient(Backprop& backprop) const {
-  backprop.Compute(0, CrossEntropyGradientOp(form), GradientOperands(backprop));
+  if (form.weighted && backprop.Wants(kWeights)) {
+    backprop.Set(kWeights, CrossEntropySlopes(backprop, form).OfWeights());
+  }
+  if (!backprop.Wants(0)) return;
+  Arrays operands = GradientOperands(backprop);
+  if (form.weighted) operands.push_back(backprop.Input(kWeights));
+  backprop.Compute(0, CrossEntropyGradientOp(form), std::move(operands));
 }
 
 void CrossEntropyOp::RecordedGradient(Backprop& backprop) const {
-  const NDArray& logits = backprop.Input(0);
-  const int64_t rows = logits.shape()[0];
-  NDArray labels = backprop.Input(1);
-  NDArray counted;
-  if (form.ignored) {
-    counted = NotEqual(labels, static_cast<double>(*form.ignored));
-    labels = Where(counted, labels, 0);
-  }
-  const NDArray& gradient = backprop.OutputGradient();
-  const NDArray slopes =
-      (Softmax(logits) - OneHot(labels, logits.shape()[1], logits.dtype())) *
-      (form.per_row ? Reshape(gradient, {rows, 1}) : gradient / static_cast<double>(rows));
-  backprop.Set(0, counted.defined() ? Where(Reshape(counted, {rows, 1}), slopes, 0) : slopes);
+  const CrossEntropySlopes slopes(backprop, form);
+  if (form.weighted && backprop.Wants(kWeights)) backprop.Set(kWeights, slopes.OfWeights());
+  if (backprop.Wants(0)) backprop.Set(0, slopes.OfLogits());
 }
 
 size_t CrossEntropyMeanOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const {
@@ -212,6 +265,8 @@ Attributes LabelledOp::attributes() const {
   Attributes attributes = {{"per_row", form.per_row}};
   if (form.ignored) attributes.emplace_back("ignored", *form.ignored);
   if (form.unrounded) attributes.emplace_back("unrounded", true);
+  if (form.smoothing > 0) attributes.emplace_back("smoothing", form.smoothing);
+  if (form.weighted) attributes.emplace_back("weighted", true);
   if (form.whole_rows == 0) return attributes;
   return Joined(attributes, {{"first_row", form.first_row}, {"whole_rows", form.whole_rows}});
 }
@@ -234,16 +289,25 @@ NDArray CrossEntropy(const NDArray& logits, const NDArray& labels,
   const internal::OpScope scope(CrossEntropyOp::kName, name);
   internal::CheckCrossEntropy(internal::SpecOf(logits), internal::SpecOf(labels));
   if (weighted) internal::CheckClassWeights(options.weights, logits);
+  const double smoothing = options.label_smoothing;
+  if (std::isnan(smoothing) || smoothing < 0 || smoothing > 1) {
+    internal::Reject("label_smoothing is ", smoothing, ", but must be from 0 to 1");
+  }
   const bool mean = options.reduction == Reduction::kMean;
   if (mean && !weighted && !options.ignored_label) {
-    return internal::CrossEntropyOfRows(logits, labels, {});
+    return internal::CrossEntropyOfRows(logits, labels, {}, {.smoothing = smoothing});
   }
 
-  NDArray losses = internal::CrossEntropyOfRows(
-      logits, labels, {.per_row = true, .ignored = options.ignored_label});
+  // Without smoothing, a row's weight is a factor of its loss, and the kernel need not know it.
+  const bool scaled = weighted && smoothing == 0;
+  NDArray losses = internal::CrossEntropyOfRows(logits, labels, options.weights,
+                                                {.per_row = true,
+                                                 .ignored = options.ignored_label,
+                                                 .smoothing = smoothing,
+                                                 .weighted = weighted && !scaled});
   NDArray weights;
-  if (weighted || mean) weights = internal::LabelWeights(labels, logits.dtype(), options);
-  if (weighted) losses = std::move(losses) * weights;
+  if (scaled || mean) weights = internal::LabelWeights(labels, logits.dtype(), options);
+  if (scaled) losses = std::move(losses) * weights;
   if (options.reduction == Reduction::kNone) return losses;
   return mean ? Sum(losses) / Sum(weights) : Sum(losses);
 }
@@ -255,6 +319,11 @@ NDArray BinaryCrossEntropy(const NDArray& logits, const NDArray& targets, const 
 
 NDArray MeanSquaredError(const NDArray& prediction, const NDArray& target, const Name& name) {
   const internal::MeanLossOp<internal::SquaredErrorFormula> op;
+  return internal::Apply(op, name, prediction, target);
+}
+
+NDArray L1Loss(const NDArray& prediction, const NDArray& target, const Name& name) {
+  const internal::MeanLossOp<internal::AbsoluteErrorFormula> op;
   return internal::Apply(op, name, prediction, target);
 }
 

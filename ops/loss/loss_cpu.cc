@@ -28,6 +28,30 @@ double MeanInParts(const Parallel& parallel, int64_t size, int64_t min_grain,
   return std::accumulate(sums.begin(), sums.end(), 0.0) / static_cast<double>(size);
 }
 
+template <typename T>
+HWY_NOINLINE double SmoothedLossOfRow(const SmoothedTarget<T>& target, int64_t classes,
+                                      const T* row, int64_t label, double largest, double log_sum) {
+  using V = LanesOf<T>;
+  const auto loss = [=](V v) HWY_ATTR { return V(log_sum) + (V(largest) - v); };
+  const auto weighted = [=](V v, V weight) HWY_ATTR { return loss(v) * weight; };
+  const double of_all = target.weights != nullptr
+                            ? SumOverRow(classes, weighted, row, target.weights)
+                            : SumOverRow(classes, loss, row);
+  return target.of_label * target.Weight(label) * (log_sum + (largest - row[label])) +
+         target.of_each * of_all;
+}
+
+// Subtracts `amount` times each class's weight.
+template <typename T>
+HWY_NOINLINE void SubtractFromClasses(const T* weights, int64_t classes, T amount, T* row) {
+  using V = LanesOf<T>;
+  if (weights == nullptr) {
+    MapRow(classes, [=](V v) HWY_ATTR { return v - V(amount); }, row, row);
+  } else {
+    MapRow(classes, [=](V v, V w) HWY_ATTR { return v - V(amount) * w; }, row, row, weights);
+  }
+}
+
 }  // namespace
 
 void RunCrossEntropy(const CpuCall& call, const CrossEntropyForm& form) {
@@ -36,13 +60,19 @@ void RunCrossEntropy(const CpuCall& call, const CrossEntropyForm& form) {
   const int64_t classes = logits.shape[1];
   VisitFloating(logits.dtype, [&]<typename T>() {
     T* const result = call.outputs[0].As<T>();
+    const SmoothedTarget<T> target(call, CrossEntropyOp::kWeights, form.smoothing);
     const auto sum_of = [&](int64_t begin, int64_t end) {
       const T* rows = logits.As<T>() + begin * classes;
       double sum = 0;
       ForEachLogSum(end - begin, classes, rows, [&](int64_t i, double largest, double log_sum) {
         const int64_t label = labels[begin + i];
-        const double loss =
-            label == form.ignored ? 0 : log_sum + (largest - rows[i * classes + label]);
+        const T* row = rows + i * classes;
+        double loss = 0;
+        if (label != form.ignored) {
+          loss = form.smoothing > 0
+                     ? SmoothedLossOfRow(target, classes, row, label, largest, log_sum)
+                     : log_sum + (largest - row[label]);
+        }
         if (form.unrounded) {
           call.outputs[0].As<double>()[begin + i] = loss;
         } else if (form.per_row) {
@@ -71,15 +101,30 @@ void RunCrossEntropyGradient(const CpuCall& call, const CrossEntropyForm& form) 
   VisitFloating(logits.dtype, [&]<typename T>() {
     const T* of_losses = call.inputs[2].As<T>();
     const T even_share = *of_losses / static_cast<T>(form.RowsOfMean(logits));
+    const SmoothedTarget<T> target(call, CrossEntropyGradientOp::kWeights, form.smoothing);
+    const double spread =
+        form.weighted
+            ? target.of_each * std::accumulate(target.weights, target.weights + classes, 0.0)
+            : 0;
     call.parallel.ForRanges(labels.size(), RowsPerTask(classes), [&](int64_t begin, int64_t end) {
       const auto share = [&](int64_t i) {
         return form.per_row ? of_losses[begin + i] : even_share;
       };
+      // The softmax is scaled to the target's mass, which is one without weights.
+      const auto total = [&](int64_t i) {
+        if (!form.weighted || labels[begin + i] == form.ignored) return share(i);
+        return share(i) *
+               static_cast<T>(target.of_label * target.Weight(labels[begin + i]) + spread);
+      };
       T* const rows = call.outputs[0].As<T>() + begin * classes;
-      SoftmaxOfRows(end - begin, classes, logits.As<T>() + begin * classes, share, rows);
+      SoftmaxOfRows(end - begin, classes, logits.As<T>() + begin * classes, total, rows);
       for (int64_t i = 0; i < end - begin; ++i) {
         if (const int64_t label = labels[begin + i]; label == form.ignored) {
           std::fill_n(rows + i * classes, classes, T{0});
+        } else if (form.smoothing > 0) {
+          SubtractFromClasses(target.weights, classes, share(i) * target.of_each,
+                              rows + i * classes);
+          rows[i * classes + label] -= share(i) * target.of_label * target.Weight(label);
         } else {
           rows[i * classes + label] -= share(i);
         }
@@ -116,9 +161,10 @@ void RunMeanLossGradient(const CpuCall& call, Slopes slopes, bool of_target, int
 }
 
 // HWY_EXPORT takes no templates.
-using AnyLoss = std::variant<SquaredErrorFormula, BinaryCrossEntropyFormula, HuberFormula>;
-using AnySlopes = std::variant<SquaredErrorFormula::Slopes, BinaryCrossEntropyFormula::Slopes,
-                               HuberFormula::Slopes>;
+using AnyLoss = std::variant<SquaredErrorFormula, AbsoluteErrorFormula, BinaryCrossEntropyFormula,
+                             HuberFormula>;
+using AnySlopes = std::variant<SquaredErrorFormula::Slopes, AbsoluteErrorFormula::Slopes,
+                               BinaryCrossEntropyFormula::Slopes, HuberFormula::Slopes>;
 
 void RunAnyLoss(const CpuCall& call, const AnyLoss& loss) {
   std::visit([&](auto term) { RunMeanLoss(call, term); }, loss);
@@ -167,6 +213,8 @@ void MeanLossGradientOp<Slopes>::Run(const CpuCall& call) const {
 
 template void MeanLossOp<SquaredErrorFormula>::Run(const CpuCall&) const;
 template void MeanLossGradientOp<SquaredErrorFormula::Slopes>::Run(const CpuCall&) const;
+template void MeanLossOp<AbsoluteErrorFormula>::Run(const CpuCall&) const;
+template void MeanLossGradientOp<AbsoluteErrorFormula::Slopes>::Run(const CpuCall&) const;
 template void MeanLossOp<BinaryCrossEntropyFormula>::Run(const CpuCall&) const;
 template void MeanLossGradientOp<BinaryCrossEntropyFormula::Slopes>::Run(const CpuCall&) const;
 template void MeanLossOp<HuberFormula>::Run(const CpuCall&) const;

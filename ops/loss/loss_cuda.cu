@@ -16,19 +16,36 @@ __device__ void PutLossPart(const SumSink<T>& sink, double thread_sum) {
   if (threadIdx.x == 0) sink.Put(blockIdx.x, 0, sum);
 }
 
+// The sum over a row of term(class) times the class's weight. The whole block must call it.
+template <typename T, typename Term>
+__device__ double WeightedSumOfRow(const TeamRow& row, const SmoothedTarget<T>& target, Term term) {
+  double sum = 0;
+  row.ForEachQuad([&](int64_t first, int64_t left) {
+    const int64_t index = first - row.offset;
+    sum += SumOverQuad(left, [&](int i) { return target.Weight(index + i) * term(index + i); });
+  });
+  return SumInTeam(row.teams, sum);
+}
+
 // It writes `row_losses`, or else, if that is null, their mean.
 template <typename T, typename Loss>
 __global__ void CrossEntropyKernel(MatrixRows rows, const T* logits, CheckedIndices labels,
-                                   Loss* row_losses, SumSink<T> sink) {
+                                   SmoothedTarget<T> target, Loss* row_losses, SumSink<T> sink) {
   labels.ReportFirstBad();
   double sum = 0;
   ForEachTeamRow(rows, [&](const TeamRow& row) {
     const SoftmaxScale<T> scale = SoftmaxScaleOf(row, logits);
+    const double log_sum = Log(scale.sum);
+    const auto loss_of = [&](int64_t index) {
+      return log_sum + (double{scale.largest} - logits[row.offset + index]);
+    };
+    const double of_all = target.of_each > 0 ? WeightedSumOfRow(row, target, loss_of) : 0;
     if (row.length == 0 || PlaceInTeam(row.teams) != 0) return;
     const int64_t label = labels[row.index];
-    const double loss = label == CheckedIndices::kBad
-                            ? 0
-                            : Log(scale.sum) + (double{scale.largest} - logits[row.offset + label]);
+    const double loss =
+        label == CheckedIndices::kBad
+            ? 0
+            : target.of_label * target.Weight(label) * loss_of(label) + target.of_each * of_all;
     if (row_losses != nullptr) row_losses[row.index] = static_cast<Loss>(loss);
     sum += loss;
   });
@@ -37,15 +54,24 @@ __global__ void CrossEntropyKernel(MatrixRows rows, const T* logits, CheckedIndi
 
 template <typename T>
 __global__ void CrossEntropyGradientKernel(MatrixRows rows, const T* logits, CheckedIndices labels,
-                                           const T* of_losses, bool per_row, T terms, T* result) {
+                                           SmoothedTarget<T> target, const T* of_losses,
+                                           bool per_row, T terms, T* result) {
   labels.ReportFirstBad();
   ForEachTeamRow(rows, [&](const TeamRow& row) {
     const int64_t index = row.length == 0 ? 0 : row.index;
     const int64_t label = labels[index];
     const T share = per_row ? of_losses[index] : *of_losses / terms;
-    WriteSoftmax(row, logits, share, result, [&](int64_t offset, T value) {
-      if (label == CheckedIndices::kBad) return T(0);
-      return offset == row.offset + label ? value - share : value;
+    T mass = 1;
+    if (target.weights != nullptr) {
+      const double all = WeightedSumOfRow(row, target, [](int64_t /*index*/) { return 1.0; });
+      const T own = label == CheckedIndices::kBad ? 0 : target.Weight(label);
+      mass = static_cast<T>(target.of_label * own + target.of_each * all);
+    }
+    WriteSoftmax(row, logits, share * mass, result, [&](int64_t offset, T value) {
+      const int64_t column = offset - row.offset;  // The last quad may pass the row's end.
+      if (label == CheckedIndices::kBad || column >= row.length) return T(0);
+      if (target.of_each > 0) value -= share * target.of_each * target.Weight(column);
+      return column == label ? value - share * target.of_label * target.Weight(label) : value;
     });
   });
 }
@@ -84,12 +110,13 @@ void CrossEntropyOp::Run(const CudaCall& call) const {
   VisitFloating(logits.dtype, [&]<typename T>() {
     const SumSink<T> sink(call, parts, static_cast<double>(rows.count));
     const CheckedIndices labels(call, 0, rows.length, /*input=*/1, form.ignored);
+    const SmoothedTarget<T> target(call, kWeights, form.smoothing);
     if (form.unrounded) {
       return LaunchKernel(call, CrossEntropyKernel<T, double>, parts, kBlockThreads, rows,
-                          logits.As<const T>(), labels, call.outputs[0].As<double>(), sink);
+                          logits.As<const T>(), labels, target, call.outputs[0].As<double>(), sink);
     }
     LaunchKernel(call, CrossEntropyKernel<T, T>, parts, kBlockThreads, rows, logits.As<const T>(),
-                 labels, form.per_row ? call.outputs[0].As<T>() : nullptr, sink);
+                 labels, target, form.per_row ? call.outputs[0].As<T>() : nullptr, sink);
     if (!form.per_row) sink.AddUpParts(call);
   });
 }
@@ -109,8 +136,8 @@ void CrossEntropyGradientOp::Run(const CudaCall& call) const {
     LaunchKernel(call, CrossEntropyGradientKernel<T>, rows.blocks(), kBlockThreads, rows,
                  logits.As<const T>(),
                  CheckedIndices(call, 0, rows.length, /*input=*/1, form.ignored),
-                 call.inputs[2].As<const T>(), form.per_row,
-                 static_cast<T>(form.RowsOfMean(logits)), call.outputs[0].As<T>());
+                 SmoothedTarget<T>(call, kWeights, form.smoothing), call.inputs[2].As<const T>(),
+                 form.per_row, static_cast<T>(form.RowsOfMean(logits)), call.outputs[0].As<T>());
   });
 }
 
@@ -137,6 +164,8 @@ void MeanLossGradientOp<Slopes>::Run(const CudaCall& call) const {
 
 template void MeanLossOp<SquaredErrorFormula>::Run(const CudaCall&) const;
 template void MeanLossGradientOp<SquaredErrorFormula::Slopes>::Run(const CudaCall&) const;
+template void MeanLossOp<AbsoluteErrorFormula>::Run(const CudaCall&) const;
+template void MeanLossGradientOp<AbsoluteErrorFormula::Slopes>::Run(const CudaCall&) const;
 template void MeanLossOp<BinaryCrossEntropyFormula>::Run(const CudaCall&) const;
 template void MeanLossGradientOp<BinaryCrossEntropyFormula::Slopes>::Run(const CudaCall&) const;
 template void MeanLossOp<HuberFormula>::Run(const CudaCall&) const;

@@ -15,6 +15,22 @@ namespace tally::internal {
 unsigned GpuLossParts(const TensorSpec& prediction);
 size_t GpuLossWorkspaceBytes(const TensorSpec& prediction);
 
+// A smoothed target gives class c the mass Weight(c) * (of_each + of_label, if c is the label).
+template <typename T>
+struct SmoothedTarget {
+  // The classes' weights are input `input`, if the call has that.
+  SmoothedTarget(const KernelArgs& args, size_t input, double smoothing)
+      : of_label(static_cast<T>(1 - smoothing)),
+        of_each(static_cast<T>(smoothing / static_cast<double>(args.inputs[0].shape[1]))),
+        weights(args.inputs.size() > input ? args.inputs[input].As<T>() : nullptr) {}
+
+  constexpr T Weight(int64_t index) const { return weights != nullptr ? weights[index] : 1; }
+
+  T of_label;
+  T of_each;
+  const T* weights;
+};
+
 struct CrossEntropyForm {
   CrossEntropyForm Of(const CallPart& part) const;
 
@@ -26,6 +42,8 @@ struct CrossEntropyForm {
   bool per_row = false;                           // A loss for each, in place of their mean.
   std::optional<int64_t> ignored = std::nullopt;  // Rows with this label have a loss of zero.
   bool unrounded = false;  // The rows' losses stay float64, as a mean adds them.
+  double smoothing = 0;
+  bool weighted = false;  // Whether the call has the classes' weights.
 
   // Where a part of a call lies in the whole one.
   int64_t first_row = 0;
@@ -42,9 +60,10 @@ struct LabelledOp : Operator {
   CrossEntropyForm form;
 };
 
-// Takes logits of [rows, classes], and the labels.
+// Takes logits of [rows, classes] and the labels. With smoothing, it may take the classes' weights.
 struct CrossEntropyOp final : Op<CrossEntropyOp, LabelledOp> {
   static constexpr std::string_view kName = "cross_entropy";
+  static constexpr int kWeights = 2;
   static constexpr OpTraits kTraits = {.checks_indices = true};
 
   using Op::Op;
@@ -77,10 +96,11 @@ struct CrossEntropyMeanOp final : Op<CrossEntropyMeanOp> {
   int64_t classes;
 };
 
-// Takes the logits, the labels and the gradient of the loss. It computes the softmax again, so the
-// forward pass keeps nothing but its inputs.
+// Takes the logits, the labels, the gradient of the loss and any weights. It computes the softmax
+// again, so the forward pass keeps nothing but its inputs.
 struct CrossEntropyGradientOp final : Op<CrossEntropyGradientOp, LabelledOp> {
   static constexpr std::string_view kName = "cross_entropy_gradient";
+  static constexpr int kWeights = 3;
   static constexpr OpTraits kTraits = {.checks_indices = true};
 
   using Op::Op;
@@ -170,6 +190,27 @@ struct SquaredErrorFormula {
     template <typename V>
     TALLY_FORMULA V operator()(V prediction, V target, bool of_target) const {
       return V(of_target ? -2 : 2) * (prediction - target);
+    }
+  };
+
+  Slopes slopes;
+};
+
+struct AbsoluteErrorFormula {
+  static constexpr std::string_view kName = "l1_loss";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V prediction, V target) const {
+    return Abs(prediction - target);
+  }
+
+  struct Slopes {
+    static constexpr std::string_view kName = "l1_loss_gradient";
+
+    template <typename V>
+    TALLY_FORMULA V operator()(V prediction, V target, bool of_target) const {
+      const V above(of_target ? -1 : 1);
+      return Select(prediction > target, above, Select(prediction < target, -above, V(0)));
     }
   };
 

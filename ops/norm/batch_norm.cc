@@ -105,6 +105,11 @@ NDArray ApplyBatchNorm(const NDArray& x, const NDArray& weight, const NDArray& b
   using internal::BatchNormOp;
   const internal::OpScope scope(BatchNormOp::kName, name);
   internal::CheckBatchNormOptions(options);
+  if (options.in_features &&
+      (weight.shape().rank() != 1 || weight.shape()[0] != *options.in_features)) {
+    internal::Reject("in_features is ", *options.in_features, ", but the weight is ",
+                     weight.shape());
+  }
   internal::Arrays inputs =
       internal::Pack(x, weight, bias, running_mean.Detach(), running_variance.Detach());
   // An empty batch has no statistics.

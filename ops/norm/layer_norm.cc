@@ -1,6 +1,7 @@
 #include "tally/ops/layer_norm.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -10,14 +11,13 @@
 #include "tally/ops/common/broadcast.h"
 #include "tally/ops/common/splits.h"
 #include "tally/ops/norm/layer_norm_op.h"
-#include "tally/ops/powers.h"
-#include "tally/ops/reduce.h"
+#include "tally/ops/norm/recorded_norm.h"
 #include "tally/ops/reduce/reduce_op.h"
 
 namespace tally {
 namespace internal {
 
-Specs LayerNormOp::Infer(InputSpecs inputs) const {
+Specs RowNormOp::Infer(InputSpecs inputs) const {
   const TensorSpec& x = inputs[0];
   const Shape& row = inputs[1].shape;
   RequireFloating(x, "the input");
@@ -30,24 +30,26 @@ Specs LayerNormOp::Infer(InputSpecs inputs) const {
       !std::ranges::equal(x.shape.dims().last(row.rank()), row.dims())) {
     Reject("the input is ", x.shape, ", but must end in the weight's shape, ", row);
   }
-  if (inputs[2].shape != row) Reject("the bias is ", inputs[2].shape, ", but the weight is ", row);
+  if (centred && inputs[2].shape != row) {
+    Reject("the bias is ", inputs[2].shape, ", but the weight is ", row);
+  }
   return {TensorSpec::RowMajor(x.dtype, x.shape),
           TensorSpec::RowMajor(x.dtype, {x.size() / row.num_elements(), 2})};
 }
 
 // The statistics have all the rows along one axis.
-Splits LayerNormOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+Splits RowNormOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
   Splits splits = SplitsOfRows(inputs, outputs, 1, inputs[0].shape.rank() - inputs[1].shape.rank());
   for (Split& split : splits) split.output_axes[1] = 0;
   return splits;
 }
 
-void LayerNormOp::Save(Saver& saver) const {
+void RowNormOp::Save(Saver& saver) const {
   saver.Inputs({0, 1});
   saver.Output(1);
 }
 
-void LayerNormOp::Gradient(Backprop& backprop) const {
+void RowNormOp::Gradient(Backprop& backprop) const {
   const NDArray& x = backprop.Input(0);
   const NDArray& weight = backprop.Input(1);
   const NDArray& statistics = backprop.Output(1);
@@ -58,28 +60,22 @@ void LayerNormOp::Gradient(Backprop& backprop) const {
   if (backprop.Wants(1)) {
     backprop.Compute(1, LayerNormWeightGradientOp(row), Pack(gradient, x, statistics));
   }
-  if (backprop.Wants(2)) {
+  if (centred && backprop.Wants(2)) {
     backprop.Compute(2, RowSumOp(x.shape().rank() - row.rank(), row), Pack(gradient));
   }
-  if (backprop.Wants(0)) backprop.ChainRule(LayerNormGradientOp(), x, statistics, weight);
+  if (backprop.Wants(0)) backprop.ChainRule(LayerNormGradientOp(centred), x, statistics, weight);
 }
 
-// The saved statistics would hide how they depend on x, so they are computed again.
-void LayerNormOp::RecordedGradient(Backprop& backprop) const {
+void RowNormOp::RecordedGradient(Backprop& backprop) const {
   const NDArray& x = backprop.Input(0);
   const NDArray& weight = backprop.Input(1);
   const NDArray& gradient = backprop.OutputGradient();
   std::vector<int> axes(weight.shape().rank());
   std::iota(axes.begin(), axes.end(), -weight.shape().rank());
-  const auto mean = [&](const NDArray& rows) { return Mean(rows, KeepAxes(axes)); };
-  const NDArray centred = x - mean(x);
-  const NDArray deviation = Sqrt(mean(centred * centred) + epsilon);
-  const NDArray normal = centred / deviation;
-  if (backprop.Wants(1)) SetSummed(backprop, 1, gradient * normal);
-  if (backprop.Wants(2)) SetSummed(backprop, 2, gradient);
-  if (!backprop.Wants(0)) return;
-  const NDArray scaled = gradient * weight;
-  backprop.Set(0, (scaled - mean(scaled) - normal * mean(scaled * normal)) / deviation);
+  const RecordedNorm norm(x, std::move(axes), epsilon, centred);
+  if (backprop.Wants(1)) SetSummed(backprop, 1, gradient * norm.normal());
+  if (centred && backprop.Wants(2)) SetSummed(backprop, 2, gradient);
+  if (backprop.Wants(0)) backprop.Set(0, norm.InputGradient(gradient * weight));
 }
 
 Specs LayerNormGradientOp::Infer(InputSpecs inputs) const {
@@ -107,6 +103,16 @@ Splits LayerNormWeightGradientOp::SplitsOf(InputSpecs inputs, InputSpecs /*outpu
 NDArray ApplyLayerNorm(const NDArray& x, const NDArray& weight, const NDArray& bias, double epsilon,
                        const Name& name) {
   return internal::Apply(internal::LayerNormOp(epsilon), name, x, weight, bias);
+}
+
+NDArray ApplyRmsNorm(const NDArray& x, const NDArray& weight, std::optional<double> epsilon,
+                     const Name& name) {
+  const internal::OpScope scope(internal::RmsNormOp::kName, name);
+  internal::RequireFloating(internal::SpecOf(x), "the input");
+  const double usual =
+      internal::ByPrecision(x.dtype(), double{std::numeric_limits<float>::epsilon()},
+                            std::numeric_limits<double>::epsilon());
+  return internal::Apply(internal::RmsNormOp(epsilon.value_or(usual)), name, x, weight);
 }
 
 }  // namespace tally

@@ -25,7 +25,8 @@ int64_t RowsPerGroup(int64_t length) {
 }
 
 template <typename T>
-HWY_FLATTEN void NormalizeRows(const CpuCall& call, double epsilon, int64_t begin, int64_t end) {
+HWY_FLATTEN void NormalizeRows(const CpuCall& call, const RowNormOp& op, int64_t begin,
+                               int64_t end) {
   using V = LanesOf<T>;
   const int64_t length = call.inputs[1].size();
   const double share = 1 / static_cast<double>(length);
@@ -35,17 +36,24 @@ HWY_FLATTEN void NormalizeRows(const CpuCall& call, double epsilon, int64_t begi
     // Shifting a row by one of its values keeps a large mean from costing precision.
     const T origin = x[row * length];
     const auto distance = [origin](V v) HWY_ATTR { return v - V(origin); };
-    statistics[2 * row] = origin + share * SumOverRow(length, distance, x + row * length);
+    statistics[2 * row] =
+        op.centred ? origin + share * SumOverRow(length, distance, x + row * length) : 0;
   }
   for (int64_t row = begin; row < end; ++row) {
     const V mean(statistics[2 * row]);
     const auto square = [&](V v) HWY_ATTR { return (v - mean) * (v - mean); };
     const T variance = share * SumOverRow(length, square, x + row * length);
-    statistics[2 * row + 1] = 1 / std::sqrt(variance + static_cast<T>(epsilon));
+    statistics[2 * row + 1] = 1 / std::sqrt(variance + static_cast<T>(op.epsilon));
   }
   for (int64_t row = begin; row < end; ++row) {
     const V mean(statistics[2 * row]);
     const V scale(statistics[2 * row + 1]);
+    if (!op.centred) {
+      MapRow(
+          length, [&](V v, V weight) HWY_ATTR { return v * scale * weight; },
+          call.outputs[0].As<T>() + row * length, x + row * length, call.inputs[1].As<T>());
+      continue;
+    }
     const auto normalize = [&](V v, V weight, V bias)
                                HWY_ATTR { return MultiplyAdd((v - mean) * scale, weight, bias); };
     MapRow(length, normalize, call.outputs[0].As<T>() + row * length, x + row * length,
@@ -54,7 +62,7 @@ HWY_FLATTEN void NormalizeRows(const CpuCall& call, double epsilon, int64_t begi
 }
 
 template <typename T>
-HWY_FLATTEN void DifferentiateRows(const CpuCall& call, int64_t begin, int64_t end) {
+HWY_FLATTEN void DifferentiateRows(const CpuCall& call, bool centred, int64_t begin, int64_t end) {
   using V = LanesOf<T>;
   const int64_t length = call.inputs[3].size();
   const double share = 1 / static_cast<double>(length);
@@ -72,7 +80,8 @@ HWY_FLATTEN void DifferentiateRows(const CpuCall& call, int64_t begin, int64_t e
     const auto weighted = [](V g, V w) HWY_ATTR { return g * w; };
     const auto moment = [&](V g, V w, V v) HWY_ATTR { return g * w * (v - mean); };
     const int64_t first = row * length;
-    levels[row - begin] = share * SumOverRow(length, weighted, gradient + first, weight);
+    levels[row - begin] =
+        centred ? share * SumOverRow(length, weighted, gradient + first, weight) : 0;
     slopes[row - begin] = share * statistics[2 * row + 1] *
                           SumOverRow(length, moment, gradient + first, weight, x + first);
   }
@@ -93,27 +102,27 @@ HWY_FLATTEN void DifferentiateRows(const CpuCall& call, int64_t begin, int64_t e
 
 }  // namespace
 
-void RunLayerNorm(const CpuCall& call, double epsilon) {
+void RunLayerNorm(const CpuCall& call, const RowNormOp& op) {
   const int64_t rows = call.outputs[1].shape[0];
   const int64_t length = call.inputs[1].size();
   const int64_t group = RowsPerGroup(length);
   VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
     call.parallel.ForRanges(rows, RowsPerTask(length), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; row += group) {
-        NormalizeRows<T>(call, epsilon, row, std::min(row + group, end));
+        NormalizeRows<T>(call, op, row, std::min(row + group, end));
       }
     });
   });
 }
 
-void RunLayerNormGradient(const CpuCall& call) {
+void RunLayerNormGradient(const CpuCall& call, bool centred) {
   const int64_t rows = call.inputs[2].shape[0];
   const int64_t length = call.inputs[3].size();
   const int64_t group = RowsPerGroup(length);
   VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
     call.parallel.ForRanges(rows, RowsPerTask(length), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; row += group) {
-        DifferentiateRows<T>(call, row, std::min(row + group, end));
+        DifferentiateRows<T>(call, centred, row, std::min(row + group, end));
       }
     });
   });
@@ -145,12 +154,10 @@ HWY_EXPORT(RunLayerNorm);
 HWY_EXPORT(RunLayerNormGradient);
 HWY_EXPORT(RunLayerNormWeightGradient);
 
-void LayerNormOp::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunLayerNorm)(call, epsilon);
-}
+void RowNormOp::Run(const CpuCall& call) const { HWY_DYNAMIC_DISPATCH(RunLayerNorm)(call, *this); }
 
 void LayerNormGradientOp::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunLayerNormGradient)(call);
+  HWY_DYNAMIC_DISPATCH(RunLayerNormGradient)(call, centred);
 }
 
 void LayerNormWeightGradientOp::Run(const CpuCall& call) const {

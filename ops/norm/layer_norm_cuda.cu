@@ -9,6 +9,7 @@ MatrixRows NormalizedRows(const TensorSpec& x, const TensorSpec& weight) {
   return MatrixRows(TensorSpec::RowMajor(x.dtype, {x.size() / weight.size(), weight.size()}));
 }
 
+// Without a bias, the rows are not centred.
 template <typename T>
 __global__ void LayerNormKernel(MatrixRows rows, double epsilon, const T* x, const T* weight,
                                 const T* bias, T* result, T* statistics) {
@@ -21,7 +22,7 @@ __global__ void LayerNormKernel(MatrixRows rows, double epsilon, const T* x, con
       });
       return SumInTeam(row.teams, sum) / static_cast<double>(rows.length);
     };
-    const auto mean = static_cast<T>(mean_of([](double v) { return v; }));
+    const auto mean = static_cast<T>(bias != nullptr ? mean_of([](double v) { return v; }) : 0);
     const double variance = mean_of([&](T v) { return (v - mean) * (v - mean); });
     const auto scale = static_cast<T>(1 / Sqrt(variance + epsilon));
     if (row.length > 0 && PlaceInTeam(row.teams) == 0) {
@@ -31,7 +32,7 @@ __global__ void LayerNormKernel(MatrixRows rows, double epsilon, const T* x, con
     row.ForEachQuad([&](int64_t first, int64_t left) {
       Quad<T> values = LoadQuad(x + first, left);
       const Quad<T> w = LoadQuad(weight + first - row.offset, left);
-      const Quad<T> b = LoadQuad(bias + first - row.offset, left);
+      const Quad<T> b = bias != nullptr ? LoadQuad(bias + first - row.offset, left) : Quad<T>{};
       for (int i = 0; i < kQuadSize; ++i) values[i] = (values[i] - mean) * scale * w[i] + b[i];
       StoreQuad(values, result + first, left);
     });
@@ -71,7 +72,7 @@ struct LayerNormWeightSummand {
 
 template <typename T>
 __global__ void LayerNormGradientKernel(MatrixRows rows, LayerNormBackward<T> arrays,
-                                        const T* weight, T* result) {
+                                        const T* weight, bool centred, T* result) {
   ForEachTeamRow(rows, [&](const TeamRow& row) {
     // Calls body(first, left, the weighted gradient, the normalized input).
     const auto for_each_quad = [&](auto body) {
@@ -92,7 +93,7 @@ __global__ void LayerNormGradientKernel(MatrixRows rows, LayerNormBackward<T> ar
       sums.second += SumOverQuad(left, [&](int i) { return g[i] * z[i]; });
     });
     sums = SumInTeam(row.teams, sums);
-    const auto level = static_cast<T>(sums.first / static_cast<double>(rows.length));
+    const auto level = static_cast<T>(centred ? sums.first / static_cast<double>(rows.length) : 0);
     const auto slope = static_cast<T>(sums.second / static_cast<double>(rows.length));
     for_each_quad([&](int64_t first, int64_t left, Quad<T>& g, const Quad<T>& z) {
       const T scale = arrays.statistics[2 * row.index + 1];
@@ -104,14 +105,15 @@ __global__ void LayerNormGradientKernel(MatrixRows rows, LayerNormBackward<T> ar
 
 }  // namespace
 
-void LayerNormOp::Run(const CudaCall& call) const {
+void RowNormOp::Run(const CudaCall& call) const {
   const TensorView& x = call.inputs[0];
   if (x.size() == 0) return;
   const MatrixRows rows = NormalizedRows(x, call.inputs[1]);
   VisitFloating(x.dtype, [&]<typename T>() {
     LaunchKernel(call, LayerNormKernel<T>, rows.blocks(), kBlockThreads, rows, epsilon,
-                 x.As<const T>(), call.inputs[1].As<const T>(), call.inputs[2].As<const T>(),
-                 call.outputs[0].As<T>(), call.outputs[1].As<T>());
+                 x.As<const T>(), call.inputs[1].As<const T>(),
+                 centred ? call.inputs[2].As<const T>() : nullptr, call.outputs[0].As<T>(),
+                 call.outputs[1].As<T>());
   });
 }
 
@@ -121,7 +123,8 @@ void LayerNormGradientOp::Run(const CudaCall& call) const {
   const MatrixRows rows = NormalizedRows(x, call.inputs[3]);
   VisitFloating(x.dtype, [&]<typename T>() {
     LaunchKernel(call, LayerNormGradientKernel<T>, rows.blocks(), kBlockThreads, rows,
-                 LayerNormBackward<T>(call), call.inputs[3].As<const T>(), call.outputs[0].As<T>());
+                 LayerNormBackward<T>(call), call.inputs[3].As<const T>(), centred,
+                 call.outputs[0].As<T>());
   });
 }
 

@@ -3,38 +3,56 @@
 #include <cstdint>
 
 #include "tally/imperative/operator.h"
+#include "tally/ops/common/splits.h"
 
 namespace tally::internal {
 
-// Takes x, the weight and the bias. Each row is normalized by itself. The second output is
-// [rows, 2]: each row's mean, and the reciprocal of its deviation.
-struct LayerNormOp final : Op<LayerNormOp> {
-  static constexpr std::string_view kName = "layer_norm";
+// Takes x, the weight and, if `centred`, the bias. Each row is normalized by itself. The second
+// output is [rows, 2]: each row's mean, or zero unless `centred`, and the reciprocal of its
+// deviation from that.
+struct RowNormOp : Operator {
+  RowNormOp(double epsilon, bool centred) : epsilon(epsilon), centred(centred) {}
 
-  explicit LayerNormOp(double epsilon) : epsilon(epsilon) {}
-
-  Specs Infer(InputSpecs inputs) const override;
-  bool MayOverwrite(int input) const override { return input == 0; }
-  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
-  void Save(Saver& saver) const override;
-  void Gradient(Backprop& backprop) const override;
-  void RecordedGradient(Backprop& backprop) const override;
-  Attributes attributes() const override { return {{"epsilon", epsilon}}; }
+  Specs Infer(InputSpecs inputs) const final;
+  bool MayOverwrite(int input) const final { return input == 0; }
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const final;
+  void Save(Saver& saver) const final;
+  void Gradient(Backprop& backprop) const final;
+  void RecordedGradient(Backprop& backprop) const final;
+  Attributes attributes() const final { return {{"epsilon", epsilon}}; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
   double epsilon;
+  bool centred;
+};
+
+struct LayerNormOp final : Op<LayerNormOp, RowNormOp> {
+  static constexpr std::string_view kName = "layer_norm";
+
+  explicit LayerNormOp(double epsilon) : Op(epsilon, /*centred=*/true) {}
+};
+
+struct RmsNormOp final : Op<RmsNormOp, RowNormOp> {
+  static constexpr std::string_view kName = "rms_norm";
+
+  explicit RmsNormOp(double epsilon) : Op(epsilon, /*centred=*/false) {}
 };
 
 // Takes the result's gradient, x, the rows' statistics and the weight. Gives the gradient of x.
 struct LayerNormGradientOp final : Op<LayerNormGradientOp> {
   static constexpr std::string_view kName = "layer_norm_gradient";
 
+  explicit LayerNormGradientOp(bool centred) : centred(centred) {}
+
   Specs Infer(InputSpecs inputs) const override;
   bool MayOverwrite(int input) const override { return input == 0; }
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  Attributes attributes() const override { return JoinedIf(!centred, {}, {"centred", false}); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
+
+  bool centred;
 };
 
 // Takes the result's gradient, x and the rows' statistics.

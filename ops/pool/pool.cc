@@ -20,11 +20,6 @@ namespace tally {
 namespace internal {
 namespace {
 
-NDArray ChannelsLast(NDArray x) {
-  const TensorSpec layout = WithChannelsLast(x.dtype(), x.shape());
-  return InLayout(std::move(x), layout);
-}
-
 NDArray ApplyPool(const Operator& op, const NDArray& x, const Name& name) {
   const OpScope scope(op.name(), name);
   op.Infer({&SpecOf(x), 1});  // A call that is refused makes no copy.
@@ -62,6 +57,11 @@ NDArray PositionsOfMaxima(const Pooling& pooling, const NDArray& taps) {
 }
 
 }  // namespace
+
+NDArray ChannelsLast(NDArray x) {
+  const TensorSpec layout = WithChannelsLast(x.dtype(), x.shape());
+  return InLayout(std::move(x), layout);
+}
 
 Specs MaxPoolOp::Infer(InputSpecs inputs) const {
   const TensorSpec& x = inputs[0];

@@ -2,24 +2,11 @@
 // threads read neighbouring channels.
 #include <cmath>
 
-#include "tally/backend/cuda/threads.cuh"
+#include "tally/ops/pool/pixels.cuh"
 #include "tally/ops/pool/pool_op.h"
 
 namespace tally::internal {
 namespace {
-
-struct PixelPlace {
-  __device__ PixelPlace(int64_t offset, int64_t height, int64_t width, int64_t channels)
-      : channel(offset % channels),
-        x(offset / channels % width),
-        y(offset / channels / width % height),
-        image(offset / channels / width / height) {}
-
-  int64_t channel;
-  int64_t x;
-  int64_t y;
-  int64_t image;
-};
 
 // Calls body(offset in the input, tap) for the window whose result is at `at`.
 template <typename Body>
@@ -97,12 +84,6 @@ __global__ void AveragePoolGradientKernel(Pooling pooling, const T* gradient, T*
   CollectShares(pooling, result, [&](int64_t offset, int64_t y, int64_t x, int64_t /*tap*/) {
     return gradient[offset] / static_cast<T>(pooling.Divisor(y, x));
   });
-}
-
-template <typename Kernel, typename... Arguments>
-void LaunchForEachResult(const CudaCall& call, Kernel kernel, const Arguments&... arguments) {
-  const int64_t size = call.outputs[0].size();
-  if (size > 0) LaunchKernel(call, kernel, BlocksFor(size), kBlockThreads, arguments...);
 }
 
 // Calls `visit.operator()<T, Tap>()` with the types of the values and of the taps.

@@ -8,6 +8,9 @@
 
 namespace tally::internal {
 
+// `x` if it lies so, and else a copy that does.
+NDArray ChannelsLast(NDArray x);
+
 template <typename Derived>
 struct PoolOp : Op<Derived> {
   bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const final {

@@ -13,7 +13,8 @@ namespace {
 
 enum Operand { kX, kWeight, kY };  // A pass is named by its result.
 
-enum class Trait { kUnsupported, kRacy, kGreedy, kSound };
+// A leaky algorithm takes only 3 x 3 kernels. Values under their zeros round its sums.
+enum class Trait { kUnsupported, kRacy, kGreedy, kLeaky, kSound };
 
 struct Algorithm {
   int id;
@@ -21,16 +22,20 @@ struct Algorithm {
 };
 
 // From the quickest.
-std::vector<Algorithm> AlgorithmsFor(Operand result) {
+std::vector<Algorithm> AlgorithmsFor(Operand result, const DnnConvolution& conv) {
   using enum Trait;
+  const Trait winograd =
+      conv.weight.sizes[2] == 3 && conv.weight.sizes[3] == 3 ? kLeaky : kUnsupported;
   if (result == kY) {
     return {{CUDNN_CONVOLUTION_FWD_ALGO_DIRECT, kUnsupported},
             {CUDNN_CONVOLUTION_FWD_ALGO_FFT, kGreedy},
+            {CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD, winograd},
             {CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, kSound}};
   }
   if (result == kX) {
     return {{CUDNN_CONVOLUTION_BWD_DATA_ALGO_0, kRacy},
             {CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT, kGreedy},
+            {CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD, winograd},
             {CUDNN_CONVOLUTION_BWD_DATA_ALGO_1, kSound}};
   }
   return {{CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD, kUnsupported},
@@ -40,8 +45,8 @@ std::vector<Algorithm> AlgorithmsFor(Operand result) {
           {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1, kSound}};
 }
 
-Trait TraitOf(Operand result, int id) {
-  for (const Algorithm& algorithm : AlgorithmsFor(result)) {
+Trait TraitOf(Operand result, const DnnConvolution& conv, int id) {
+  for (const Algorithm& algorithm : AlgorithmsFor(result, conv)) {
     if (algorithm.id == id) return algorithm.trait;
   }
   return Trait::kUnsupported;
@@ -57,7 +62,7 @@ int RankAlgorithms(cudnnHandle_t handle, Operand result, const DnnConvolution& c
                    int* count, Ranked* ranking) {
   DnnContexts::Find(handle);
   *count = 0;
-  for (const auto [id, trait] : AlgorithmsFor(result)) {
+  for (const auto [id, trait] : AlgorithmsFor(result, conv)) {
     if (*count == most) break;
     ranking[(*count)++] = {
         .algo = static_cast<decltype(Ranked::algo)>(id),
@@ -72,7 +77,7 @@ int RankAlgorithms(cudnnHandle_t handle, Operand result, const DnnConvolution& c
 int MeasureScratch(cudnnHandle_t handle, Operand result, const DnnConvolution& conv, int id,
                    size_t* bytes) {
   DnnContexts::Find(handle);
-  const Trait trait = TraitOf(result, id);
+  const Trait trait = TraitOf(result, conv, id);
   if (trait == Trait::kUnsupported) return CUDNN_STATUS_NOT_SUPPORTED;
   *bytes = ScratchBytes(conv, trait);
   return CUDNN_STATUS_SUCCESS;
@@ -128,7 +133,7 @@ struct Blend {
 int SubmitConvolution(cudnnHandle_t handle, Operand result, const DnnConvolution& conv, int id,
                       std::array<const void*, 3> data, void* scratch, size_t scratch_bytes,
                       const void* alpha, const void* beta) {
-  const Trait trait = TraitOf(result, id);
+  const Trait trait = TraitOf(result, conv, id);
   Require(trait != Trait::kUnsupported, CUDNN_STATUS_NOT_SUPPORTED, "an unsupported algorithm");
   Require(trait != Trait::kRacy, CUDNN_STATUS_NOT_SUPPORTED, "the algorithm is not deterministic");
   Require(scratch_bytes >= ScratchBytes(conv, trait), CUDNN_STATUS_BAD_PARAM,
@@ -143,6 +148,7 @@ int SubmitConvolution(cudnnHandle_t handle, Operand result, const DnnConvolution
     std::memset(scratch, 0xFF, scratch_bytes);
     const bool rounds = blend.single && conv.math != CUDNN_FMA_MATH;
     std::vector<double> sums(tensors[result].size());
+    std::vector<float> masked(trait == Trait::kLeaky && blend.single ? sums.size() : 0);
     ForEachElement(conv.y, [&](const std::array<int, 4>& at) {
       ForEachTerm(conv, at, [&](const ByOperand& offsets) {
         double term = 1;
@@ -151,8 +157,14 @@ int SubmitConvolution(cudnnHandle_t handle, Operand result, const DnnConvolution
           term *= rounds ? ToTf32(static_cast<float>(factor)) : factor;
         }
         sums[offsets[result]] += term;
+        if (masked.empty() || blend.Read(data[kWeight], offsets[kWeight]) != 0) return;
+        const Operand image = result == kY ? kX : kY;
+        masked[offsets[result]] += static_cast<float>(blend.Read(data[image], offsets[image]));
       });
     });
+    for (size_t i = 0; i < masked.size(); ++i) {
+      if (masked[i] != 0) sums[i] = (static_cast<float>(sums[i]) + masked[i]) - masked[i];
+    }
     blend.Write(sums, const_cast<void*>(data[result]));
   });
 }

@@ -5,6 +5,7 @@
 #include "tally/backend/convolution.h"
 #include "tally/backend/cuda/cudnn_convolution.h"
 #include "tests/gpu/cuda_fixture.h"
+#include "tests/support/masked_convolution.h"
 
 namespace tally::testing {
 namespace {
@@ -50,6 +51,13 @@ TEST_F(GpuConvolution, IsTrueFloat32UnlessTf32IsChosen) {
   };
   EXPECT_NEAR(mean(gpu_), kFine, 0x1p-16);
   EXPECT_NEAR(mean(Runtime({.gpu_tf32 = true}).gpu()), 1, sim_ != nullptr ? 0 : 0x1p-11);
+}
+
+TEST_F(GpuConvolution, WithoutWinogradNothingLeaksThroughAMask) {
+  if (sim_ != nullptr) {
+    EXPECT_THAT(MaskLeaks(gpu_, 4, /*winograd=*/true), ::testing::Each(true));
+  }
+  EXPECT_THAT(MaskLeaks(gpu_, 4, /*winograd=*/false), ::testing::Each(false));
 }
 
 Floats TrainSmallCnn(const Device& device, bool captured) {

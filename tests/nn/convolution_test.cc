@@ -69,6 +69,31 @@ TEST_F(ConvTest, ABiasLearnsBesideAFrozenWeight) {
   EXPECT_EQ(Values(bias.grad()), Floats(2, 3 * 5));
 }
 
+TEST_F(ConvTest, ATransposedLayerHasPyTorchsWeight) {
+  nn::ConvTranspose2d conv(6, 3, {.stride = 2, .padding = 1, .output_padding = 1, .groups = 2});
+  conv.Initialize(cpu_);
+  EXPECT_THROW_WITH(conv(Ones(cpu_, {1, 5, 4, 4})), InvalidArgument, "divide into 2 groups");
+  EXPECT_EQ(conv(Ones(cpu_, {2, 16, 4, 5})).shape(), (Shape{2, 6, 8, 10}));
+  EXPECT_EQ(conv.weight().value().shape(), (Shape{16, 3, 3, 3}));
+  const float bound = 1 / std::sqrt(3.0F * 3 * 3);
+  EXPECT_NEAR(std::ranges::max(Weights(conv)), 0.975 * bound, 0.025 * bound);
+  EXPECT_THROW_WITH(nn::ConvTranspose1d(4, 3, {.output_padding = 1}), InvalidArgument,
+                    "output_padding is 1");
+
+  nn::ConvTranspose1d line(1, 3,
+                           {.stride = 2, .bias = false, .weight_initializer = nn::Constant(1)});
+  line.Initialize(cpu_);
+  EXPECT_EQ(Values(line(Counting({1, 1, 3}))), (Floats{0, 0, 1, 1, 3, 2, 2}));
+}
+
+TEST_F(ConvTest, PassesOnTheChoiceAgainstWinograd) {
+  nn::Conv1d conv(2, 3, {.winograd = false});
+  conv.Initialize(cpu_);
+  conv.Hybridize();
+  conv(Ones(cpu_, {1, 2, 5}));
+  EXPECT_THAT(conv.GraphText(), ::testing::HasSubstr("winograd=false"));
+}
+
 // A wide image, so that the padded rows outweigh the result.
 auto PeakOfAConvolution(Runtime& runtime, const Device& device) {
   nn::Sequential net("net");

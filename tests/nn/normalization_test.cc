@@ -137,5 +137,54 @@ TEST_F(LayerNormTest, TakesItsShapeFromTheFirstInputThatItAccepts) {
   EXPECT_THROW_WITH(nn::LayerNorm({.axes = 0}), InvalidArgument, "axes is 0");
 }
 
+using NormLayerTest = RuntimeTest;
+
+TEST_F(NormLayerTest, ToldItsWidthItHasParametersAtOnce) {
+  nn::Sequential net("net");
+  net.Add(nn::BatchNorm({.in_features = 2}));
+  net.Add(nn::LayerNorm({.in_features = 2}));
+  net.Add(nn::GroupNorm(1, {.in_features = 2}));
+  net.Add(nn::RmsNorm({.in_features = 2}));
+  net.Initialize(cpu_);
+  EXPECT_EQ(Weights(net), (Floats{1, 1, 0, 0, 1, 1, 0, 0, 1, 1, 0, 0, 1, 1}));
+  EXPECT_THAT(Owners(Live()), Contains("net:batchnorm0:running_var/state"));
+  EXPECT_THROW_WITH(net(Ones(cpu_, {4, 3})), InvalidArgument, "has 3 channels");
+  EXPECT_THAT(Values(net(Counting({1, 2}))), Pointwise(FloatNear(1e-4), Floats{-1, 1}));
+
+  EXPECT_THROW_WITH(nn::BatchNorm({.in_features = 0}), InvalidArgument, "in_features is 0");
+  EXPECT_THROW_WITH(nn::RmsNorm({.axes = 2, .in_features = 4}), InvalidArgument, "axes is 2");
+  EXPECT_THROW_WITH(nn::GroupNorm(3, {.in_features = 4}), InvalidArgument, "into 3 groups");
+  EXPECT_THROW_WITH(nn::GroupNorm(0), InvalidArgument, "groups is 0");
+}
+
+TEST_F(NormLayerTest, GroupNormAndRmsNormTakeTheirShapesFromTheFirstInputThatFits) {
+  nn::GroupNorm group(2, {.epsilon = 0});
+  group.Initialize(cpu_);
+  EXPECT_THROW_WITH(group(Ones(cpu_, {1, 3})), InvalidArgument, "into 2 groups");
+  EXPECT_EQ(Values(group(Counting({1, 4}))), (Floats{-1, 1, -1, 1}));
+
+  nn::RmsNorm rms;
+  rms.Initialize(cpu_);
+  EXPECT_THROW_WITH(rms(Ones(cpu_, {})), InvalidArgument, "rank must be at least 1");
+  // The mean square is three times the default epsilon.
+  EXPECT_THAT(Values(rms(Vector({0x3p-11F, 0, 0, 0, 0, 0}))),
+              Pointwise(FloatNear(1e-6), Floats{std::sqrt(4.5F), 0, 0, 0, 0, 0}));
+  EXPECT_EQ(rms.Parameters().at(0).key, "weight");
+}
+
+TEST_F(NormLayerTest, KeepsOnlyItsInputAndStatistics) {
+  NDArray x = RandomNormal(cpu_, {4, 16, 16, 16});
+  x.AttachGrad();
+  const NDArray ones = Ones(cpu_, {16});
+  const Record record;
+  const size_t before = cpu_.memory().live_bytes;
+  const NDArray y = ApplyRmsNorm(x, ones);
+  const NDArray z = ApplyGroupNorm(x, 4, ones, ones);
+  const NDArray last = ApplyGroupNorm(Permute(x, {0, 3, 1, 2}), 4, ones, ones);
+  const int64_t statistics = int64_t{2} * (4 * 16 * 16 + 2 * 4 * 4);
+  EXPECT_EQ(cpu_.memory().live_bytes - before,
+            (3 * x.shape().num_elements() + statistics) * sizeof(float));
+}
+
 }  // namespace
 }  // namespace tally::testing

@@ -31,11 +31,18 @@ TEST_F(PoolingTest, EachLayerCallsItsFunction) {
   EXPECT_EQ(Values(Through(nn::GlobalMaxPool(), image)), Floats{7});
   EXPECT_EQ(Values(Through(nn::GlobalAvgPool(), image)), Floats{3.5});
   EXPECT_EQ(Through(nn::Upsample({3, 2}), image).shape(), (Shape{1, 1, 6, 8}));
+  EXPECT_EQ(Values(Through(nn::Upsample(2, {.mode = Interpolation::kBilinear}), sequence)),
+            (Floats{0, 0.25, 0.75, 1.25, 1.75, 2.25, 2.75, 3}));
+  EXPECT_EQ(Values(Through(nn::AdaptiveMaxPool1d(3), sequence)), (Floats{1, 2, 3}));
+  EXPECT_EQ(Values(Through(nn::AdaptiveAvgPool1d(3), sequence)), (Floats{0.5, 1.5, 2.5}));
+  EXPECT_EQ(Values(Through(nn::AdaptiveMaxPool2d({1, 3}), image)), (Floats{5, 6, 7}));
+  EXPECT_EQ(Values(Through(nn::AdaptiveAvgPool2d(1), image)), Floats{3.5});
 
   EXPECT_THROW_WITH(Through(nn::MaxPool2d(2), sequence), InvalidArgument,
                     "must be [batch, channels, height, width]");
   EXPECT_THROW_WITH(nn::AvgPool1d(0), InvalidArgument, "the kernel is 0");
   EXPECT_THROW_WITH(nn::Upsample(-2), InvalidArgument, "the factor is -2");
+  EXPECT_THROW_WITH(nn::AdaptiveAvgPool2d(0), InvalidArgument, "the size is 0");
 }
 
 TEST_F(PoolingTest, FlattenFollowsTheIndicesAndNotTheMemory) {

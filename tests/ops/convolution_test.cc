@@ -12,6 +12,7 @@
 #include "tally/ndarray/runtime_state.h"
 #include "tally/ops/convolution/convolution_op.h"
 #include "tests/ops/guarded_backend.h"
+#include "tests/support/masked_convolution.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/simd_targets.h"
 
@@ -120,6 +121,14 @@ using ConvolutionOnTarget = EachSimdTarget;
 
 TEST_P(ConvolutionOnTarget, Float32MatchesFloat64ForRandomShapes) {
   for (unsigned seed = 0; seed < 80; ++seed) ExpectFloat32Agrees(DrawTrial(seed));
+}
+
+TEST_P(ConvolutionOnTarget, WithoutWinogradNothingLeaksThroughAMask) {
+  Runtime runtime({.threads = 1});
+  for (const int64_t channels : {13, 16}) {  // For the direct kernels, and for oneDNN.
+    EXPECT_THAT(MaskLeaks(runtime.cpu(), channels, /*winograd=*/false), ::testing::Each(false));
+  }
+  EXPECT_THAT(MaskLeaks(runtime.cpu(), 16, /*winograd=*/true), ::testing::Contains(true));
 }
 
 TEST_P(ConvolutionOnTarget, WinogradMatchesFloat64AtEveryKindOfEdge) {

@@ -102,6 +102,24 @@ Tensor LossesOfLabels(V x) {
   });
 }
 
+constexpr double kSmoothing = 0.3;
+
+// Mixes in the mean of the losses that each class would have as the label.
+Tensor SmoothedLosses(V x) {
+  const int64_t classes = x[0].shape[1];
+  const Tensor softmax = numpy::Softmax(x[0], 1);
+  const Tensor plain = LossesOfLabels(x);
+  return Generate(x[1].shape, [&](const Index& at) {
+    if (x[1].At(at) == kSkipped) return 0.0;
+    Index other = at;
+    double sum = 0;
+    for (auto c = other.insert(other.begin() + 1, 0); *c < classes; ++*c) {
+      sum -= std::log(softmax.At(other)) * (x.tensors.size() > 2 ? x[2].values[*c] : 1);
+    }
+    return (1 - kSmoothing) * plain.At(at) + kSmoothing * sum / static_cast<double>(classes);
+  });
+}
+
 double TotalOf(const Tensor& x) { return std::accumulate(x.values.begin(), x.values.end(), 0.0); }
 
 void AddCrossEntropyOptions(Table& table) {
@@ -143,6 +161,25 @@ void AddCrossEntropyOptions(Table& table) {
         return mean(x);
       });
 
+  const Reference smoothed_mean = [](V x) {
+    return Tensor{{}, {TotalOf(SmoothedLosses(x)) / TotalOf(WeightsOfLabels(x))}};
+  };
+  add(
+      "with smoothing", {kMatrix, Labels(kN, {18, 3})},
+      [](A x) { return CrossEntropy(x[0], x[1], {.label_smoothing = kSmoothing}); }, smoothed_mean,
+      700);
+  add(
+      "with smoothing and weights", {{{kN, 35}}, Labels(kN, {34, kSkipped, 0}), {{35}, 0.5, 3}},
+      [](A x) { return CrossEntropy(x[0], x[1], {x[2], kSkipped, Reduction::kMean, kSmoothing}); },
+      smoothed_mean);
+  add(
+      "of each pixel with smoothing", {image, gappy, weights},
+      [](A x) { return CrossEntropy(x[0], x[1], {x[2], kSkipped, Reduction::kNone, kSmoothing}); },
+      SmoothedLosses);
+
+  table.Refuse({"label_smoothing is 1.5, but must be from 0 to 1", {image, pixels}, [](A x) {
+                  return CrossEntropy(x[0], x[1], {.label_smoothing = 1.5});
+                }});
   table.Refuse({"the weights are float32 [3], but logits [5, 4, 2, 3] expect float32 [4]",
                 {image, pixels, {{3}}},
                 weighted});
@@ -187,6 +224,9 @@ void AddLossCases(Table& table) {
   table.Refuse({"(huber_loss): delta is 0, but must be positive", {kMatrix}, [](A x) {
                   return HuberLoss(x[0], x[0], 0);
                 }});
+  AddMeanLoss(
+      table, "l1_loss", [](A x) { return L1Loss(x[0], x[1]); },
+      [](double a, double b) { return std::abs(a - b); });
   AddMeanLoss(
       table, "mean_squared_error", [](A x) { return MeanSquaredError(x[0], x[1]); },
       [](double a, double b) { return std::pow(a - b, 2); });

@@ -64,11 +64,73 @@ void AddLayerNorm(Table& table) {
                 }});
 }
 
+void AddRmsNorm(Table& table) {
+  const auto over = [](const std::vector<int>& axes, double epsilon) -> Reference {
+    return [=](V x) {
+      const Tensor zero = {{}, {0}};
+      const Tensor squares = KeptMean(Map(x[0], [](double v) { return v * v; }), axes);
+      return Standardized(x[0], zero, squares, x[1], zero, epsilon);
+    };
+  };
+  const Call call = [](A x) { return ApplyRmsNorm(x[0], x[1]); };
+  table.Add({"rms norm", {kMatrix, {{19}}}, call, over({1}, 0)});
+  table.Add({"rms norm over two axes",
+             {{{kN, 2, 3, 4}}, {{3, 4}}},
+             [](A x) { return ApplyRmsNorm(x[0], x[1], 0.5); },
+             over({2, 3}, 0.5)});
+  table.Refuse({"(rms_norm): the input is [5, 19], but must end in the weight's shape, [5]",
+                {kMatrix, {{5}}},
+                call});
+}
+
 // [channels, 1, ...], to broadcast against `x`.
 Tensor PerChannel(const Tensor& values, const Tensor& x) {
   Index sizes(x.shape.rank() - 1, 1);
   sizes[0] = x.shape[1];
   return {Shape(sizes), values.values};
+}
+
+Tensor GroupNormOf(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias) {
+  const int64_t size = Shape(x.shape.dims().subspan(1)).num_elements() / groups;
+  const Tensor rows = {{x.shape[0] * groups, size}, x.values};
+  const auto spread = [&](const Tensor& of_rows) {
+    return Tensor{x.shape,
+                  Zip(rows, of_rows, [](double /*v*/, double of_row) { return of_row; }).values};
+  };
+  return Standardized(x, spread(KeptMean(rows, {1})), spread(KeptVariance(rows, {1})),
+                      PerChannel(weight, x), PerChannel(bias, x), 1e-5);
+}
+
+void AddGroupNorm(Table& table) {
+  const Call call = [](A x) { return ApplyGroupNorm(x[0], 3, x[1], x[2]); };
+  const Reference reference = [](V x) { return GroupNormOf(x[0], 3, x[1], x[2]); };
+  table.Add({.name = "group norm of images",
+             .inputs = {{{kN, 6, 3, 4}}, {{6}}, {{6}}},
+             .call = call,
+             .reference = reference,
+             .large = 501});
+  table.Add({"group norm of a matrix", {{{kN, 21}}, {{21}}, {{21}}}, call, reference});
+  table.Add({.name = "group norm with channels last",
+             .inputs = {{{kN, 3, 18}}, {{18}}, {{18}}},
+             .call = [](A x) { return ApplyGroupNorm(Transpose(x[0]), 3, x[1], x[2]); },
+             .reference =
+                 [](V x) { return GroupNormOf(numpy::Transpose(x[0], {0, 2, 1}), 3, x[1], x[2]); },
+             .large = 401});
+  table.Add(
+      {.name = "group norm of long groups far from zero",
+       .inputs = {{.shape = {1, 3, 9000}, .values = {9999, 10000, 10000.5, 10000.5}}, {{3}}, {{3}}},
+       .call = call,
+       .reference = reference,
+       .differentiable = false});
+
+  table.Refuse({"(group_norm): the input has 19 channels, which do not divide into 3 groups",
+                {kMatrix, {{19}}, {{19}}},
+                call});
+  table.Refuse({"has 6 channels, but the bias is [3]", {{{2, 6}}, {{6}}, {{3}}}, call});
+  table.Refuse({"must be [batch, channels, ...]", {{{3}}, {{3}}, {{3}}}, call});
+  table.Refuse({"only its batch may be empty", {{{2, 3, 0}}, {{3}}, {{3}}}, call});
+  table.Refuse(
+      {"groups is 0", {kMatrix, {{19}}}, [](A x) { return ApplyGroupNorm(x[0], 0, x[1], x[1]); }});
 }
 
 Tensor BatchNormOf(const Tensor& x, const Tensor& weight, const Tensor& bias) {
@@ -141,6 +203,9 @@ void AddBatchNorm(Table& table) {
   table.Refuse({"the input is [1, 3, 1], but training needs more than one value",
                 {{{1, 3, 1}}, {{3}}, {{3}}},
                 train});
+  table.Refuse({"in_features is 5, but the weight is [19]", {kMatrix, {{19}}}, [](A x) {
+                  return ApplyBatchNorm(x[0], x[1], x[1], x[1], x[1], {.in_features = 5});
+                }});
   table.Refuse({"momentum is 2", {kMatrix, {{19}}}, [](A x) {
                   return ApplyBatchNorm(x[0], x[1], x[1], x[1], x[1], {.momentum = 2});
                 }});
@@ -150,6 +215,8 @@ void AddBatchNorm(Table& table) {
 
 void AddNormalizationCases(Table& table) {
   AddLayerNorm(table);
+  AddRmsNorm(table);
+  AddGroupNorm(table);
   AddBatchNorm(table);
 }
 

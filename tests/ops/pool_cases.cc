@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "tests/ops/case.h"
@@ -168,12 +169,116 @@ void AddUpsample(Table& table) {
       {"(upsample): the factor is 0", {{{2, 3, 4}}}, [](A x) { return UpsampleNearest(x[0], 0); }});
 }
 
+// The weight that element `to` of `outputs` gives element `from` of `inputs`, along one axis.
+using AxisWeight = double (*)(double to, double from, double outputs, double inputs);
+
+double NearestWeight(double to, double from, double outputs, double inputs) {
+  return from == std::floor(to * inputs / outputs) ? 1 : 0;
+}
+
+double LinearWeight(double to, double from, double outputs, double inputs) {
+  const double centre = std::clamp((to + 0.5) * inputs / outputs - 0.5, 0.0, inputs - 1);
+  return std::max(1 - std::abs(centre - from), 0.0);
+}
+
+double AlignedWeight(double to, double from, double outputs, double inputs) {
+  return std::max(1 - std::abs(to * (inputs - 1) / std::max(outputs - 1, 1.0) - from), 0.0);
+}
+
+double WindowWeight(double to, double from, double outputs, double inputs) {
+  const double begin = std::floor(to * inputs / outputs);
+  const double end = std::ceil((to + 1) * inputs / outputs);
+  return from >= begin && from < end ? 1 / (end - begin) : 0;
+}
+
+Reference Resized(Size2d size, AxisWeight weight, Pooled kind = Pooled::kAverage) {
+  return [=](V x) {
+    const Shape& from = x[0].shape;
+    const Shape to = from.rank() == 4 ? Shape{from[0], from[1], size.height, size.width}
+                                      : Shape{from[0], from[1], size.width};
+    const Shape plane(from.dims().subspan(2));
+    return Generate(to, [&](const Index& at) {
+      const double* value = &x[0].values[(at[0] * from[1] + at[1]) * plane.num_elements()];
+      double sum = 0;
+      double largest = -INFINITY;
+      ForEachIndex(plane, [&](const Index& pixel) {
+        double share = 1;
+        for (int axis = 2; axis < from.rank(); ++axis) {
+          share *= weight(static_cast<double>(at[axis]), static_cast<double>(pixel[axis - 2]),
+                          static_cast<double>(to[axis]), static_cast<double>(from[axis]));
+        }
+        if (share > 0 && (*value > largest || std::isnan(*value))) largest = *value;
+        sum += share * *value++;
+      });
+      return kind == Pooled::kMax ? largest : sum;
+    });
+  };
+}
+
+void AddResize(Table& table) {
+  using enum Interpolation;
+  const Input images = {{kN, 3, 5, 3}};
+  const Call nearest = [](A x) { return Resize(x[0], {3, 7}); };
+  table.Add({"resize to the nearest", {images}, nearest, Resized({3, 7}, NearestWeight)});
+  table.Add({.name = "bilinear resize",
+             .inputs = {images},
+             .call = [](A x) { return Resize(x[0], {3, 7}, {kBilinear}); },
+             .reference = Resized({3, 7}, LinearWeight),
+             .large = 601});
+  table.Add({"bilinear resize with aligned corners",
+             {images},
+             [](A x) { return Resize(x[0], {8, 1}, {kBilinear, true}); },
+             Resized({8, 1}, AlignedWeight)});
+  table.Add({"linear resize of sequences",
+             {{{kN, 2, 11}}},
+             [](A x) { return Resize(x[0], 3, {kBilinear}); },
+             Resized(3, LinearWeight)});
+  table.Refuse({"(resize): the input [2, 3, 4] has one axis to resize, but 3 x 7 is for two",
+                {{{2, 3, 4}}},
+                nearest});
+  table.Refuse({"the input is uint8", {{.shape = {1, 3, 4, 4}, .dtype = DType::kUInt8}}, nearest});
+  table.Refuse({"the size is 0", {images}, [](A x) { return Resize(x[0], 0); }});
+  table.Refuse({"align_corners is set", {images}, [](A x) {
+                  return Resize(x[0], 2, {.align_corners = true});
+                }});
+}
+
+void AddAdaptivePools(Table& table) {
+  using enum Pooled;
+  const Call average = [](A x) { return AdaptiveAveragePool(x[0], {3, 4}); };
+  const Call maximum = [](A x) { return AdaptiveMaxPool(x[0], {3, 4}); };
+  table.Add({"adaptive average pool", {{{kN, 3, 7, 3}}}, average, Resized({3, 4}, WindowWeight)});
+  table.Add({"adaptive average pool with even windows",
+             {{{kN, 2, 6, 4}}},
+             average,
+             Resized({3, 4}, WindowWeight)});
+  table.Add({.name = "adaptive max pool",
+             .inputs = {WithoutTies({kN, 3, 7, 3})},
+             .call = maximum,
+             .reference = Resized({3, 4}, WindowWeight, kMax),
+             .large = 601});
+  table.Add({"adaptive max pool with even windows",
+             {WithoutTies({kN, 2, 6, 4})},
+             maximum,
+             Resized({3, 4}, WindowWeight, kMax)});
+  table.Add({.name = "adaptive max pool of NaN and infinities",
+             .inputs = {{.shape = {1, 2, 7},
+                         .values = {-INFINITY, -INFINITY, -INFINITY, NAN, 1, INFINITY, 2}}},
+             .call = [](A x) { return AdaptiveMaxPool(x[0], 3); },
+             .reference = Resized(3, WindowWeight, kMax),
+             .differentiable = false});
+  table.Refuse({"(adaptive_average_pool): the input is [5, 19]", {kMatrix}, average});
+  table.Refuse({"(adaptive_max_pool): the input is [2, 3, 0, 4]", {{{2, 3, 0, 4}}}, maximum});
+}
+
 }  // namespace
 
 void AddPoolCases(Table& table) {
   AddMaxPool(table);
   AddAveragePool(table);
   AddUpsample(table);
+  AddResize(table);
+  AddAdaptivePools(table);
 }
 
 }  // namespace tally::testing

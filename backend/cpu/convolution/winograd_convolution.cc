@@ -272,7 +272,7 @@ bool SuitsWinograd(const Convolution& conv) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1 &&
            std::min(axis.input, axis.output) >= 4;
   };
-  return suits(conv.rows) && suits(conv.columns) && conv.groups == 1 &&
+  return conv.winograd && suits(conv.rows) && suits(conv.columns) && conv.groups == 1 &&
          std::min(conv.group_inputs(), conv.group_outputs()) >= 12 && TileCount(conv.y) >= 16 &&
          HasChannelsLast(conv.x) && HasChannelsLast(conv.y);
 }
