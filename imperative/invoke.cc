@@ -32,6 +32,7 @@ void CheckTargets(InputSpecs results, std::span<const NDArray> targets) {
   for (size_t i = 0; i < targets.size(); ++i) {
     const TensorSpec& target = SpecOf(targets[i]);
     RequireWritable(target);
+    StateOf(targets[i]).buffer->RequireWritable();
     if (target.dtype != results[i].dtype || target.shape != results[i].shape) {
       Reject("the result is ", results[i].dtype, " ", results[i].shape, ", but its target is ",
              target.dtype, " ", target.shape);
@@ -96,6 +97,7 @@ const NDArray* FindDonor(const Operator& op, std::span<const NDArray> inputs,
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto& state = SharedStateOf(inputs[i]);
     if (state.use_count() == 1 && state->buffer.use_count() == 1 && !state->buffer->is_watched() &&
+        !state->buffer->is_borrowed() &&
         IsDonatable(op, static_cast<int>(i), state->spec, state->buffer->bytes(), result)) {
       return &inputs[i];
     }

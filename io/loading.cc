@@ -33,6 +33,7 @@ ArrayFile OpenArrayFile(const std::filesystem::path& path, const RuntimeState* r
 void PendingWrites::Add(const NDArray& target, StoredArray values) {
   const ArrayState& state = StateOf(target);
   RequireWritable(state.spec);
+  state.buffer->RequireWritable();
   // A part of an array that has failed stays failed, whatever is written to it.
   if (!state.CoversBuffer() &&
       state.device->runtime.scheduler.WaitUntilUnused(state.buffer->variable())) {

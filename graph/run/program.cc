@@ -107,6 +107,7 @@ bool Program::WritesToAnAlias(const Buffers& inputs, size_t outside) const {
   RecycledMap<const Buffer*, Use> seen;
   return std::ranges::any_of(input_uses_, [&](const Stage::BufferUse& use) {
     const Buffer* buffer = StateOf(inputs[use.buffer]).buffer.get();
+    if (Writes(use.use)) buffer->RequireWritable();
     const auto other = seen.find(buffer);
     if (other != seen.end()) return Writes(use.use) || Writes(other->second);
     if (use.buffer + outside < inputs.size()) seen.emplace(buffer, use.use);

@@ -22,7 +22,8 @@ namespace tally::internal {
 // Whether nothing but this handle can reach the memory of `array`.
 inline bool IsSoleOwner(const NDArray& array) {
   const std::shared_ptr<ArrayState>& state = SharedStateOf(array);
-  return state.use_count() == 1 && state->buffer.use_count() == 1 && state->CoversBuffer();
+  return state.use_count() == 1 && state->buffer.use_count() == 1 && state->CoversBuffer() &&
+         !state->buffer->is_borrowed();
 }
 
 // What all graphs of one function have in common.
@@ -71,7 +72,7 @@ class Program : public std::enable_shared_from_this<Program> {
                      std::span<const NDArray> fresh_outside) const;
 
   // Whether it writes to memory that is among `inputs` twice, which it takes for two arrays. The
-  // last `outside` of them are known to differ.
+  // last `outside` of them are known to differ. Throws if one that it writes is read-only.
   bool WritesToAnAlias(const Buffers& inputs, size_t outside) const;
 
   // Throws OutOfMemory if the budget would stop a run halfway.

@@ -46,7 +46,7 @@ function drawTable(host, rows, columns, sortBy, descending = true) {
 }
 
 function drawFigures(device) {
-  const waste = device.rows.reduce((sum, row) => sum + row.actual - row.requested, 0);
+  const waste = device.rows.reduce((sum, row) => sum + Math.max(0, row.actual - row.requested), 0);
   const figures = [
     ["Peak", formatBytes(device.peak), `in ${formatCount(device.rows.reduce((sum, row) => sum + row.count, 0))} allocations`],
     ["Pool waste from rounding", formatBytes(waste), `${((100 * waste) / (device.peak || 1)).toFixed(1)}% of the peak`],
@@ -123,7 +123,7 @@ function drawRows(device) {
     ["Scope", (row) => row.scope], ["Name", (row) => row.name], ["Role", (row) => data.roles[row.role]],
     ["Source", (row) => row.source], ["Count", (row) => row.count, formatCount],
     ["Requested", (row) => row.requested, formatBytes], ["Actual", (row) => row.actual, formatBytes],
-    ["Waste", (row) => row.actual - row.requested, formatBytes],
+    ["Waste", (row) => Math.max(0, row.actual - row.requested), formatBytes],
   ], byId("rows").sortBy ?? 6, byId("rows").descending);
 }
 
