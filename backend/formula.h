@@ -1,8 +1,8 @@
 // What formulas are written in. A formula is a template on a value type V, which a backend chooses:
 // float, double, a Wrapping integer, or a vector of floats (backend/cpu/simd/simd-inl.h). It may
-// use constants written V(0.5), + - *, Select, IsNan, Max, Min, Abs and Pow; for floating types
-// also /, comparisons and the other functions below. It chooses with Select, because a vector
-// cannot branch.
+// use constants written V(0.5), + - *, Select, IsNan, Max, Min, Abs, Sign, Floor, Round and Pow;
+// for floating types also /, comparisons and the other functions below. It chooses with Select,
+// because a vector cannot branch.
 #pragma once
 
 #include <cmath>
@@ -44,6 +44,23 @@ TALLY_FORMULA T Abs(T x) {
   return std::abs(x);
 }
 
+// It is 0 for NaN.
+template <std::floating_point T>
+TALLY_FORMULA T Sign(T x) {
+  return static_cast<T>((x > 0) - (x < 0));
+}
+
+template <std::floating_point T>
+TALLY_FORMULA T Floor(T x) {
+  return std::floor(x);
+}
+
+// A half goes to the even neighbour.
+template <std::floating_point T>
+TALLY_FORMULA T Round(T x) {
+  return std::rint(x);
+}
+
 template <std::floating_point T>
 TALLY_FORMULA T Sqrt(T x) {
   return std::sqrt(x);
@@ -52,6 +69,12 @@ TALLY_FORMULA T Sqrt(T x) {
 template <std::floating_point T>
 TALLY_FORMULA T Exp(T x) {
   return std::exp(x);
+}
+
+// Exp(x) - 1, for x up to 0.
+template <std::floating_point T>
+TALLY_FORMULA T Expm1(T x) {
+  return std::expm1(x);
 }
 
 template <std::floating_point T>
@@ -72,6 +95,21 @@ TALLY_FORMULA T Pow(T base, T exponent) {
 template <std::floating_point T>
 TALLY_FORMULA T Tanh(T x) {
   return std::tanh(x);
+}
+
+template <std::floating_point T>
+TALLY_FORMULA T Sin(T x) {
+  return std::sin(x);
+}
+
+template <std::floating_point T>
+TALLY_FORMULA T Cos(T x) {
+  return std::cos(x);
+}
+
+template <std::floating_point T>
+TALLY_FORMULA T Erf(T x) {
+  return std::erf(x);
 }
 
 template <std::floating_point T>
@@ -104,6 +142,11 @@ class Wrapping {
     return b.value() < a.value() ? b : a;
   }
   TALLY_FORMULA friend Wrapping Abs(Wrapping x) { return x.value() < 0 ? -x : x; }
+  TALLY_FORMULA friend Wrapping Sign(Wrapping x) {
+    return Wrapping((x.value() > 0) - (x.value() < 0));
+  }
+  TALLY_FORMULA friend Wrapping Floor(Wrapping x) { return x; }
+  TALLY_FORMULA friend Wrapping Round(Wrapping x) { return x; }
 
   // The fraction that a negative exponent gives is cut off.
   TALLY_FORMULA friend Wrapping Pow(Wrapping base, Wrapping exponent) {

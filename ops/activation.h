@@ -21,4 +21,10 @@ NDArray GeluTanh(const NDArray& x, const Name& name = {});
 NDArray LeakyRelu(const NDArray& x, double slope = internal::kDefaultLeakySlope,
                   const Name& name = {});
 
+// x where it is positive, else alpha * (Exp(x) - 1).
+NDArray Elu(const NDArray& x, double alpha = 1, const Name& name = {});
+
+// Log(1 + Exp(beta * x)) / beta, and x itself where beta * x is above `threshold`.
+NDArray Softplus(const NDArray& x, double beta = 1, double threshold = 20, const Name& name = {});
+
 }  // namespace tally

@@ -22,6 +22,9 @@ NDArray LessEqual(const NDArray& x, double number, const Name& name = {});
 NDArray Greater(const NDArray& x, double number, const Name& name = {});
 NDArray GreaterEqual(const NDArray& x, double number, const Name& name = {});
 
+// Of any type. It gives bool.
+NDArray IsNan(const NDArray& x, const Name& name = {});
+
 // There is no == or !=, which could be taken to compare the handles.
 NDArray operator<(Operand a, Operand b);
 NDArray operator<=(Operand a, Operand b);

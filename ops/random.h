@@ -20,6 +20,14 @@ NDArray RandomNormal(const Device& device, const Shape& shape, double mean = 0, 
 NDArray RandomInt(const Device& device, const Shape& shape, int64_t low, int64_t high,
                   const Name& name = {});
 
+enum class Replacement { kWithout, kWith };
+
+// Draws `count` int64 positions from each row of floating `weights`, whose last axis they replace.
+// Chances are in proportion to the weights. A weight that is negative or not finite fails the
+// result, as does a row with too few above zero: reading it throws InvalidArgument.
+NDArray Multinomial(const NDArray& weights, int64_t count,
+                    Replacement replacement = Replacement::kWithout, const Name& name = {});
+
 // In training, zeroes each element with probability `rate` and divides the others by 1 - rate.
 // Otherwise returns `x` itself.
 NDArray ApplyDropout(const NDArray& x, double rate, const Name& name = {});

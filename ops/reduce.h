@@ -51,6 +51,13 @@ NDArray Sum(const NDArray& x, const Axes& axes, const Name& name = {});
 NDArray Mean(const NDArray& x, const Name& name = {});
 NDArray Mean(const NDArray& x, const Axes& axes, const Name& name = {});
 
+// Of floating values: the squared distances from the mean, divided by their number less
+// `correction`, and the root of that. Where Std is zero, so is its gradient.
+NDArray Variance(const NDArray& x, const Name& name = {});
+NDArray Variance(const NDArray& x, const Axes& axes, double correction = 1, const Name& name = {});
+NDArray Std(const NDArray& x, const Name& name = {});
+NDArray Std(const NDArray& x, const Axes& axes, double correction = 1, const Name& name = {});
+
 // Of any type, and NaN if any of the values is. Values that tie share the gradient equally. An
 // empty axis throws.
 NDArray Max(const NDArray& x, const Name& name = {});
@@ -61,5 +68,8 @@ NDArray Min(const NDArray& x, const Axes& axes, const Name& name = {});
 // The int64 position of the first maximum or minimum along `axis`, or of the first NaN.
 NDArray ArgMax(const NDArray& x, int axis, const Name& name = {});
 NDArray ArgMin(const NDArray& x, int axis, const Name& name = {});
+
+// The running sums along `axis`, in the shape of `x`. Integers and bools add up to int64.
+NDArray CumSum(const NDArray& x, int axis, const Name& name = {});
 
 }  // namespace tally

@@ -47,7 +47,7 @@ Shape BroadcastShapes(const Shape& a, const Shape& b) {
   return Shape(std::span(sizes).first(rank));
 }
 
-NDArray BroadcastTo(NDArray x, const Shape& shape, const Name& name) {
+NDArray BroadcastOperand(NDArray x, const Shape& shape, const Name& name) {
   const TensorSpec& from = SpecOf(x);
   if (from.shape == shape) return x;
   TensorSpec spec{.dtype = from.dtype, .shape = shape};
@@ -73,7 +73,7 @@ void BroadcastTogether(const Operator& op, std::span<NDArray> operands, const Na
       if (operand.shape() != shape) shape = BroadcastShapes(shape, operand.shape());
     }
   }
-  for (NDArray& operand : operands) operand = BroadcastTo(std::move(operand), shape, name);
+  for (NDArray& operand : operands) operand = BroadcastOperand(std::move(operand), shape, name);
 }
 
 NDArray ApplyBroadcast(const Operator& op, Arrays operands, const Name& name) {
@@ -100,3 +100,25 @@ NDArray InLayout(NDArray x, const TensorSpec& layout) {
 }
 
 }  // namespace tally::internal
+
+tally::NDArray tally::BroadcastTo(NDArray x, const Shape& shape, const Name& name) {
+  const internal::OpScope scope(internal::BroadcastRule::kName, name);
+  const Shape& from = x.shape();
+  const int added = shape.rank() - from.rank();
+  std::array<int64_t, Shape::kMaxRank> sizes{};
+  bool fits = added >= 0;
+  for (int axis = 0; fits && axis < shape.rank(); ++axis) {
+    const int64_t own = axis < added ? 1 : from[axis - added];
+    sizes[axis] = shape[axis] == -1 && axis >= added ? own : shape[axis];
+    fits = sizes[axis] >= 0 && (own == 1 || own == sizes[axis]);
+  }
+  if (!fits) {
+    internal::Reject("shape ", from, " cannot be broadcast to ", shape,
+                     ": only a size of 1 can grow, and new axes go in front");
+  }
+  const Shape resolved(std::span(sizes).first(shape.rank()));
+  if (resolved == from) return x;
+  NDArray view = internal::BroadcastOperand(std::move(x), resolved, name);
+  if (!name.text().empty()) internal::StateOf(view).name = scope.label().name;
+  return view;
+}

@@ -5,15 +5,18 @@
 #include <string_view>
 
 #include "tally/imperative/invoke.h"
+#include "tally/ops/views.h"
 
 namespace tally::internal {
 
 // NumPy's rule. Throws InvalidArgument if the two do not combine.
 Shape BroadcastShapes(const Shape& a, const Shape& b);
 
-// `x` itself if it has this shape, else a view that repeats it, and that must not be written to.
-// Operators broadcast through this, so their kernels and gradients see only equal shapes.
-NDArray BroadcastTo(NDArray x, const Shape& shape, const Name& name);
+using tally::BroadcastTo;
+
+// BroadcastTo without its checks, for the call `name`. The view keeps the name of `x`. Operators
+// broadcast through this, so their kernels and gradients see only equal shapes.
+NDArray BroadcastOperand(NDArray x, const Shape& shape, const Name& name);
 
 // Broadcasts the operands of `op` to one shape.
 void BroadcastTogether(const Operator& op, std::span<NDArray> operands, const Name& name);

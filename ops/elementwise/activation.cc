@@ -1,6 +1,8 @@
 #include "tally/ops/activation.h"
 
+#include <cmath>
 #include <numbers>
+
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/bounds.h"
@@ -69,6 +71,27 @@ void GeluTanhFormula::RecordedGradient(Backprop& backprop) {
   backprop.Set(0, backprop.OutputGradient() * (cdf + x * density));
 }
 
+void SoftplusFormula::Gradient(Backprop& backprop) const {
+  backprop.ChainRule(Elementwise<SoftplusGradientFormula>({number}), backprop.Input(0));
+}
+
+void SoftplusFormula::RecordedGradient(Backprop& backprop) const {
+  const NDArray& x = backprop.Input(0);
+  backprop.Set(0, backprop.OutputGradient() * Where(x > number, 1, Sigmoid(x)));
+}
+
+void EluFormula::Gradient(Backprop& backprop) const {
+  backprop.ChainRule(Elementwise<EluGradientFormula>({number}), backprop.Input(0));
+}
+
+// The exponential that is not chosen must not overflow, or its own gradient would be NaN.
+void EluFormula::RecordedGradient(Backprop& backprop) const {
+  const NDArray& x = backprop.Input(0);
+  const NDArray positive = x > 0;
+  const NDArray slope = Where(positive, 1, Exp(Where(positive, 0, x)) * number);
+  backprop.Set(0, backprop.OutputGradient() * slope);
+}
+
 }  // namespace internal
 
 NDArray Relu(const NDArray& x, const Name& name) { return Apply(internal::ReluOp(), name, x); }
@@ -83,6 +106,20 @@ NDArray GeluTanh(const NDArray& x, const Name& name) {
 }
 NDArray LeakyRelu(const NDArray& x, double slope, const Name& name) {
   return Apply(internal::LeakyReluOp({slope}), name, x);
+}
+
+NDArray Elu(const NDArray& x, double alpha, const Name& name) {
+  return Apply(internal::EluOp({alpha}), name, x);
+}
+
+NDArray Softplus(const NDArray& x, double beta, double threshold, const Name& name) {
+  const internal::SoftplusOp op({threshold});
+  const internal::OpScope scope(op.name(), name);
+  internal::RequireFloating(internal::SpecOf(x), "the input");
+  if (beta == 0 || !std::isfinite(beta)) {
+    internal::Reject("beta is ", beta, ", but must be finite and not 0");
+  }
+  return beta == 1 ? Apply(op, name, x) : Apply(op, name, x * beta) / beta;
 }
 
 }  // namespace tally

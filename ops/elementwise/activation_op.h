@@ -186,4 +186,57 @@ struct GeluTanhGradientFormula {
   }
 };
 
+// Its number is the threshold above which it is x itself.
+struct SoftplusFormula {
+  static constexpr std::string_view kName = "softplus";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V x) const {
+    return Select(x > V(number), x, Max(x, V(0)) + Log1p(Exp(-Abs(x))));
+  }
+  static void Save(Saver& saver) { SaveKept(saver, Kept::kInput); }
+  void Gradient(Backprop& backprop) const;
+  void RecordedGradient(Backprop& backprop) const;
+
+  double number;
+};
+using SoftplusOp = Elementwise<SoftplusFormula>;
+
+struct SoftplusGradientFormula {
+  static constexpr std::string_view kName = "softplus_gradient";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V gradient, V x) const {
+    return Select(x > V(number), gradient, gradient * SigmoidFormula()(x));
+  }
+
+  double number;
+};
+
+struct EluFormula {
+  static constexpr std::string_view kName = "elu";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V x) const {
+    return Select(x > V(0), x, V(number) * Expm1(Min(x, V(0))));
+  }
+  static void Save(Saver& saver) { SaveKept(saver, Kept::kInput); }
+  void Gradient(Backprop& backprop) const;
+  void RecordedGradient(Backprop& backprop) const;
+
+  double number;
+};
+using EluOp = Elementwise<EluFormula>;
+
+struct EluGradientFormula {
+  static constexpr std::string_view kName = "elu_gradient";
+
+  template <typename V>
+  TALLY_FORMULA V operator()(V gradient, V x) const {
+    return Select(x > V(0), gradient, gradient * V(number) * Exp(x));
+  }
+
+  double number;
+};
+
 }  // namespace tally::internal

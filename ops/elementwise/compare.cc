@@ -137,6 +137,11 @@ NDArray GreaterEqual(const NDArray& x, double number, const Name& name) {
   return Compare(internal::kGreaterEqual, x, number, name);
 }
 
+NDArray IsNan(const NDArray& x, const Name& name) {
+  const internal::OpScope scope("is_nan", name);
+  return NotEqual(x, x);
+}
+
 NDArray operator<(Operand a, Operand b) { return Less(Take(a), Take(b), LineOf(a)); }
 NDArray operator<=(Operand a, Operand b) { return LessEqual(Take(a), Take(b), LineOf(a)); }
 NDArray operator>(Operand a, Operand b) { return Greater(Take(a), Take(b), LineOf(a)); }

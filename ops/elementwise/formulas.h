@@ -4,6 +4,7 @@
 #include "tally/ops/elementwise/activation_op.h"
 #include "tally/ops/elementwise/arithmetic_op.h"
 #include "tally/ops/elementwise/bounds_op.h"
+#include "tally/ops/elementwise/math_op.h"
 #include "tally/ops/elementwise/powers_op.h"
 
 #define TALLY_FOR_EACH_FORMULA(APPLY) \
@@ -45,7 +46,19 @@
   APPLY(MinimumFormula)               \
   APPLY(MaximumGradientFormula)       \
   APPLY(ClipFormula)                  \
-  APPLY(ClipGradientFormula)
+  APPLY(ClipGradientFormula)          \
+  APPLY(SoftplusFormula)              \
+  APPLY(SoftplusGradientFormula)      \
+  APPLY(EluFormula)                   \
+  APPLY(EluGradientFormula)           \
+  APPLY(SinFormula)                   \
+  APPLY(CosFormula)                   \
+  APPLY(ErfFormula)                   \
+  APPLY(Log1pFormula)                 \
+  APPLY(FloorFormula)                 \
+  APPLY(RoundFormula)                 \
+  APPLY(SignFormula)                  \
+  APPLY(SquaredDifferenceFormula)
 
 namespace tally::internal {
 

@@ -20,7 +20,7 @@ NDArray FitTo(const NDArray& target, NDArray source, std::string_view op, const 
       Reject("shape ", source.shape(), " does not fit into ", target.name(), " ", target.shape());
     }
   }
-  return BroadcastTo(std::move(source), target.shape(), name);
+  return BroadcastOperand(std::move(source), target.shape(), name);
 }
 
 // The tape follows a change through one array's history. Others in the same memory would keep

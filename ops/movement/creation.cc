@@ -37,6 +37,10 @@ NDArray Full(const Device& device, const Shape& shape, double value, DType dtype
   return FilledAs("full", device, TensorSpec::RowMajor(dtype, shape), value, name);
 }
 
+NDArray ZerosLike(const NDArray& x, const Name& name) {
+  return FilledAs("zeros_like", x.device(), internal::SpecOf(x).Compacted(), 0, name);
+}
+
 NDArray Cast(const NDArray& x, DType dtype, const Name& name) {
   return CopyAs("cast", x, dtype, name);
 }

@@ -5,12 +5,12 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "tally/base/heap.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/ops/common/broadcast.h"
-#include "tally/ops/common/shape_rules.h"
-#include "tally/ops/join.h"
+#include "tally/ops/movement/arrange_op.h"
+#include "tally/ops/reduce/reduce_op.h"
 
 namespace tally {
 namespace internal {
@@ -52,31 +52,59 @@ struct PermuteRule final : GradientRule {
   Permutation order;
 };
 
+// The elements that a slice takes along one axis, which is not negative.
+struct SlicePlace {
+  int axis;
+  int64_t begin;
+  int64_t count;
+  int64_t step = 1;
+};
+
+NDArray SlicedView(const NDArray& x, const SlicePlace& place, const Name& name);
+
 struct SliceRule final : GradientRule {
   static constexpr std::string_view kName = "slice";
 
-  SliceRule(int axis, int64_t begin, int64_t end) : axis(axis), begin(begin), end(end) {}
+  explicit SliceRule(const SlicePlace& place) : place(place) {}
 
   std::string_view name() const override { return kName; }
   void Gradient(Backprop& backprop) const override {
     const NDArray& part = backprop.OutputGradient();
     // It adds in place, so the gradients of all slices together cost one pass over the array.
-    const NDArray sum = Slice(backprop.OpenSum(0, *StateOf(part).device), axis, begin, end);
+    const NDArray sum = SlicedView(backprop.OpenSum(0, *StateOf(part).device), place, {});
     Invoke(AddOp(), Pack(sum, part), {}, {.targets = {&sum, 1}});
   }
   void RecordedGradient(Backprop& backprop) const override {
-    const NDArray& part = backprop.OutputGradient();
-    const NDArray zero = ScalarLike(part, 0, kName, {});
-    const auto zeros = [&](int64_t length) {
-      return BroadcastTo(zero, ReplaceAxis(part.shape(), axis, {length}), {});
-    };
-    backprop.Set(0, Concat({zeros(begin), part, zeros(backprop.InputShape(0)[axis] - end)}, axis));
+    PadOp pad(backprop.InputShape(0), 0);
+    pad.begins[place.axis] = place.begin;
+    pad.steps[place.axis] = place.step;
+    backprop.ChainRule(pad);
   }
 
-  int axis;
-  int64_t begin;
-  int64_t end;
+  SlicePlace place;
 };
+
+NDArray SlicedView(const NDArray& x, const SlicePlace& place, const Name& name) {
+  TensorSpec spec = SpecOf(x);
+  ViewSizes sizes(spec.shape.dims().begin(), spec.shape.dims().end());
+  sizes[place.axis] = place.count;
+  spec.shape = Shape(sizes);
+  const int64_t offset = place.begin * spec.strides[place.axis];
+  spec.strides[place.axis] *= place.step;
+  return MakeView(MakeRecycled<SliceRule>(place), x, spec, offset, name);
+}
+
+NDArray SqueezedView(const NDArray& x, AxisSet axes) {
+  const TensorSpec& from = SpecOf(x);
+  ViewSizes sizes;
+  Strides strides{};
+  for (int axis = 0; axis < from.shape.rank(); ++axis) {
+    if (axes[axis] && from.shape[axis] == 1) continue;
+    strides[sizes.size()] = from.strides[axis];
+    sizes.push_back(from.shape[axis]);
+  }
+  return MakeView(MakeRecycled<ReshapeRule>(), x, {from.dtype, Shape(sizes), strides}, 0, {});
+}
 
 Shape ResolveSizes(const Shape& from, const Shape& to) {
   ViewSizes sizes(to.dims().begin(), to.dims().end());
@@ -157,12 +185,80 @@ NDArray Slice(const NDArray& x, int axis, int64_t begin, int64_t end, const Name
   if (first < 0 || first > last || last > size) {
     Reject("[", begin, ", ", end, ") is no range of axis ", axis, " of shape ", x.shape());
   }
-  const auto rule = MakeRecycled<internal::SliceRule>(x.shape().ResolveAxis(axis), first, last);
+  return internal::SlicedView(x, {x.shape().ResolveAxis(axis), first, last - first}, name);
+}
+
+NDArray StridedSlice(const NDArray& x, int axis, const SliceRange& range, const Name& name) {
+  const internal::OpScope scope(internal::SliceRule::kName, name);
+  const int64_t size = x.shape()[axis];
+  if (range.step < 1) Reject("the step is ", range.step, ", but must be at least 1; Flip reverses");
+  const auto within = [&](int64_t position) {
+    return std::clamp<int64_t>(position < 0 ? position + size : position, 0, size);
+  };
+  const int64_t first = within(range.begin);
+  const int64_t length = std::max<int64_t>(within(range.end.value_or(size)) - first, 0);
+  const int64_t step = range.step < length ? range.step : 1;
+  const int64_t count = length == 0 ? 0 : (length - 1) / range.step + 1;
+  return internal::SlicedView(x, {x.shape().ResolveAxis(axis), first, count, step}, name);
+}
+
+std::vector<NDArray> Split(const NDArray& x, int64_t size, int axis, const Name& name) {
+  return internal::WithHeapErrors([&] {
+    const internal::OpScope scope("split", name);
+    int64_t left = x.shape()[axis];
+    if (size < (left > 0 ? 1 : 0)) Reject("the size is ", size, ", but must be at least 1");
+    std::vector<int64_t> sizes;
+    for (; left > size; left -= size) sizes.push_back(size);
+    sizes.push_back(left);
+    return Split(x, sizes, axis);
+  });
+}
+
+std::vector<NDArray> Split(const NDArray& x, const std::vector<int64_t>& sizes, int axis,
+                           const Name& name) {
+  return internal::WithHeapErrors([&] {
+    const internal::OpScope scope("split", name);
+    const int64_t length = x.shape()[axis];
+    std::vector<NDArray> parts;
+    int64_t begin = 0;
+    for (const int64_t size : sizes) {
+      if (size < 0 || size > length - begin) break;
+      parts.push_back(Slice(x, axis, begin, begin + size));
+      begin += size;
+    }
+    if (parts.size() != sizes.size() || begin != length) {
+      Reject("sizes [", absl::StrJoin(sizes, ", "), "] must add up to the ", length, " of axis ",
+             axis, " of shape ", x.shape(), ", and none may be negative");
+    }
+    return parts;
+  });
+}
+
+NDArray Squeeze(const NDArray& x, const Name& name) {
+  const internal::OpScope scope("squeeze", name);
+  return internal::SqueezedView(x, internal::AllAxes(internal::SpecOf(x)));
+}
+
+NDArray Squeeze(const NDArray& x, const Axes& axes, const Name& name) {
+  const internal::OpScope scope("squeeze", name);
+  return internal::SqueezedView(x, internal::ResolveAxes(x.shape(), axes));
+}
+
+NDArray Unsqueeze(const NDArray& x, int axis, const Name& name) {
+  const internal::OpScope scope("unsqueeze", name);
   TensorSpec spec = internal::SpecOf(x);
+  const int rank = spec.shape.rank() + 1;
+  if (axis < -rank || axis >= rank) {
+    Reject("the input is ", spec.shape, ", so the result has no axis ", axis);
+  }
+  const int position = axis < 0 ? axis + rank : axis;
   internal::ViewSizes sizes(spec.shape.dims().begin(), spec.shape.dims().end());
-  sizes[rule->axis] = rule->end - rule->begin;
+  sizes.insert(sizes.begin() + position, 1);
   spec.shape = Shape(sizes);
-  return MakeView(rule, x, spec, rule->begin * spec.strides[rule->axis], name);
+  std::shift_right(spec.strides.begin() + position, spec.strides.end(), 1);
+  spec.strides[position] =
+      position + 1 < rank ? sizes[position + 1] * spec.strides[position + 1] : 1;
+  return MakeView(MakeRecycled<internal::ReshapeRule>(), x, spec, 0, name);
 }
 
 }  // namespace tally

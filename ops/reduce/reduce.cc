@@ -25,12 +25,7 @@ NDArray ReduceAll(const NDArray& x, const Name& name) {
 template <typename Reducer>
 NDArray Reduce(const NDArray& x, const Axes& axes, const Name& name) {
   const OpScope scope(Reducer::kName, name);
-  AxisSet set;
-  for (const int axis : ListOf(axes).axes) {
-    const int position = x.shape().ResolveAxis(axis);
-    if (set[position]) Reject("axis ", position, " of shape ", x.shape(), " is given twice");
-    set[position] = true;
-  }
+  const AxisSet set = ResolveAxes(x.shape(), axes);
   return Apply(Reducer(set, ListOf(axes).kept ? set : AxisSet()), name, x);
 }
 
@@ -71,6 +66,16 @@ void RequireSomeAlong(const Shape& shape, int axis, std::string_view noun) {
 
 const AxisList& ListOf(const Axes& axes) { return axes.list_; }
 
+AxisSet ResolveAxes(const Shape& shape, const Axes& axes) {
+  AxisSet set;
+  for (const int axis : ListOf(axes).axes) {
+    const int position = shape.ResolveAxis(axis);
+    if (set[position]) Reject("axis ", position, " of shape ", shape, " is given twice");
+    set[position] = true;
+  }
+  return set;
+}
+
 SumWalks::SumWalks(const TensorSpec& input, AxisSet axes) {
   const auto memory_order = AxesInMemoryOrder(input);
   for (int axis = 0; axis < input.shape.rank(); ++axis) {
@@ -80,15 +85,16 @@ SumWalks::SumWalks(const TensorSpec& input, AxisSet axes) {
   }
 }
 
+std::vector<int64_t> ListOf(AxisSet axes) {
+  std::vector<int64_t> members;
+  for (int axis = 0; axis < Shape::kMaxRank; ++axis) {
+    if (axes[axis]) members.push_back(axis);
+  }
+  return members;
+}
+
 Attributes ReductionOp::attributes() const {
-  const auto list = [](AxisSet set) {
-    std::vector<int64_t> members;
-    for (int axis = 0; axis < Shape::kMaxRank; ++axis) {
-      if (set[axis]) members.push_back(axis);
-    }
-    return members;
-  };
-  return JoinedIf(part_length > 0, {{"axes", list(axes)}, {"retained", list(retained)}},
+  return JoinedIf(part_length > 0, {{"axes", ListOf(axes)}, {"retained", ListOf(retained)}},
                   {"part_length", part_length});
 }
 

@@ -10,6 +10,7 @@
 #include "tally/ops/common/axis_walk.h"
 
 namespace tally {
+class Axes;
 class NDArray;
 }  // namespace tally
 
@@ -19,6 +20,11 @@ using AxisSet = std::bitset<Shape::kMaxRank>;
 
 inline AxisSet FirstAxes(int count) { return {(uint64_t{1} << count) - 1}; }
 inline AxisSet AllAxes(const TensorSpec& spec) { return FirstAxes(spec.shape.rank()); }
+
+// Throws for an axis that `shape` lacks, or that is given twice.
+AxisSet ResolveAxes(const Shape& shape, const Axes& axes);
+
+std::vector<int64_t> ListOf(AxisSet axes);
 
 // Where a sum finds its terms: each is at the offset of its result plus its own.
 struct SumWalks {

@@ -1,4 +1,4 @@
-// Powers, logarithms and bounds.
+// Powers, logarithms, bounds and other functions of one number.
 
 #include <algorithm>
 #include <cmath>
@@ -122,11 +122,64 @@ void AddBounds(Table& table) {
                 }});
 }
 
+void AddSmoothFunctions(Table& table) {
+  AddFunction(
+      table, "sin", kMatrix, [](A x) { return Sin(x[0]); }, [](double v) { return std::sin(v); });
+  AddFunction(
+      table, "cos", kMatrix, [](A x) { return Cos(x[0]); }, [](double v) { return std::cos(v); });
+  AddFunction(
+      table, "erf", kMatrix, [](A x) { return Erf(x[0]); }, [](double v) { return std::erf(v); });
+  AddFunction(
+      table, "log1p", {{kN, 19}, -0.5, 3}, [](A x) { return Log1p(x[0]); },
+      [](double v) { return std::log1p(v); });
+  AddFunction(
+      table, "elu", kMatrix, [](A x) { return Elu(x[0], 1.5); },
+      [](double v) { return v > 0 ? v : 1.5 * std::expm1(v); });
+  AddFunction(
+      table, "softplus", kMatrix, [](A x) { return Softplus(x[0]); },
+      [](double v) { return std::log1p(std::exp(v)); });
+  AddFunction(
+      table, "softplus with options", kMatrix, [](A x) { return Softplus(x[0], 2, 1); },
+      [](double v) { return v > 0.5 ? v : std::log1p(std::exp(2 * v)) / 2; });
+  table.Refuse({"(sin): the input is int32", {kWholeNumbers}, [](A x) { return Sin(x[0]); }});
+  table.Refuse({"(softplus): beta is 0", {kMatrix}, [](A x) { return Softplus(x[0], 0); }});
+}
+
+void AddStaircases(Table& table) {
+  AddFunction(
+      table, "floor", kMatrix, [](A x) { return Floor(x[0]); },
+      [](double v) { return std::floor(v); }, kNumbers);
+  AddFunction(
+      table, "round", kMatrix, [](A x) { return Round(x[0]); },
+      [](double v) { return std::rint(v); }, kNumbers);
+  AddFunction(
+      table, "sign", kMatrix, [](A x) { return Sign(x[0]); },
+      [](double v) { return v > 0   ? 1.0
+                            : v < 0 ? -1
+                                    : 0; }, kNumbers);
+  table.Add({.name = "round halves",
+             .inputs = {{.shape = {5}, .values = {-2.5, -1.5, 0.5, 1.5, 2.5}}},
+             .call = [](A x) { return Round(x[0]); },
+             .reference = [](const HostValues&) { return Tensor{{5}, {-2, -2, 0, 2, 2}}; },
+             .differentiable = false});
+  table.Add({.name = "is nan",
+             .inputs = {kSpecialRow},
+             .call = [](A x) { return IsNan(x[0]); },
+             .reference = Unary([](double v) { return std::isnan(v) ? 1.0 : 0; }),
+             .result_type = DType::kBool,
+             .differentiable = false});
+  table.Refuse({"(floor): the input is bool", {{.shape = {3}, .dtype = DType::kBool}}, [](A x) {
+                  return Floor(x[0]);
+                }});
+}
+
 }  // namespace
 
 void AddMathCases(Table& table) {
   AddPowers(table);
   AddBounds(table);
+  AddSmoothFunctions(table);
+  AddStaircases(table);
 }
 
 }  // namespace tally::testing

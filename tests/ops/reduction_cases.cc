@@ -219,6 +219,62 @@ void AddSoftmax(Table& table) {
   table.Refuse({"(softmax): shape [] has no axis -1", {{{}}}, rows});
 }
 
+void AddVariances(Table& table) {
+  // Over the first and the last axis of kCube, which have 21 elements.
+  const auto variance = [](const Tensor& x, double correction) {
+    Tensor mean = numpy::Mean(x, {0, 2});
+    mean.shape = {x.shape[1], 1};
+    const Tensor squares = Zip(x, mean, [](double a, double b) { return (a - b) * (a - b); });
+    return Map(numpy::Sum(squares, {0, 2}), [&](double sum) { return sum / (21 - correction); });
+  };
+  const Call unbiased = [](A x) { return Variance(x[0], {0, -1}); };
+  table.Add({"variance", {kCube}, unbiased, [=](V x) { return variance(x[0], 1); }});
+  table.Add({.name = "variance far from zero",
+             .inputs = {{.shape = kCube.shape, .values = {1e7, 1e7 + 1, 1e7 + 3, 1e7 + 1}}},
+             .call = unbiased,
+             .reference = [=](V x) { return variance(x[0], 1); },
+             .differentiable = false});
+  table.Add({"std",
+             {kCube},
+             [](A x) { return Std(x[0], KeepAxes({0, 2}), 0); },
+             [=](V x) {
+               return Tensor{{1, x.n, 1},
+                             Map(variance(x[0], 0), [](double v) { return std::sqrt(v); }).values};
+             }});
+  table.Refuse({"(variance): the input is int32", {kIntegers}, [](A x) { return Variance(x[0]); }});
+  table.Refuse({"the correction is nan", {kCube}, [](A x) { return Std(x[0], 0, NAN); }});
+}
+
+void AddRunningSums(Table& table) {
+  const auto along = [](int axis) {
+    return [axis](V x) {
+      return Generate(x[0].shape, [&](Index i) {
+        double sum = 0;
+        for (; i[axis] >= 0; --i[axis]) sum += x[0].At(i);
+        return sum;
+      });
+    };
+  };
+  const Call rows = [](A x) { return CumSum(x[0], -1); };
+  table.Add({.name = "cumsum of rows",
+             .inputs = {kMatrix},
+             .call = rows,
+             .reference = along(1),
+             .large = 1000});
+  table.Add({.name = "cumsum of columns",
+             .inputs = {{{kN, 9, 5}}},
+             .call = [](A x) { return CumSum(x[0], 1); },
+             .reference = along(1)});
+  table.Add({.name = "cumsum of integers",
+             .inputs = {{{kN, 70}}},
+             .call = [](A x) { return CumSum(x[0], 0); },
+             .reference = along(0),
+             .types = {DType::kInt64, DType::kInt32, DType::kUInt8, DType::kBool},
+             .result_type = DType::kInt64,
+             .differentiable = false});
+  table.Refuse({"(cumsum): shape [] has no axis -1", {{{}}}, rows});
+}
+
 }  // namespace
 
 void AddReductionCases(Table& table) {
@@ -226,6 +282,8 @@ void AddReductionCases(Table& table) {
   AddExtremes(table);
   AddArgMax(table);
   AddSoftmax(table);
+  AddVariances(table);
+  AddRunningSums(table);
 }
 
 }  // namespace tally::testing

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <tuple>
 
 #include "tests/ops/case.h"
 
@@ -228,6 +229,134 @@ void AddIndexedWrites(Table& table) {
                 .by_kernel = true});
 }
 
+void AddAlongAxisCases(Table& table) {
+  // Calls visit(position in the indices, position that it picks) for axis 1.
+  const auto for_each_pick = [](const HostValues& x, const auto& visit) {
+    ForEachIndex(x[1].shape, [&](const Index& i) {
+      const int64_t length = x[0].shape[1];
+      const int64_t index = (static_cast<int64_t>(x[1].At(i)) + length) % length;
+      visit(i, (i[0] * length + index) * x[0].shape[2] + i[2]);
+    });
+  };
+  const auto scattered = [=](bool adds) {
+    return [=](const HostValues& x) {
+      Tensor result = x[0];
+      for_each_pick(x, [&](const Index& i, int64_t at) {
+        result.values[at] = x[2].At(i) + (adds ? result.values[at] : 0);
+      });
+      return result;
+    };
+  };
+  const Input base = {{kN, 4, 3}};
+  const Input picks = {{kN, 5, 2}, -4, 3, DType::kInt64};
+  const Call take = [](A x) { return TakeAlongAxis(x[0], 1, x[1]); };
+  const Call put = [](A x) { return PutAlongAxis(x[0], -2, x[1], x[2]); };
+  const Call add = [](A x) { return AddAlongAxis(x[0], 1, x[1], x[2]); };
+  table.Add({.name = "take along an axis",
+             .inputs = {base, picks},
+             .call = take,
+             .reference =
+                 [=](const HostValues& x) {
+                   Tensor result{x[1].shape};
+                   for_each_pick(x, [&](const Index&, int64_t at) {
+                     result.values.push_back(x[0].values[at]);
+                   });
+                   return result;
+                 },
+             .types = kAllTypes,
+             .large = 1700});
+  table.Add({.name = "put along an axis",
+             .inputs = {base, picks, {{kN, 6, 2}}},
+             .call = put,
+             .reference = scattered(false),
+             .types = kAllTypes});
+  table.Add({.name = "add along an axis",
+             .inputs = {base, picks, {{kN, 5, 2}}},
+             .call = add,
+             .reference = scattered(true),
+             .types = kNumbers,
+             .large = 1700});
+  table.Add({"add a scalar along an axis",
+             {base, {{kN, 2, 3}, 0, 3, DType::kInt32}, {{}}},
+             add,
+             scattered(true)});
+
+  const Input bad = {.shape = {kN, 1, 1}, .dtype = DType::kInt64, .values = {0, -4, 4}};
+  table.Refuse({"(take_along_axis): the indices are float32", {base, base}, take});
+  table.Refuse({"the indices are [5, 5, 2], but must have the axes of the input [5, 4, 1]",
+                {{{kN, 4, 1}}, picks},
+                take});
+  table.Refuse({"(put_along_axis): the values are [5, 4, 3]", {base, picks, base}, put});
+  table.Refuse({"(add_along_axis): the operands are float32 and int64", {base, picks, picks}, add});
+  for (const Call call : {take, add}) {
+    table.Refuse({.message = "index 4 at position 2 is out of range for axis 1 of shape [5, 4, 3]",
+                  .inputs = {base, bad, base},
+                  .call = call,
+                  .by_kernel = true});
+  }
+}
+
+// The first `count` values along `axis` in order, or their positions.
+Reference FirstSorted(int axis, int64_t count, bool descending, bool positions) {
+  return [=](const HostValues& x) {
+    Index sizes(x[0].shape.dims().begin(), x[0].shape.dims().end());
+    const int64_t length = std::exchange(sizes[axis], count);
+    const int sign = descending ? -1 : 1;
+    return Generate(Shape(sizes), [&](Index i) {
+      const int64_t rank = i[axis];
+      std::vector<std::tuple<int, double, int64_t>> line;
+      for (i[axis] = 0; i[axis] < length; ++i[axis]) {
+        const double value = x[0].At(i);
+        line.emplace_back(std::isnan(value) ? sign : 0, std::isnan(value) ? 0 : sign * value,
+                          i[axis]);
+      }
+      std::ranges::nth_element(line, line.begin() + rank);
+      i[axis] = std::get<2>(line[rank]);
+      return positions ? static_cast<double>(i[axis]) : x[0].At(i);
+    });
+  };
+}
+
+void AddSorts(Table& table) {
+  table.Add(
+      {"sort", {kMatrix}, [](A x) { return Sort(x[0]).values; }, FirstSorted(1, 19, false, false)});
+  table.Add({"top k of columns",
+             {{{7, kN}}},
+             [](A x) { return TopK(x[0], 3, 0).values; },
+             FirstSorted(0, 3, true, false)});
+  const auto add = [&](const char* name, const Input& input, Call call, const Reference& reference,
+                       const std::vector<DType>& types) {
+    table.Add({.name = name,
+               .inputs = {input},
+               .call = call,
+               .reference = reference,
+               .types = types,
+               .result_type = DType::kInt64,
+               .differentiable = false});
+  };
+  const Input special = {.shape = {kN, 11},
+                         .values = {1, NAN, 0, -0.0, INFINITY, -NAN, -INFINITY, 1, -2}};
+  add(
+      "order of special values", special, [](A x) { return Sort(x[0]).indices; },
+      FirstSorted(1, 11, false, true), kFloats);
+  add(
+      "descending order of special values", special,
+      [](A x) { return Sort(x[0], 1, SortOrder::kDescending).indices; },
+      FirstSorted(1, 11, true, true), kFloats);
+  add(
+      "positions of the least", {{kN, 75}},
+      [](A x) { return TopK(x[0], 21, -1, SortOrder::kAscending).indices; },
+      FirstSorted(1, 21, false, true), kAllTypes);
+  add("position of the greatest", {{kN, 300}}, [](A x) { return TopK(x[0], 1).indices; },
+      FirstSorted(1, 1, true, true), {DType::kInt32});
+  table.cases.back().large = 15;
+  table.Refuse({"(top_k): k is 20, but must be from 0 to the 19", {kMatrix}, [](A x) {
+                  return TopK(x[0], 20).values;
+                }});
+  table.Refuse(
+      {"(sort): shape [5, 19] has no axis 2", {kMatrix}, [](A x) { return Sort(x[0], 2).values; }});
+}
+
 }  // namespace
 
 void AddSelectionCases(Table& table) {
@@ -235,6 +364,8 @@ void AddSelectionCases(Table& table) {
   AddWhere(table);
   AddJoins(table);
   AddIndexedWrites(table);
+  AddAlongAxisCases(table);
+  AddSorts(table);
 }
 
 }  // namespace tally::testing

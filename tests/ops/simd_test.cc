@@ -13,7 +13,6 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/imperative/builtin/elementwise_cpu.h"
 #include "tally/imperative/invoke.h"
 #include "tally/ops/update/update_op.h"
 #include "tally/tally.h"
@@ -131,28 +130,21 @@ TEST_P(SimdTest, ActivationGradientsMatchFloat64) {
   ExpectSlope([](auto& x) { return Gelu(x); }, gelu_slope, 1e-6);
 }
 
-struct Log1pFormula {
-  static constexpr std::string_view kName = "log1p";
-
-  template <typename V>
-  TALLY_FORMULA V operator()(V x) const {
-    return Log1p(x);
-  }
-};
-
-}  // namespace
-
-// It runs only on the CPU.
-template <>
-[[maybe_unused]] void Elementwise<Log1pFormula>::Run(const CudaCall& /*call*/) const {}
-
-namespace {
+TEST_P(SimdTest, MathMatchesTheStandardLibraryAtEveryMagnitude) {
+  ExpectMatches([](auto& x) { return Sin(x); }, [](double x) { return std::sin(x); });
+  ExpectMatches([](auto& x) { return Cos(x); }, [](double x) { return std::cos(x); });
+  ExpectMatches([](auto& x) { return Erf(x); }, [](double x) { return std::erf(x); });
+  ExpectMatches([](auto& x) { return Floor(x); }, [](double x) { return std::floor(x); }, 0, 0);
+  ExpectMatches([](auto& x) { return Round(x); }, [](double x) { return std::rint(x); }, 0, 0);
+  ExpectMatches([](auto& x) { return Elu(x); }, [](double x) { return x > 0 ? x : std::expm1(x); });
+  ExpectMatches([](auto& x) { return Softplus(x); },
+                [](double x) { return x > 20 ? x : std::log1p(std::exp(x)); });
+}
 
 TEST_P(SimdTest, ExponentialsAndLogarithmsMatchTheStandardLibrary) {
   ExpectMatches([](auto& x) { return Exp(x); }, [](double x) { return std::exp(x); });
   ExpectMatches([](auto& x) { return Log(x); }, [](double x) { return std::log(x); });
-  ExpectMatches([](auto& x) { return Apply(Elementwise<Log1pFormula>(), {}, x); },
-                [](double x) { return std::log1p(x); });
+  ExpectMatches([](auto& x) { return Log1p(x); }, [](double x) { return std::log1p(x); });
 }
 
 TEST_P(SimdTest, PowersMatchTheStandardLibraryAndWholeOnesAreExact) {

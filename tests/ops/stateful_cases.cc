@@ -1,7 +1,9 @@
 // Operators that take something from the run: a random key or a learning rate.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <span>
 
 #include "gtest/gtest.h"
 #include "tally/imperative/invoke.h"
@@ -239,6 +241,49 @@ void AddClipping(Table& table) {
              .large = kLarge});
 }
 
+void AddMultinomial(Table& table) {
+  const Input weights = {.shape = {kN, 5}, .values = {1, 0, 5, 2, 0}};
+  const auto add = [&](const char* name, Call call, void (*property)(V, const Tensor&)) {
+    table.Add({.name = name,
+               .inputs = {weights},
+               .call = call,
+               .property = property,
+               .result_type = DType::kInt64,
+               .differentiable = false,
+               .large = 340});
+  };
+  const Call three = [](A x) { return Multinomial(x[0], 3); };
+  add(
+      "multinomial with replacement", [](A x) { return Multinomial(x[0], 19, Replacement::kWith); },
+      [](V x, const Tensor& draws) {
+        for (int i = 0; i < 5 && x.n > 0; ++i) {
+          const double chance = x[0].values[i] / 8;
+          ExpectMean(Map(draws, [&](double v) { return v == i ? 1 : 0; }), chance,
+                     chance * (1 - chance));
+        }
+      });
+  add("multinomial without replacement", three, [](V x, const Tensor& draws) {
+    for (int64_t row = 0; row < x.n; ++row) {
+      ASSERT_TRUE(std::ranges::is_permutation(std::span(draws.values).subspan(3 * row, 3),
+                                              std::array{0.0, 2.0, 3.0}));
+    }
+    const Tensor second = numpy::Take(draws, {{1}, {1}}, 1);
+    const double chance = 1.0 / 8 * 5 / 7 + 2.0 / 8 * 5 / 6;
+    ExpectMean(Map(second, [](double v) { return v == 2 ? 1 : 0; }), chance, chance * (1 - chance));
+  });
+  table.Refuse({"the count is 3, but a row of weights [2] has only 2", {{{2}}}, three});
+  table.Refuse(
+      {"(multinomial): the input is int64", {{.shape = {3}, .dtype = DType::kInt64}}, three});
+  const auto fail = [&](const char* message, double weight) {
+    table.Refuse({.message = message,
+                  .inputs = {{.shape = {2, 3}, .values = {1, 1, 1, 1, weight, 1}}},
+                  .call = three,
+                  .by_kernel = true});
+  };
+  fail("row 1 has only 2 weights above zero", 0);
+  for (const double bad : {-1.0F, NAN, INFINITY}) fail("the weights of row 1 must have", bad);
+}
+
 }  // namespace
 
 void AddStatefulCases(Table& table) {
@@ -246,6 +291,7 @@ void AddStatefulCases(Table& table) {
   AddDropout(table);
   AddUpdates(table);
   AddClipping(table);
+  AddMultinomial(table);
 }
 
 }  // namespace tally::testing

@@ -76,8 +76,8 @@ inline FloatMask operator>(FloatVec a, FloatVec b) { return b < a; }
 inline FloatMask operator>=(FloatVec a, FloatVec b) { return b <= a; }
 
 // The scalar forms stay visible beside the vector forms.
-using internal::Abs, internal::IsNan, internal::Max, internal::Min, internal::Select,
-    internal::Sqrt;
+using internal::Abs, internal::Floor, internal::IsNan, internal::Max, internal::Min,
+    internal::Round, internal::Select, internal::Sign, internal::Sqrt;
 
 inline FloatVec Select(FloatMask condition, FloatVec if_true, FloatVec if_false) {
   return hn::IfThenElse(condition.raw, if_true.raw, if_false.raw);
@@ -90,6 +90,12 @@ inline FloatVec Max(FloatVec a, FloatVec b) { return Select(a < b, b, a); }
 inline FloatVec Min(FloatVec a, FloatVec b) { return Select(b < a, b, a); }
 inline FloatVec Abs(FloatVec x) { return hn::Abs(x.raw); }
 inline FloatVec Sqrt(FloatVec x) { return hn::Sqrt(x.raw); }
+inline FloatVec Floor(FloatVec x) { return hn::Floor(x.raw); }
+inline FloatVec Round(FloatVec x) { return hn::Round(x.raw); }
+inline FloatVec Sign(FloatVec x) {
+  const FloatVec zero(0);
+  return Select(x > zero, FloatVec(1), Select(x < zero, FloatVec(-1), zero));
+}
 
 inline float SumOfLanes(FloatVec x) { return hn::GetLane(hn::SumOfLanes(FloatTag(), x.raw)); }
 inline float MaxOfLanes(FloatVec x) { return hn::GetLane(hn::MaxOfLanes(FloatTag(), x.raw)); }

@@ -19,7 +19,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {
 
-using internal::Erfc, internal::Exp, internal::Log, internal::Log1p, internal::Pow, internal::Tanh;
+using internal::Cos, internal::Erf, internal::Erfc, internal::Exp, internal::Expm1, internal::Log,
+    internal::Log1p, internal::Pow, internal::Sin, internal::Tanh;
 
 // exp(x) = power * (1 + excess), where the power is one of two, or zero.
 struct SplitExponential {
@@ -64,9 +65,13 @@ inline FloatVec Exp(FloatVec x) {
   return Select(x > FloatVec(89), infinity, Select(split.power == infinity, half + half, usual));
 }
 
+inline FloatVec Expm1(FloatVec x) {
+  const SplitExponential split = SplitExp(x);
+  return MultiplyAdd(split.power, split.excess, split.power - FloatVec(1));
+}
+
 inline FloatVec Tanh(FloatVec x) {
-  const SplitExponential split = SplitExp(Abs(x) * FloatVec(-2));
-  const FloatVec less_one = MultiplyAdd(split.power, split.excess, split.power - FloatVec(1));
+  const FloatVec less_one = Expm1(Abs(x) * FloatVec(-2));
   return hn::CopySign((less_one / (less_one + FloatVec(2))).raw, x.raw);
 }
 
@@ -112,7 +117,7 @@ inline FloatVec PowOfMagnitude(FloatVec base, FloatVec exponent) {
 
 inline FloatVec Pow(FloatVec base, FloatVec exponent) {
   const FloatVec one(1);
-  const auto is_whole = [](FloatVec x) HWY_ATTR { return x == FloatVec(hn::Floor(x.raw)); };
+  const auto is_whole = [](FloatVec x) HWY_ATTR { return x == Floor(x); };
   const FloatVec size = Select(Abs(base) == one, one, PowOfMagnitude(Abs(base), exponent));
   const FloatVec of_whole =
       Select(is_whole(exponent * FloatVec(0.5)), size, hn::CopySign(size.raw, base.raw));
@@ -136,6 +141,40 @@ inline FloatVec Erfc(FloatVec x) {
       step(step(step(FloatVec(0.289414436), 0.288462222), 0.205350474), 0.282453656);
   const FloatVec tail = MultiplyAdd(odd, t, even) * (t * Decay(-(x * x)));
   return Select(x < FloatVec(0), FloatVec(2) - tail, tail);
+}
+
+// Near zero, 1 - Erfc(x) would cancel, so there it is Taylor's series.
+inline FloatVec Erf(FloatVec x) {
+  const FloatVec square = x * x;
+  FloatVec series(-1.0 / 1320);
+  for (const double coefficient : {1.0 / 216, -1.0 / 42, 1.0 / 10, -1.0 / 3, 1.0}) {
+    series = MultiplyAdd(series, square, FloatVec(coefficient));
+  }
+  return Select(square < FloatVec(0.25), series * x * FloatVec(2 * std::numbers::inv_sqrtpi),
+                hn::CopySign((FloatVec(1) - Erfc(Abs(x))).raw, x.raw));
+}
+
+// Highway's sine and cosine hold only up to a limit. Lanes beyond it get `exact`, one by one.
+template <typename Quick>
+HWY_INLINE FloatVec Periodic(FloatVec x, const Quick& quick, float (*exact)(float)) {
+  constexpr float kReach = 39000;
+  const FloatMask within = Abs(x) <= FloatVec(kReach);
+  const FloatVec result = quick(Select(within, x, FloatVec(0)));
+  if (HWY_LIKELY(hn::AllTrue(FloatTag(), within.raw))) return result;
+  float lanes[kFloatLanes];
+  Store(x, lanes);
+  for (float& lane : lanes) lane = exact(lane);
+  return Select(within, result, Load(lanes));
+}
+
+inline FloatVec Sin(FloatVec x) {
+  const auto quick = [](FloatVec v) HWY_ATTR { return FloatVec(hn::Sin(FloatTag(), v.raw)); };
+  return Periodic(x, quick, sinf);
+}
+
+inline FloatVec Cos(FloatVec x) {
+  const auto quick = [](FloatVec v) HWY_ATTR { return FloatVec(hn::Cos(FloatTag(), v.raw)); };
+  return Periodic(x, quick, cosf);
 }
 
 }  // namespace tally::internal::HWY_NAMESPACE
