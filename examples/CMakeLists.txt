@@ -54,6 +54,18 @@ if(TALLY_BUILD_TESTS)
   if(NOT TALLY_SANITIZE)
     tally_add_example_test(FitABudget.GivesEqualWeights
       "sliced in .*weights are equal to the bit" fit_a_budget --steps=2)
+    tally_add_example_test(Pinn.SolvesTheHeatEquation "largest error 0\\.00" pinn)
+
+    # The logits, the tokens and the first loss are those of PyTorch 2.14 for the published model.
+    string(CONCAT expected "-58\\.14[23][0-9]*, -58\\.258[0-9]*, -58\\.812[0-9]*.*\n"
+      "tokens 51 453 318 257 2888 286 262 2351 5396 286 18733 286 4287\nstep  1  loss 5\\.127\n.*"
+      "tokens 51 453 318 257 1402 5888 326 4206 508 12216 790 18022 13\npeak 3[0-5][0-9] MiB")
+    tally_add_example_test(Distilgpt2.MatchesPyTorchAndLearnsWithinItsBudget "${expected}"
+      "${CMAKE_COMMAND}" "-DPROGRAM=$<TARGET_FILE:distilgpt2>"
+      "-DMODEL=${PROJECT_SOURCE_DIR}/.cache/distilgpt2.safetensors"
+      -P "${PROJECT_SOURCE_DIR}/tests/examples/distilgpt2_test.cmake")
+    set_tests_properties(Distilgpt2.MatchesPyTorchAndLearnsWithinItsBudget PROPERTIES
+      SKIP_REGULAR_EXPRESSION "Skipped: ")
   endif()
   tally_add_example_test(FindLeaks.NamesBothHolders
     "recorded graph of validation.* loss at find_leaks.cc:[0-9]+, held by a handle" find_leaks)
