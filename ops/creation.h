@@ -48,7 +48,8 @@ NDArray Arange(const Device& device, End end, const Name& name = {}) {
   return Arange(device, 0, end, 1, internal::kRangeType<End>, name);
 }
 
-// `count` evenly spaced values, both ends included. An integer type cuts off their fractions.
+// `count` evenly spaced values, both ends included. An integer type cuts off the fractions of the
+// ends, and then those of the values.
 NDArray Linspace(const Device& device, double first, double last, int64_t count,
                  DType dtype = DType::kFloat32, const Name& name = {});
 

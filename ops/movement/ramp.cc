@@ -47,6 +47,10 @@ NDArray SteppedRange(const Device& device, double begin, double end, double step
 NDArray Linspace(const Device& device, double first, double last, int64_t count, DType dtype,
                  const Name& name) {
   const internal::OpScope scope("linspace", name, Role::kData);
+  if (!internal::IsFloating(dtype)) {  // As PyTorch does.
+    first = std::trunc(first);
+    last = std::trunc(last);
+  }
   const double step = count > 1 ? (last - first) / static_cast<double>(count - 1) : 0;
   const int64_t turn = count > 1 ? count / 2 : 1;
   return internal::NewRamp(device, internal::RampOp({first, last, step, count, turn}, dtype));

@@ -192,6 +192,9 @@ void AddRamps(Table& table) {
       "linspace", DType::kFloat64,
       [](A x) { return Linspace(x.device, -1, -1 + 0.3 * (x.n - 1), x.n, DType::kFloat64); }, -1,
       0.3);
+  add(
+      "linspace of integers", DType::kInt64,
+      [](A x) { return Linspace(x.device, -0.9, 2 * (x.n - 1) + 0.1, x.n, DType::kInt64); }, 0, 2);
   table.Add({.name = "zeros like",
              .inputs = {kMatrix},
              .call = [](A x) { return ZerosLike(x[0]); },
