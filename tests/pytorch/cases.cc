@@ -84,6 +84,18 @@ class TorchCaseList {
                    {.stride = {2, 1}, .padding = {1, 2}, .dilation = {1, 3}, .groups = 2}),
         {images()});
     Add("conv2d_depthwise", "adam", nn::Conv2d(4, 3, {.bias = false, .groups = 4}), {images()});
+    Add("conv_transpose1d", "rmsprop", nn::ConvTranspose1d(5, 3, {.stride = 2}), {lines()});
+    Add("conv_transpose2d", "centered_rmsprop", nn::ConvTranspose2d(5, 2, {.stride = 2}),
+        {images()});
+    Add("conv_transpose2d_with_options", "sgd",
+        nn::ConvTranspose2d(6, {3, 2},
+                            {.stride = {2, 1},
+                             .padding = {1, 2},
+                             .output_padding = {1, 0},
+                             .bias = false,
+                             .dilation = {1, 3},
+                             .groups = 2}),
+        {images()});
     Add("max_pool1d", "sgd", nn::MaxPool1d(3, {.stride = 2, .padding = 1}), {lines()});
     Add("max_pool2d", "adam", nn::MaxPool2d(2), {images()});
     Add("max_pool2d_with_options", "sgd",
@@ -96,9 +108,17 @@ class TorchCaseList {
     Add("avg_pool2d", "sgd", nn::AvgPool2d(3, {.stride = 2, .padding = 1}), {images()});
     Add("avg_pool2d_without_padding", "adamw",
         nn::AvgPool2d(3, {.stride = 2, .padding = 1, .count_padding = false}), {images()});
+    Add("adaptive_avg_pool1d", "sgd", nn::AdaptiveAvgPool1d(4), {lines()});
+    Add("adaptive_avg_pool2d", "rmsprop", nn::AdaptiveAvgPool2d({4, 3}), {images()});
+    Add("adaptive_max_pool1d", "sgd", nn::AdaptiveMaxPool1d(4), {lines()});
+    Add("adaptive_max_pool2d", "sgd", nn::AdaptiveMaxPool2d({4, 3}), {images()});
     Add("global_avg_pool", "adam", nn::GlobalAvgPool(), {images()});
     Add("global_max_pool", "sgd", nn::GlobalMaxPool(), {images()});
     Add("upsample", "adamw", nn::Upsample({2, 3}), {images()});
+    Add("bilinear_upsample", "sgd", nn::Upsample({2, 3}, {.mode = Interpolation::kBilinear}),
+        {images()});
+    Add("aligned_upsample", "adam",
+        nn::Upsample(2, {.mode = Interpolation::kBilinear, .align_corners = true}), {images()});
     Add("cnn", "sgd",
         Chain(nn::Conv2d(6, 3), nn::BatchNorm(), nn::Activation(nn::Act::kRelu), nn::MaxPool2d(2),
               nn::Flatten(), nn::Dense(3)),
@@ -110,6 +130,11 @@ class TorchCaseList {
     Add("batch_norm_of_lines", "sgd", nn::BatchNorm({.epsilon = 1e-2, .momentum = 0.3}),
         {Normal({3, 5, 4})});
     Add("batch_norm_of_images", "adamw", nn::BatchNorm(), {Normal({2, 5, 3, 4}) + 2});
+    Add("group_norm", "centered_rmsprop", nn::GroupNorm(2, {.epsilon = 1e-2}),
+        {Normal({2, 6, 3, 4}) + 2});
+    Add("rms_norm", "rmsprop", nn::RmsNorm(), {Normal({2, 3, 9})});
+    Add("rms_norm_of_two_axes", "sgd", nn::RmsNorm({.axes = 2, .epsilon = 1e-2}),
+        {Normal({2, 3, 9})});
     Add("layer_norm", "adam", nn::LayerNorm(), {Normal({2, 3, 9})});
     Add("layer_norm_of_two_axes", "sgd", nn::LayerNorm({.axes = 2, .epsilon = 1e-2}),
         {Normal({2, 3, 9})});
@@ -118,6 +143,8 @@ class TorchCaseList {
   void AddSequenceLayers() {
     const nn::RecurrentOptions deep = {.layers = 2, .bidirectional = true};
     Add("embedding", "adamw", nn::Embedding(7, 5), {Labels({3, 4}, 7)});
+    Add("embedding_with_padding", "adam", nn::Embedding(3, 5, {.padding_index = 1}),
+        {Labels({6, 4}, 3)});
     Add("lstm", "adam", nn::Lstm(6), {Normal({5, 3, 4})});
     Add("deep_lstm_with_state", "sgd", nn::Lstm(6, deep),
         {Normal({5, 3, 4}), Normal({4, 3, 6}), Normal({4, 3, 6})});
@@ -157,11 +184,19 @@ class TorchCaseList {
           return CrossEntropy(x[0], x[1], {.reduction = Reduction::kNone});
         }),
         {Normal({6, 4}), Labels({6}, 4)});
+    Add("smoothed_cross_entropy", "sgd", FunctionBlock([](TorchInputs x) {
+          const NDArray weights = FromVector<float>(x[0].device(), {0.5, 1, 2, 3}, {4});
+          return CrossEntropy(x[0], x[1],
+                              {.weights = weights, .ignored_label = 1, .label_smoothing = 0.2});
+        }),
+        {Normal({3, 4, 5}), Labels({3, 5}, 4)});
     Add("binary_cross_entropy", "sgd",
         FunctionBlock([](TorchInputs x) { return BinaryCrossEntropy(x[0], x[1]); }),
         {Normal({6, 2}), RandomUniform(device_, {6, 2})});
     Add("mean_squared_error", "adam",
         FunctionBlock([](TorchInputs x) { return MeanSquaredError(x[0], x[1]); }),
+        {Normal({6, 2}), Normal({6, 2})});
+    Add("l1", "rmsprop", FunctionBlock([](TorchInputs x) { return L1Loss(x[0], x[1]); }),
         {Normal({6, 2}), Normal({6, 2})});
     Add("huber", "adamw", FunctionBlock([](TorchInputs x) { return HuberLoss(x[0], x[1], 0.7); }),
         {Normal({6, 2}), Normal({6, 2})});

@@ -11,7 +11,7 @@ namespace tally::testing {
 // cases.py has PyTorch's side of each, under the same name.
 struct TorchCase {
   std::string name;
-  std::string optimizer;  // "sgd", "clipped_sgd", "adam" or "adamw".
+  std::string optimizer;  // A name that OptimizerCalled knows.
   std::shared_ptr<nn::Block> block;
   std::vector<NDArray> inputs;
 };

@@ -49,6 +49,13 @@ def all_cases() -> dict[str, Case]:
             nn.Conv2d(4, 6, (3, 2), stride=(2, 1), padding=(1, 2), dilation=(1, 3), groups=2)
         ),
         "conv2d_depthwise": Case(nn.Conv2d(4, 4, 3, bias=False, groups=4)),
+        "conv_transpose1d": Case(nn.ConvTranspose1d(4, 5, 3, stride=2)),
+        "conv_transpose2d": Case(nn.ConvTranspose2d(4, 5, 2, stride=2)),
+        "conv_transpose2d_with_options": Case(
+            nn.ConvTranspose2d(
+                4, 6, (3, 2), (2, 1), (1, 2), (1, 0), groups=2, bias=False, dilation=(1, 3)
+            )
+        ),
         "max_pool1d": Case(nn.MaxPool1d(3, stride=2, padding=1)),
         "max_pool2d": Case(nn.MaxPool2d(2)),
         "max_pool2d_with_options": Case(nn.MaxPool2d((3, 2), stride=(2, 1), padding=1)),
@@ -59,9 +66,15 @@ def all_cases() -> dict[str, Case]:
         "avg_pool2d_without_padding": Case(
             nn.AvgPool2d(3, stride=2, padding=1, count_include_pad=False)
         ),
+        "adaptive_avg_pool1d": Case(nn.AdaptiveAvgPool1d(4)),
+        "adaptive_avg_pool2d": Case(nn.AdaptiveAvgPool2d((4, 3))),
+        "adaptive_max_pool1d": Case(nn.AdaptiveMaxPool1d(4)),
+        "adaptive_max_pool2d": Case(nn.AdaptiveMaxPool2d((4, 3))),
         "global_avg_pool": Case(nn.AdaptiveAvgPool2d(1)),
         "global_max_pool": Case(nn.AdaptiveMaxPool2d(1)),
         "upsample": Case(nn.Upsample(scale_factor=(2, 3))),
+        "bilinear_upsample": Case(nn.Upsample(scale_factor=(2, 3), mode="bilinear")),
+        "aligned_upsample": Case(nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True)),
         "cnn": Case(
             nn.Sequential(
                 nn.Conv2d(4, 6, 3),
@@ -75,9 +88,13 @@ def all_cases() -> dict[str, Case]:
         "batch_norm_of_rows": Case(nn.BatchNorm1d(5)),
         "batch_norm_of_lines": Case(nn.BatchNorm1d(5, eps=1e-2, momentum=0.3)),
         "batch_norm_of_images": Case(nn.BatchNorm2d(5)),
+        "group_norm": Case(nn.GroupNorm(2, 6, eps=1e-2)),
+        "rms_norm": Case(nn.RMSNorm(9)),
+        "rms_norm_of_two_axes": Case(nn.RMSNorm([3, 9], eps=1e-2)),
         "layer_norm": Case(nn.LayerNorm(9)),
         "layer_norm_of_two_axes": Case(nn.LayerNorm([3, 9], eps=1e-2)),
         "embedding": Case(nn.Embedding(7, 5)),
+        "embedding_with_padding": Case(nn.Embedding(3, 5, padding_idx=1)),
         "lstm": Case(nn.LSTM(4, 6)),
         "deep_lstm_with_state": Case(
             nn.LSTM(4, 6, 2, bidirectional=True), lambda module, x, *state: module(x, state)
@@ -103,7 +120,14 @@ def all_cases() -> dict[str, Case]:
             ),
         ),
         "unreduced_cross_entropy": Case(nn.CrossEntropyLoss(reduction="none")),
+        "smoothed_cross_entropy": Case(
+            nn.Identity(),
+            lambda _, logits, labels: nn.functional.cross_entropy(
+                logits, labels, torch.tensor([0.5, 1, 2, 3]), ignore_index=1, label_smoothing=0.2
+            ),
+        ),
         "binary_cross_entropy": Case(nn.BCEWithLogitsLoss()),
         "mean_squared_error": Case(nn.MSELoss()),
+        "l1": Case(nn.L1Loss()),
         "huber": Case(nn.HuberLoss(delta=0.7)),
     }

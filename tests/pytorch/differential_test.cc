@@ -1,15 +1,11 @@
 // Each kind of layer against installed PyTorch. write_references.py takes the same steps.
 
-#include <cstdlib>
 #include <nlohmann/json.hpp>
-#include <string_view>
 
 #include "tally/base/message.h"
 #include "tests/pytorch/cases.h"
+#include "tests/pytorch/pytorch_test.h"
 #include "tests/support/close.h"
-#include "tests/support/run_program.h"
-#include "tests/support/runtime_test.h"
-#include "tests/support/scratch_folder.h"
 
 namespace tally::testing {
 namespace {
@@ -27,6 +23,14 @@ std::unique_ptr<nn::Optimizer> OptimizerCalled(const std::string& name,
   if (name == "adamw")
     return std::make_unique<nn::AdamW>(
         parameters, nn::AdamWOptions{.learning_rate = 1e-2, .weight_decay = 0.1});
+  if (name == "rmsprop")
+    return std::make_unique<nn::RmsProp>(parameters, nn::RmsPropOptions{.learning_rate = 1e-3});
+  if (name == "centered_rmsprop")
+    return std::make_unique<nn::RmsProp>(parameters, nn::RmsPropOptions{.learning_rate = 1e-3,
+                                                                        .alpha = 0.9,
+                                                                        .weight_decay = 0.1,
+                                                                        .momentum = 0.5,
+                                                                        .centered = true});
   return std::make_unique<nn::Sgd>(
       parameters, nn::SgdOptions{.learning_rate = 1e-3, .momentum = 0.9, .weight_decay = 0.1});
 }
@@ -36,20 +40,8 @@ void KeepOutputs(const std::string& stage, const std::vector<NDArray>& outputs, 
     kept[Message(stage, "/output ", i)] = outputs[i].Detach();
 }
 
-class PyTorchTest : public RuntimeTest {
+class PyTorchLayerTest : public PyTorchTest {
  protected:
-  void SetUp() override {
-    const char* chosen = std::getenv("TALLY_TORCH");
-    python_ = chosen != nullptr && *chosen != 0 ? chosen : TALLY_SOURCE_DIR "/.cache/torch";
-    python_ /= "bin/python";
-    if (exists(python_)) return;
-    const std::string cause =
-        Message(python_, " is missing; run scripts/setup-torch, or set TALLY_TORCH");
-    const char* required = std::getenv("TALLY_REQUIRE_TORCH");
-    if (required != nullptr && std::string_view(required) == "1") FAIL() << cause;
-    GTEST_SKIP() << cause;
-  }
-
   std::filesystem::path File(const TorchCase& test, const char* extension) const {
     return folder_.path() / (test.name + extension);
   }
@@ -128,13 +120,10 @@ class PyTorchTest : public RuntimeTest {
       EXPECT_TRUE(IsCloseTo(results.at(key), array, kTorchTolerance, 0)) << key;
     }
   }
-
-  std::filesystem::path python_;
-  ScratchFolder folder_;
 };
 
 // One test for all, because PyTorch takes seconds to start.
-TEST_F(PyTorchTest, EveryLayerGivesTheSameOutputsGradientsAndSteps) {
+TEST_F(PyTorchLayerTest, EveryLayerGivesTheSameOutputsGradientsAndSteps) {
   std::map<std::string, NamedArrays> exported;
   nlohmann::json optimizers;
   for (const TorchCase& test : TorchCases(cpu_)) {
@@ -142,8 +131,7 @@ TEST_F(PyTorchTest, EveryLayerGivesTheSameOutputsGradientsAndSteps) {
     optimizers[test.name] = test.optimizer;
   }
   folder_.Write("cases.json", optimizers.dump());
-  OutputOfCommand(Message(python_, " '" TALLY_SOURCE_DIR "/tests/pytorch/write_references.py' ",
-                          folder_.path()));
+  RunPython("write_references.py");
   ASSERT_FALSE(HasFailure());
 
   for (const bool hybridized : {false, true}) {

@@ -31,6 +31,12 @@ def make_optimizer(name: str, parameters: list[Tensor]) -> torch.optim.Optimizer
         return torch.optim.Adam(parameters, lr=1e-2)
     if name == "adamw":
         return torch.optim.AdamW(parameters, lr=1e-2, weight_decay=0.1)
+    if name == "rmsprop":
+        return torch.optim.RMSprop(parameters, lr=1e-3)
+    if name == "centered_rmsprop":
+        return torch.optim.RMSprop(
+            parameters, lr=1e-3, alpha=0.9, weight_decay=0.1, momentum=0.5, centered=True
+        )
     return torch.optim.SGD(parameters, lr=1e-3, momentum=0.9, weight_decay=0.1)
 
 
