@@ -1,8 +1,9 @@
-// Convolution and pooling. A case goes straight to Tally's operator where that has the options;
-// otherwise its windows are first laid out by Concat and Gather.
+// Convolution, pooling and resizing. A case goes straight to Tally's operator where that has the
+// options; otherwise its windows are first laid out by Concat and Gather.
 
 #include <algorithm>
-#include <limits>
+#include <cmath>
+#include <span>
 #include <stdexcept>
 
 #include "tests/onnx/node.h"
@@ -99,7 +100,7 @@ NDArray OnnxPoolAlong(const NDArray& x, const OnnxWindow& w, OnnxPooling pool, b
       if (count_padding ? at < w.size + w.after : at >= 0 && at < w.size) ++counted[window];
     }
   }
-  const double filler = pool == MaxPool ? -std::numeric_limits<double>::infinity() : 0;
+  const double filler = pool == MaxPool ? -kOnnxInfinity : 0;
   const NDArray taps = Transpose(OnnxTaps(x, w, positions, filler), w.axis, -1);
   OnnxInts dims(taps.shape().dims().begin(), taps.shape().dims().end());
   dims.back() = w.count;
@@ -150,6 +151,70 @@ NDArray OnnxConv(OnnxNode& node) {
     return node.HasInput(2) ? Convolve(x, weight, node[2], options) : Convolve(x, weight, options);
   const NDArray y = OnnxConvolveVolume(x, weight, windows.front(), options);
   return node.HasInput(2) ? y + Reshape(node[2], {-1, 1, 1, 1}) : y;
+}
+
+NDArray OnnxConvTranspose(OnnxNode& node) {
+  node.PassOver("kernel_shape");
+  const size_t rank = node[0].shape().dims().size() - 2;
+  if (rank > 2) throw OnnxInexpressible("transposed convolution of volumes");
+  const OnnxInts strides = node.Get("strides", OnnxInts(rank, 1));
+  const OnnxInts dilations = node.Get("dilations", OnnxInts(rank, 1));
+  const OnnxInts extra = node.Get("output_padding", OnnxInts(rank, 0));
+  const OnnxInts pads = node.Get("pads", OnnxInts(2 * rank, 0));
+  if (!std::ranges::equal(std::span(pads).first(rank), std::span(pads).last(rank)))
+    throw std::invalid_argument("no mapping for uneven pads");
+  const TransposedConvolutionOptions options = {.stride = {strides[0], strides.back()},
+                                                .padding = {pads[0], pads.back()},
+                                                .output_padding = {extra[0], extra.back()},
+                                                .dilation = {dilations[0], dilations.back()},
+                                                .groups = node.Get("group", 1)};
+  const NDArray y = node.HasInput(2) ? ConvolveTransposed(node[0], node[1], node[2], options)
+                                     : ConvolveTransposed(node[0], node[1], options);
+  // Where the result's sizes are prescribed, it is cropped or extended to them.
+  const bool same = node.Get<std::string>("auto_pad", "NOTSET") == "SAME_UPPER";
+  const OnnxInts dims = OnnxDims(y);
+  const OnnxInts sizes = node.Get("output_shape", OnnxInts(dims.begin() + 2, dims.end()));
+  OnnxInts amounts;
+  for (size_t i = rank; i-- > 0;) {
+    const int64_t more = (same ? OnnxDims(node[0])[i + 2] * strides[i] : sizes[i]) - dims[i + 2];
+    amounts.insert(amounts.end(), {more / 2, more - more / 2});
+  }
+  return Pad(y, amounts);
+}
+
+// Also for Upsample, whose scales are its second input.
+NDArray OnnxResize(OnnxNode& node) {
+  const NDArray& x = node[0];
+  const auto mode = node.Get<std::string>("mode", "nearest");
+  const auto grid = node.Get<std::string>("coordinate_transformation_mode", "half_pixel");
+  if (mode == "cubic") throw OnnxInexpressible("cubic resizing");
+  if (node.Get("antialias", 0) != 0) throw OnnxInexpressible("antialiasing");
+  const auto axes = node.Get("axes", OnnxAllAxes(x));
+  const auto given = node.inputs.back().ToVector<double>();
+  OnnxInts dims = OnnxDims(x);
+  bool whole_sizes = true;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const double size = given[i] * (node.HasInput(3) ? 1 : static_cast<double>(dims[axes[i]]));
+    whole_sizes = whole_sizes && size == std::floor(size);
+    dims[axes[i]] = static_cast<int64_t>(size);
+  }
+  // ONNX's ways to find the nearest element agree with PyTorch's when each is simply repeated.
+  const bool repeats = dims[2] % x.shape()[2] == 0 && dims[3] % x.shape()[3] == 0;
+  const bool same_grid = mode == "nearest" ? repeats && grid == "half_pixel" &&
+                                                 !node.attributes.contains("nearest_mode")
+                                           : grid == "half_pixel" || grid == "align_corners";
+  if (!whole_sizes || !same_grid || node.attributes.contains("keep_aspect_ratio_policy"))
+    throw OnnxInexpressible("resizing on a grid that Tally lacks");
+  return Resize(x, {dims[2], dims[3]},
+                {.mode = mode == "nearest" ? Interpolation::kNearest : Interpolation::kBilinear,
+                 .align_corners = grid == "align_corners"});
+}
+
+NDArray OnnxLpPool(OnnxNode& node) {
+  const double p = node.Get("p", 2);
+  const Shape kernel(node.Get("kernel_shape", OnnxInts()));
+  node.inputs[0] = Pow(Abs(node[0]), p) * static_cast<double>(kernel.num_elements());
+  return Pow(OnnxPool(node, AveragePool, /*count_padding=*/true), 1 / p);
 }
 
 NDArray OnnxMaxPool(OnnxNode& node) {
