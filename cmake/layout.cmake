@@ -1,7 +1,7 @@
 # The layout of the source tree, for the build, the installation and the check of includes.
 
 # The library's folders. Each may include only itself and those before it.
-set(TALLY_FOLDERS base profiler engine storage backend ndarray imperative ops graph io nn compat)
+set(TALLY_FOLDERS base profiler engine storage backend ndarray imperative ops graph io nn exported compat)
 
 # Matches the files that need the CUDA Toolkit.
 set(TALLY_CUDA_FILE "/cuda/|_cuda\\.|\\.cuh$")

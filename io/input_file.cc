@@ -32,7 +32,7 @@ size_t StartOfCharacter(std::string_view text, size_t at) {
 
 }  // namespace
 
-void FailToRead(const std::filesystem::path& path, std::string cause) {
+std::string Legible(std::string cause) {
   constexpr size_t kKeptAtEachEnd = 500;
   if (cause.size() > 2 * kKeptAtEachEnd) {
     const size_t begin = StartOfCharacter(cause, kKeptAtEachEnd);
@@ -42,7 +42,11 @@ void FailToRead(const std::filesystem::path& path, std::string cause) {
   for (const char c : cause) {
     legible += absl::ascii_iscntrl(c) ? absl::StrFormat("\\x%02x", c) : std::string(1, c);
   }
-  Reject<IoError>("cannot read ", path.string(), ": ", legible);
+  return legible;
+}
+
+void FailToRead(const std::filesystem::path& path, std::string cause) {
+  Reject<IoError>("cannot read ", path.string(), ": ", Legible(std::move(cause)));
 }
 
 // zlib's own gzread is not used, because it ignores whatever follows the compressed data.

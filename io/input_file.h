@@ -18,8 +18,10 @@
 
 namespace tally::internal {
 
-// Throws IoError. The cause may quote the content: control characters are escaped, and a long cause
-// is shortened.
+// For a cause that may quote a file: control characters are escaped, and a long one is shortened.
+std::string Legible(std::string cause);
+
+// Throws IoError, with a Legible cause.
 [[noreturn]] void FailToRead(const std::filesystem::path& path, std::string cause);
 
 // How much Pass and ExpectEnd look at. With kHeaders, damage that only unpacking shows is missed.

@@ -1,7 +1,5 @@
 // NumPy's formats: .npy, and the zip archive of those, .npz.
 
-#include <zip.h>
-
 #include <algorithm>
 #include <charconv>
 #include <memory>
@@ -10,9 +8,9 @@
 #include <string>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "tally/io/formats/array_file.h"
 #include "tally/io/formats/stored_values.h"
+#include "tally/io/formats/zip_archive.h"
 
 namespace tally::internal {
 namespace {
@@ -162,70 +160,8 @@ void PassNpyText(InputFile& file, const Shape& shape, uint64_t element_size) {
   file.ExpectEnd();
 }
 
-// A zip archive, of which one member is open at a time.
-class NpzArchive {
- public:
-  explicit NpzArchive(SharedFile file) : file_(std::move(file)) {
-    int code = 0;
-    zip_.reset(zip_open(file_->path().c_str(), ZIP_RDONLY, &code));
-    if (zip_) return;
-    zip_error_t error;
-    zip_error_init_with_code(&error, code);
-    const absl::Cleanup finish = [&] { zip_error_fini(&error); };
-    if (code == ZIP_ER_MEMORY) throw std::bad_alloc();
-    file_->Fail("it is a truncated or damaged zip archive: ", zip_error_strerror(&error));
-  }
-
-  zip_t* zip() const { return zip_.get(); }
-
-  [[noreturn]] void Fail(const zip_stat_t& member, const char* cause) const {
-    file_->Fail(member.name, " cannot be unpacked: ", cause);
-  }
-
-  // libzip verifies the CRC when a read reaches the end, as ExpectEnd's does.
-  size_t ReadAt(const zip_stat_t& member, uint64_t position, std::span<uint8_t> out) {
-    if (!stream_ || member.index != index_ || position < position_) {
-      stream_.reset();
-      stream_.reset(zip_fopen_index(zip(), member.index, 0));
-      if (!stream_) Fail(member, zip_strerror(zip()));
-      index_ = member.index;
-      position_ = 0;
-    }
-    while (position_ < position) {
-      InputBlock skipped;
-      const size_t count = std::min(position - position_, skipped.size());
-      if (Read(member, std::span(skipped).first(count)) < count) return 0;
-    }
-    return Read(member, out);
-  }
-
- private:
-  size_t Read(const zip_stat_t& member, std::span<uint8_t> out) {
-    const zip_int64_t count = zip_fread(stream_.get(), out.data(), out.size());
-    if (count < 0) Fail(member, zip_file_strerror(stream_.get()));
-    position_ += count;
-    return count;
-  }
-
-  SharedFile file_;
-  std::unique_ptr<zip_t, decltype(&zip_discard)> zip_{nullptr, zip_discard};
-  std::unique_ptr<zip_file_t, decltype(&zip_fclose)> stream_{nullptr, zip_fclose};
-  uint64_t index_ = 0;
-  uint64_t position_ = 0;
-};
-
 // Empty for a member of text.
-std::optional<StoredArray> ReadNpzMember(const InputFile& file,
-                                         const std::shared_ptr<NpzArchive>& archive,
-                                         const zip_stat_t& entry) {
-  // Other methods, such as bzip2, can expand a million times over.
-  if (entry.comp_method != ZIP_CM_STORE && entry.comp_method != ZIP_CM_DEFLATE) {
-    archive->Fail(entry, "it is neither stored nor deflated");
-  }
-  const auto member = std::make_shared<InputFile>(
-      file, entry.name, entry.size, [archive, entry](uint64_t position, std::span<uint8_t> out) {
-        return archive->ReadAt(entry, position, out);
-      });
+std::optional<StoredArray> ReadNpzMember(const SharedFile& member) {
   const NpyHeader header = ReadNpyHeader(*member);
   const std::optional<uint64_t> text_size = NpyTextSize(header.descr);
   if (!text_size) return PassNpyValues(member, header);
@@ -262,24 +198,17 @@ FileLayout NpyLayout(const std::filesystem::path& path, const ArrayFile& content
 ArrayFile ReadNpz(const SharedFile& shared) {
   constexpr std::string_view kExtension = ".npy";
   const InputFile& file = *shared;
-  const auto archive = std::make_shared<NpzArchive>(shared);
+  const auto archive = std::make_shared<ZipArchive>(shared);
   ArrayFile content;
   std::set<std::string> keys;
-  // Members that shared their bytes could unpack to any multiple of the file's length.
-  uint64_t unclaimed = file.stored_length();
-  for (zip_int64_t i = 0; i < zip_get_num_entries(archive->zip(), 0); ++i) {
-    zip_stat_t entry;
-    if (zip_stat_index(archive->zip(), i, 0, &entry) != 0) file.Fail(zip_strerror(archive->zip()));
-    if (entry.comp_size > unclaimed) file.Fail("its members declare more bytes than it has");
-    unclaimed -= entry.comp_size;
-
-    std::string key = entry.name;
+  for (size_t i = 0; i < archive->names().size(); ++i) {
+    std::string key = archive->names()[i];
     if (key.ends_with("/data.pkl")) {
       file.Fail("it is a pickle from torch.save; save it with safetensors.torch.save_file");
     }
     if (key.ends_with(kExtension)) key.resize(key.size() - kExtension.size());
     if (!keys.insert(key).second) file.Fail("it has the key \"", key, "\" twice");
-    if (auto array = ReadNpzMember(file, archive, entry)) {
+    if (auto array = ReadNpzMember(archive->Open(i))) {
       content.arrays.emplace(key, std::move(*array));
     }
   }

@@ -72,7 +72,7 @@ void BlockTree::Collect(const BlockState& block, const std::string& prefix,
                         std::vector<nn::NamedParameter>& members) {
   block.generation.Guard();
   for (const BlockState::Member& member : block.members) {
-    members.push_back({prefix + member.name, member.parameter});
+    if (member.saved) members.push_back({prefix + member.name, member.parameter});
   }
   for (const BlockState::Child& child : block.children) {
     Collect(child.block->state(), prefix + child.key + ".", members);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -32,6 +33,10 @@ struct ParameterState : std::enable_shared_from_this<ParameterState> {
   std::optional<nn::Initializer> initializer;  // Empty if the values wait for Materialize.
   bool in_block = false;                       // Whether some block's path names it.
   std::optional<int64_t> zero_row;             // It starts as zeros, whatever the initializer.
+  DType dtype = DType::kFloat32;               // State may have another.
+
+  // In place of an initializer. It is dropped once it has given the values.
+  std::function<NDArray(const Device&)> read;
 
   // Set by Place.
   std::optional<Device> device;
@@ -61,6 +66,7 @@ struct BlockState {
     std::string name;
     nn::Parameter parameter;
     bool names_it = false;  // Whether its rows are booked under this block.
+    bool saved = true;      // A constant of an exported model is in no file, and has no key.
   };
 
   std::string kind;
@@ -89,9 +95,7 @@ class BlockTree {
 
   static void SetFrozen(BlockState& block, bool frozen);
 
-  static const BlockState& StateOfChild(const BlockState::Child& child) {
-    return child.block->state();
-  }
+  static BlockState& StateOfBlock(const nn::Block& block) { return block.state(); }
 
  private:
   struct Initialization;

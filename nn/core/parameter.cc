@@ -15,7 +15,8 @@ namespace tally {
 namespace internal {
 namespace {
 
-void CreateValue(ParameterState& state, const Shape& shape, const nn::Initializer& initializer) {
+void CreateValue(ParameterState& state, const Shape& shape,
+                 const std::optional<nn::Initializer>& initializer) {
   const std::scoped_lock lock(state.materialize_mutex);
   if (state.has_value) return;
   if (!state.device) Reject(state.label.Path(), " has no device yet: Initialize its block first");
@@ -25,7 +26,9 @@ void CreateValue(ParameterState& state, const Shape& shape, const nn::Initialize
   const bool trained = state.label.role == Role::kParameter && !state.frozen.Get();
   const Override untraced(context.tracer, nullptr);
   const OpScope scope(state.label);
-  const NDArray value = Sample(initializer.distribution(), *state.device, shape, state.key);
+  const NDArray value = initializer
+                            ? Sample(initializer->distribution(), *state.device, shape, state.key)
+                            : state.read(*state.device);
   if (state.zero_row) {
     const NDArray row = Slice(value, 0, *state.zero_row, *state.zero_row + 1);
     Invoke(FillOp(SpecOf(row), 0), {}, {}, {.targets = {&row, 1}});
@@ -33,6 +36,7 @@ void CreateValue(ParameterState& state, const Shape& shape, const nn::Initialize
   if (trained) MakeLeaf(value, state.label);
   state.leaf = LinkOf(value);
   state.value = value;
+  state.read = nullptr;
   state.generation.Advance();
   state.has_value = true;
 }
@@ -58,7 +62,7 @@ void ParameterState::Place(const Device& on, const Label& place, RandomKey value
   }
   device = on;
   key = values_key;
-  if (initializer) CreateValue(*this, known_sizes, *initializer);
+  if (initializer || read) CreateValue(*this, known_sizes, initializer);
 }
 
 void ParameterState::SetFrozen(bool to) {

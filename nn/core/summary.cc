@@ -36,7 +36,7 @@ class SummaryTable {
     rows_.push_back({std::string(2 * depth, ' ') + name, absl::StrJoin(results, ", "),
                      absl::StrJoin(parameters, ", "), count == 0 ? "" : std::to_string(count)});
     for (const BlockState::Child& child : block.children) {
-      Add(BlockTree::StateOfChild(child), child.name, depth + 1);
+      Add(BlockTree::StateOfBlock(*child.block), child.name, depth + 1);
     }
   }
 

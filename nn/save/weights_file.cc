@@ -123,16 +123,26 @@ std::map<std::string, Shape> ShapesIn(const StoredArrays& arrays) {
   return shapes;
 }
 
+// The keys whose arrays have another type than `block` needs, with that type.
+std::map<std::string, DType> WrongTypes(const StoredArrays& weights, const nn::Block& block) {
+  std::map<std::string, DType> wrong;
+  for (const auto& [key, parameter] : BlockTree::Members(block)) {
+    const auto array = weights.find(key);
+    const DType dtype = StateOf(parameter).dtype;
+    if (array != weights.end() && array->second.dtype() != dtype) wrong.emplace(key, dtype);
+  }
+  return wrong;
+}
+
 // Takes out of `weights` what `block` has no place for.
 nn::LoadReport DropMisfits(StoredArrays& weights, const nn::Block& block) {
   nn::LoadReport report = CompareKeys(BlockTree::Members(block), ShapesIn(weights));
   for (const std::string& key : report.unexpected) weights.erase(key);
   for (const std::string& key : report.mismatched) weights.erase(key);
-  std::erase_if(weights, [&](const auto& item) {
-    if (item.second.dtype() == DType::kFloat32) return false;
-    report.mismatched.push_back(item.first);
-    return true;
-  });
+  for (const auto& [key, dtype] : WrongTypes(weights, block)) {
+    report.mismatched.push_back(key);
+    weights.erase(key);
+  }
   return report;
 }
 
@@ -161,9 +171,9 @@ std::vector<std::string> WeightFaults(const nn::Block& block, const StoredArrays
                                       bool dry) {
   std::vector<std::string> faults = Mismatches(BlockTree::Members(block), ShapesIn(weights));
   for (std::string& fault : SharingFaults(block, weights, dry)) faults.push_back(std::move(fault));
-  for (const auto& [key, array] : weights) {
-    if (array.dtype() == DType::kFloat32) continue;
-    faults.push_back(Message(key, " is ", array.dtype(), ", but must be floating"));
+  for (const auto& [key, dtype] : WrongTypes(weights, block)) {
+    faults.push_back(Message(key, " is ", weights.at(key).dtype(), ", but must be ",
+                             IsFloating(dtype) ? "floating" : Message(dtype)));
   }
   return faults;
 }

@@ -27,6 +27,9 @@ NDArray ApplyBroadcast(const Operator& op, Arrays operands, const Name& name);
 // `number` as an operand of `op`: an array without axes, on the device and of the type of `x`.
 NDArray ScalarLike(const NDArray& x, double number, std::string_view op, const Name& name);
 
+// Reshape, but a view wherever strides can express the result, as in PyTorch.
+NDArray Regroup(const NDArray& x, const Shape& shape);
+
 // `x` if it lies as `layout`, which is dense and of the same shape; else a recorded copy that does.
 NDArray InLayout(NDArray x, const TensorSpec& layout);
 

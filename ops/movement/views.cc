@@ -9,6 +9,7 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ops/common/broadcast.h"
 #include "tally/ops/movement/arrange_op.h"
 #include "tally/ops/reduce/reduce_op.h"
 
@@ -24,6 +25,14 @@ struct ReshapeRule final : GradientRule {
   std::string_view name() const override { return kName; }
   void Gradient(Backprop& backprop) const override {
     backprop.Set(0, Reshape(std::exchange(backprop.OutputGradient(), {}), backprop.InputShape(0)));
+  }
+  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
+};
+
+struct RegroupRule final : GradientRule {
+  std::string_view name() const override { return ReshapeRule::kName; }
+  void Gradient(Backprop& backprop) const override {
+    backprop.Set(0, Regroup(std::exchange(backprop.OutputGradient(), {}), backprop.InputShape(0)));
   }
   void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
 };
@@ -135,6 +144,29 @@ NDArray PermutedView(const NDArray& x, const Permutation& order, const Name& nam
 }
 
 }  // namespace
+
+NDArray Regroup(const NDArray& x, const Shape& shape) {
+  const TensorSpec& from = SpecOf(x);
+  if (from.IsRowMajor()) return Reshape(x, shape);
+  TensorSpec spec{from.dtype, ResolveSizes(from.shape, shape)};
+  // From the inside out, each new axis takes its elements from a run of evenly spaced ones.
+  int next = from.shape.rank();
+  int64_t run = 1;
+  int64_t stride = 1;
+  for (int axis = spec.shape.rank(); axis-- > 0;) {
+    while (run % spec.shape[axis] != 0) {
+      if (from.shape[--next] == 1) continue;
+      if (run == 1) stride = from.strides[next];
+      if (from.strides[next] != stride * run) return Reshape(x, shape);
+      run *= from.shape[next];
+    }
+    spec.strides[axis] = stride;
+    stride *= spec.shape[axis];
+    run /= spec.shape[axis];
+  }
+  return MakeView(MakeRecycled<RegroupRule>(), x, spec, 0, {});
+}
+
 }  // namespace internal
 
 using internal::MakeRecycled;
