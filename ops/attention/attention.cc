@@ -266,8 +266,9 @@ Specs AttentionOp::Infer(InputSpecs inputs) const {
                                         : RequireMatchingFactors(settings, factors);
   RequireMasks(settings, inputs);
   const int64_t batch = settings.Samples(queries).num_elements();
+  const int64_t total_terms = queries.shape[-2] * (settings.biased ? 2 : 1);
   return {LaidOutAs(queries, settings.head_axis, width * (settings.head_axis ? 1 : settings.heads)),
-          TensorSpec::RowMajor(queries.dtype, {batch, settings.heads, queries.shape[-2]})};
+          TensorSpec::RowMajor(queries.dtype, {batch, settings.heads, total_terms})};
 }
 
 size_t AttentionOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {

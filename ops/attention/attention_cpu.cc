@@ -194,14 +194,15 @@ struct RunningSoftmax {
     }
   }
 
-  // Leaves the reciprocals of the totals in `correction`, and the log-sum-exp of each query's
-  // scores in `largest`.
+  // Leaves the reciprocals of the totals in `correction`, and the terms of each LogTotal in
+  // `largest` and `total`.
   HWY_FLATTEN void Finish(int64_t queries) {
     using V = LanesOf<T>;
     for (int64_t lane = 0; lane < queries; lane += kLanesOf<T>) {
       const V sum = Load(total + lane);
       Store(Select(sum == V(0), V(0), V(1) / sum), correction + lane);
-      Store(Select(sum == V(0), V(INFINITY), Load(largest + lane) + Log(sum)), largest + lane);
+      Store(Select(sum == V(0), V(INFINITY), Load(largest + lane)), largest + lane);
+      Store(Select(sum == V(0), V(0), Log(sum)), total + lane);
     }
   }
 
@@ -221,7 +222,10 @@ void AttendBlock(Tile<T>& tile, const HeadMatrices& result, T* log_totals) {
   }
   softmax.Finish(tile.queries);
   tile.ScaleRows(result, softmax.correction);
-  std::copy_n(softmax.largest, tile.queries, log_totals + tile.first_total);
+  for (int64_t query = 0; query < tile.queries; ++query) {
+    problem.StoreTotal(log_totals, tile.first_total + query,
+                       {softmax.largest[query], softmax.total[query]});
+  }
 }
 
 // The backward pass through a tile's softmax.
@@ -230,9 +234,11 @@ struct SoftmaxSlopes {
   SoftmaxSlopes(const Tile<T>& tile, std::span<const TensorView> later)
       : of_result(tile.problem.Result(later[AttentionBase::kOfResult])) {
     const HeadMatrices result = tile.problem.Result(later[AttentionBase::kSavedResult]);
-    std::copy_n(later[AttentionBase::kSavedLogTotals].As<T>() + tile.first_total, tile.queries,
-                log_totals);
+    const T* totals = later[AttentionBase::kSavedLogTotals].As<T>();
     for (int64_t query = 0; query < tile.queries; ++query) {
+      const LogTotal<T> total = tile.problem.LoadTotal(totals, tile.first_total + query);
+      largest[query] = total.largest;
+      rests[query] = total.rest;
       means[query] = static_cast<T>(SumOverRow(
           result.width, [](auto a, auto b) HWY_ATTR { return a * b; }, tile.QueryRow(result, query),
           tile.QueryRow(of_result, query)));
@@ -253,11 +259,12 @@ struct SoftmaxSlopes {
     const int64_t keys = tile.keys;
     const bool drops = tile.problem.drops;
     for (int64_t lane = 0; lane < tile.queries; lane += kLanesOf<T>) {
-      const V shift = Load(log_totals + lane);
+      const V shift = Load(largest + lane);
+      const V rest = Load(rests + lane);
       const V mean = Load(means + lane);
       for (int64_t key = 0; key < keys; ++key) {
         const int64_t at = key * kQueryBlock + lane;
-        const V weight = Decay(tile.Score(key, lane, scale) - shift);
+        const V weight = Decay(tile.Score(key, lane, scale) - shift - rest);
         const V kept = drops ? Load(tile.kept + at) : V(1);
         Store(weight * kept, tile.weights + at);
         Store(weight * factor * (Load(slopes + at) * kept - mean), slopes + at);
@@ -266,7 +273,8 @@ struct SoftmaxSlopes {
   }
 
   HeadMatrices of_result;
-  T log_totals[kQueryBlock] = {};
+  T largest[kQueryBlock] = {};  // These two are the terms of each LogTotal.
+  T rests[kQueryBlock] = {};
   T means[kQueryBlock] = {};  // Of the weights' gradients, weighted.
   alignas(kCpuAlignment) T slopes[kTileSize];
 };

@@ -82,7 +82,10 @@ __global__ void AttentionWeightsKernel(AttentionProblem problem, QueryBand band,
     const T factor = total == 0 ? 0 : 1 / total;
     own.ForEach([&](int64_t key, int64_t at) {
       pairs[at] *= factor * own.Kept(key);
-      if (key == 0) log_totals[own.total_index()] = total == 0 ? T(INFINITY) : largest + Log(total);
+      if (key > 0) return;
+      problem.StoreTotal(
+          log_totals, own.total_index(),
+          total == 0 ? LogTotal<T>{T(INFINITY), 0} : LogTotal<T>{largest, Log(total)});
     });
   });
 }
@@ -96,7 +99,8 @@ __global__ void AttentionSlopesKernel(AttentionProblem problem, QueryBand band, 
     const QueryPairs<T> own(problem, band, row);
     double sum = 0;
     own.ForEach([&](int64_t key, int64_t at) {
-      pairs[at] = Exp(own.Score(key, pairs[at]) - log_totals[own.total_index()]);
+      const LogTotal<T> total = problem.LoadTotal(log_totals, own.total_index());
+      pairs[at] = Exp(own.Score(key, pairs[at]) - total.largest - total.rest);
       slopes[at] *= own.Kept(key);
       sum += pairs[at] * slopes[at];
     });

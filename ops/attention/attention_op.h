@@ -52,7 +52,7 @@ struct AttentionBase : Operator {
 };
 
 // It keeps no weights. Its gradients compute them again from the logarithms of their totals,
-// [batch, heads, queries], and from the random key.
+// [batch, heads, queries] with a LogTotal for each, and from the random key.
 struct AttentionOp final : Op<AttentionOp, AttentionBase> {
   static constexpr std::string_view kName = "attention";
   enum Output { kResult, kLogTotals };

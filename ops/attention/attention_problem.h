@@ -58,6 +58,14 @@ struct BiasGroups {
   AxisWalk kept, summed;
 };
 
+// The logarithm of the total of a query's weights, as a sum. The terms are stored apart if there is
+// a bias, since one such as -1e9 on every key would round the second away.
+template <typename T>
+struct LogTotal {
+  T largest;  // Of the scores, or infinity if the query sees no key.
+  T rest;
+};
+
 // A kernel takes the queries in blocks of this many. Dropout's random words are laid out to suit.
 inline constexpr int64_t kQueryBlock = 32;
 
@@ -83,6 +91,22 @@ struct AttentionProblem : AttentionFactors {
     const int64_t block =
         ((first_sample + sample) * heads + head) * query_blocks + query / kQueryBlock;
     return (block * (keys.length + keys.length % 2) + key) * kQueryBlock + query % kQueryBlock;
+  }
+
+  // `query` counts through all heads of all samples.
+  template <typename T>
+  TALLY_FORMULA void StoreTotal(T* totals, int64_t query, LogTotal<T> total) const {
+    if (bias.data == nullptr) {
+      totals[query] = total.largest + total.rest;
+    } else {
+      totals[2 * query] = total.largest;
+      totals[2 * query + 1] = total.rest;
+    }
+  }
+  template <typename T>
+  TALLY_FORMULA LogTotal<T> LoadTotal(const T* totals, int64_t query) const {
+    if (bias.data == nullptr) return {totals[query], 0};
+    return {totals[2 * query], totals[2 * query + 1]};
   }
 
   int64_t batch, heads, query_blocks;

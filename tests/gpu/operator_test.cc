@@ -16,6 +16,7 @@
 #include "tests/ops/guarded_backend.h"
 #include "tests/ops/set_rows_checks.h"
 #include "tests/ops/table.h"
+#include "tests/support/huge_attention_bias.h"
 
 namespace tally::testing {
 namespace {
@@ -50,6 +51,8 @@ class GpuOperators : public GpuTest {
 
   GuardedBackend* guards_ = nullptr;  // Of the latest guarded device.
 };
+
+TEST_F(GpuOperators, AHugeBiasOnEveryKeyLeavesEqualWeights) { CheckHugeAttentionBias(PlainGpu()); }
 
 TEST_F(GpuOperators, ValuesMatchTheReferences) {
   const Device gpu = Guarded().gpu();

@@ -2,6 +2,7 @@
 #include <string>
 #include <vector>
 
+#include "tests/support/huge_attention_bias.h"
 #include "tests/support/runtime_test.h"
 
 namespace tally::testing {
@@ -160,6 +161,8 @@ TEST_F(SequenceLayers, RecurrentLayersNameWhatIsWrong) {
   EXPECT_THROW_WITH(lstm(Noise({3, 2, 6})), InvalidArgument, "the input has 6 features");
   EXPECT_THROW_WITH(nn::Gru(4, {.layers = 0}), InvalidArgument, "layers is 0");
 }
+
+TEST_F(SequenceLayers, AHugeBiasOnEveryKeyLeavesEqualWeights) { CheckHugeAttentionBias(cpu_); }
 
 TEST_F(SequenceLayers, SelfAttentionIsCrossAttentionToItself) {
   nn::MultiHeadAttention attention = Ready(nn::MultiHeadAttention(6, 2));
