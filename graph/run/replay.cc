@@ -166,10 +166,14 @@ void RecordReplay(const std::shared_ptr<const Graph>& graph, std::span<const NDA
   FinishNode(node, recorded);
 
   for (size_t i = 0; i < recorded.size(); ++i) {
-    if (by_output[i].empty()) continue;
-    const auto own = StartNode(MakeRecycled<OutputRule>(), {&recorded[i], 1}, node->label);
-    own->saved = std::move(by_output[i]);
-    FinishNode(own, {&recorded[i], 1});
+    if (!by_output[i].empty()) {
+      const auto own = StartNode(MakeRecycled<OutputRule>(), {&recorded[i], 1}, node->label);
+      own->saved = std::move(by_output[i]);
+      FinishNode(own, {&recorded[i], 1});
+    }
+    if (!graph->tape->FeedsAnotherHead(i)) continue;
+    const TapeLink link = LinkOf(recorded[i]);
+    link.node->outputs[link.output].bypassed = true;
   }
 }
 

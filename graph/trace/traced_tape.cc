@@ -73,6 +73,7 @@ std::unique_ptr<TracedTape> TracedTape::Make(Trace& trace, std::vector<Head> hea
   }
   if (tape->sources_.empty()) return nullptr;
 
+  tape->FindFeedingHeads();
   tape->SaveValues(trace);
   // A custom operator may hold arrays of its own for its gradient.
   for (const NDArray& held : trace.HeldPlaceholders()) {
@@ -82,6 +83,15 @@ std::unique_ptr<TracedTape> TracedTape::Make(Trace& trace, std::vector<Head> hea
   tape->owners_.resize(tape->saved_.size(), kNoId);
   tape->counted_.emplace(OutsidePool::kGraphs, BytesOfTape(tape->nodes_, tape->saved_.size()));
   return tape;
+}
+
+void TracedTape::FindFeedingHeads() {
+  if (heads_.size() == 1) return;
+  RecycledSet<LinkKey> read;
+  for (const auto& node : nodes_) {
+    for (const TapeLink& input : node->inputs) read.insert(KeyOf(input));
+  }
+  for (Head& head : heads_) head.feeds_another = read.contains(KeyOf(head.link));
 }
 
 void TracedTape::SaveValues(Trace& trace) {

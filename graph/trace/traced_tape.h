@@ -57,6 +57,7 @@ class TracedTape {
   struct Head {
     TapeLink link;
     std::exception_ptr error;  // Why Backward cannot start from it, if it cannot.
+    bool feeds_another = false;
   };
 
   // Where a gradient leaves the graph: at an argument, or at a leaf from outside.
@@ -75,6 +76,7 @@ class TracedTape {
                                           std::shared_ptr<const GraphFamily> family);
 
   const Label& label() const { return heads_.front().link.node->label; }
+  bool FeedsAnotherHead(size_t head) const { return heads_[head].feeds_another; }
   const std::vector<Source>& sources() const { return sources_; }
 
   // For each saved value, the one head that needs it, or kNoId if several do.
@@ -105,6 +107,7 @@ class TracedTape {
     std::vector<bool> sources;
   };
 
+  void FindFeedingHeads();
   void SaveValues(Trace& trace);
   Nodes NodesFrom(std::span<const int> heads);
   BackwardGraph TraceBackward(const BackwardCase& key);

@@ -151,8 +151,9 @@ class Backprop {
 };
 
 // All that `heads` depend on, each node before its inputs. Throws InvalidArgument if one has been
-// released, or if what it saved has changed.
-Nodes DifferentiableNodes(std::span<const TapeLink> heads);
+// released, or if what it saved has changed. A node from before `earliest` is listed, but neither
+// checked nor followed.
+Nodes DifferentiableNodes(std::span<const TapeLink> heads, uint64_t earliest = 0);
 
 Label HeadGradientLabel(const TapeNode& node);
 

@@ -135,7 +135,7 @@ void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOpt
 
 // A max-heap on the time of recording gives reverse topological order. Every user of a link is
 // taken before it, so all its copies are in the heap by then, and come out one after another.
-Nodes DifferentiableNodes(std::span<const TapeLink> heads) {
+Nodes DifferentiableNodes(std::span<const TapeLink> heads, uint64_t earliest) {
   const auto order = [](const TapeLink* link) { return std::pair(link->node->time, link->output); };
   RecycledVector<const TapeLink*> frontier;
   Nodes nodes;
@@ -162,6 +162,8 @@ Nodes DifferentiableNodes(std::span<const TapeLink> heads) {
       if (outputs.empty() || outputs.back() != output) outputs.push_back(output);
       std::ranges::pop_heap(frontier, {}, order);
     }
+    // A node without outputs holds arrays for later ones.
+    if (node->time < earliest && !node->outputs.empty()) continue;
     RequireDifferentiable(*node);
     const std::vector<bool> reached = node->rule->InputsReachedFrom(outputs);
     for (size_t input = 0; input < node->inputs.size(); ++input) {
@@ -181,7 +183,11 @@ NDArray OnesForHead(const NDArray& head) {
 
 void Propagate(NodeSpan nodes, GradientSums& sums, bool retain_graph) {
   for (const auto& node : nodes) {
-    if (node->slot || !sums.Follows(*node)) continue;
+    if (node->slot) continue;
+    if (!sums.Follows(*node)) {
+      sums.Take(*node);  // What was kept until this node must not outlive it.
+      continue;
+    }
     RequireDifferentiable(*node);  // Again: this pass may have overwritten a saved gradient.
     const OpScope scope(BackwardLabel(*node, "_backward"));
     Backprop(node, sums, retain_graph).Run(*node->rule);

@@ -34,6 +34,25 @@ TapeLink HistoryOf(const NDArray& array, std::string_view remedy) {
   return link;
 }
 
+void RequireWholeGradient(std::string_view caller, const NDArray& array) {
+  const auto [node, output] = LinkOf(array);
+  if (!node->outputs[output].bypassed) return;
+  if (node->rule && node->rule->name() == "transpose") {
+    Reject(
+        caller, ": MatMul has passed the gradient of ", array.name(), " straight to the ",
+        "parameter that it is the transpose of; ask for the parameter's, or Clone the transpose");
+  }
+  Reject(caller, ": ", array.name(), " is a result of a captured function or hybridized block ",
+         "that computes another result from it, and that part of its gradient stays inside; ",
+         "divide the function there, or do not capture it");
+}
+
+// No node from before this time can lead to one of `ends`.
+uint64_t EarliestOnTheWay(std::span<const TapeLink> ends) {
+  const auto after = [](const TapeLink& end) { return end.node->slot ? 0 : end.node->time + 1; };
+  return after(*std::ranges::min_element(ends, {}, after));
+}
+
 NDArray FirstOfPass(const NDArray& output) {
   const PauseRecording pause;
   return OnesForHead(output);
@@ -67,8 +86,9 @@ std::vector<NDArray> RunGrad(const NDArray& output, const std::vector<NDArray>& 
   ends.reserve(inputs.size());
   for (const NDArray& input : inputs) {
     ends.push_back(HistoryOf(input, "call AttachGrad on it before computing the output"));
+    RequireWholeGradient("Grad", input);
   }
-  const Nodes nodes = DifferentiableNodes({&head, 1});
+  const Nodes nodes = DifferentiableNodes({&head, 1}, EarliestOnTheWay(ends));
   const bool of_derivative = std::ranges::any_of(
       nodes, [](const auto& node) { return node->rule && node->rule->name() == kGrad; });
 
@@ -137,6 +157,7 @@ void Retain(const NDArray& array, std::source_location where) {
            "call this before Backward, or use AttachGrad");
   }
   RequireSameTrace(node.get());
+  RequireWholeGradient("RetainGrad", array);
   Label label = node->label;
   label.where = where;
   const NDArray leaf = array.Detach();

@@ -29,8 +29,6 @@ class Recomputation::Recipe {
   Recipe(const Recipe&) = delete;
   Recipe& operator=(const Recipe&) = delete;
 
-  const TapeNode& sources() const { return *sources_; }
-
   // Returns its place among the results of Run.
   size_t AddResult(Place place) {
     results_.push_back(std::move(place));
@@ -61,15 +59,22 @@ class Recomputation::Recipe {
     }
   }
 
-  Arrays Run() const {
+  // `sources` is its own node, or a copy whose arrays may start elsewhere in their buffers.
+  Arrays Run(const TapeNode& sources) const {
     std::vector<NDArray> memory(storage_count_);
-    for (const SavedArray& source : sources_->saved) memory[source.index] = source.array;
+    std::vector<size_t> shifts(storage_count_);
+    for (size_t i = 0; i < sources.saved.size(); ++i) {
+      const SavedArray& source = sources.saved[i];
+      memory[source.index] = source.array;
+      shifts[source.index] =
+          StateOf(source.array).offset - StateOf(sources_->saved[i].array).offset;
+    }
     const auto arrays_at = [&](std::span<const Place> places) {
       Arrays arrays;
       for (const auto& [storage, offset, spec] : places) {
         const ArrayState& base = StateOf(memory[storage]);
-        arrays.emplace_back(
-            MakeRecycled<ArrayState>(*base.device, base.buffer, offset, spec, base.name));
+        arrays.emplace_back(MakeRecycled<ArrayState>(*base.device, base.buffer,
+                                                     offset + shifts[storage], spec, base.name));
       }
       return arrays;
     };
@@ -106,15 +111,19 @@ class Recomputation::Rule final : public GradientRule {
     size_t result;  // Of the recipe.
   };
 
-  Rule(std::shared_ptr<const GradientRule> own, std::shared_ptr<const Recipe> recipe,
+  Rule(std::shared_ptr<const GradientRule> own, std::shared_ptr<const Recipe> recipe, int sources,
        std::vector<Dropped> dropped)
-      : own_(std::move(own)), recipe_(std::move(recipe)), dropped_(std::move(dropped)) {}
+      : own_(std::move(own)),
+        recipe_(std::move(recipe)),
+        sources_(sources),
+        dropped_(std::move(dropped)) {}
 
   std::string_view name() const override { return own_->name(); }
 
   void Gradient(Backprop& backprop) const override {
-    Arrays& results = backprop.sums().KeptUntil(recipe_->sources());
-    if (results.empty()) results = recipe_->Run();
+    const TapeNode& sources = *backprop.link(sources_).node;
+    Arrays& results = backprop.sums().KeptUntil(sources);
+    if (results.empty()) results = recipe_->Run(sources);
     SavedArrays all = backprop.saved();
     for (const auto& [position, is_output, index, result] : dropped_) {
       all.insert(all.begin() + static_cast<ptrdiff_t>(position),
@@ -128,6 +137,7 @@ class Recomputation::Rule final : public GradientRule {
  private:
   const std::shared_ptr<const GradientRule> own_;
   const std::shared_ptr<const Recipe> recipe_;
+  const int sources_;  // The input that leads to them.
   const std::vector<Dropped> dropped_;
 };
 
@@ -240,8 +250,9 @@ void Recomputation::DropSaved(std::span<const NDArray> results) {
       }
     }
     if (dropped.empty()) continue;
-    changes.push_back(
-        {node, MakeRecycled<Rule>(node->rule, recipe, std::move(dropped)), std::move(kept)});
+    const auto next_input = static_cast<int>(node->inputs.size());
+    changes.push_back({node, MakeRecycled<Rule>(node->rule, recipe, next_input, std::move(dropped)),
+                       std::move(kept)});
   }
   recipe->Complete(steps_, storages_);
   for (const SavedArray& source : sources_->saved) StateOf(source.array).SetMaker(sources_->label);

@@ -38,6 +38,7 @@ struct TapeNode : Origin {
     Shape shape() const { return Shape(std::span(dims)); }
 
     DType dtype;
+    bool bypassed = false;  // Some of its uses pass their gradients around it, to its sources.
     SmallVector<int64_t, 2> dims;
     std::shared_ptr<GradientSlot> retained;  // By RetainGrad.
   };

@@ -108,6 +108,7 @@ NDArray TransposedParameter(const NDArray& b) {
   if (turned != base.node->slot->spec()) return {};
   RequireCurrentHistory(StateOf(b));
   RequireSameTrace(node);
+  LinkOf(b).node->outputs.front().bypassed = true;
   NDArray parameter = Alias(b, turned);
   SetLink(parameter, base);
   return parameter;

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <tuple>
 
 #include "tests/support/runtime_test.h"
 
@@ -146,6 +147,55 @@ TEST_F(GradTest, TrainsAlikeHoweverTheNetRuns) {
   nn::Sequential hybridized = Net();
   hybridized.Hybridize();
   EXPECT_THAT(Train(hybridized, std::nullopt), Pointwise(FloatNear(1e-5), expected));
+}
+
+TEST_F(GradTest, PassesThroughAHybridizedBlockThatRecomputes) {
+  const auto gradient = [&](bool hybridized) {
+    nn::Sequential net = Net();
+    net.Recompute();
+    if (hybridized) net.Hybridize();
+    NDArray x = points_.Clone();
+    x.AttachGrad();
+    const Record record;
+    const NDArray u = net(Slice(x, 0, 0, 6)) * net(Slice(x, 0, 6, 12));
+    Grad(Grad(u, {x})[0], {x})[0].Backward();
+    return Values(x.grad());
+  };
+  EXPECT_THAT(gradient(true), Pointwise(FloatNear(1e-5), gradient(false)));
+}
+
+TEST_F(GradTest, IgnoresWhatCameBeforeItsInputs) {
+  const NDArray x = Leaf({1, 2});
+  const Record record;
+  const NDArray carried = x * x;
+  carried.Backward();
+  EXPECT_THAT(Values(Grad(carried * carried, {carried})[0]), ElementsAre(2, 8));
+  EXPECT_THROW_WITH(Grad(carried * x, {x}), InvalidArgument, "has released");
+}
+
+TEST_F(GradTest, RefusesAResultOfAGraphThatFeedsAnother) {
+  const auto both = Capture([](const NDArray& x) {
+    const NDArray features = x * x;
+    return std::tuple(features, features * features);
+  });
+  const NDArray x = Leaf({1, 2});
+  const Record record;
+  NDArray features;
+  NDArray scores;
+  std::tie(features, scores) = both(x);
+  EXPECT_THROW_WITH(Grad(scores + features, {features}), InvalidArgument, "another result from it");
+  EXPECT_THROW_WITH(features.RetainGrad(), InvalidArgument, "another result from it");
+  EXPECT_THAT(Values(Grad(scores * 2, {scores})[0]), ElementsAre(2, 2));
+}
+
+TEST_F(GradTest, RefusesATransposeThatAProductHasBypassed) {
+  const nn::Parameter weight(cpu_, "weight", {1, 2}, nn::Constant(1));
+  const Record record;
+  NDArray turned = Transpose(weight.value());
+  const NDArray y = MatMul(Counting({1, 2}), turned) + Sum(turned);
+  EXPECT_THROW_WITH(Grad(y, {turned}), InvalidArgument, "ask for the parameter's");
+  EXPECT_THROW_WITH(turned.RetainGrad(), InvalidArgument, "ask for the parameter's");
+  EXPECT_THAT(Values(Grad(y, {weight.value()})[0]), ElementsAre(1, 2));
 }
 
 TEST_F(GradTest, ACaptureCanAttachToAnArgumentWithAHistory) {
