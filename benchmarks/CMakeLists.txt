@@ -52,6 +52,9 @@ if(TALLY_BUILD_TESTS AND NOT TALLY_SANITIZE)
     PROPERTIES LABELS benchmarks TIMEOUT 300)
 endif()
 
+add_executable(exported_models exported/main.cc)
+target_link_libraries(exported_models PRIVATE ${libraries})
+
 if(TARGET tally::distributed)
   add_executable(two_ranks two_ranks/main.cc)
   target_link_libraries(two_ranks PRIVATE tally_workloads tally::distributed ${libraries})

@@ -279,6 +279,9 @@ class ModelReader {
         axis.symbol = axis.symbol.substr(kSymbol.size(),
                                          axis.symbol.find('\'', kSymbol.size()) - kSymbol.size());
       }
+      if (symbols_.emplace(axis.symbol, axis.example).first->second != axis.example) {
+        Reject("its example gives the size ", axis.symbol, " two values");
+      }
       if (!ranges.contains(axis.symbol)) continue;
       const Json& range = ranges.at(axis.symbol);
       // PyTorch raises a lower bound to 2 for its own reasoning, and does not enforce that.
@@ -286,6 +289,9 @@ class ModelReader {
         axis.least = WholeOf(range.at("min_val"));
       }
       if (!range.at("max_val").is_null()) axis.most = WholeOf(range.at("max_val"));
+      if (axis.example < axis.least || axis.example > axis.most.value_or(axis.example)) {
+        Reject("the example of its input ", name, " is outside its own range");
+      }
     }
   }
 
@@ -414,6 +420,7 @@ class ModelReader {
   Json weights_;
   Json constants_;
   std::map<std::pair<const InputFile*, uint64_t>, size_t> places_;  // The first tensor at each.
+  std::map<std::string, int64_t> symbols_;                          // Their values in the example.
   Model model_;
 };
 

@@ -9,13 +9,15 @@
 
 namespace tally::bench {
 
-// The defaults are distilgpt2's.
+// The default sizes are distilgpt2's.
 struct DecoderSizes {
   int64_t words = 50'257;
   int64_t positions = 1024;
   int64_t width = 768;
   int64_t heads = 12;
   int layers = 6;
+  double dropout = 0.1;
+  nn::Act activation = nn::Act::kGelu;
 };
 
 // A causal transformer whose last layer shares the embedding's weight. It takes [batch, length].
@@ -29,7 +31,8 @@ class Decoder : public nn::Block {
     for (int layer = 0; layer < sizes.layers; ++layer) {
       layers_.Add(nn::TransformerLayer(sizes.width, sizes.heads,
                                        {.feedforward = 4 * sizes.width,
-                                        .activation = nn::Act::kGelu,
+                                        .dropout = sizes.dropout,
+                                        .activation = sizes.activation,
                                         .norm_first = true,
                                         .causal = true}));
     }

@@ -156,6 +156,8 @@ void AddFunctions(AtenTable& table) {
   table.Add("reciprocal", [](AtenCall& c) { return 1 / c.Operand("self"); });
   table.Add("rsqrt", [](AtenCall& c) { return 1 / Sqrt(c.Operand("self")); });
   table.Add("square", [](AtenCall& c) { return Pow(c.Operand("self"), 2); });
+  table.Add("expm1",
+            [](AtenCall& c) { return Where(c.Self() < 0, Elu(c.Self()), Exp(c.Self()) - 1); });
   table.Add("log2", [](AtenCall& c) { return Log(c.Operand("self")) / std::numbers::ln2; });
   table.Add("log10", [](AtenCall& c) { return Log(c.Operand("self")) / std::numbers::ln10; });
   table.Add("clamp clip clamp_min clamp_max", Clamp);
@@ -203,6 +205,9 @@ void AddElementwise(AtenTable& table) {
   table.Add("remainder",
             [](AtenCall& c) { return Remainder(c, [](const NDArray& x) { return Floor(x); }); });
   table.Add("fmod", [](AtenCall& c) { return Remainder(c, Truncated); });
+  table.Add("lerp", [](AtenCall& c) {
+    return c.Self() + (c.Tensor("end") - c.Self()) * c.Operand("weight");
+  });
   table.Add("pow", Power);
   table.Add("maximum", [](AtenCall& c) { return Maximum(c.Operand("self"), c.Operand("other")); });
   table.Add("minimum", [](AtenCall& c) { return Minimum(c.Operand("self"), c.Operand("other")); });

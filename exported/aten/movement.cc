@@ -83,6 +83,22 @@ NDArray Cat(AtenCall& call) {
   return tensors.empty() ? Zeros(call.device(), {0}) : tensors.front();
 }
 
+std::vector<NDArray> Broadcast(std::vector<NDArray> tensors) {
+  Shape shape;
+  for (const NDArray& tensor : tensors) shape = BroadcastShapes(shape, tensor.shape());
+  for (NDArray& tensor : tensors) tensor = BroadcastTo(tensor, shape);
+  return tensors;
+}
+
+std::vector<NDArray> Grid(AtenCall& call) {
+  if (call.Text("indexing", "ij") != "ij") Reject("the indexing must be ij");
+  std::vector<NDArray> axes = call.Tensors("tensors");
+  for (size_t i = 0; i < axes.size(); ++i) {
+    for (size_t later = i + 1; later < axes.size(); ++later) axes[i] = Unsqueeze(axes[i], -1);
+  }
+  return Broadcast(std::move(axes));
+}
+
 NDArray Roll(AtenCall& call) {
   const Sizes shifts = call.Ints("shifts");
   std::vector<int> axes = call.AxisList("dims");
@@ -314,6 +330,8 @@ void AddIndexing(AtenTable& table) {
 void AddMovement(AtenTable& table) {
   table.Add("cat concat concatenate", Cat);
   table.Add("stack", [](AtenCall& c) { return Stack(OperandsIn(c), c.Axis("dim", 0)); });
+  table.Add("broadcast_tensors", [](AtenCall& c) { return Broadcast(c.Tensors("tensors")); });
+  table.Add("meshgrid", Grid);
   table.Add("repeat", [](AtenCall& c) { return Repeat(c.Self(), c.Ints("repeats")); });
   table.Add("tile", [](AtenCall& c) {
     Sizes counts = c.Ints("dims");

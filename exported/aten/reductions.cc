@@ -19,8 +19,7 @@ namespace tally::internal::exported {
 namespace {
 
 // No axes stand for all.
-std::vector<int> ReducedAxisList(AtenCall& call, const NDArray& x) {
-  std::vector<int> axes = call.AxisList("dim");
+std::vector<int> ReducedAxisList(std::vector<int> axes, const NDArray& x) {
   if (!axes.empty()) return axes;
   axes.resize(x.shape().rank());
   std::iota(axes.begin(), axes.end(), 0);
@@ -28,7 +27,7 @@ std::vector<int> ReducedAxisList(AtenCall& call, const NDArray& x) {
 }
 
 Axes ReducedAxes(AtenCall& call, const NDArray& x) {
-  const Axes axes = ReducedAxisList(call, x);
+  const Axes axes = ReducedAxisList(call.AxisList("dim"), x);
   return call.Flag("keepdim") ? KeepAxes(axes) : axes;
 }
 
@@ -79,9 +78,26 @@ NDArray Norm(AtenCall& call) {
   return Where(is_zero, 0, Pow(Where(is_zero, 1, sum), 1 / order));
 }
 
+NDArray CosineSimilarity(AtenCall& call) {
+  const int axis = call.Axis("dim", 1);
+  const double least = call.Real("eps", 1e-8);
+  const auto unit = [&](const NDArray& x) {
+    return x / Sqrt(Maximum(Sum(x * x, KeepAxes(axis)), least * least));
+  };
+  const NDArray first = unit(call.Tensor("x1"));
+  return Sum(first * unit(call.Tensor("x2")), axis);
+}
+
+NDArray WeightNorm(AtenCall& call) {
+  const NDArray direction = call.Tensor("v");
+  std::vector<int> others = ReducedAxisList({}, direction);
+  std::erase(others, call.Axis("dim", 0));
+  return direction * (call.Tensor("g") / Sqrt(Sum(direction * direction, KeepAxes(others))));
+}
+
 NDArray LogSumExp(AtenCall& call) {
   const NDArray x = call.Operand("self");
-  const std::vector<int> axes = ReducedAxisList(call, x);
+  const std::vector<int> axes = ReducedAxisList(call.AxisList("dim"), x);
   const NDArray most = Max(x.Detach(), KeepAxes(axes));
   const NDArray shift = Where(Equal(Abs(most), INFINITY), 0, most);
   const NDArray result = Log(Sum(Exp(x - shift), KeepAxes(axes))) + shift;
@@ -109,6 +125,8 @@ void AddReductions(AtenTable& table) {
   table.Add("min", Extreme<Minimum, tally::Min, ArgMin>);
   table.Add("linalg_vector_norm norm", Norm);
   table.Add("logsumexp", LogSumExp);
+  table.Add("cosine_similarity", CosineSimilarity);
+  table.Add("_weight_norm", WeightNorm);
   table.Add("cumsum", [](AtenCall& c) { return CumSum(c.Operand("self"), c.Axis("dim")); });
   table.Add("softmax _softmax",
             [](AtenCall& c) { return Softmax(c.Operand("self"), c.Axis("dim")); });

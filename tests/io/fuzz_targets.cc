@@ -230,11 +230,9 @@ void FuzzCsv(const Path& folder, const std::string& input) {
 
 const std::map<std::string, FuzzTarget>& FuzzTargets() {
   static const std::map<std::string, FuzzTarget> kTargets = {
-      {"csv", {CsvSeeds, FuzzCsv}},
-      {"idx", {IdxSeeds, FuzzIdx}},
-      {"numpy", {NumpySeeds, FuzzNumpy}},
-      {"params", {ParamsSeeds, FuzzParams}},
-      {"safetensors", {SafetensorsSeeds, FuzzSafetensors}},
+      {"csv", {CsvSeeds, FuzzCsv}},         {"idx", {IdxSeeds, FuzzIdx}},
+      {"numpy", {NumpySeeds, FuzzNumpy}},   {"params", {ParamsSeeds, FuzzParams}},
+      {"pt2", {Pt2Seeds, FuzzPt2}},         {"safetensors", {SafetensorsSeeds, FuzzSafetensors}},
       {"shards", {ShardsSeeds, FuzzShards}}};
   return kTargets;
 }

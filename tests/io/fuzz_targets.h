@@ -21,6 +21,9 @@ struct FuzzTarget {
   void (*read)(const std::filesystem::path& folder, const std::string& input);
 };
 
+std::vector<std::string> Pt2Seeds(const std::filesystem::path& folder);
+void FuzzPt2(const std::filesystem::path& folder, const std::string& input);
+
 // By the parser's name.
 const std::map<std::string, FuzzTarget>& FuzzTargets();
 

@@ -69,7 +69,7 @@ TEST_P(FuzzTest, AMutatedFileIsReadOrRefusedByName) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Parsers, FuzzTest,
-                         ::testing::Values("csv", "idx", "numpy", "params", "safetensors",
+                         ::testing::Values("csv", "idx", "numpy", "params", "pt2", "safetensors",
                                            "shards"),
                          [](const auto& info) { return info.param; });
 
