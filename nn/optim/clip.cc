@@ -84,8 +84,8 @@ void ClipGradValue(const std::vector<NamedParameter>& parameters, double limit, 
   const internal::ClipOp clip;
   for (const NDArray& gradient : gradients) {
     const auto bound = [&](double value) {
-      return internal::BroadcastTo(internal::ScalarLike(gradient, value, clip.name(), {}),
-                                   gradient.shape(), {});
+      return BroadcastTo(internal::ScalarLike(gradient, value, clip.name(), {}), gradient.shape(),
+                         {});
     };
     Invoke(clip, internal::Pack(gradient, bound(-limit), bound(limit)), {},
            {.targets = {&gradient, 1}});

@@ -116,7 +116,7 @@ tally::NDArray tally::BroadcastTo(NDArray x, const Shape& shape, const Name& nam
     internal::Reject("shape ", from, " cannot be broadcast to ", shape,
                      ": only a size of 1 can grow, and new axes go in front");
   }
-  const Shape resolved(std::span(sizes).first(shape.rank()));
+  const auto resolved = Shape(std::span(sizes).first(shape.rank()));
   if (resolved == from) return x;
   NDArray view = internal::BroadcastOperand(std::move(x), resolved, name);
   if (!name.text().empty()) internal::StateOf(view).name = scope.label().name;

@@ -12,8 +12,6 @@ namespace tally::internal {
 // NumPy's rule. Throws InvalidArgument if the two do not combine.
 Shape BroadcastShapes(const Shape& a, const Shape& b);
 
-using tally::BroadcastTo;
-
 // BroadcastTo without its checks, for the call `name`. The view keeps the name of `x`. Operators
 // broadcast through this, so their kernels and gradients see only equal shapes.
 NDArray BroadcastOperand(NDArray x, const Shape& shape, const Name& name);

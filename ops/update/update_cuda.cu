@@ -135,10 +135,11 @@ void LaunchUpdates(const CudaCall& call, void (*kernel)(Rule, UpdateBatch<kTarge
   for (size_t parameter = 0; parameter < call.inputs.size(); ++parameter) {
     const TensorView& gradient = call.inputs[parameter];
     UpdateJob<kTargets>& job = batch.jobs[batch.size++];
-    job = {.gradient = gradient.As<float>(),
-           .size = gradient.size(),
-           .first_block = blocks,
-           .blocks = BlocksFor(QuadsIn(gradient.size()))};
+    job = {};
+    job.gradient = gradient.As<float>();
+    job.size = gradient.size();
+    job.first_block = blocks;
+    job.blocks = BlocksFor(QuadsIn(gradient.size()));
     for (int i = 0; i < targets_per_parameter; ++i) {
       job.targets[i] = call.outputs[parameter * targets_per_parameter + i].As<float>();
     }

@@ -195,8 +195,7 @@ TEST_F(GpuOperators, ReductionsWorkWithTeamsOfEverySize) {
 
 TEST_F(GpuOperators, ProductsTakeBroadcastFactors) {
   ExpectLikeCpu({"rows and columns", {{{1, 7}}, {{7, 1}}}, [](A x) {
-                   return MatMul(internal::BroadcastTo(x[0], {5, 7}, {}),
-                                 internal::BroadcastTo(x[1], {7, 3}, {}));
+                   return MatMul(BroadcastTo(x[0], {5, 7}, {}), BroadcastTo(x[1], {7, 3}, {}));
                  }});
 }
 

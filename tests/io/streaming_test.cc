@@ -88,7 +88,7 @@ TEST_F(StreamingTest, ViewsOfEveryLayoutAreSavedRowMajorAndLoadedInPlace) {
 }
 
 TEST_F(StreamingTest, ABroadcastIsSavedButTakesNoLoad) {
-  NDArray rows = internal::BroadcastTo(Vector({1, 2}), {2, 2}, {});
+  NDArray rows = BroadcastTo(Vector({1, 2}), {2, 2}, {});
   int32_t epoch = 1;
   nn::Checkpoint checkpoint(runtime_);
   checkpoint.Track("epoch", epoch).Track("rows", rows).Save(file_);

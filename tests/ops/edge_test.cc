@@ -75,7 +75,7 @@ TEST_F(OperatorEdges, SetRowsKeepsItsTargetAfterABadIndex) {
 
 TEST_F(OperatorEdges, NothingWritesToElementsThatOverlap) {
   const NDArray row = Vector({1, 2});
-  NDArray rows = internal::BroadcastTo(row, {3, 2}, {});
+  NDArray rows = BroadcastTo(row, {3, 2}, {});
   const char* const message = "its target [3, 2] is broadcast along axis 0";
   EXPECT_THROW_WITH(rows += 1, InvalidArgument, message);
   EXPECT_THROW_WITH(rows.CopyFrom(Counting({3, 2})), InvalidArgument, message);

@@ -21,166 +21,70 @@ class Calls(nn.Module):
 def elementwise(w, x):
     a, b = x * w, x + w
     p, whole = a.abs() + 0.5, (x * 4).long()
-    for (
-        name
-    ) in ["relu", "silu", "gelu", "elu", "selu", "softplus", "logsigmoid", "mish", "relu6", "hardsigmoid", "hardswish", "glu"]:
+    for name in ["relu", "silu", "gelu", "elu", "selu", "softplus", "logsigmoid", "mish", "glu"]:
         yield getattr(F, name)(a * 3)
-    for name in ["tanh", "sigmoid", "exp", "sin", "cos", "erf", "floor", "ceil", "round", "trunc", "sign", "neg", "square", "expm1"]:
-        yield getattr(torch, name)(a)
+    yield from (F.relu6(a * 3), F.hardsigmoid(a * 3), F.hardswish(a * 3))
+    yield from (a.tanh(), a.sigmoid(), a.exp(), a.expm1(), a.sin(), a.cos(), a.erf(), a.square())
+    yield from (a.floor(), a.ceil(), a.round(), a.trunc(), a.sign(), -a)
     for name in ["log", "log1p", "log2", "log10", "sqrt", "rsqrt", "reciprocal"]:
         yield getattr(torch, name)(p)
     yield from (F.gelu(a, approximate="tanh"), F.leaky_relu(a, 0.2), F.hardtanh(a, -0.5, 0.7))
     yield from (F.prelu(a, w), a.relu().clamp(min=0), a.clamp(-0.3, 0.4), a.clamp_max(b))
     yield from (torch.add(a, b, alpha=2), a - b, 1 - a, a / p, 2 / p, p**b, 2**a, p**1.5, a % p)
-    yield from (
-        whole / 3,
-        whole // 3,
-        whole % 3,
-        whole.fmod(3),
-        torch.div(whole, 3, rounding_mode="trunc"),
-    )
-    yield from (
-        whole * 0.5,
-        whole + a,
-        (a > 0) + (b > 0),
-        (a > 0) * 2,
-        torch.maximum(a, b),
-        torch.minimum(a, b),
-    )
+    yield from (whole / 3, whole // 3, whole % 3, whole.fmod(3))
+    yield torch.div(whole, 3, rounding_mode="trunc")
+    yield from (whole * 0.5, whole + a, (a > 0) + (b > 0), (a > 0) * 2, torch.maximum(a, b))
+    yield torch.minimum(a, b)
     yield from (a < b, a <= 0.1, whole >= a, whole == 1, whole != whole.int(), ~(a > 0))
     yield from ((a > 0) & (b > 0), (a > 0) | (b > 0), (a > 0) ^ (b > 0), torch.logical_not(whole))
     yield a.lerp(b, 0.3)
     hidden = a.masked_fill(b > 0, -math.inf)
-    yield from (
-        torch.where(a > 0, a, 2),
-        hidden.exp(),
-        hidden.isinf(),
-        hidden.isfinite(),
-        x.log().isnan(),
-    )
+    yield from (torch.where(a > 0, a, 2), hidden.exp(), hidden.isinf(), hidden.isfinite())
+    yield x.log().isnan()
 
 
 def movement(w, x, rows):
     a = x * w  # [batch, 4, 6].
     n = a.shape[0]
-    yield from (
-        a.flatten(1),
-        a.unflatten(2, (2, -1)),
-        a.transpose(0, 2).reshape(3, 2, -1),
-        a[0].t(),
-    )
-    yield from (
-        a.mT,
-        a.movedim(0, -1),
-        a.swapaxes(0, 1),
-        a[:, :1].squeeze(1),
-        a[:, None].expand(-1, 2, -1, -1),
-    )
-    yield from (
-        a[:, -1],
-        a[..., 1::2],
-        a[..., :-1].reshape(n * 2, -1),
-        a.narrow(2, -3, 2),
-        a[..., :4].view(n, 4, 2, 2),
-    )
+    yield from (a.flatten(1), a.unflatten(2, (2, -1)), a.transpose(0, 2).reshape(3, 2, -1))
+    yield a[0].t()
+    yield from (a.mT, a.movedim(0, -1), a.swapaxes(0, 1), a[:, :1].squeeze(1))
+    yield a[:, None].expand(-1, 2, -1, -1)
+    yield from (a[:, -1], a[..., 1::2], a[..., :-1].reshape(n * 2, -1), a.narrow(2, -3, 2))
+    yield a[..., :4].view(n, 4, 2, 2)
     yield from (*a.split(4, 2), *a.split([1, 3], 1), *a.chunk(3, -1), *a.unbind(1))
-    yield from (
-        torch.cat([torch.tensor([]), a, x], 1),
-        torch.stack([a, x], -1),
-        a.repeat(2, 1, 1, 2),
-        a.tile(2),
-    )
-    yield from (
-        a.repeat_interleave(2, 1),
-        a.flip(0, 2),
-        a.roll((1, -8), (1, 2)),
-        a.roll(5),
-        a.tril(1),
-        a.triu(),
-    )
-    yield from (
-        F.pad(a, (1, 2), value=3),
-        F.pad(a, (2, 1), "reflect"),
-        a.diff(dim=1, prepend=x),
-        F.pixel_shuffle(a[..., None], 2),
-    )
-    yield from (
-        a[:, rows],
-        a[:, rows, -rows],
-        a[rows % 2, :, rows],
-        a.index_select(2, rows),
-        F.one_hot(rows, 5),
-    )
+    yield from (torch.cat([torch.tensor([]), a, x], 1), torch.stack([a, x], -1))
+    yield from (a.repeat(2, 1, 1, 2), a.tile(2))
+    yield from (a.repeat_interleave(2, 1), a.flip(0, 2), a.roll((1, -8), (1, 2)), a.roll(5))
+    yield from (a.tril(1), a.triu())
+    yield from (F.pad(a, (1, 2), value=3), F.pad(a, (2, 1), "reflect"), a.diff(dim=1, prepend=x))
+    yield F.pixel_shuffle(a[..., None], 2)
+    yield from (a[:, rows], a[:, rows, -rows], a[rows % 2, :, rows], a.index_select(2, rows))
+    yield F.one_hot(rows, 5)
     yield from torch.meshgrid(w, w[:2], indexing="ij")
     picks = torch.arange(3).expand(n, 4, 3)
-    yield from (
-        a.gather(2, picks),
-        a.scatter(2, picks, -a[..., :3]),
-        a.scatter(2, picks, 7),
-        a.scatter_add(2, picks, a[..., 3:]),
-    )
-    yield from (
-        torch.zeros(n, 2),
-        a.new_ones([]),
-        torch.full_like(a, 2),
-        torch.eye(3),
-        torch.linspace(0, 1, 4),
-    )
-    yield from (
-        torch.arange(1, n * 3, 2),
-        torch.ones((n + 1) // 2 + n % 2),
-        a * torch.tensor([2.0]),
-        a.type_as(rows),
-    )
+    yield from (a.gather(2, picks), a.scatter(2, picks, -a[..., :3]), a.scatter(2, picks, 7))
+    yield a.scatter_add(2, picks, a[..., 3:])
+    yield from (torch.zeros(n, 2), a.new_ones([]), torch.full_like(a, 2), torch.eye(3))
+    yield torch.linspace(0, 1, 4)
+    yield from (torch.arange(1, n * 3, 2), torch.ones((n + 1) // 2 + n % 2))
+    yield from (a * torch.tensor([2.0]), a.type_as(rows))
 
 
 def reductions(w, x):
     a = x * w
-    yield from (
-        a.sum(),
-        a.sum((0, 2), keepdim=True),
-        a.mean(1),
-        a.amax(-1),
-        a.amin((1, 2)),
-        (a > 1).sum(1),
-    )
-    yield from (
-        (a > 1).any(1),
-        (a > -2).all(),
-        a.var(1),
-        a.std(2, correction=0),
-        a.argmax(),
-        a.argmin(1, True),
-    )
-    yield from (
-        a.max(),
-        *a.max(1),
-        *a.min(2, True),
-        a.min(x),
-        a.cumsum(1),
-        a.softmax(1),
-        a.log_softmax(-1),
-    )
-    yield from (
-        a.logsumexp(2),
-        F.normalize(a, dim=1),
-        a.norm(1),
-        (a * 0).norm(dim=1),
-        *a.topk(2),
-        *a.sort(1),
-    )
-    yield from (
-        a @ a.mT,
-        torch.baddbmm(w[:4], a, a.mT, beta=0.5, alpha=2),
-        torch.outer(w, w),
-        a[0].mm(a[1].T),
-    )
-    yield from (
-        torch.einsum("bij,j->ib", a, w),
-        torch.einsum("...ij,...kj,j->...ik", a, x, w),
-        F.mse_loss(a, x),
-        F.l1_loss(a, x),
-    )
+    yield from (a.sum(), a.sum((0, 2), keepdim=True), a.mean(1), a.amax(-1), a.amin((1, 2)))
+    yield (a > 1).sum(1)
+    yield from ((a > 1).any(1), (a > -2).all(), a.var(1), a.std(2, correction=0), a.argmax())
+    yield a.argmin(1, True)
+    yield from (a.max(), *a.max(1), *a.min(2, True), a.min(x), a.cumsum(1), a.softmax(1))
+    yield a.log_softmax(-1)
+    yield from (a.logsumexp(2), F.normalize(a, dim=1), a.norm(1), (a * 0).norm(dim=1), *a.topk(2))
+    yield from a.sort(1)
+    yield from (a @ a.mT, torch.baddbmm(w[:4], a, a.mT, beta=0.5, alpha=2), torch.outer(w, w))
+    yield a[0].mm(a[1].T)
+    yield from (torch.einsum("bij,j->ib", a, w), torch.einsum("...ij,...kj,j->...ik", a, x, w))
+    yield from (F.mse_loss(a, x), F.l1_loss(a, x))
     yield from (F.cosine_similarity(a, x), torch._weight_norm(a, w[None, None], 2))
     yield F.cross_entropy(a, (x[:, 0] > 0).long(), label_smoothing=0.1)
     yield F.binary_cross_entropy_with_logits(a, x.sigmoid())
@@ -209,7 +113,8 @@ class Images(nn.Module):
             nn.Conv2d(4, 6, 3, 2, 1, groups=2).to(memory_format=torch.channels_last),
             nn.Conv2d(4, 2, (2, 3), padding="same", bias=False),
             nn.ConvTranspose2d(4, 2, 3, 2, 1, 1),
-            nn.Sequential(nn.Flatten(2), nn.Conv1d(4, 3, 3, dilation=2), nn.MaxPool1d(2), nn.AvgPool1d(3)),
+            nn.Sequential(nn.Flatten(2), nn.Conv1d(4, 3, 3, dilation=2)),
+            nn.Sequential(nn.Flatten(2), nn.MaxPool1d(2), nn.AvgPool1d(3)),
             nn.MaxPool2d(3, 2, 1, ceil_mode=True),
             nn.AvgPool2d(3, 1, 1, count_include_pad=False),
             nn.AdaptiveAvgPool2d((3, 2)),
