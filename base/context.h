@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "tally/base/phase.h"
 #include "tally/base/shape.h"
 #include "tally/base/shared_text.h"
 #include "tally/base/source_line.h"
@@ -35,6 +36,7 @@ struct Context {
   bool recording = false;
   bool training = false;
   bool in_pressure_handler = false;
+  Phase phase = Phase::kNone;  // Backward and Step set this. Forward is whatever else records.
   int lane = 0;
   SharedText* scope = nullptr;  // The innermost ScopeGuard frees it.
   const OpScope* op = nullptr;

@@ -1,10 +1,10 @@
 # Joins the files of profiler/report/page into one string, in a header that the profiler includes.
 
 set(page_dir "${PROJECT_SOURCE_DIR}/profiler/report/page")
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
-  "${page_dir}/report.html" "${page_dir}/report.css" "${page_dir}/timeline.js" "${page_dir}/report.js")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${page_dir}/report.html")
 file(READ "${page_dir}/report.html" page)
-foreach(part IN ITEMS report.css timeline.js report.js)
+foreach(part IN ITEMS report.css common.js summary.js timeline.js owners.js report.js)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${page_dir}/${part}")
   file(READ "${page_dir}/${part}" text)
   string(REPLACE "{{${part}}}" "${text}" page "${page}")
 endforeach()

@@ -112,7 +112,7 @@ Arrays MakeOutputs(const Operator& op, std::span<const NDArray> inputs, InputSpe
     ArrayState& output = StateOf(outputs.emplace_back(Alias(*donor, results.front())));
     output.name = label.name;
     output.CountAsView();
-    output.buffer->Relabel(label);
+    output.buffer->Relabel(label, PackedShape(results.front()));
   }
   for (const TensorSpec& result : results.subspan(outputs.size())) {
     outputs.push_back(NewArray(device, result, label));

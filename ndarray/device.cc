@@ -28,13 +28,13 @@ DeviceState::DeviceState(RuntimeState& runtime, std::string name, Target target,
 Device DeviceState::Handle() { return Device({runtime.shared_from_this(), this}); }
 
 std::shared_ptr<Buffer> DeviceState::NewBuffer(size_t bytes, const Label& label,
-                                               const LedgerParts& parts) {
+                                               const LedgerParts& parts, PackedShape shape) {
   std::shared_ptr<Pool> owner(runtime.shared_from_this(), &pool);
   if (const uint64_t trace = CurrentTrace()) {
     return std::make_shared<Buffer>(std::move(owner), bytes,
                                     std::make_unique<Placeholder>(trace, label));
   }
-  return MakeRecycled<Buffer>(std::move(owner), bytes, label, parts);
+  return MakeRecycled<Buffer>(std::move(owner), bytes, label, parts, shape);
 }
 
 bool DeviceState::PrefersCaller(int64_t cost, bool checks_indices) const {

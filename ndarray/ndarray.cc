@@ -12,8 +12,9 @@ void RejectUndefined() {
 }
 
 NDArray NewArray(DeviceState& device, const TensorSpec& spec, const Label& label) {
-  auto state =
-      MakeRecycled<ArrayState>(device, device.NewBuffer(spec.bytes(), label), 0, spec, label.name);
+  auto state = MakeRecycled<ArrayState>(
+      device, device.NewBuffer(spec.bytes(), label, nullptr, PackedShape(spec)), 0, spec,
+      label.name);
   state->buffer->views().store(1, std::memory_order_relaxed);  // Nothing else has it yet.
   state->is_view = true;
   return NDArray(std::move(state));

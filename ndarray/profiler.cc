@@ -1,10 +1,14 @@
 #include "tally/ndarray/profiler.h"
 
+#include <algorithm>
+
 #include "tally/base/heap.h"
 #include "tally/base/message.h"
 #include "tally/base/write_file.h"
 #include "tally/ndarray/runtime_state.h"
+#include "tally/ndarray/take_profile.h"
 #include "tally/profiler/report/formats.h"
+#include "tally/profiler/report/timeline.h"
 
 namespace tally {
 
@@ -28,6 +32,33 @@ const internal::History& HistorySoFar(internal::RuntimeState& runtime) {
 }
 
 }  // namespace
+
+internal::Profile internal::TakeProfile(const Profiler& profiler) {
+  return WithHeapErrors([&] {
+    RuntimeState& runtime = profiler.runtime_;
+    const History& history = HistorySoFar(runtime);
+    Profile profile{.dry_run = runtime.options.dry_run};
+    if (!profile.dry_run) profile.process = ProcessMemory::Measure();
+    for (DeviceState* device : runtime.Devices()) {
+      MemoryStats stats = device->pool.stats();
+      std::vector<LedgerRow> rows;
+      // Another thread may have raised the peak meanwhile.
+      device->pool.VisitLedger([&](const Ledger& ledger) {
+        rows = ledger.RowsAtPeak();
+        stats.peak_bytes = ledger.peak_bytes();
+      });
+      stats.peak_reserved_bytes = std::max(stats.peak_reserved_bytes, stats.peak_bytes);
+      profile.devices.emplace_back() = {device->name, stats, MergeRows(rows)};
+    }
+    history.Read([&](const Recording& recording) {
+      for (Profile::Device& device : profile.devices) AddTimeline(recording, device);
+      profile.times = OperatorTimes(recording);
+      profile.dropped_events = recording.dropped;
+    });
+    profile.savings = SavingsInTheBooks(profile.Fullest());
+    return profile;
+  });
+}
 
 using internal::Recording;
 using internal::WithHeapErrors;
@@ -55,7 +86,7 @@ void Profiler::Start() {
   Stop();
   WithHeapErrors([&] {
     const std::vector<internal::DeviceState*> devices = runtime_.Devices();
-    runtime_.history.Start();
+    runtime_.history.Start(/*samples_resident=*/!runtime_.options.dry_run);
     for (internal::DeviceState* device : devices) device->pool.ReportTo(&runtime_.history);
   });
 }
@@ -95,17 +126,15 @@ void Profiler::WriteTrace(const std::filesystem::path& path) const {
 
 void Profiler::WriteHtml(const std::filesystem::path& path) const {
   WithHeapErrors([&] {
-    std::vector<internal::DeviceReport> devices;
-    for (const internal::DeviceState* device : runtime_.Devices()) {
-      devices.push_back({device->name, device->pool.stats(), device->pool.AtPeak()});
-    }
-    const internal::History& history = HistorySoFar(runtime_);
-    const auto process = internal::ProcessMemory::Measure();
-    internal::WriteFile(path, [&](std::ostream& out) {
-      history.Read([&](const Recording& recording) {
-        internal::WriteHtml(devices, process, recording, out);
-      });
-    });
+    const internal::Profile profile = internal::TakeProfile(*this);
+    internal::WriteFile(path, [&](std::ostream& out) { internal::WriteHtml(profile, out); });
+  });
+}
+
+void Profiler::WriteJson(const std::filesystem::path& path) const {
+  WithHeapErrors([&] {
+    const internal::Profile profile = internal::TakeProfile(*this);
+    internal::WriteFile(path, [&](std::ostream& out) { internal::WriteProfile(profile, out); });
   });
 }
 

@@ -10,8 +10,12 @@
 
 namespace tally {
 
+class Profiler;
+
 namespace internal {
 struct RuntimeState;
+struct Profile;
+Profile TakeProfile(const Profiler& profiler);
 }  // namespace internal
 
 // Says who owns a Runtime's memory. That part is always on, and never waits for a kernel. A device
@@ -59,10 +63,16 @@ class Profiler {
   // The history as Trace Event JSON, for a viewer such as Perfetto.
   void WriteTrace(const std::filesystem::path& path) const;
 
-  // The history, each device's peak and the process's memory, as one page that works offline.
+  // The history, each device's peak, the process's memory and what to change, as one page that
+  // works offline.
   void WriteHtml(const std::filesystem::path& path) const;
 
+  // All that the page shows, as versioned JSON for `tally diff` and `tally report`.
+  void WriteJson(const std::filesystem::path& path) const;
+
  private:
+  friend internal::Profile internal::TakeProfile(const Profiler& profiler);
+
   internal::RuntimeState& runtime_;
 };
 

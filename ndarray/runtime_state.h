@@ -62,7 +62,7 @@ struct DeviceState {
   // Both keep the whole runtime alive. While this thread traces, a buffer is a placeholder.
   Device Handle();
   std::shared_ptr<Buffer> NewBuffer(size_t bytes, const Label& label,
-                                    const LedgerParts& parts = nullptr);
+                                    const LedgerParts& parts = nullptr, PackedShape shape = {});
 
   // Whether the thread that calls a ready kernel should launch it. On a GPU that takes no longer
   // than pushing it would, unless the launch has to wait for its indices to be checked.

@@ -11,9 +11,9 @@
 namespace tally::internal {
 namespace {
 
-std::vector<Allocation> Report(std::vector<LedgerRow> rows) {
+std::vector<Allocation> Report(const std::vector<LedgerRow>& items) {
   std::vector<Allocation> report;
-  for (const LedgerRow& row : Itemize(std::move(rows))) {
+  for (const LedgerRow& row : items) {
     report.push_back({.scope = std::string(row.label.scope.view()),
                       .name = row.label.FullName(),
                       .role = row.label.role,
@@ -27,25 +27,18 @@ std::vector<Allocation> Report(std::vector<LedgerRow> rows) {
 
 }  // namespace
 
-std::array<size_t, kRoleCount> BytesByRole(const LedgerRow& row) {
-  std::array<size_t, kRoleCount> bytes{};
-  size_t& own = bytes[static_cast<size_t>(row.label.role)];
-  own = row.actual_bytes;
-  if (!row.parts) return bytes;
-  for (const LedgerPart& part : *row.parts) {
-    own -= part.actual_bytes;
-    bytes[static_cast<size_t>(part.label.role)] += part.actual_bytes;
-  }
-  return bytes;
-}
-
 std::vector<LedgerRow> Itemize(std::vector<LedgerRow> rows) {
   std::ranges::sort(rows, {}, &LedgerRow::serial);
   std::vector<LedgerRow> items;
   for (LedgerRow& row : rows) {
     if (const LedgerParts parts = std::move(row.parts)) {
-      for (const auto& [label, requested_bytes, actual_bytes] : *parts) {
-        items.push_back({label, requested_bytes, actual_bytes, row.reused, row.serial});
+      for (const auto& [label, requested_bytes, actual_bytes, shape] : *parts) {
+        items.push_back({.label = label,
+                         .requested_bytes = requested_bytes,
+                         .actual_bytes = actual_bytes,
+                         .shape = shape,
+                         .reused = row.reused,
+                         .serial = row.serial});
         row.requested_bytes -= actual_bytes;
         row.actual_bytes -= actual_bytes;
       }
@@ -107,16 +100,18 @@ void Ledger::Watch(LedgerWatch& watch) {
 }
 
 std::vector<Allocation> Ledger::Live(uint64_t after_serial) const {
-  return Report(
-      {std::ranges::upper_bound(live_, after_serial, {}, &LedgerRow::serial), live_.end()});
+  return Report(Itemize(
+      {std::ranges::upper_bound(live_, after_serial, {}, &LedgerRow::serial), live_.end()}));
 }
 
-std::vector<Allocation> Ledger::AtPeak() const {
+std::vector<Allocation> Ledger::AtPeak() const { return Report(RowsAtPeak()); }
+
+std::vector<LedgerRow> Ledger::RowsAtPeak() const {
   std::vector<LedgerRow> rows = closed_since_peak_;
   for (const LedgerRow& row : live_) {
     if (IsInPeak(row)) rows.push_back(row);
   }
-  return Report(std::move(rows));
+  return Itemize(std::move(rows));
 }
 
 }  // namespace tally::internal

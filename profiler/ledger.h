@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -11,6 +10,7 @@
 #include "tally/base/label.h"
 #include "tally/base/recycled.h"
 #include "tally/profiler/allocation.h"
+#include "tally/profiler/packed_shape.h"
 
 namespace tally::internal {
 
@@ -22,6 +22,7 @@ struct LedgerPart {
   Label label;
   size_t requested_bytes = 0;
   size_t actual_bytes = 0;
+  PackedShape shape;
 };
 using LedgerParts = std::shared_ptr<const std::vector<LedgerPart>>;
 
@@ -29,15 +30,15 @@ struct LedgerRow {
   Label label;
   size_t requested_bytes = 0;
   size_t actual_bytes = 0;
+  PackedShape shape;
   bool reused = false;
+  int history_event = -1;           // That which began its lease, while there is a history.
   uint64_t serial = 0;              // Its place in allocation order, from 1.
   uint64_t renamed_after_peak = 0;  // Which peak, if any, knows it by an earlier label.
 
   // Reports list these in its place, and what they leave over under its own label.
   LedgerParts parts;
 };
-
-std::array<size_t, kRoleCount> BytesByRole(const LedgerRow& row);
 
 // `rows` in allocation order, with each arena taken apart.
 std::vector<LedgerRow> Itemize(std::vector<LedgerRow> rows);
@@ -80,6 +81,7 @@ class Ledger {
   // Itemized.
   std::vector<Allocation> Live(uint64_t after_serial = 0) const;
   std::vector<Allocation> AtPeak() const;
+  std::vector<LedgerRow> RowsAtPeak() const;
 
  private:
   bool IsInPeak(const LedgerRow& row) const {

@@ -7,6 +7,7 @@ namespace tally::internal {
 // The host memory of the whole process, in bytes. Only reports read this.
 struct ProcessMemory {
   static ProcessMemory Measure();
+  static size_t Resident() noexcept;  // That figure alone, quickly and without heap.
 
   size_t convolution_plans = 0;
   size_t graphs = 0;

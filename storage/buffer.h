@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "tally/base/guards.h"
@@ -31,8 +32,8 @@ struct Loan {
 class Buffer {
  public:
   Buffer(std::shared_ptr<Pool> pool, size_t bytes, const Label& label,
-         const LedgerParts& parts = nullptr)
-      : pool_(std::move(pool)), lease_(pool_->Acquire(bytes, label, parts)), bytes_(bytes) {}
+         const LedgerParts& parts = nullptr, PackedShape shape = {})
+      : pool_(std::move(pool)), lease_(pool_->Acquire(bytes, label, parts, shape)), bytes_(bytes) {}
   Buffer(std::shared_ptr<Pool> pool, size_t bytes, std::unique_ptr<const Placeholder> placeholder)
       : pool_(std::move(pool)), bytes_(bytes), placeholder_(std::move(placeholder)) {}
   Buffer(std::shared_ptr<Pool> pool, size_t bytes, const Label& label, std::unique_ptr<Loan> loan)
@@ -67,7 +68,16 @@ class Buffer {
   std::byte* data() const { return static_cast<std::byte*>(lease().chunk->data); }
   size_t actual_bytes() const { return lease().chunk->size; }
   Variable& variable() const { return lease().chunk->variable; }
-  void Relabel(const Label& label) { pool_->Relabel(lease(), label); }
+  void Relabel(const Label& label, std::optional<PackedShape> shape = {}) {
+    pool_->Relabel(lease(), label, shape);
+  }
+  const LedgerRow& row() const { return *lease().chunk->row; }  // Only under the pool's lock.
+
+  // Tells the history, if there is one, that the backward pass of `node` will read this.
+  void NoteSaved(const Label& node) const {
+    if (!placeholder_)
+      pool_->VisitHistory([&](History& history) { history.NoteSaved(row(), node); });
+  }
 
   // Throws for a placeholder that has escaped from its trace.
   void RequireInReach() const {

@@ -62,7 +62,7 @@ Pool::~Pool() {
   for (const auto& chunk : cached_) source_.Free(chunk->data, chunk->size);
 }
 
-Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) {
+Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts, PackedShape shape) {
   const size_t size = parts ? SizeForArena(bytes) : SizeFor(bytes);
   const bool apart = policy_.separate_workspaces && label.role == Role::kWorkspace;
   const FreeList::Key key{apart ? kWorkspaceLane : context.lane, size};
@@ -88,8 +88,9 @@ Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts) 
   Uncache(*chunk, leased_);  // Nothing throws from here on.
   ledger_.Open(chunk->row, label, bytes, reused);
   chunk->row->parts = parts;
+  chunk->row->shape = shape;
   chunk->usage.store({}, std::memory_order_relaxed);
-  Report(*chunk->row, +1);
+  if (history_ != nullptr) history_->AddLease(device_name_, *chunk->row);
   return {chunk};
 }
 
@@ -214,7 +215,7 @@ void Pool::Release(const Lease& lease) noexcept {
   if (mutex_.inherited()) return;
   {
     const std::scoped_lock lock(mutex_);
-    Report(*lease.chunk->row, -1);
+    if (history_ != nullptr) history_->AddRelease(device_name_, *lease.chunk->row);
     ledger_.Close(lease.chunk->row);
     Cache(*lease.chunk, leased_);
   }
@@ -263,13 +264,12 @@ void Pool::SetUsageLabel(const Lease& lease, const Label& label) {
   lease.chunk->usage_label_hash.store(hash, std::memory_order_relaxed);
 }
 
-void Pool::Relabel(const Lease& lease, const Label& label) {
+void Pool::Relabel(const Lease& lease, const Label& label, std::optional<PackedShape> shape) {
   const std::scoped_lock lock(mutex_);
-  const bool changes_role = lease.chunk->row->label.role != label.role;
-  if (changes_role) Report(*lease.chunk->row, -1);
   ledger_.Relabel(lease.chunk->row, label);
+  if (shape) lease.chunk->row->shape = *shape;
   lease.chunk->usage.store({}, std::memory_order_relaxed);
-  if (changes_role) Report(*lease.chunk->row, +1);
+  if (history_ != nullptr) history_->AddRelabel(device_name_, *lease.chunk->row);
 }
 
 void Pool::VisitLedger(absl::FunctionRef<void(Ledger&)> visit) {
@@ -280,22 +280,19 @@ void Pool::VisitLedger(absl::FunctionRef<void(Ledger&)> visit) {
 void Pool::ReportTo(History* history) {
   const std::scoped_lock lock(mutex_);
   history_ = history;
-  ReportReserved(static_cast<int64_t>(reserved_bytes_), /*from_before=*/true);
-  for (const LedgerRow& row : ledger_.rows()) Report(row, +1, /*from_before=*/true);
+  if (history == nullptr) return;
+  history->AddReserved(device_name_, static_cast<int64_t>(reserved_bytes_), /*from_before=*/true);
+  for (const auto& chunk : leased_)
+    history->AddLease(device_name_, *chunk->row, /*from_before=*/true);
 }
 
-void Pool::ReportByRole(const LedgerRow& row, int64_t sign, bool from_before) const {
-  const std::array<size_t, kRoleCount> bytes = BytesByRole(row);
-  for (int role = 0; role < kRoleCount; ++role) {
-    if (bytes[role] > 0)
-      history_->AddMemory(device_name_, role, sign * static_cast<int64_t>(bytes[role]),
-                          from_before);
-  }
+void Pool::VisitHistory(absl::FunctionRef<void(History&)> visit) {
+  const std::scoped_lock lock(mutex_);
+  if (history_ != nullptr) visit(*history_);
 }
 
-void Pool::ReportReserved(int64_t change, bool from_before) const {
-  if (history_ != nullptr)
-    history_->AddMemory(device_name_, Recording::kReserved, change, from_before);
+void Pool::ReportReserved(int64_t change) const {
+  if (history_ != nullptr) history_->AddReserved(device_name_, change);
 }
 
 void Pool::TrimUntil(absl::FunctionRef<bool()> is_enough) {

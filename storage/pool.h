@@ -8,6 +8,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -98,9 +99,10 @@ class Pool {
 
   // Throws OutOfMemory, with no lease affected, if emptying the cache does not make room. With
   // `parts` it is an arena, which gets no size class: that could cost more than its plan saves.
-  Lease Acquire(size_t bytes, const Label& label, const LedgerParts& parts = nullptr);
+  Lease Acquire(size_t bytes, const Label& label, const LedgerParts& parts = nullptr,
+                PackedShape shape = {});
   void Release(const Lease& lease) noexcept;
-  void Relabel(const Lease& lease, const Label& label);
+  void Relabel(const Lease& lease, const Label& label, std::optional<PackedShape> shape = {});
 
   // A lease on memory that belongs to someone else. Its row has `bytes` as requested and none as
   // actual, so it counts against no budget.
@@ -131,6 +133,9 @@ class Pool {
   // Tells `history` what is held now and then, until this is called with null, every change.
   void ReportTo(History* history);
 
+  // Calls `visit` under the pool's lock, if it reports to a history.
+  void VisitHistory(absl::FunctionRef<void(History&)> visit);
+
   void SetBudget(size_t bytes);  // 0 for none.
   size_t budget() const;         // SIZE_MAX for none.
   void ReleaseCached();
@@ -156,11 +161,7 @@ class Pool {
   void Cache(Chunk& chunk, Chunk::List& from) noexcept;
   void Uncache(Chunk& chunk, Chunk::List& to) noexcept;
   bool RelievePressure(size_t requested, int attempt) const;
-  void Report(const LedgerRow& row, int64_t sign, bool from_before = false) const {
-    if (history_ != nullptr) ReportByRole(row, sign, from_before);
-  }
-  void ReportByRole(const LedgerRow& row, int64_t sign, bool from_before) const;
-  void ReportReserved(int64_t change, bool from_before = false) const;
+  void ReportReserved(int64_t change) const;
 
   // Frees the oldest cached chunks, each after its kernels. Call it with no lock held: a thread
   // that waits may run a user's task, or wait for one, and that task may allocate.

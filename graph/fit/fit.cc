@@ -172,7 +172,7 @@ std::string TotalsByRole(const Pool& pool, const Plan& plan) {
   std::array<size_t, kRoleCount> totals{};
   const auto total_of = [&](Role role) -> size_t& { return totals[static_cast<size_t>(role)]; };
   for (const Allocation& row : pool.Live()) total_of(row.role) += row.actual_bytes;
-  for (const auto& [bytes, label, parts] : plan.allocations) {
+  for (const auto& [bytes, label, parts, shape] : plan.allocations) {
     total_of(label.role) += bytes;
     if (!parts) continue;
     for (const LedgerPart& part : *parts) {

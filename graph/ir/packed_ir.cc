@@ -65,9 +65,13 @@ PackedIr::PackedIr(const Ir& ir) {
   const auto count = [](const auto& list) { return static_cast<uint32_t>(list.size()); };
 
   for (const Storage& storage : ir.storages) storage_bytes_.push_back(storage.bytes);
+  storage_labels_.resize(ir.storages.size());
+  const auto keep_label = [&](StorageId storage) {
+    storage_labels_[storage] = label_of(ir.storages[storage].label);
+  };
   for (const ValueId input : ir.inputs) {
-    const Storage& storage = ir.StorageOf(input);
-    inputs_.push_back({operand_of(input), label_of(storage.label), storage.kind});
+    inputs_.push_back({operand_of(input), ir.StorageOf(input).kind});
+    keep_label(ir.values[input].storage);
   }
   for (const Node& node : ir.nodes) {
     if (node.is_view()) continue;
@@ -75,6 +79,8 @@ PackedIr::PackedIr(const Ir& ir) {
     const uint32_t first = count(operands_);
     for (const ValueId input : node.inputs) operands_.push_back(operand_of(input));
     for (const ValueId output : node.outputs) operands_.push_back(operand_of(output));
+    for (const ValueId output : node.outputs) keep_label(ir.values[output].storage);
+    if (node.workspace != kNoId) keep_label(node.workspace);
     calls_.push_back({ops.IndexOf(node.op, KeyOf(*node.op, std::span(operands_).subspan(first))),
                       label_of(node.label), first, count(node.inputs), count(node.outputs),
                       node.workspace});
@@ -91,8 +97,9 @@ Ir PackedIr::Unpack() const {
   };
   IrBuilder builder;
   for (const size_t bytes : storage_bytes_) builder.AddStorage({bytes});
-  for (const auto& [operand, label, kind] : inputs_) {
-    builder.storage(operand.storage) = {BytesOf(operand.storage), labels_[label], kind};
+  for (const auto& [operand, kind] : inputs_) {
+    builder.storage(operand.storage) = {BytesOf(operand.storage), LabelOfStorage(operand.storage),
+                                        kind};
     builder.AddInput(unpack(operand));
   }
   for (const Call& call : calls_) {
@@ -108,8 +115,9 @@ Ir PackedIr::Unpack() const {
 }
 
 size_t PackedIr::HostBytes() const {
-  return ops_.size() * kOperatorBytes + ElementBytes(ops_, labels_, specs_, storage_bytes_, inputs_,
-                                                     calls_, operands_, fused_, results_, saved_);
+  return ops_.size() * kOperatorBytes + ElementBytes(ops_, labels_, specs_, storage_bytes_,
+                                                     storage_labels_, inputs_, calls_, operands_,
+                                                     fused_, results_, saved_);
 }
 
 }  // namespace tally::internal

@@ -44,6 +44,7 @@ class PackedIr {
   const Operator& OpOf(const Call& call) const { return *ops_[call.op]; }
   const Label& LabelOf(const Call& call) const { return labels_[call.label]; }
   const TensorSpec& SpecOf(const Operand& operand) const { return specs_[operand.spec]; }
+  const Label& LabelOfStorage(StorageId storage) const { return labels_[storage_labels_[storage]]; }
   size_t BytesOf(StorageId storage) const { return storage_bytes_[storage]; }
 
   // Calls `visit` with the label of each node whose work one of these calls does too.
@@ -58,7 +59,6 @@ class PackedIr {
  private:
   struct Input {
     Operand operand;
-    uint32_t label;
     Storage::Kind kind;
   };
   struct Fused {
@@ -70,6 +70,7 @@ class PackedIr {
   std::vector<Label> labels_;
   std::vector<TensorSpec> specs_;
   std::vector<size_t> storage_bytes_;
+  std::vector<uint32_t> storage_labels_;  // Of the inputs, and of those that a call writes.
   std::vector<Input> inputs_;
   std::vector<Call> calls_;
   std::vector<Operand> operands_;

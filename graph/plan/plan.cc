@@ -31,6 +31,18 @@ bool IsNamed(const Storage& storage) {
          label.role != Role::kWorkspace;
 }
 
+// For profiles: that of the first value that fills each.
+std::vector<PackedShape> ShapesOfStorages(const Ir& ir) {
+  std::vector<PackedShape> shapes(ir.storages.size());
+  for (const Value& value : ir.values) {
+    PackedShape& shape = shapes[value.storage];
+    if (shape == PackedShape() && value.spec.bytes() == ir.storages[value.storage].bytes) {
+      shape = PackedShape(value.spec);
+    }
+  }
+  return shapes;
+}
+
 // The memory of one stage.
 struct Layout {
   NodeId begin = 0;
@@ -197,8 +209,9 @@ class Planner {
       const LiveRange& range = ranges_[index];
       if (range.first() > time || range.last < time) continue;
       const auto next = std::ranges::upper_bound(range.members, time, {}, &LiveRange::Member::from);
+      const StorageId storage = std::prev(next)->storage;
       parts->push_back(
-          {ir_.storages[std::prev(next)->storage].label, range.bytes, footprint(range.bytes)});
+          {ir_.storages[storage].label, range.bytes, footprint(range.bytes), shapes_[storage]});
     }
     return parts;
   }
@@ -217,10 +230,12 @@ class Planner {
                                             PartsAtFullest(in_arena, layout)});
     for (const int index : layout.own) {
       const LiveRange& range = ranges_[index];
-      const Label& label =
-          (Escapes(range) ? ir_.storages[range.members.back().storage] : FirstOf(range)).label;
+      const StorageId storage =
+          (Escapes(range) ? range.members.back() : range.members.front()).storage;
       const int known = BufferOf(index);
-      Place(range, {known != kNoId ? known : plan_.Allocate({range.bytes, label})});
+      Place(range, {known != kNoId ? known
+                                   : plan_.Allocate({range.bytes, ir_.storages[storage].label,
+                                                     nullptr, shapes_[storage]})});
       carried_.emplace(range.last, index);
       carried_bytes_ += options_.pool.SizeFor(range.bytes);
     }
@@ -254,6 +269,7 @@ class Planner {
   const Ir& ir_;
   const PlanOptions& options_;
   const NodeId node_count_;
+  const std::vector<PackedShape> shapes_ = ShapesOfStorages(ir_);
   std::vector<LiveRange> ranges_;
   size_t limit_ = 0;
   int next_ = 0;                        // The first range that no stage has yet.

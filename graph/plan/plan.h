@@ -16,6 +16,7 @@ struct Plan {
     size_t bytes = 0;
     Label label;
     LedgerParts parts;  // Set for an arena: the values that are live when it is fullest.
+    PackedShape shape;
   };
   struct Location {
     int buffer = kNoId;

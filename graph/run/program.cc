@@ -124,9 +124,9 @@ void Program::RequireRoom(DeviceState& device) const {
 void Program::Acquire(DeviceState& device, const Plan::Stage& stage, size_t arena_bytes,
                       Buffers& buffers) const {
   for (const int buffer : stage.acquire) {
-    const auto& [bytes, label, parts] = plan_.AllocationOf(buffer);
+    const auto& [bytes, label, parts, shape] = plan_.AllocationOf(buffer);
     buffers[buffer] = BytesOf(
-        device, device.NewBuffer(parts ? std::max(bytes, arena_bytes) : bytes, label, parts),
+        device, device.NewBuffer(parts ? std::max(bytes, arena_bytes) : bytes, label, parts, shape),
         label.name);
   }
 }

@@ -1,6 +1,7 @@
 #include "tally/graph/run/stage.h"
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
 #include <optional>
 #include <thread>
@@ -8,6 +9,7 @@
 #include <utility>
 
 #include "tally/base/op_scope.h"
+#include "tally/graph/run/describe_stage.h"
 
 namespace tally::internal {
 
@@ -174,6 +176,8 @@ class Stage::Replay final : public Task, public KernelSequence {
 Stage::Stage(const Ir& ir, NodeId begin, NodeId end, const PackedIr& packed, size_t first_call,
              const Plan& plan)
     : ir_(&packed), plan_(&plan), first_call_(first_call) {
+  static std::atomic<uint64_t> stages = 0;
+  id_ = ++stages;
   std::unordered_map<int, uint32_t> use_of_buffer;
   // `origin` is the value that the node reads or changes, if any.
   const auto add = [&](StorageId storage, Use use, ValueId origin) {
@@ -206,6 +210,19 @@ Stage::Stage(const Ir& ir, NodeId begin, NodeId end, const PackedIr& packed, siz
   operands_.shrink_to_fit();
 }
 
+void Stage::ReportReplay(DeviceState& device, std::span<const NDArray> buffers) const {
+  const auto describe = [&] {
+    const auto begin = static_cast<int>(first_call_);
+    return DescribeStage(*ir_, *plan_, begin, begin + static_cast<int>(calls_.size()),
+                         device.backend->alignment());
+  };
+  const auto row_of = [&](int buffer) -> const LedgerRow& {
+    return StateOf(buffers[buffer]).buffer->row();
+  };
+  device.pool.VisitHistory(
+      [&](History& history) { history.AddReplay(device.name, id_, describe, row_of); });
+}
+
 void Stage::Run(DeviceState& device, std::span<const NDArray> buffers,
                 std::shared_ptr<const void> owner) const {
   if (calls_.empty()) return;
@@ -221,6 +238,7 @@ void Stage::Run(DeviceState& device, std::span<const NDArray> buffers,
     step_table = device.NewBuffer(stepping_.size() * sizeof(StepValues), label);
     accesses.push_back({&step_table->variable(), Use::kOverwrite});
   }
+  if (device.runtime.history.running()) ReportReplay(device, buffers);
   Replay replay(*this, std::move(owner), device, buffers, step_table.get());
   Scheduler& scheduler = device.runtime.scheduler;
   if (!device.PrefersCaller(largest_cost_, checks_indices_) ||

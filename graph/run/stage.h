@@ -50,6 +50,9 @@ class Stage {
 
   const PackedIr::Call& PackedCall(size_t index) const { return ir_->calls()[first_call_ + index]; }
 
+  void ReportReplay(DeviceState& device, std::span<const NDArray> buffers) const;
+
+  uint64_t id_;  // Unlike an address, it is never reused.
   const PackedIr* ir_;
   const Plan* plan_;
   size_t first_call_;

@@ -111,6 +111,7 @@ void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOpt
   const Nodes nodes = DifferentiableNodes({&link, 1});
   RequireCurrentHistory(head);
   if (head_gradient != nullptr) RequireHeadGradient(head, StateOf(*head_gradient));
+  const Override phase(context.phase, Phase::kBackward);
   OpenSlots(nodes, time, options.accumulate);
 
   const PauseRecording pause;

@@ -92,6 +92,7 @@ std::vector<NDArray> RunGrad(const NDArray& output, const std::vector<NDArray>& 
   const bool of_derivative = std::ranges::any_of(
       nodes, [](const auto& node) { return node->rule && node->rule->name() == kGrad; });
 
+  const Override phase(context.phase, Phase::kBackward);
   const Override not_training(context.training, false);
   const Override not_repeated(context.recomputation, nullptr);
   std::vector<NDArray> gradients = GradientsAt(ends, output, nodes);

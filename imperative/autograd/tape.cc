@@ -151,6 +151,8 @@ void FinishNode(const std::shared_ptr<TapeNode>& node, std::span<const NDArray> 
   }
   DeviceState& device = *StateOf(outputs.front()).device;
   if (node->trace == 0) node->registration.Enter(device.runtime.registry, *node, device);
+  if (node->trace != 0 || !device.runtime.history.running()) return;
+  for (const SavedArray& saved : node->saved) StateOf(saved.array).buffer->NoteSaved(node->label);
 }
 
 NDArray MakeView(std::shared_ptr<const GradientRule> rule, const NDArray& base,

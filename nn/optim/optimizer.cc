@@ -99,6 +99,12 @@ void UpdateByOperator(const OptimizerState& state, std::vector<int64_t>& indices
   Invoke(*op, std::move(gradients), where, {.targets = targets});
 }
 
+// An update in place leases nothing, so a history would not show it otherwise.
+void MarkUpdate(DeviceState& device) {
+  if (!device.runtime.history.running()) return;
+  device.pool.VisitHistory([&](History& history) { history.AddMark(device.name); });
+}
+
 void UpdateEntries(OptimizerState& state, std::vector<int64_t> indices,
                    std::source_location where) {
   const PauseRecording pause;
@@ -108,7 +114,8 @@ void UpdateEntries(OptimizerState& state, std::vector<int64_t> indices,
   } else {
     UpdateByOperator(state, indices, where);
   }
-  if (context.tracer == nullptr) return;
+  if (context.tracer == nullptr)
+    return MarkUpdate(SlotIfAny(state.entries[indices.front()])->device());
   for (const int64_t index : indices)
     CurrentRecorder().NoteConsumed(*SlotIfAny(state.entries[index]));
 }
@@ -284,6 +291,7 @@ Optimizer::~Optimizer() = default;
 void Optimizer::Step(std::source_location where) {
   internal::WithHeapErrors([&] {
     OptimizerState& state = internal::StateOf(*this);
+    const internal::Override phase(internal::context.phase, internal::Phase::kUpdate);
     if (state.method.rule) return internal::StepAsGraph(state, where);
     internal::Step(state, where);
   });

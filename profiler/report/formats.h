@@ -41,16 +41,6 @@ void WritePprof(std::span<const Allocation> rows, std::ostream& out);
 // Kernels that follow each other in one scope lie inside a span for it.
 void WriteTraceEvents(const Recording& recording, std::ostream& out);
 
-struct DeviceReport {
-  std::string name;
-  MemoryStats stats;
-  std::vector<Allocation> at_peak;
-};
-
-// One page that needs no other file and no network.
-void WriteHtml(std::span<const DeviceReport> devices, const ProcessMemory& process,
-               const Recording& recording, std::ostream& out);
-
 using TextRow = std::vector<std::string>;
 
 // Aligns the first column, which may hold any UTF-8, to the left, and the others to the right.

@@ -124,15 +124,40 @@ class EventWriter {
 
   // A counter for each series, because an event must repeat every value of its counter.
   void WriteCounters() {
-    std::array<std::string, Recording::kSeriesCount> names;
+    using enum Recording::MemoryEvent::Kind;
+    constexpr size_t kReserved = kRoleCount;
+    std::array<std::string, kRoleCount + 1> names;
     for (int role = 0; role < kRoleCount; ++role) {
       names[role] = JsonText("memory: " + std::string(ToString(static_cast<Role>(role))));
     }
-    names[Recording::kReserved] = JsonText("memory: reserved");
-    std::vector<std::array<int64_t, Recording::kSeriesCount>> bytes(recording_.devices.size());
-    for (const auto& [time, change, device, series] : recording_.memory) {
-      Begin("C", names[series], device, 0, time);
-      out_ << absl::StrCat(R"(,"args":{"bytes":)", bytes[device][series] += change, "}}");
+    names[kReserved] = JsonText("memory: reserved");
+    using Counters = std::array<size_t, kRoleCount + 1>;
+    std::vector<Counters> bytes(recording_.devices.size());
+    std::vector<Counters> written = bytes;
+    for (const Recording::MemoryEvent& event : recording_.memory) {
+      Counters& now = bytes[event.device];
+      const auto book = [&](int64_t owner_number, size_t sign) {
+        const Recording::Owner& owner = recording_.owners[owner_number];
+        size_t& own = now[static_cast<size_t>(owner.label.role)];
+        own += sign * owner.actual_bytes;
+        if (!owner.parts) return;
+        for (const LedgerPart& part : *owner.parts) {
+          own -= sign * part.actual_bytes;
+          now[static_cast<size_t>(part.label.role)] += sign * part.actual_bytes;
+        }
+      };
+      if (event.kind == kReserve) now[kReserved] += event.subject;
+      if (event.kind == kLease) book(event.subject, 1);
+      if (event.kind == kRelease || event.kind == kHandOver) {
+        book(recording_.memory[event.subject].subject, -size_t{1});
+      }
+      for (size_t series = 0; series < now.size() && event.kind != kHandOver; ++series) {
+        const bool opens = series == kReserved && event.kind == kReserve && event.from_before;
+        if (std::exchange(written[event.device][series], now[series]) == now[series] && !opens)
+          continue;
+        Begin("C", names[series], event.device, 0, event.time);
+        out_ << absl::StrCat(R"(,"args":{"bytes":)", now[series], "}}");
+      }
     }
   }
 

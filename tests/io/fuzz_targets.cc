@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "tally/io/formats/array_file.h"
+#include "tally/io/read_profile.h"
+#include "tally/ndarray/take_profile.h"
 #include "tally/nn/save/files.h"
 #include "tally/tally.h"
 #include "tests/io/array_files.h"
@@ -226,13 +228,44 @@ void FuzzCsv(const Path& folder, const std::string& input) {
          "a file that is read like itself gives the same features");
 }
 
+std::string JsonOfProfile(const internal::Profile& profile) {
+  std::ostringstream text;
+  internal::WriteProfile(profile, text);
+  return text.str();
+}
+
+Seeds ProfileSeeds(const Path& /*folder*/) {
+  Runtime runtime({.threads = 1, .dry_run = true});
+  runtime.profiler().Start();
+  Tanh(Ones(runtime.cpu(), {2}));
+  internal::Profile profile = internal::TakeProfile(runtime.profiler());
+  for (int64_t time = 0; auto& moment : profile.devices[0].timeline) moment.time = time++;
+  const std::string plain = JsonOfProfile(profile);
+  profile.note = "\u00e9<";
+  profile.batch = {.size = 2, .fixed_bytes = 32, .growing_bytes = 32};
+  profile.savings = {{"Halve the batch", 16, "--batch 1"}};
+  profile.times = {{"cpu", "net", "tanh", "tanh", 1, 0.5, 0.5, 0.5}};
+  return {kAsItIs + JsonOfProfile(profile), kCompress + plain};
+}
+
+void FuzzProfile(const Path& folder, const std::string& input) {
+  const std::string text =
+      JsonOfProfile(internal::ReadProfile(FileFor(folder, input, ContentIn(input))));
+  Demand(JsonOfProfile(internal::ReadProfile(FileFor(folder, "", text))) == text,
+         "a profile that is written again reads the same");
+}
+
 }  // namespace
 
 const std::map<std::string, FuzzTarget>& FuzzTargets() {
   static const std::map<std::string, FuzzTarget> kTargets = {
-      {"csv", {CsvSeeds, FuzzCsv}},         {"idx", {IdxSeeds, FuzzIdx}},
-      {"numpy", {NumpySeeds, FuzzNumpy}},   {"params", {ParamsSeeds, FuzzParams}},
-      {"pt2", {Pt2Seeds, FuzzPt2}},         {"safetensors", {SafetensorsSeeds, FuzzSafetensors}},
+      {"csv", {CsvSeeds, FuzzCsv}},
+      {"idx", {IdxSeeds, FuzzIdx}},
+      {"numpy", {NumpySeeds, FuzzNumpy}},
+      {"params", {ParamsSeeds, FuzzParams}},
+      {"pt2", {Pt2Seeds, FuzzPt2}},
+      {"profile", {ProfileSeeds, FuzzProfile}},
+      {"safetensors", {SafetensorsSeeds, FuzzSafetensors}},
       {"shards", {ShardsSeeds, FuzzShards}}};
   return kTargets;
 }

@@ -69,8 +69,8 @@ TEST_P(FuzzTest, AMutatedFileIsReadOrRefusedByName) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Parsers, FuzzTest,
-                         ::testing::Values("csv", "idx", "numpy", "params", "pt2", "safetensors",
-                                           "shards"),
+                         ::testing::Values("csv", "idx", "numpy", "params", "profile", "pt2",
+                                           "safetensors", "shards"),
                          [](const auto& info) { return info.param; });
 
 }  // namespace

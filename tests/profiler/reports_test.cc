@@ -13,9 +13,11 @@
 #include "absl/base/config.h"
 #include "nlohmann/json.hpp"
 #include "tally/base/message.h"
+#include "tally/ndarray/take_profile.h"
 #include "tally/profiler/history.h"
 #include "tally/profiler/outside_pool.h"
 #include "tally/profiler/report/formats.h"
+#include "tally/profiler/report/timeline.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
 
@@ -54,13 +56,15 @@ std::map<std::string, std::string> AwkwardNames() {
 
 // Memory that rises and falls by 4 KiB, but for one spike of 1 MiB.
 void AddSawtooth(History& history, size_t events) {
+  internal::LedgerRow row{.label = {.role = Role::kActivation}};
   for (size_t pair = 0; pair < events / 2; ++pair) {
-    const int64_t bytes = pair == events / 6 ? 1 << 20 : 4096;
-    for (const int64_t change : {bytes, -bytes}) {
-      history.AddMemory("cpu", static_cast<int>(Role::kActivation), change, /*from_before=*/false);
-    }
+    row.actual_bytes = pair == events / 6 ? 1 << 20 : 4096;
+    history.AddLease("cpu", row);
+    history.AddRelease("cpu", row);
   }
 }
+
+constexpr size_t kSawtoothOwners = 24;  // In events: each of its two owners counts as twelve.
 
 void AddKernel(History& history, const std::string& name, int microseconds) {
   const internal::Label label{.scope = internal::SharedText(std::string("net")),
@@ -71,11 +75,16 @@ void AddKernel(History& history, const std::string& name, int microseconds) {
 
 internal::Recording CopyOf(const History& history) { return history.Read(std::identity()); }
 
-std::string PageOf(const internal::Recording& recording) {
-  const internal::DeviceReport cpu{"cpu", {.peak_bytes = 1 << 20, .peak_reserved_bytes = 1 << 20}};
+std::string PageOf(const internal::Profile& profile) {
   std::ostringstream page;
-  internal::WriteHtml({&cpu, 1}, {}, recording, page);
+  internal::WriteHtml(profile, page);
   return page.str();
+}
+
+std::string PageOf(const internal::Recording& recording) {
+  internal::Profile::Device cpu{"cpu", {.peak_bytes = 1 << 20, .peak_reserved_bytes = 1 << 20}};
+  internal::AddTimeline(recording, cpu);
+  return PageOf(internal::Profile{.dropped_events = recording.dropped, .devices = {cpu}});
 }
 
 class ReportsTest : public RuntimeTest {
@@ -274,16 +283,16 @@ TEST_F(ReportsTest, TimesAddUpForEachNodeLongestFirst) {
 TEST_F(ReportsTest, AFullHistoryStopsGrowingAndEveryReportSaysSo) {
   History history;
   history.Start();
-  AddSawtooth(history, History::kMaxEvents + 6);
+  AddSawtooth(history, History::kMaxEvents - kSawtoothOwners + 6);
   AddKernel(history, "late", 1);
   internal::Recording recording = CopyOf(history);
-  EXPECT_EQ(recording.memory.size(), History::kMaxEvents);
+  EXPECT_EQ(recording.memory.size(), History::kMaxEvents - kSawtoothOwners);
   EXPECT_THAT(recording.sites, IsEmpty());
 
   recording.memory.resize(10);  // Writing them all takes seconds.
   const std::string notice = "the last 7 events were dropped";
   EXPECT_THAT(internal::FormatTimes(recording), HasSubstr(notice));
-  EXPECT_THAT(PageOf(recording), HasSubstr(notice));
+  EXPECT_THAT(PageOf(recording), HasSubstr(R"("dropped_events":7)"));
   std::stringstream text;
   internal::WriteTraceEvents(recording, text);
   const Json trace = Json::parse(text);
@@ -326,6 +335,7 @@ TEST_F(ReportsTest, TheProcessTableShowsWhatNoPoolHolds) {
 TEST_F(ReportsTest, AnUnwritablePathThrows) {
   const std::filesystem::path path = folder_.path() / "missing" / "report";
   EXPECT_THROW_WITH(profiler_.WriteHtml(path), IoError, path.string());
+  EXPECT_THROW_WITH(profiler_.WriteJson(path), IoError, path.string());
   EXPECT_THROW_WITH(profiler_.WriteTrace(path), IoError, path.string());
   EXPECT_THROW_WITH(profiler_.WritePprof(cpu_, path), IoError, path.string());
 }
@@ -339,7 +349,10 @@ TEST_F(ReportsTest, ChromiumDrawsSortsAndFiltersThePage) {
                     peak: texts("svg text.peak"),
                     layers: all("svg path[fill]").length, roles: texts("#legend button"),
                     blocks: texts("#tree summary > :first-child"),
-                    sources: texts("#rows td:nth-child(4)"), times: all("#times tbody tr").length};
+                    sources: texts("#rows td:nth-child(8)"), times: all("#times tbody tr").length,
+                    totals: texts("#roles .branch > :first-child"), savings: texts("#savings code")};
+      all("#resident")[0].click();
+      seen.resident = all("svg path.resident").length;
       click("#rows th button", "Name");
       seen.ascending = texts("#rows td:nth-child(2)");
       click("#rows th button", "Name");
@@ -356,6 +369,10 @@ TEST_F(ReportsTest, ChromiumDrawsSortsAndFiltersThePage) {
   EXPECT_EQ(seen.at("layers").get<size_t>(), seen.at("roles").size());
   EXPECT_THAT(Strings(seen.at("blocks")), IsSupersetOf({"mlp", "dense0", "dense1"}));
   EXPECT_THAT(Strings(seen.at("sources")), Contains(HasSubstr("reports_test.cc:")));
+  EXPECT_THAT(Strings(seen.at("totals")), IsSupersetOf({"parameter", "optimizer state"}));
+  EXPECT_THAT(Strings(seen.at("savings")),
+              IsSupersetOf({"nn::Sgd optimizer(net.Parameters());", "tally plan"}));
+  EXPECT_EQ(seen.at("resident").get<int>(), 1);
   EXPECT_EQ(seen.at("times").get<size_t>(), profiler_.OperatorTimes().size());
   std::vector<std::string> names = Strings(seen.at("ascending"));
   EXPECT_TRUE(std::ranges::is_sorted(names));
@@ -364,13 +381,73 @@ TEST_F(ReportsTest, ChromiumDrawsSortsAndFiltersThePage) {
   EXPECT_THAT(Strings(seen.at("filtered")), ElementsAre("weight", "bias"));
 }
 
+TEST_F(ReportsTest, ChromiumMergesLayersAndLooksIntoACapturedStep) {
+  SKIP_WITHOUT("chromium");
+  nn::Sequential net("net");
+  for (int i = 0; i < 4; ++i) net.Add(nn::Dense(64, {.activation = nn::Act::kTanh}));
+  net.Add(nn::Dense(512));
+  net.Initialize(cpu_);
+  nn::Sgd optimizer(net.Parameters());
+  const auto step = Capture(
+      [&](const NDArray& x, const NDArray& y) { return TrainStep(net, optimizer, x, y).Detach(); });
+  const NDArray x = RandomNormal(cpu_, {256, 64});
+  const NDArray y = RandomInt(cpu_, {256}, 0, 3);
+  step(x, y);
+  profiler_.Start();
+  step(x, y);
+  internal::Profile profile = internal::TakeProfile(profiler_);
+  profile.batch = {.size = 256, .fixed_bytes = 1 << 10, .growing_bytes = 1 << 20};
+  const Json seen = Browse(PageOf(profile), R"js(
+      const seen = {phases: texts("svg text.phase"), batch: texts("#batch .branch, #batch p"),
+                    buffers: texts(".buffer .line"), bars: all(".buffer .life").length,
+                    merged: texts("#rows td:first-child"), closed: texts("#tree summary > :first-child")};
+      click("#tree summary > :first-child", "dense0…dense2×3");
+      seen.opened = texts("#tree summary > :first-child");
+      all("#merge")[0].click();
+      seen.apart = texts("#rows td:first-child");
+      const box = all("svg text.phase").at(-1).getBoundingClientRect();
+      for (const kind of ["pointerdown", "pointerup"]) {
+        all("#timeline svg")[0].dispatchEvent(new PointerEvent(kind, {clientX: box.x + box.width / 2}));
+      }
+      seen.when = texts(".when")[0];
+      seen.at_update = texts("#rows td:nth-child(3)");
+      all("#to-peak")[0].click();
+      seen.back = texts(".when")[0];
+      return seen;)js");
+  EXPECT_THAT(Strings(seen.at("phases")),
+              ElementsAre("forward", "backward", ::testing::StartsWith("u")));
+  EXPECT_THAT(Strings(seen.at("batch")),
+              ElementsAre(HasSubstr("Fixed1.00 KiB"), HasSubstr("2561.00 MiB"),
+                          HasSubstr("4.00 KiB for each")));
+  EXPECT_THAT(Strings(seen.at("buffers")),
+              Contains(::testing::ContainsRegex(
+                  "dense0…dense3.*×4 float32 .256, 64. saved for the backward pass of "
+                  "net:dense1…dense4.*from forward to backward")));
+  EXPECT_GT(seen.at("bars").get<size_t>(), seen.at("buffers").size());
+  EXPECT_THAT(Strings(seen.at("merged")), Contains("net:dense0…dense3"));
+  EXPECT_THAT(Strings(seen.at("closed")), Not(Contains("dense2")));
+  EXPECT_THAT(Strings(seen.at("opened")), Contains("dense2"));
+  EXPECT_THAT(Strings(seen.at("apart")), Contains("net:dense2"));
+  EXPECT_THAT(seen.at("when").get<std::string>(), HasSubstr("in the update"));
+  EXPECT_THAT(Strings(seen.at("at_update")), IsSupersetOf({"parameter", "workspace"}));
+  EXPECT_THAT(Strings(seen.at("at_update")), Not(Contains("activation gradient")));
+  EXPECT_EQ(seen.at("back").get<std::string>(), "at the peak");
+}
+
 TEST_F(ReportsTest, ChromiumShowsNamesAsText) {
   SKIP_WITHOUT("chromium");
   RecordAwkwardNames();
-  const Json seen = Browse(Page(), R"js(
-      return {injected: all(".injected").length, blocks: texts("#tree summary > :first-child"),
+  internal::Profile profile = internal::TakeProfile(profiler_);
+  const std::string markup = "<img class=injected></script>";
+  profile.note = markup;
+  profile.savings = {{markup, 1, markup, markup}};
+  for (internal::Profile::Row& owner : profile.devices[0].owners) owner.saved_for = markup;
+  const Json seen = Browse(PageOf(profile), R"js(
+      return {given: texts("#notice, .saving b:first-child, .saving code"),
+              injected: all(".injected").length, blocks: texts("#tree summary > :first-child"),
               rows: texts("#rows td:nth-child(2)"), times: texts("#times td:first-child")};)js");
   EXPECT_EQ(seen.at("injected").get<int>(), 0);
+  EXPECT_THAT(Strings(seen.at("given")), ElementsAre(markup, markup, markup));
   for (const auto& [name, text] : AwkwardNames()) {
     EXPECT_THAT(Strings(seen.at("blocks")), Contains(text));
     EXPECT_THAT(Strings(seen.at("rows")), Contains(text));
@@ -382,7 +459,7 @@ TEST_F(ReportsTest, ChromiumFindsOneSpikeAmongMillionsOfEvents) {
   SKIP_WITHOUT("chromium");
   History history;
   history.Start();
-  AddSawtooth(history, History::kMaxEvents + 2);
+  AddSawtooth(history, History::kMaxEvents - kSawtoothOwners + 2);
   const std::string page = PageOf(CopyOf(history));
   EXPECT_LT(page.size(), 1 << 20);
   EXPECT_THAT(Strings(Browse(page, R"(return texts("#notice:not([hidden]), svg text.peak");)")),

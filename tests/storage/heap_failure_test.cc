@@ -113,9 +113,9 @@ TEST(HeapFailure, AHistoryDropsAllFromItsFirstLostEventOn) {
   history.Start();
   {
     const Override no_heap(requests_granted, 0);
-    history.AddMemory("cpu", 0, 64, false);
+    history.AddReserved("cpu", 64);
   }
-  history.AddMemory("cpu", 0, -64, false);
+  history.AddReserved("cpu", -64);
   history.Read([](const Recording& recording) {
     EXPECT_TRUE(recording.memory.empty());
     EXPECT_EQ(recording.dropped, 2);
