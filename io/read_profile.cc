@@ -81,7 +81,8 @@ class ProfileField {
   auto List(const Read& read) const {
     if (!value_.is_array()) Fail("is not a list");
     std::vector<std::invoke_result_t<Read, ProfileField>> items;
-    for (size_t i = 0; i < value_.size(); ++i) items.emplace_back() = read(Item(i));
+    items.reserve(value_.size());
+    for (size_t i = 0; i < value_.size(); ++i) items.push_back(read(Item(i)));
     return items;
   }
 
@@ -252,9 +253,9 @@ Profile ReadWholeProfile(InputFile& file) {
                   .times = root["times"].List(ReadOperatorTime),
                   .savings = root["savings"].List(ReadSaving)};
   if (const ProfileField batch = root["batch"]; !batch.is_null()) {
-    profile.batch = {.size = batch["size"].Number(),
-                     .fixed_bytes = batch["fixed_bytes"].Number(),
-                     .growing_bytes = batch["growing_bytes"].Number()};
+    profile.batch = Profile::Batch{.size = batch["size"].Number(),
+                                   .fixed_bytes = batch["fixed_bytes"].Number(),
+                                   .growing_bytes = batch["growing_bytes"].Number()};
   }
   if (profile.devices.empty()) file.Fail("it has no devices");
   for (std::set<std::string_view> names; const Profile::Device& device : profile.devices) {

@@ -1,6 +1,7 @@
 #include "tally/profiler/report/profile.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <set>
 #include <string_view>

@@ -242,7 +242,7 @@ Seeds ProfileSeeds(const Path& /*folder*/) {
   for (int64_t time = 0; auto& moment : profile.devices[0].timeline) moment.time = time++;
   const std::string plain = JsonOfProfile(profile);
   profile.note = "\u00e9<";
-  profile.batch = {.size = 2, .fixed_bytes = 32, .growing_bytes = 32};
+  profile.batch = internal::Profile::Batch{.size = 2, .fixed_bytes = 32, .growing_bytes = 32};
   profile.savings = {{"Halve the batch", 16, "--batch 1"}};
   profile.times = {{"cpu", "net", "tanh", "tanh", 1, 0.5, 0.5, 0.5}};
   return {kAsItIs + JsonOfProfile(profile), kCompress + plain};

@@ -15,6 +15,7 @@
 #include "tally/io/read_profile.h"
 #include "tally/ndarray/take_profile.h"
 #include "tally/profiler/packed_shape.h"
+#include "tests/support/fitted_nets.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
 
@@ -110,28 +111,55 @@ TEST(PackedShape, KeepsEveryRankAndDropsOnlyAxesThatAreTooLong) {
   EXPECT_EQ(text(DType::kFloat64, {1, 2, 3, 4, 5, 6, 7, 32768}), "float64");
 }
 
+void ExpectConsistent(const Profile::Device& device) {
+  std::vector<std::array<size_t, internal::kRoleCount>> sums(device.timeline.size());
+  for (const Profile::Lifetime& life : device.lifetimes) {
+    const Profile::Row& owner = device.owners.at(life.owner);
+    for (size_t i = life.begin; i < life.end; ++i) {
+      sums.at(i)[static_cast<size_t>(owner.role)] += owner.actual_bytes;
+    }
+  }
+  size_t highest = 0;
+  for (size_t i = 0; i < sums.size(); ++i) {
+    sums[i][static_cast<size_t>(Role::kWorkspace)] += device.timeline[i].vacant_bytes;
+    ASSERT_EQ(sums[i], device.timeline[i].bytes) << i;
+    ASSERT_LE(LiveAt(device.timeline[i]), device.timeline[i].reserved_bytes) << i;
+    highest = std::max(highest, LiveAt(device.timeline[i]));
+  }
+  EXPECT_EQ(highest, device.stats.peak_bytes);
+  EXPECT_EQ(LiveAt(device.timeline.back()), device.stats.live_bytes);
+  for (const Profile::Row& row : device.at_peak) highest -= row.actual_bytes;
+  EXPECT_EQ(highest, 0);
+}
+
 TEST(ProfileData, TheOwnersOfEachMomentAddUpToItAndTheHighestIsThePeak) {
   for (const ProfiledRun& run : kEveryStepping) {
     SCOPED_TRACE(static_cast<int>(run.stepping));
-    const Profile::Device device = ProfileOf(run).devices.at(0);
-    std::vector<std::array<size_t, internal::kRoleCount>> sums(device.timeline.size());
-    for (const Profile::Lifetime& life : device.lifetimes) {
-      const Profile::Row& owner = device.owners.at(life.owner);
-      for (size_t i = life.begin; i < life.end; ++i) {
-        sums.at(i)[static_cast<size_t>(owner.role)] += owner.actual_bytes;
-      }
-    }
-    size_t highest = 0;
-    for (size_t i = 0; i < sums.size(); ++i) {
-      sums[i][static_cast<size_t>(Role::kWorkspace)] += device.timeline[i].vacant_bytes;
-      ASSERT_EQ(sums[i], device.timeline[i].bytes) << i;
-      ASSERT_LE(LiveAt(device.timeline[i]), device.timeline[i].reserved_bytes) << i;
-      highest = std::max(highest, LiveAt(device.timeline[i]));
-    }
-    EXPECT_EQ(highest, device.stats.peak_bytes);
-    EXPECT_EQ(LiveAt(device.timeline.back()), device.stats.live_bytes);
-    for (const Profile::Row& row : device.at_peak) highest -= row.actual_bytes;
-    EXPECT_EQ(highest, 0);
+    ExpectConsistent(ProfileOf(run).devices.at(0));
+  }
+}
+
+TEST(ProfileData, TheyAddUpAcrossTheStagesAndLendersOfRandomNets) {
+  for (int seed = 0; seed < 30; ++seed) {
+    SCOPED_TRACE(seed);
+    Runtime runtime({.threads = 1, .dry_run = true, .gluon_rules = seed % 5 == 4});
+    runtime.profiler().Start();
+    RandomNet net(seed);
+    net.Initialize(runtime.cpu());
+    if (seed % 3 != 0) net.Hybridize();
+    const std::unique_ptr<nn::Optimizer> optimizer = net.MakeOptimizer();
+    std::function<NDArray(const NDArray&, const NDArray&)> step = [&](const NDArray& x,
+                                                                      const NDArray& y) {
+      const Record record;
+      const NDArray loss = net.Loss(x, y);
+      loss.Backward();
+      optimizer->Step();
+      return loss.Detach();
+    };
+    if (seed % 3 == 0) step = Capture(step, {.keep_gradients = seed % 2 == 0});
+    for (int i = 0; i < 2; ++i) step(net.Input(runtime.cpu()), net.Labels(runtime.cpu()));
+    net(net.Input(runtime.cpu()));
+    ExpectConsistent(TakeProfile(runtime.profiler()).devices.at(0));
   }
 }
 

@@ -396,7 +396,8 @@ TEST_F(ReportsTest, ChromiumMergesLayersAndLooksIntoACapturedStep) {
   profiler_.Start();
   step(x, y);
   internal::Profile profile = internal::TakeProfile(profiler_);
-  profile.batch = {.size = 256, .fixed_bytes = 1 << 10, .growing_bytes = 1 << 20};
+  profile.batch =
+      internal::Profile::Batch{.size = 256, .fixed_bytes = 1 << 10, .growing_bytes = 1 << 20};
   const Json seen = Browse(PageOf(profile), R"js(
       const seen = {phases: texts("svg text.phase"), batch: texts("#batch .branch, #batch p"),
                     buffers: texts(".buffer .line"), bars: all(".buffer .life").length,

@@ -31,8 +31,10 @@ function phaseSpans(moments) {
 function placesOf(moments, spans) {
   if (byId("to-scale").checked) return [...moments.map((moment) => moment.time), 1.01 * moments.at(-1).time + 1];
   const widths = moments.map(() => 1);
-  const least = moments.length * Math.min(0.06, 0.9 / spans.length);
-  for (const { begin, end } of spans.length > 60 ? [] : spans) widths.fill(Math.max(1, least / (end - begin)), begin, end);
+  const perLetter = moments.length * Math.min(0.012, 0.2 / spans.length);
+  for (const { phase, begin, end } of spans.length > 60 ? [] : spans) {
+    widths.fill(Math.max(1, (perLetter * kPhases[phase].length) / (end - begin)), begin, end);
+  }
   let place = 0;
   return [0, ...widths.map((width) => (place += width))];
 }
@@ -124,7 +126,7 @@ function drawTimeline(host, view, shown, change) {
   }
 
   const selection = svg.appendChild(svgNode("rect", { class: "selection", y: top, height: bottom - top }));
-  const unnamed = [1, 2, 3].filter((phase) => !named.has(phase) && spans.some((span) => span.phase === phase));
+  const unnamed = [1, 2, 3].filter((phase) => !named.has(phase) && spans.some((span) => span.phase === phase && x(span.end) > x(span.begin)));
   const caption = [
     ...unnamed.flatMap((phase) => [element("span", { className: "swatch", style: `background: var(--phase${phase})` }), `${kPhases[phase]}. `]),
     (byId("to-scale").checked ? "" : "Changes are evenly spaced. ") +
