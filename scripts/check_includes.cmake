@@ -33,7 +33,7 @@ foreach(folder IN LISTS TALLY_FOLDERS)
   foreach(file IN LISTS files)
     reject_includes(${file} INCLUDE "^tally/(${later})(/|$)" "a folder may use only earlier ones")
     # Other spellings would escape the rule above.
-    reject_includes(${file} INCLUDE "\\.\\./|^(${any_folder}|bindings|tests|examples|benchmarks)/"
+    reject_includes(${file} INCLUDE "\\.\\./|^(${any_folder}|bindings|command|tests|examples|benchmarks)/"
       "the library includes its own headers as tally/<folder>/<name>")
   endforeach()
 endforeach()
@@ -81,7 +81,7 @@ foreach(folder IN LISTS TALLY_FOLDERS)
 endforeach()
 
 set(cuda_header "^(cuda|cublas|cudnn|curand|cub/|thrust/|nvml|nvtx|nvToolsExt)|\\.cuh$")
-foreach(folder IN LISTS TALLY_FOLDERS ITEMS distributed bindings tests examples benchmarks)
+foreach(folder IN LISTS TALLY_FOLDERS ITEMS distributed bindings command tests examples benchmarks)
   list_sources(${folder} files)
   list(FILTER files EXCLUDE REGEX "${TALLY_CUDA_FILE}|^tests/(cuda_sim|gpu)/")
   foreach(file IN LISTS files)

@@ -15,6 +15,12 @@ function(build_and_run)
   run("${CMAKE_CTEST_COMMAND}" --test-dir "${build}" --output-on-failure --no-tests=error)
 endfunction()
 
+function(run_command prefix)
+  if(WITH_COMMAND)
+    run("${prefix}/bin/tally" --version)
+  endif()
+endfunction()
+
 function(test_move)
   execute_process(
     COMMAND "${CMAKE_COMMAND}" --install "${BUILD_DIR}" --prefix "${WORK_DIR}/installed"
@@ -23,6 +29,7 @@ function(test_move)
     message(FATAL_ERROR "Installing complained:\n${complaints}")
   endif()
   file(RENAME "${WORK_DIR}/installed" "${WORK_DIR}/moved away")
+  run_command("${WORK_DIR}/moved away")
   separate_arguments(COMPONENTS UNIX_COMMAND "${COMPONENTS}")
   run(${configure} "-DCMAKE_PREFIX_PATH=${WORK_DIR}/moved away" "-DCOMPONENTS=${COMPONENTS}")
   build_and_run()
@@ -41,6 +48,7 @@ function(test_deb)
   run("${CMAKE_CPACK_COMMAND}" --config "${BUILD_DIR}/CPackConfig.cmake" -B "${WORK_DIR}")
   file(GLOB package "${WORK_DIR}/tally_*.deb")
   run(dpkg-deb --extract "${package}" "${WORK_DIR}/unpacked")
+  run_command("${WORK_DIR}/unpacked/usr")
   run(${configure} "-DCMAKE_PREFIX_PATH=${WORK_DIR}/unpacked/usr"
     -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON)
   build_and_run()

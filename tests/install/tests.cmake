@@ -3,7 +3,7 @@
 function(tally_add_install_test name way)
   tally_add_script_test(Install.${name} install/install_test.cmake -DWAY=${way}
     "-DBUILD_DIR=${PROJECT_BINARY_DIR}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
-    "-DGENERATOR=${CMAKE_GENERATOR}" ${ARGN})
+    "-DGENERATOR=${CMAKE_GENERATOR}" "-DWITH_COMMAND=${TALLY_BUILD_COMMAND}" ${ARGN})
   # Both kinds of installing write the build's install_manifest.txt.
   set_tests_properties(Install.${name} PROPERTIES RESOURCE_LOCK install)
 endfunction()
