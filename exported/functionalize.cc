@@ -19,10 +19,26 @@ std::string PureForm(const std::string& op) {
   return op.ends_with('_') && !op.ends_with("__") ? op.substr(0, op.size() - 1) : "";
 }
 
+// The argument `out`, if that is a value.
+const ValueId* OutOf(const Node& node) {
+  const Argument* out = node.Find("out");
+  if (out == nullptr || out->atoms.size() != 1) return nullptr;
+  return std::get_if<ValueId>(out->atoms.data());
+}
+
+// Of an operator that Tally lacks. A custom one without results is there for its effect.
+bool MayChangeOperands(const Node& node) {
+  const bool is_custom =
+      node.op.starts_with("torch.ops.") && !node.op.starts_with("torch.ops.profiler.");
+  return !PureForm(node.op).empty() || OutOf(node) != nullptr ||
+         (is_custom && node.outputs.empty());
+}
+
 class Functionalizer {
  public:
   explicit Functionalizer(Model& model) : model_(model), old_(std::exchange(model.nodes, {})) {
     for (size_t i = 0; i < model.values.size(); ++i) states_.push_back({{i}, {i}, {i}});
+    for (const StoredTensor& tensor : model.tensors) states_[tensor.value.index].detached = true;
   }
 
   void Run() {
@@ -47,6 +63,8 @@ class Functionalizer {
     size_t version = 0;          // Of a base, its changes. Of a view, those that `current` shows.
     const Node* view = nullptr;  // What made it from another, unless it is a base.
     int depth = 0;
+    bool detached = false;  // Whether it was made without a way for gradients to what it came from.
+    std::optional<size_t> unknown_maker = std::nullopt;  // Its place among the nodes.
   };
 
   State& StateOfValue(ValueId id) { return states_[states_[id.index].same.index]; }
@@ -127,37 +145,69 @@ class Functionalizer {
 
   void Rewrite(const Node& node) {
     Node pure = WithCurrentOperands(node);
-    const bool in_place = pure.op != node.op;
+    const ValueId* target = pure.op != node.op ? node.Self() : OutOf(node);
+    std::erase_if(pure.arguments, [](const Argument& argument) { return argument.name == "out"; });
     const AtenOp* op = AtenTable::Find(pure.op);
-    Emit(std::move(pure));
-    if (op != nullptr && MakesViews(node, *op)) {
-      const State operand = StateOfValue(*node.Self());
-      for (const ValueId output : node.outputs) {
-        states_[output.index] = {output,          operand.base, output,
-                                 operand.version, &node,        operand.depth + 1};
-      }
-    } else if (in_place && node.Self() != nullptr && node.outputs.size() == 1) {
-      NoteChange(states_[node.Self()->index].same, node);
+    const bool makes_views = op != nullptr && MakesViews(node, *op);
+    pure.hides_change = op == nullptr && MayChangeOperands(node);
+    // Tally leaves a copy out, but one under no_grad ends the history.
+    if (op != nullptr && op->kind == AtenOp::Kind::kIdentity && !makes_views && node.no_grad &&
+        node.Self() != nullptr) {
+      pure.op = "detach";
+      pure.arguments.resize(1);
     }
+    Emit(std::move(pure));
+    for (const ValueId output : node.outputs) {
+      State& state = states_[output.index];
+      if (makes_views) {
+        const State& operand = StateOfValue(*node.Self());
+        state = {output, operand.base, output, operand.version, &node, operand.depth + 1};
+        state.detached = operand.detached || op->name == "detach";
+      } else {
+        state.detached = node.no_grad;
+        if (op == nullptr) state.unknown_maker = model_.nodes.size() - 1;
+      }
+    }
+    if (!makes_views && target != nullptr && node.outputs.size() == 1) {
+      NoteChange(states_[target->index].same, node);
+    }
+  }
+
+  // Makes `base` the result of an operator of Functionalize's own.
+  void Replace(State& base, Node node) {
+    base.current = model_.AddValue(model_.info(base.current));
+    node.outputs = {base.current};
+    Emit(std::move(node));
   }
 
   void NoteChange(ValueId target, const Node& change) {
     const ValueId result = change.outputs.front();
     State& state = StateOfValue(target);
     State& base = StateOfValue(state.base);
+    const ValueId before = base.current;
+    // What made the base may have made a view of something else.
+    if (base.unknown_maker) model_.nodes[*base.unknown_maker].hides_change = true;
     if (&base != &state) {
       const ValueId positions = PositionsOf(target, change);
-      const ValueId changed = model_.AddValue(model_.info(base.current));
-      Emit({std::string(kPutAt),
-            {{"self", {base.current}}, {"positions", {positions}}, {"values", {result}}},
-            {changed},
-            change.module,
-            change.line,
-            change.no_grad});
-      base.current = changed;
+      Replace(base, {std::string(kPutAt),
+                     {{"self", {before}}, {"positions", {positions}}, {"values", {result}}},
+                     {},
+                     change.module,
+                     change.line,
+                     change.no_grad});
     }
     state.current = result;
     state.version = ++base.version;
+    // PyTorch's gradients pass a change that it has not recorded as if there had been none.
+    if ((change.no_grad || state.detached) && !base.detached &&
+        model_.info(before).dtype == DType::kFloat32) {
+      Replace(base, {std::string(kWithValues),
+                     {{"self", {before}}, {"values", {base.current}}},
+                     {},
+                     change.module,
+                     change.line});
+      if (&base != &state && !state.detached) --state.version;
+    }
     states_[result.index].same = target;
   }
 

@@ -18,6 +18,12 @@ bool ReadsOnlyShape(const Node& node, const AtenOp& op, const Argument& argument
          (op.kind == AtenOp::Kind::kLikeOther || op.kind == AtenOp::Kind::kIdentity);
 }
 
+// BatchNorm changes these itself, and only while it trains.
+bool IsBatchNorms(const StoredTensor& tensor) {
+  return tensor.key.ends_with("running_mean") || tensor.key.ends_with("running_var") ||
+         tensor.key.ends_with("num_batches_tracked");
+}
+
 std::string RangeText(const nn::ExportedInput::Axis& axis) {
   if (axis.symbol.empty())
     return Message(axis.example, "; export it with that axis in dynamic_shapes");
@@ -153,8 +159,12 @@ std::vector<NDArray> Interpreter::Run(std::span<const NDArray> inputs) {
     data[model_.input_values[i].index] = inputs[i];
     fresh.shapes.push_back(inputs[i].shape());
   }
-  for (size_t i = 0; i < model_.tensors.size(); ++i)
-    data[model_.tensors[i].value.index] = tree_.parameters[i].value();
+  for (size_t i = 0; i < model_.tensors.size(); ++i) {
+    const StoredTensor& tensor = model_.tensors[i];
+    const NDArray value = tree_.parameters[i].value();
+    // The backward pass and other buffers may still need what an update overwrites.
+    data[tensor.value.index] = tensor.updated && !IsBatchNorms(tensor) ? value.Clone() : value;
+  }
   std::shared_ptr<const Constants> known;
   {
     const std::scoped_lock lock(mutex_);

@@ -60,6 +60,7 @@ struct Node {
   std::string module;  // The innermost: "encoder.layer.0".
   SourceLine line;
   bool no_grad = false;
+  bool hides_change = false;  // Tally lacks it, and a change in place may be lost without it.
 };
 
 // Calls `visit(argument, id)` for each value that a node takes.

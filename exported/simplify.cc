@@ -24,8 +24,13 @@ Pattern operator*(Pattern a, Pattern b) { return {"mul", {std::move(a), std::mov
 
 class Simplifier {
  public:
-  explicit Simplifier(Model& model) : model_(model), makers_(model.values.size()) {
+  explicit Simplifier(Model& model)
+      : model_(model), makers_(model.values.size()), uses_(model.values.size()) {
     for (size_t i = 0; i < model.values.size(); ++i) same_.push_back({i});
+    for (const ValueId output : model.outputs) ++uses_[output.index];
+    for (const Node& node : model.nodes) {
+      ForEachOperand(node, [&](const Argument& /*argument*/, ValueId id) { ++uses_[id.index]; });
+    }
   }
 
   void Run() {
@@ -38,6 +43,7 @@ class Simplifier {
       FuseGelu(node);
       FuseRmsNorm(node);
       ShareKeys(node);
+      FuseBernoulli(node);
     }
     for (ValueId& output : model_.outputs) output = same_[output.index];
     for (StoredTensor& tensor : model_.tensors) {
@@ -59,7 +65,7 @@ class Simplifier {
 
   bool ChangesNothing(const Node& node) const {
     if (node.op == "dropout") return NumberOf(node, "train", 1) == 0 || NumberOf(node, "p", 1) == 0;
-    if (node.op == "slice") {
+    if (node.op == "slice" && !node.no_grad) {
       return NumberOf(node, "start", 0) == 0 && NumberOf(node, "end", INFINITY) > 0x1p62 &&
              NumberOf(node, "step", 1) == 1;
     }
@@ -149,6 +155,21 @@ class Simplifier {
                       {"eps", {epsilon}}};
   }
 
+  // The transformers library spells stochastic depth as floor(rand + p), which knows no mode.
+  void FuseBernoulli(Node& node) const {
+    const Node* sum = node.op == "floor" ? MakerOf(*node.Self(), "add") : nullptr;
+    if (sum == nullptr || sum->Self() == nullptr || sum->arguments.size() != 2) return;
+    const Node* noise = MakerOf(*sum->Self(), "rand");
+    const double chance = NumberOf(*sum, "other", 0);
+    if (noise == nullptr || !(chance > 0 && chance < 1) || uses_[sum->Self()->index] != 1 ||
+        uses_[node.Self()->index] != 1) {
+      return;
+    }
+    node.op = "bernoulli";
+    node.arguments = noise->arguments;
+    node.arguments.push_back({"p", {chance}});
+  }
+
   // What `repeated` is made from, if that is by repeating each head.
   std::optional<Atom> BeforeRepeats(const Argument& repeated) const {
     if (repeated.atoms.size() != 1) return std::nullopt;
@@ -192,9 +213,7 @@ class Simplifier {
     std::vector<Node> live;
     for (; !model_.nodes.empty(); model_.nodes.pop_back()) {
       Node& node = model_.nodes.back();
-      // An unknown operator that works in place may change what is used later.
-      const bool unknown_change = node.op.ends_with('_') && !node.op.ends_with("__");
-      if (!unknown_change &&
+      if (!node.hides_change &&
           std::ranges::none_of(node.outputs, [&](ValueId id) -> bool { return used[id.index]; }))
         continue;
       ForEachOperand(node,
@@ -207,6 +226,7 @@ class Simplifier {
 
   Model& model_;
   std::vector<const Node*> makers_;
+  std::vector<size_t> uses_;
   std::vector<ValueId> same_;
 };
 

@@ -147,8 +147,9 @@ std::vector<int> AtenCall::AxisList(std::string_view name) {
 const Argument* AtenCall::Unread() const {
   // These choose where and how a tensor is stored, or give a type that the result declares too.
   constexpr auto kWithoutEffect = std::to_array<std::string_view>(
-      {"device", "layout", "pin_memory", "memory_format", "non_blocking", "copy", "dtype",
-       "implicit", "cudnn_enable", "cudnn_enabled", "half_to_float", "sparse", "sparse_grad"});
+      {"device", "layout", "pin_memory", "memory_format", "physical_layout", "non_blocking", "copy",
+       "dtype", "implicit", "cudnn_enable", "cudnn_enabled", "half_to_float", "sparse",
+       "sparse_grad"});
   for (size_t i = 0; i < read_.size(); ++i) {
     const Argument& argument = node_.arguments[i];
     if (read_[i] || IsNone(argument) || std::ranges::count(kWithoutEffect, argument.name) > 0)
@@ -178,7 +179,7 @@ const AtenOp* AtenTable::Find(std::string_view name) {
   static const AtenTable& table = *[] {
     auto* all = new AtenTable;
     for (const auto add : {AddElementwise, AddCreation, AddMovement, AddReductions, AddProducts,
-                           AddLayers, AddNumbers}) {
+                           AddLayers, AddLosses, AddNumbers}) {
       add(*all);
     }
     return all;

@@ -36,9 +36,8 @@ class AtenCall {
   void Run(const AtenOp& op);
 
   bool Has(std::string_view name) { return !AtomsOf(name).empty(); }
-  bool IsGiven(std::string_view name) const {
-    return node_.Find(name) != nullptr;
-  }  // If only as [].
+  // Unlike Has, it is true for an empty list.
+  bool IsGiven(std::string_view name) const { return node_.Find(name) != nullptr; }
   bool IsTensor(std::string_view name);
   bool IsText(std::string_view name);
 
@@ -132,11 +131,14 @@ void AddMovement(AtenTable& table);
 void AddReductions(AtenTable& table);
 void AddProducts(AtenTable& table);
 void AddLayers(AtenTable& table);
+void AddLosses(AtenTable& table);
 void AddNumbers(AtenTable& table);
 
-// Two operators that Functionalize calls. The first numbers the elements of `self` in row-major
-// order. The second gives a copy of `self` with `values` at such `positions`.
+// Operators that Functionalize calls. The first numbers the elements of `self` in row-major order.
+// The second gives a copy of `self` with `values` at such `positions`. The third gives `values`,
+// and passes its gradient to `self`.
 inline constexpr std::string_view kPositions = "tally_positions";
 inline constexpr std::string_view kPutAt = "tally_put_at";
+inline constexpr std::string_view kWithValues = "tally_with_values";
 
 }  // namespace tally::internal::exported

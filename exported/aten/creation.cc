@@ -37,7 +37,7 @@ NDArray Bernoulli(AtenCall& call) {
 void AddCreation(AtenTable& table) {
   using enum AtenOp::Kind;
   table.Add(
-      "zeros zeros_like new_zeros zero empty empty_like new_empty",
+      "zeros zeros_like new_zeros zero empty empty_like new_empty empty_permuted",
       [](AtenCall& c) { return FilledWith(c, 0); }, kLikeSelf);
   table.Add("ones ones_like new_ones", [](AtenCall& c) { return FilledWith(c, 1); }, kLikeSelf);
   table.Add(

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <numbers>
 #include <utility>
 
@@ -160,6 +161,13 @@ void AddFunctions(AtenTable& table) {
             [](AtenCall& c) { return Where(c.Self() < 0, Elu(c.Self()), Exp(c.Self()) - 1); });
   table.Add("log2", [](AtenCall& c) { return Log(c.Operand("self")) / std::numbers::ln2; });
   table.Add("log10", [](AtenCall& c) { return Log(c.Operand("self")) / std::numbers::ln10; });
+  table.Add("nan_to_num", [](AtenCall& c) {
+    constexpr double kMost = std::numeric_limits<float>::max();
+    const NDArray x = c.Self();
+    const NDArray low = Where(Equal(x, -INFINITY), c.Real("neginf", -kMost), x);
+    const NDArray high = Where(Equal(x, INFINITY), c.Real("posinf", kMost), low);
+    return Where(IsNan(x), c.Real("nan", 0), high);
+  });
   table.Add("clamp clip clamp_min clamp_max", Clamp);
 }
 
@@ -194,12 +202,12 @@ void AddLogic(AtenTable& table) {
 
 void AddElementwise(AtenTable& table) {
   table.Add("add", Scaled<std::plus<>>);
-  table.Add("sub", Scaled<std::minus<>>);
-  table.Add("mul", Scaled<std::multiplies<>>);
+  table.Add("sub subtract", Scaled<std::minus<>>);
+  table.Add("mul multiply", Scaled<std::multiplies<>>);
   table.Add("rsub", [](AtenCall& c) {
     return c.Operand("other") - c.Operand("self") * c.Real("alpha", 1);
   });
-  table.Add("div true_divide",
+  table.Add("div divide true_divide",
             [](AtenCall& c) { return Quotient(c, c.Text("rounding_mode", "")); });
   table.Add("floor_divide", [](AtenCall& c) { return Quotient(c, "floor"); });
   table.Add("remainder",
@@ -207,6 +215,14 @@ void AddElementwise(AtenTable& table) {
   table.Add("fmod", [](AtenCall& c) { return Remainder(c, Truncated); });
   table.Add("lerp", [](AtenCall& c) {
     return c.Self() + (c.Tensor("end") - c.Self()) * c.Operand("weight");
+  });
+  table.Add("addcmul", [](AtenCall& c) {
+    const NDArray product = c.Tensor("tensor1") * c.Tensor("tensor2");
+    return c.Self() + (c.Real("value", 1) == 1 ? product : product * c.Real("value"));
+  });
+  table.Add(kWithValues, [](AtenCall& c) {
+    const NDArray finite = Where(Less(Abs(c.Self()), INFINITY), c.Self(), 0);
+    return c.Tensor("values").Detach() + (finite - finite.Detach());
   });
   table.Add("pow", Power);
   table.Add("maximum", [](AtenCall& c) { return Maximum(c.Operand("self"), c.Operand("other")); });

@@ -1,4 +1,4 @@
-// ATen's convolutions, pools, norms, dropout, embeddings and losses.
+// ATen's convolutions, pools, norms, dropout and embeddings.
 
 #include <cmath>
 #include <utility>
@@ -17,7 +17,6 @@
 #include "tally/ops/gather.h"
 #include "tally/ops/group_norm.h"
 #include "tally/ops/layer_norm.h"
-#include "tally/ops/loss.h"
 #include "tally/ops/math.h"
 #include "tally/ops/matmul.h"
 #include "tally/ops/movement/gather_op.h"
@@ -66,17 +65,28 @@ NDArray Convolved(AtenCall& call, bool transposed) {
 }
 
 template <NDArray (*kPool)(const NDArray&, Size2d, const PoolOptions&, const Name&)>
-NDArray Pooled(AtenCall& call) {
-  return kPool(call.Self(), PairOf(call, "kernel_size", 0),
+NDArray Pooled(AtenCall& call, const NDArray& x) {
+  return kPool(x, PairOf(call, "kernel_size", 0),
                {PairOf(call, "stride", 0), PairOf(call, "padding", 0), PairOf(call, "dilation", 1),
                 call.Flag("ceil_mode"), call.Flag("count_include_pad", true)},
                {});
 }
 
-NDArray AdaptivelyAveraged(AtenCall& call) {
-  const NDArray x = call.Self();
+NDArray AdaptivelyAveraged(AtenCall& call, const NDArray& x) {
   const Size2d size = PairOf(call, "output_size", 0);
   return size == 1 ? GlobalAveragePool(x) : AdaptiveAveragePool(x, size);
+}
+
+NDArray AdaptiveMaxima(AtenCall& call, const NDArray& x) {
+  return AdaptiveMaxPool(x, PairOf(call, "output_size", 0));
+}
+
+// The batch axis is optional in PyTorch, where Tally would take an image without it for sequences.
+template <int kSpatialAxes, NDArray (*kPool)(AtenCall&, const NDArray&)>
+NDArray Batched(AtenCall& call) {
+  const NDArray x = call.Self();
+  if (x.shape().rank() != kSpatialAxes + 1) return kPool(call, x);
+  return Squeeze(kPool(call, Unsqueeze(x, 0)), 0);
 }
 
 // PyTorch takes a given factor for the spacing of its samples, where Tally has only the two sizes.
@@ -160,6 +170,10 @@ void AddNorms(AtenTable& table) {
                         c.Has("eps") ? std::optional(c.Real("eps")) : std::nullopt);
   });
   table.Add("group_norm", [](AtenCall& c) { return GroupNormalized(c, c.Int("num_groups")); });
+  table.Add("native_group_norm", [](AtenCall& c) {
+    for (const std::string_view size : {"N", "C", "HxW"}) c.Ignore(size);
+    return GroupNormalized(c, c.Int("group"));
+  });
   table.Add("instance_norm", [](AtenCall& c) {
     c.Ignore("use_input_stats");  // It is false only beside running statistics, which are refused.
     c.Ignore("momentum");
@@ -186,23 +200,6 @@ NDArray Embedded(AtenCall& call) {
   return Apply(op, {}, call.Self(), call.Tensor("indices"));
 }
 
-NDArray CrossEntropyLoss(AtenCall& call) {
-  const int64_t code = call.Int("reduction", 1);
-  return CrossEntropy(call.Self(), call.Tensor("target"),
-                      {.weights = call.Has("weight") ? call.Tensor("weight") : NDArray(),
-                       .ignored_label = call.Int("ignore_index", -100),
-                       .reduction = code == 0   ? Reduction::kNone
-                                    : code == 1 ? Reduction::kMean
-                                                : Reduction::kSum,
-                       .label_smoothing = call.Real("label_smoothing", 0)});
-}
-
-template <NDArray (*kLoss)(const NDArray&, const NDArray&, const Name&)>
-NDArray MeanLoss(AtenCall& call) {
-  if (call.Int("reduction", 1) != 1) Reject("the reduction must be the mean");
-  return kLoss(call.Self(), call.Operand("target"), {});
-}
-
 }  // namespace
 
 void AddLayers(AtenTable& table) {
@@ -210,11 +207,14 @@ void AddLayers(AtenTable& table) {
   table.Add("conv1d conv2d convolution",
             [](AtenCall& c) { return Convolved(c, c.Flag("transposed")); });
   table.Add("conv_transpose1d conv_transpose2d", [](AtenCall& c) { return Convolved(c, true); });
-  table.Add("max_pool1d max_pool2d max_pool2d_with_indices", Pooled<MaxPool>);
-  table.Add("avg_pool1d avg_pool2d", Pooled<AveragePool>);
-  table.Add("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d", AdaptivelyAveraged);
-  table.Add("adaptive_max_pool1d adaptive_max_pool2d",
-            [](AtenCall& c) { return AdaptiveMaxPool(c.Self(), PairOf(c, "output_size", 0)); });
+  table.Add("max_pool1d", Batched<1, Pooled<MaxPool>>);
+  table.Add("max_pool2d max_pool2d_with_indices", Batched<2, Pooled<MaxPool>>);
+  table.Add("avg_pool1d", Batched<1, Pooled<AveragePool>>);
+  table.Add("avg_pool2d", Batched<2, Pooled<AveragePool>>);
+  table.Add("adaptive_avg_pool1d", Batched<1, AdaptivelyAveraged>);
+  table.Add("adaptive_avg_pool2d _adaptive_avg_pool2d", Batched<2, AdaptivelyAveraged>);
+  table.Add("adaptive_max_pool1d", Batched<1, AdaptiveMaxima>);
+  table.Add("adaptive_max_pool2d", Batched<2, AdaptiveMaxima>);
   table.Add("upsample_nearest1d upsample_nearest2d",
             [](AtenCall& c) { return Resize(c.Self(), ResizedSize(c)); });
   table.Add("upsample_linear1d upsample_bilinear2d", [](AtenCall& c) {
@@ -224,10 +224,6 @@ void AddLayers(AtenTable& table) {
   table.Add("dropout native_dropout", [](AtenCall& c) { return Dropped(c, c.Self()); }, kRandom);
   table.Add("feature_dropout", DroppedChannels, kRandom);
   table.Add("embedding", Embedded);
-  table.Add("cross_entropy_loss", CrossEntropyLoss);
-  table.Add("mse_loss", MeanLoss<MeanSquaredError>);
-  table.Add("l1_loss", MeanLoss<L1Loss>);
-  table.Add("binary_cross_entropy_with_logits", MeanLoss<BinaryCrossEntropy>);
   AddNorms(table);
 }
 

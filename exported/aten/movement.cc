@@ -147,6 +147,32 @@ NDArray PixelShuffle(AtenCall& call) {
   return Flatten(Flatten(Permute(parts, {0, 1, 4, 2, 5, 3}), 4, 5), 2, 3);
 }
 
+// Replaces an axis by two: its windows, and the elements of each.
+NDArray SlidingWindows(const NDArray& x, int axis, int64_t size, int64_t step, int64_t dilation) {
+  const int64_t reach = Shape{size - 1, dilation}.num_elements();
+  const NDArray starts = Arange(x.device(), 0, x.shape()[axis] - reach, step, DType::kInt64);
+  const NDArray offsets = Arange(x.device(), 0, reach + 1, dilation, DType::kInt64);
+  return Gather(x, axis, Unsqueeze(starts, 1) + offsets);
+}
+
+NDArray Unfolded(AtenCall& call) {
+  const int axis = call.Self().shape().ResolveAxis(call.Axis("dimension"));
+  return MoveAxis(SlidingWindows(call.Self(), axis, call.Int("size"), call.Int("step"), 1),
+                  axis + 1, -1);
+}
+
+NDArray Patches(AtenCall& call) {
+  NDArray x = call.Self();
+  for (const int axis : {3, 2}) {
+    const auto along = [&](std::string_view name) { return Shape(call.Ints(name))[axis - 4]; };
+    Sizes amounts(2 * static_cast<size_t>(x.shape().rank() - x.shape().ResolveAxis(axis)));
+    std::fill(amounts.end() - 2, amounts.end(), along("padding"));
+    x = SlidingWindows(Pad(x, amounts), axis, along("kernel_size"), along("stride"),
+                       along("dilation"));
+  }
+  return Flatten(Flatten(Permute(x, {0, 1, 3, 5, 2, 4}), 4, 5), 1, 3);
+}
+
 // NumPy's advanced indexing, by one index into the joined axes.
 NDArray Index(const NDArray& x, const std::vector<NDArray>& indices) {
   std::vector<int> order;
@@ -350,6 +376,8 @@ void AddMovement(AtenTable& table) {
   table.Add("triu", [](AtenCall& c) { return Triu(c.Self(), c.Int("diagonal", 0)); });
   table.Add("diff", Differences);
   table.Add("pixel_shuffle", PixelShuffle);
+  table.Add("unfold", Unfolded, kView);
+  table.Add("im2col", Patches);
   AddViews(table);
   AddIndexing(table);
 }

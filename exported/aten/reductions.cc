@@ -108,6 +108,11 @@ SortOrder OrderOf(bool descending) {
   return descending ? SortOrder::kDescending : SortOrder::kAscending;
 }
 
+Sorted SortedSelf(AtenCall& call) {
+  call.Ignore("stable");
+  return Sort(call.Self(), call.Axis("dim", -1), OrderOf(call.Flag("descending")));
+}
+
 std::vector<NDArray> Both(const Sorted& sorted) { return {sorted.values, sorted.indices}; }
 
 }  // namespace
@@ -124,6 +129,11 @@ void AddReductions(AtenTable& table) {
   table.Add("max", Extreme<Maximum, tally::Max, ArgMax>);
   table.Add("min", Extreme<Minimum, tally::Min, ArgMin>);
   table.Add("linalg_vector_norm norm", Norm);
+  table.Add("linalg_norm", [](AtenCall& c) {
+    const size_t axes = ReducedAxisList(c.AxisList("dim"), c.Self()).size();
+    if (c.Has("ord") && axes != 1) Reject("a matrix's norm must have the default order");
+    return Norm(c);
+  });
   table.Add("logsumexp", LogSumExp);
   table.Add("cosine_similarity", CosineSimilarity);
   table.Add("_weight_norm", WeightNorm);
@@ -136,10 +146,8 @@ void AddReductions(AtenTable& table) {
     c.Ignore("sorted");
     return Both(TopK(c.Self(), c.Int("k"), c.Axis("dim", -1), OrderOf(c.Flag("largest", true))));
   });
-  table.Add("sort", [](AtenCall& c) {
-    c.Ignore("stable");
-    return Both(Sort(c.Self(), c.Axis("dim", -1), OrderOf(c.Flag("descending"))));
-  });
+  table.Add("sort", [](AtenCall& c) { return Both(SortedSelf(c)); });
+  table.Add("argsort", [](AtenCall& c) { return SortedSelf(c).indices; });
 }
 
 }  // namespace tally::internal::exported

@@ -149,6 +149,22 @@ TEST_F(ExportedTest, ListsAllThatItLacksAtOnce) {
           ::testing::Not(HasSubstr("digamma")))));
 }
 
+TEST_F(ExportedTest, RefusesAnUnusedCallThatMayChangeAResult) {
+  Pt2 file;
+  file.Input("x", {2, 2})
+      .Call("y", {2, 2}, "exp", {{"self", Pt2::Tensor("x")}})
+      .Call("view", {2}, "diagonal", {{"self", Pt2::Tensor("y")}})
+      .Call("zeroed", {2}, "zero_", {{"self", Pt2::Tensor("view")}})
+      .Call("custom", {2}, "bump", {{"self", Pt2::Tensor("y")}})
+      .Output("y");
+  auto members = file.Members();
+  absl::StrReplaceAll({{"aten.bump", "mine.bump"}, {"[" + Pt2::Tensor("custom") + "]", "[]"}},
+                      &members.at("model/models/model.json"));
+  EXPECT_THAT(
+      [&] { nn::ExportedModule{WriteZip(folder_.path() / "net.pt2", members, ZIP_CM_STORE)}; },
+      ThrowsMessage<IoError>(AllOf(HasSubstr("diagonal in"), HasSubstr("mine.bump"))));
+}
+
 TEST_F(ExportedTest, RefusesAFileThatIsNotSound) {
   const auto expect = [](const std::filesystem::path& path, const std::string& cause) {
     EXPECT_THAT([&] { nn::ExportedModule{path}; },

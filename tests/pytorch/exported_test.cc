@@ -64,7 +64,7 @@ TEST_F(PyTorchExports, RunTrainAndLoadBack) {
   std::set<std::string> names;
   for (const auto& file : std::filesystem::directory_iterator(folder_.path()))
     names.insert(file.path().stem());
-  EXPECT_EQ(names.size(), 10);
+  EXPECT_EQ(names.size(), 11);
   for (const std::string& name : names) {
     for (const bool hybridized : {false, true}) EXPECT_NO_THROW(Compare(name, hybridized));
   }

@@ -37,10 +37,10 @@ def elementwise(w, x):
     yield torch.minimum(a, b)
     yield from (a < b, a <= 0.1, whole >= a, whole == 1, whole != whole.int(), ~(a > 0))
     yield from ((a > 0) & (b > 0), (a > 0) | (b > 0), (a > 0) ^ (b > 0), torch.logical_not(whole))
-    yield a.lerp(b, 0.3)
+    yield from (a.lerp(b, 0.3), a.addcmul(b, p, value=2), a.multiply(b).divide(p).subtract(b))
     hidden = a.masked_fill(b > 0, -math.inf)
     yield from (torch.where(a > 0, a, 2), hidden.exp(), hidden.isinf(), hidden.isfinite())
-    yield x.log().isnan()
+    yield from (x.log().isnan(), (hidden + x.log()).nan_to_num(1, 2, 3))
 
 
 def movement(w, x, rows):
@@ -58,7 +58,9 @@ def movement(w, x, rows):
     yield from (a.repeat_interleave(2, 1), a.flip(0, 2), a.roll((1, -8), (1, 2)), a.roll(5))
     yield from (a.tril(1), a.triu())
     yield from (F.pad(a, (1, 2), value=3), F.pad(a, (2, 1), "reflect"), a.diff(dim=1, prepend=x))
-    yield F.pixel_shuffle(a[..., None], 2)
+    yield from (F.pixel_shuffle(a[..., None], 2), a.unfold(1, 2, 2))
+    yield F.unfold(a[:, None], (2, 3), dilation=(2, 1), padding=(1, 2), stride=(1, 2))
+    yield from (F.avg_pool2d(a, 3, 1, 1), F.max_pool2d(a, 3, 1, 1), F.adaptive_avg_pool1d(a[0], 2))
     yield from (a[:, rows], a[:, rows, -rows], a[rows % 2, :, rows], a.index_select(2, rows))
     yield F.one_hot(rows, 5)
     yield from torch.meshgrid(w, w[:2], indexing="ij")
@@ -80,14 +82,18 @@ def reductions(w, x):
     yield from (a.max(), *a.max(1), *a.min(2, True), a.min(x), a.cumsum(1), a.softmax(1))
     yield a.log_softmax(-1)
     yield from (a.logsumexp(2), F.normalize(a, dim=1), a.norm(1), (a * 0).norm(dim=1), *a.topk(2))
-    yield from a.sort(1)
+    yield from (*a.sort(1), a.argsort(), torch.linalg.norm(a, dim=1))
     yield from (a @ a.mT, torch.baddbmm(w[:4], a, a.mT, beta=0.5, alpha=2), torch.outer(w, w))
     yield a[0].mm(a[1].T)
     yield from (torch.einsum("bij,j->ib", a, w), torch.einsum("...ij,...kj,j->...ik", a, x, w))
     yield from (F.mse_loss(a, x), F.l1_loss(a, x))
     yield from (F.cosine_similarity(a, x), torch._weight_norm(a, w[None, None], 2))
     yield F.cross_entropy(a, (x[:, 0] > 0).long(), label_smoothing=0.1)
+    yield F.nll_loss(a, x.argmax(1), x[0, :, 0].exp(), ignore_index=2)
     yield F.binary_cross_entropy_with_logits(a, x.sigmoid())
+    yield F.binary_cross_entropy_with_logits(a, x.sigmoid(), reduction="none")
+    yield from (F.mse_loss(a, x, reduction="none"), F.l1_loss(a, x, reduction="sum"))
+    yield from (F.huber_loss(a, x, delta=0.5), F.smooth_l1_loss(a, x, beta=2))
 
 
 def in_place(w, x):
@@ -102,8 +108,35 @@ def in_place(w, x):
     b = a.clone()
     b[:, torch.tensor([3, 0])] = x[:, :2] * w
     with torch.no_grad():
-        constant = a * 2
-    return a, row, columns, copy, b, constant * w
+        constant, clone = a * 2, a.clone()
+    return a, row, columns, copy, b, constant * w, clone * w, *unrecorded(w, x)
+
+
+def unrecorded(w, x):
+    a, b, c = x * w, x * w, torch.zeros_like(x)
+    row = a[:, 0]
+    with torch.no_grad():
+        a.clamp_(-0.5, 0.5)
+        row.neg_()
+    b.detach()[:, 1].mul_(2)
+    torch.exp(x[:, 0], out=c[:, 2])
+    return a * w, row * w, b * w, c
+
+
+class Remembers(nn.Module):
+    """Overwrites buffers that the backward pass and another buffer still need."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(6, 6)
+        self.register_buffer("last", torch.randn(6))
+        self.register_buffer("older", torch.randn(6))
+
+    def forward(self, x):
+        y = self.linear(x) * self.last.clone() + self.older
+        self.older.copy_(self.last)
+        self.last.copy_(x.mean((0, 1)))
+        return y
 
 
 class Images(nn.Module):
@@ -169,13 +202,21 @@ def trained():
         nn.Conv2d(4, 3, 1),
         nn.BatchNorm2d(3),
         nn.ReLU(inplace=True),
+        nn.GroupNorm(1, 3),
         nn.Flatten(),
         nn.Linear(108, 2),
     )
 
 
+class DropPath(nn.Module):
+    """Spelt as the transformers library does."""
+
+    def forward(self, x):
+        return x.div(0.7) * (0.7 + torch.rand(x.shape[0], 1, 1, 1)).floor_() if self.training else x
+
+
 def dropped():
-    return nn.Sequential(nn.Linear(6, 6), nn.Dropout(0.5), nn.Dropout2d(0.5))
+    return nn.Sequential(nn.Linear(6, 6), nn.Dropout(0.5), nn.Dropout2d(0.5), DropPath())
 
 
 def images(n):
@@ -199,6 +240,7 @@ EXPORTS = {
     "movement": (lambda: Calls(movement, 6), lambda n: (*rows(n), torch.randint(4, (n + 2,)))),
     "reductions": (lambda: Calls(reductions, 6), rows),
     "in_place": (lambda: Calls(in_place, 6), rows),
+    "remembers": (Remembers, rows),
     "images": (Images, images),
     "decoder": (Decoder, text),
     "decoder_half": (Decoder, text),
