@@ -47,6 +47,7 @@ InputShapes::InputShapes(std::vector<nn::ExportedInput> inputs, std::optional<in
   }
   size_t unnamed = 0;
   for (const std::string& shape : shapes) SetShape(shape, unnamed);
+  for (const nn::ExportedInput& input : inputs_) FollowGivenSizes(input);
   if (given_.contains(batch_symbol_)) batch_ = given_.at(batch_symbol_).size;
 }
 
@@ -105,6 +106,19 @@ void InputShapes::SetShape(const std::string& text, size_t& unnamed) {
            ": give a size for each axis, or for each but the batch");
   }
   for (size_t i = 0; i < sizes.size(); ++i) SetSize(*input, indices[i], numbers[i], by);
+}
+
+// PyTorch may give the length of labels or of a mask a symbol of its own, as it may their batch.
+void InputShapes::FollowGivenSizes(const nn::ExportedInput& input) {
+  for (const nn::ExportedInput& other : inputs_) {
+    for (size_t index = 0; index < std::min(input.axes.size(), other.axes.size()); ++index) {
+      const Axis& axis = input.axes[index];
+      const auto given = given_.find(other.axes[index].symbol);
+      if (axis.symbol.empty() || given_.contains(axis.symbol) || given == given_.end()) continue;
+      if (axis.example == other.axes[index].example)
+        SetSize(input, index, given->second.size, given->second.by);
+    }
+  }
 }
 
 void InputShapes::SetSize(const nn::ExportedInput& input, size_t index, int64_t size,

@@ -38,6 +38,7 @@ class InputShapes {
 
   void FindBatch();
   void SetShape(const std::string& text, size_t& unnamed);
+  void FollowGivenSizes(const nn::ExportedInput& input);
   void SetSize(const nn::ExportedInput& input, size_t index, int64_t size, const std::string& by);
 
   std::vector<nn::ExportedInput> inputs_;

@@ -24,6 +24,16 @@ bool IsBatchNorms(const StoredTensor& tensor) {
          tensor.key.ends_with("num_batches_tracked");
 }
 
+// These act on calls of a block, and nothing calls a submodule.
+void RequirePlainSubmodules(const ModuleTree& tree) {
+  for (const auto& [path, block] : tree.blocks) {
+    const BlockState& state = BlockTree::StateOfBlock(*block);
+    if (!state.recomputes && !state.graphs) continue;
+    Reject(state.recomputes ? "Recompute" : "Hybridize", " was called on ", path,
+           ", but works only on a whole exported model; Capture with fit recomputes its parts");
+  }
+}
+
 std::string RangeText(const nn::ExportedInput::Axis& axis) {
   if (axis.symbol.empty())
     return Message(axis.example, "; export it with that axis in dynamic_shapes");
@@ -151,6 +161,7 @@ void Interpreter::StoreUpdates(std::span<const Datum> data) const {
 
 std::vector<NDArray> Interpreter::Run(std::span<const NDArray> inputs) {
   CheckInputs(inputs);
+  RequirePlainSubmodules(tree_);
   if (!tree_.root.device) Reject(tree_.root.kind, " was called before Initialize");
   const Device device = *tree_.root.device;
   std::vector<Datum> data(model_.values.size());

@@ -205,6 +205,24 @@ TEST_F(PlanCommand, AxesWithOneSymbolMoveTogether) {
               HasSubstr("axis 1 of b 16, but --shape 8x32x1 makes it 32"));
 }
 
+TEST_F(PlanCommand, ALengthWithASymbolOfItsOwnFollowsUnlessItIsGiven) {
+  // Until they are replaced, 6 and 7 stand for two dynamic lengths with one example.
+  Pt2 file;
+  file.Input("a", {Pt2::kBatch, 7, 1}).Input("b", {Pt2::kBatch, 6, 1}).Parameter("w", {1});
+  file.Call("c", {Pt2::kBatch, 7, 1}, "mul",
+            {{"self", Pt2::Tensor("a")}, {"other", Pt2::Tensor("w")}})
+      .Output("c");
+  std::map<std::string, std::string> changes;
+  for (const int size : {6, 7}) {
+    changes["}}}," + Pt2::Int(size)] =
+        Message(R"(}}},{"as_expr":{"expr_str":"s)", size, R"(","hint":)", Pt2::Int(7), "}}");
+  }
+  Write("other.pt2", file, changes);
+  EXPECT_EQ(QuickPlan("other.pt2 --shape 8x32x1")["inputs"][1]["shape"], json({8, 32, 1}));
+  EXPECT_EQ(QuickPlan("other.pt2 --shape 8x32x1 --shape 8x16x1")["inputs"][1]["shape"],
+            json({8, 16, 1}));
+}
+
 TEST_F(PlanCommand, AFixedBatchGetsItsPlanAndAHint) {
   Write("other.pt2", DeepPt2(3),
         {{R"json({"as_expr":{"expr_str":"Symbol('s0')","hint":{"as_int":2}}})json", Pt2::Int(2)}});

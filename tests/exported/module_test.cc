@@ -98,6 +98,8 @@ TEST_F(ExportedTest, IsAPartOfALargerNetAndFreezesByPath) {
   EXPECT_THAT(Owners(Live()), Contains("whole:part:head:weight/parameter"));
   EXPECT_THROW_WITH(part.Submodule("tail"), InvalidArgument, "no module 'tail'");
   EXPECT_THROW_WITH(part.Submodule("head")(Zeros(cpu_, {1, 4})), InvalidArgument, "whole model");
+  part.Submodule("head").Recompute();
+  EXPECT_THROW_WITH(whole(Zeros(cpu_, {1, 3})), InvalidArgument, "Recompute was called on head");
 }
 
 TEST_F(ExportedTest, WorksOutAConstantOnceForEachShape) {
