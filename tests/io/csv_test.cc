@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "absl/base/config.h"
 #include "tests/io/array_files.h"
 #include "tests/io/idx_files.h"
 #include "tests/support/runtime_test.h"
@@ -247,7 +248,7 @@ TEST_F(CsvTest, LongFilesKeepTheirCellsAndLines) {
 }
 
 TEST_F(CsvTest, ResidentMemoryGrowsByAtMostTheFileAndTwiceTheResult) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(ABSL_HAVE_ADDRESS_SANITIZER) || defined(ABSL_HAVE_THREAD_SANITIZER)
   GTEST_SKIP() << "a sanitizer's own memory is resident too";
 #endif
   const auto status_bytes = [](std::string_view key) {

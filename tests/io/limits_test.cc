@@ -11,6 +11,7 @@
 #include <functional>
 #include <random>
 
+#include "absl/base/config.h"
 #include "tally/io/loading.h"
 #include "tests/io/array_files.h"
 #include "tests/io/idx_files.h"
@@ -40,7 +41,7 @@ class ResourceLimit {
 class MemoryCapTest : public RuntimeTest {
  protected:
   void SetUp() override {
-#if defined(__SANITIZE_ADDRESS__)
+#if defined(ABSL_HAVE_ADDRESS_SANITIZER)
     GTEST_SKIP() << "AddressSanitizer ends the process when memory runs out";
 #endif
   }
