@@ -199,10 +199,14 @@ std::vector<NDArray> Interpreter::Run(std::span<const NDArray> inputs) {
 
   std::vector<NDArray> outputs;
   for (const ValueId id : model_.outputs) {
-    // The caller may change a result, which must then not be a constant or a part of the model.
+    // The caller may change a result, which must then not be a constant, a weight or an input.
     const auto& output = std::get<NDArray>(data[id.index]);
-    const Role role = StateOf(output).buffer->label().role;
-    outputs.push_back(role == Role::kState || role == Role::kParameter ? output.Clone() : output);
+    const std::shared_ptr<Buffer>& buffer = StateOf(output).buffer;
+    const Role role = buffer->label().role;
+    const bool shared =
+        role == Role::kState || role == Role::kParameter ||
+        std::ranges::any_of(inputs, [&](const NDArray& x) { return StateOf(x).buffer == buffer; });
+    outputs.push_back(shared ? output.Clone() : output);
   }
   StoreUpdates(data);
   return outputs;

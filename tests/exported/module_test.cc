@@ -123,6 +123,15 @@ TEST_F(ExportedTest, WorksOutAConstantOnceForEachShape) {
   EXPECT_EQ(Values(net({Zeros(cpu_, {3, 3})})[0]).back(), 3);
 }
 
+TEST_F(ExportedTest, ACloneOfAnInputHasMemoryOfItsOwn) {
+  nn::ExportedModule net(Written(
+      Pt2().Input("x", {2}).Call("y", {2}, "clone", {{"self", Pt2::Tensor("x")}}).Output("y")));
+  net.Initialize(cpu_);
+  const NDArray x = Vector({1, 2});
+  net(x) *= 5;
+  EXPECT_THAT(Values(x), ElementsAre(1, 2));
+}
+
 TEST_F(ExportedTest, RefusesInputsThatTheExportDoesNotAllow) {
   nn::ExportedModule net(Written(MlpPt2()));
   net.Initialize(cpu_);
