@@ -30,7 +30,8 @@ int main(int argc, char** argv) try {
 
   const NDArray tokens = io::Load(cpu, argv[2]).begin()->second;  // [rows, length].
   for (const auto& [rows] : io::Batches<1>({tokens}, {.size = 8})) {
-    std::cout << "loss " << step(rows).Item<float>() << std::endl;
+    const auto loss = step(rows).Item<float>();
+    std::cout << "loss " << loss << '\n' << std::flush;
   }
   net.Save(argv[4]);
   std::cout << "peak " << (cpu.memory().peak_bytes >> 20) << " MiB\n";

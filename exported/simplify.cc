@@ -161,7 +161,8 @@ class Simplifier {
     if (sum == nullptr || sum->Self() == nullptr || sum->arguments.size() != 2) return;
     const Node* noise = MakerOf(*sum->Self(), "rand");
     const double chance = NumberOf(*sum, "other", 0);
-    if (noise == nullptr || !(chance > 0 && chance < 1) || uses_[sum->Self()->index] != 1 ||
+    const bool is_chance = chance > 0 && chance < 1;
+    if (noise == nullptr || !is_chance || uses_[sum->Self()->index] != 1 ||
         uses_[node.Self()->index] != 1) {
       return;
     }

@@ -13,6 +13,7 @@ namespace {
 
 std::vector<Allocation> Report(const std::vector<LedgerRow>& items) {
   std::vector<Allocation> report;
+  report.reserve(items.size());
   for (const LedgerRow& row : items) {
     report.push_back({.scope = std::string(row.label.scope.view()),
                       .name = row.label.FullName(),

@@ -54,7 +54,7 @@ if(TALLY_SANITIZE)
   list(REMOVE_ITEM suites pytorch)
 endif()
 if(TALLY_SANITIZE STREQUAL "thread")
-  list(REMOVE_ITEM suites base command io onnx)  # They give threads no work of their own.
+  list(REMOVE_ITEM suites base exported io onnx)  # They give threads no work of their own.
 endif()
 foreach(suite IN LISTS suites)
   file(GLOB sources CONFIGURE_DEPENDS ${suite}/*.cc)

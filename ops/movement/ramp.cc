@@ -31,7 +31,8 @@ NDArray SteppedRange(const Device& device, double begin, double end, double step
                      const Name& name) {
   const OpScope scope("arange", name, Role::kData);
   const double steps = (end - begin) / step;
-  if (!std::isfinite(step) || !(steps >= 0 && steps < 0x1p53)) {
+  const bool arrives = std::isfinite(step) && steps >= 0 && steps < 0x1p53;
+  if (!arrives) {
     Reject("steps of ", step, " do not lead from ", begin, " to ", end);
   }
   if (!IsFloating(dtype) && (begin != std::trunc(begin) || step != std::trunc(step))) {

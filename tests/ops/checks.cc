@@ -130,6 +130,7 @@ struct Derivatives {
     };
     NDArray folded = captured ? Capture(call)(leaves.arrays) : call(leaves.arrays);
     std::vector<NDArray> inputs;
+    inputs.reserve(trial.wanted.size());
     for (const int input : trial.wanted) inputs.push_back(leaves[input]);
     std::vector<double> results = {folded.Item<double>()};
     for (int i = 0; i < order; ++i) {
