@@ -1,10 +1,14 @@
 // Every call here is also made in parts, in each way that its operator offers.
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <memory>
 #include <numeric>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -169,6 +173,20 @@ class Rehearsal {
   std::vector<std::span<std::byte>> blocks_;
 };
 
+// Of two NaNs, a sum or a product keeps the one that the compiler has put first, so a NaN's sign is
+// left out. Poison differs from every computed NaN in its other bits.
+bool HaveSameBits(const TensorView& a, const TensorView& b) {
+  if (std::memcmp(a.data, b.data, b.bytes()) == 0) return true;
+  return internal::IsFloating(b.dtype) && internal::VisitFloating(b.dtype, [&]<typename T>() {
+           const auto bits = [](T value) {
+             return std::bit_cast<std::array<std::byte, sizeof(T)>>(
+                 std::isnan(value) ? std::abs(value) : value);
+           };
+           return std::ranges::equal(std::span(a.As<T>(), b.size()), std::span(b.As<T>(), b.size()),
+                                     {}, bits, bits);
+         });
+}
+
 struct Notes {
   std::set<std::string> cut;  // The operators that have run in parts.
   std::set<Split::Order> orders_of_sums;
@@ -198,7 +216,7 @@ class SplittingBackend final : public Backend {
         const TensorView& whole = args.outputs[i];
         if (whole.size() == 0) continue;
         notes_.cut.emplace(op.name());
-        EXPECT_EQ(std::memcmp(results[way][i].data, whole.data, whole.bytes()), 0)
+        EXPECT_TRUE(HaveSameBits(results[way][i], whole))
             << op.name() << ", way " << way << ", output " << i << " of " << whole.shape;
       }
     }
