@@ -13,8 +13,9 @@ target_include_directories(tally_internal INTERFACE "${include_dir}")
 target_link_libraries(tally_internal INTERFACE ${TALLY_DEPENDENCIES} nlohmann_json::nlohmann_json)
 target_include_directories(tally_internal SYSTEM INTERFACE "${TALLY_DLPACK_INCLUDE_DIR}")
 # Every Highway target compiles the kernels once more. AVX-512, AVX2 and the baseline remain. Under
-# a sanitizer, where each takes far longer, AVX-512 goes too.
-set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
+# a sanitizer, where each takes far longer, AVX-512 goes too. The bits below HWY_AVX3 are all the
+# better x86 targets, of which each Highway has more, and which no test would run.
+set(unused_targets "(HWY_AVX3-1)|HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
 if(TALLY_SANITIZE)
   string(APPEND unused_targets "|HWY_AVX3")
 endif()

@@ -38,7 +38,7 @@ inline View From(const View& view, int64_t row, int64_t column) {
 
 // Touches only the first `count` floats. Other targets' masks access the whole vector.
 HWY_INLINE Vector LoadFirst(const float* from, int64_t count) {
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+#if HWY_TARGET <= HWY_AVX2
   return hn::MaskedLoad(hn::FirstN(Floats(), count), Floats(), from);
 #else
   HWY_ALIGN float lanes[kLanes];
@@ -49,7 +49,7 @@ HWY_INLINE Vector LoadFirst(const float* from, int64_t count) {
 
 // The same for a store. AVX2's masked one is slower than several short ones on AMD's processors.
 HWY_INLINE void StoreFirst(Vector vector, int64_t count, float* to) {
-#if HWY_TARGET == HWY_AVX3
+#if HWY_TARGET <= HWY_AVX3
   hn::BlendedStore(vector, hn::FirstN(Floats(), count), Floats(), to);
 #else
   Store(vector, to, count);
