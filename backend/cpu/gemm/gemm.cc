@@ -102,33 +102,36 @@ void MultiplyOriented(const GemmProblem<float>& p, const Multiply& multiply) {
             .finish = p.finish != nullptr ? &finish : nullptr});
 }
 
-void MultiplyInParts(const GemmProblem<float>& p, const Parallel& parallel) {
-  const int64_t worthwhile = PartSize{p.m, p.n}.CostPerDepth() * p.k / kMinPartCost;
-  if (worthwhile < 2 || parallel.threads() == 1) return MultiplyPart(p, {0, p.m, 0, p.n});
+}  // namespace
 
-  const int64_t grain = p.packed_b != nullptr ? kPackedColumns : kColumnGrain;
+void ForEachPart(int64_t m, int64_t n, int64_t k, int64_t grain, const Parallel& parallel,
+                 absl::FunctionRef<void(const GemmPart&)> multiply) {
+  const int64_t worthwhile = PartSize{m, n}.CostPerDepth() * k / kMinPartCost;
+  if (worthwhile < 2 || parallel.threads() == 1) return multiply({0, m, 0, n});
+
   const PartSize share =
-      ChooseShareSize(p.m, p.n, grain, std::min<int64_t>(worthwhile, parallel.threads()));
-  const int64_t across = DivideUp(p.n, share.columns);
+      ChooseShareSize(m, n, grain, std::min<int64_t>(worthwhile, parallel.threads()));
+  const int64_t across = DivideUp(n, share.columns);
   const int64_t pieces = std::min(DivideUp(share.columns, kPieceColumns),
-                                  DivideUp(share.CostPerDepth() * p.k, kMinPieceCost));
+                                  DivideUp(share.CostPerDepth() * k, kMinPieceCost));
 
   // Neighbouring indices tend to go to the same thread.
   const int64_t cuts = across * pieces;
-  const int64_t grains = DivideUp(p.n, grain);
-  parallel.For(DivideUp(p.m, share.rows) * cuts, [&](int64_t index) {
+  const int64_t grains = DivideUp(n, grain);
+  parallel.For(DivideUp(m, share.rows) * cuts, [&](int64_t index) {
     const int64_t row = index / cuts * share.rows;
     const int64_t begin = index % cuts * grains / cuts * grain;
-    const int64_t end = std::min(p.n, (index % cuts + 1) * grains / cuts * grain);
-    if (begin < end) MultiplyPart(p, {row, std::min(share.rows, p.m - row), begin, end - begin});
+    const int64_t end = std::min(n, (index % cuts + 1) * grains / cuts * grain);
+    if (begin < end) multiply({row, std::min(share.rows, m - row), begin, end - begin});
   });
 }
 
-}  // namespace
-
 void Gemm(const GemmProblem<float>& problem, const Parallel& parallel) {
   const FlushDenormals flush;
-  MultiplyOriented(problem, [&](const GemmProblem<float>& p) { MultiplyInParts(p, parallel); });
+  MultiplyOriented(problem, [&](const GemmProblem<float>& p) {
+    ForEachPart(p.m, p.n, p.k, p.packed_b != nullptr ? kPackedColumns : kColumnGrain, parallel,
+                [&](const GemmPart& part) { MultiplyPart(p, part); });
+  });
 }
 
 void Gemm(const GemmProblem<double>& problem, const Parallel& parallel) {

@@ -16,6 +16,11 @@ struct GemmPart {
   int64_t first_row, rows, first_column, columns;
 };
 
+// Shares out the m by n result of a product of depth k, which is not empty. Parts begin at
+// multiples of `grain` columns, and depend on the number of threads.
+void ForEachPart(int64_t m, int64_t n, int64_t k, int64_t grain, const Parallel& parallel,
+                 absl::FunctionRef<void(const GemmPart&)> multiply);
+
 // Whether a's rows and b's columns are contiguous, and there is a single row, which cannot repay a
 // transposition, or too few columns to fill a vector.
 inline bool PrefersDots(const GemmProblem<float>& p) {
