@@ -52,8 +52,9 @@ if(TALLY_BUILD_TESTS AND NOT TALLY_SANITIZE)
     PROPERTIES LABELS benchmarks TIMEOUT 300)
 endif()
 
-add_executable(exported_models exported/main.cc)
-target_link_libraries(exported_models PRIVATE ${libraries})
+add_executable(exported_models exported/main.cc exported/turns.cc)
+target_link_libraries(exported_models PRIVATE tally_workloads ${libraries})
+tally_compile_in_units(exported_models)
 
 if(TARGET tally::distributed)
   add_executable(two_ranks two_ranks/main.cc)

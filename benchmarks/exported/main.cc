@@ -1,5 +1,8 @@
+// exported_models FOLDER [TASK] [FLAGS]
+//
 // Compares the models of export_published.py with PyTorch's answers, and two of them with the same
-// nets written by hand.
+// nets written by hand. With a task (resnet18, minilm, token or tuning), it is instead Tally's side
+// of that race in benchmarks/compare.
 
 #include <tally/tally.h>
 
@@ -12,7 +15,9 @@
 #include <string>
 #include <vector>
 
+#include "absl/flags/parse.h"
 #include "absl/strings/str_format.h"
+#include "benchmarks/exported/turns.h"
 #include "benchmarks/memory/language_models.h"
 
 namespace {
@@ -140,11 +145,7 @@ void CompareWithHand(const std::filesystem::path& path, const Shape& batch,
   }
 }
 
-}  // namespace
-
-int main(int argc, char** argv) try {
-  if (argc != 2) throw InvalidArgument("give the folder that export_published.py wrote");
-  const std::filesystem::path folder = argv[1];
+void CompareAll(const std::filesystem::path& folder) {
   for (const char* file : {"resnet18.pt2", "distilgpt2.pt2", "minilm.pt2", "t5.pt2"})
     CompareWithPyTorch(folder / file);
   CompareWithHand(folder / "resnet18.pt2", {8, 3, 224, 224}, ResNet18);
@@ -152,6 +153,20 @@ int main(int argc, char** argv) try {
     return std::make_unique<bench::Decoder>(
         bench::DecoderSizes{.dropout = 0, .activation = nn::Act::kGeluTanh});
   });
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::vector<char*> words = absl::ParseCommandLine(argc, argv);
+  if (words.size() == 2) {
+    CompareAll(words[1]);
+  } else if (words.size() == 3) {
+    bench::TakeTurns(words[1], words[2]);
+  } else {
+    throw InvalidArgument(
+        "give the folder of export_published.py, or that of prepare_race.py and a task");
+  }
   return 0;
 } catch (const Error& error) {
   std::cerr << "exported_models: " << error.what() << '\n';

@@ -1,4 +1,4 @@
-// Times complete float32 training steps in libtorch on the CPU.
+// Times complete training steps in libtorch on the CPU.
 //
 //   libtorch_bench WORKLOAD THREADS [SECONDS]
 //
@@ -12,12 +12,14 @@
 //   BENCH_FUSED_OPTIMIZER  ATen's fused update kernels, as Python's
 //                          `fused=True`, instead of torch::optim    (default 1)
 //
-// BENCH_BATCH and BENCH_ODD_WIDTHS are tally_bench's --batch and --odd_widths.
+// BENCH_BATCH, BENCH_ODD_WIDTHS and BENCH_BFLOAT16 are tally_bench's --batch,
+// --odd_widths and --bfloat16.
 //
 // Run it with OMP_PROC_BIND=true: some virtual machines otherwise leave both
 // threads on one core. MKL's matrix products are slow on AMD processors; for a
 // stronger baseline, LD_PRELOAD an OpenMP build of OpenBLAS.
 
+#include <ATen/autocast_mode.h>
 #include <sys/resource.h>
 #include <torch/torch.h>
 
@@ -55,6 +57,7 @@ struct Settings {
   bool channels_last = Flag("BENCH_CHANNELS_LAST", true);
   bool fused_optimizer = Flag("BENCH_FUSED_OPTIMIZER", true);
   bool odd_widths = Flag("BENCH_ODD_WIDTHS", false);
+  bool bfloat16 = Flag("BENCH_BFLOAT16", false);
 
   int Width(int usual) const { return odd_widths ? usual - 1 : usual; }
   static int Rows(int usual) {
@@ -244,9 +247,15 @@ Workload Train(nn::Sequential net, UpdateRule rule, const Settings& settings,
   return {[=, next = size_t{0}]() mutable {
     const Batch& batch = batches[next++ % kBatches];
     for (Tensor& p : params) p.mutable_grad().reset();  // zero_grad().
+    // As torch.autocast("cpu") does, around the forward pass and the loss.
+    if (settings.bfloat16) at::autocast::set_autocast_enabled(at::kCPU, true);
     const Tensor output = net->forward(batch.input);
     const Tensor loss = batch.target.is_floating_point() ? F::mse_loss(output, batch.target)
                                                          : F::cross_entropy(output, batch.target);
+    if (settings.bfloat16) {
+      at::autocast::set_autocast_enabled(at::kCPU, false);
+      at::autocast::clear_cache();
+    }
     loss.backward();
     update();
     return loss.detach();
@@ -344,13 +353,12 @@ struct Timings {
   double last_loss = 0;
 };
 
-Timings Run(const Workload& workload, double seconds) {
+Timings Run(const Workload& workload, double seconds, size_t fewest_steps) {
   using Clock = std::chrono::steady_clock;
-  constexpr size_t kMinSteps = 5;
   const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
   Timings timings;
   Tensor loss;
-  while (timings.micros.size() < kMinSteps || Clock::now() < deadline) {
+  while (timings.micros.size() < fewest_steps || Clock::now() < deadline) {
     const auto start = Clock::now();
     loss = workload.step();
     const std::chrono::duration<double, std::micro> took = Clock::now() - start;
@@ -418,9 +426,9 @@ int main(int argc, char** argv) {
   torch::manual_seed(1);
 
   const Workload workload = kWorkloads.at(argv[1])(settings);
-  Run(workload, seconds / 4);  // Warm-up: JIT kernels, caches, optimizer state.
+  Run(workload, seconds / 4, 1);  // Warm-up: JIT kernels, caches, optimizer state.
   const rusage before = ResourceUsage();
-  const Timings timings = Run(workload, seconds);
+  const Timings timings = Run(workload, seconds, 3);
   const rusage after = ResourceUsage();
   if (!std::isfinite(timings.last_loss)) {
     std::fputs("the loss is not finite: timings are invalid\n", stderr);

@@ -11,10 +11,10 @@
 namespace tally::bench {
 namespace {
 
-constexpr size_t kFewestSteps = 5;
+constexpr size_t kFewestSteps = 3;
 
 // The microseconds of each step.
-std::vector<double> Repeat(const std::function<void()>& step, double seconds) {
+std::vector<double> Repeat(const std::function<void()>& step, double seconds, size_t fewest) {
   using Clock = std::chrono::steady_clock;
   const auto stop = Clock::now() + std::chrono::duration<double>(seconds);
   std::vector<double> times;
@@ -24,7 +24,7 @@ std::vector<double> Repeat(const std::function<void()>& step, double seconds) {
     step();
     end = Clock::now();
     times.push_back(std::chrono::duration<double, std::micro>(end - begin).count());
-  } while (end < stop || times.size() < kFewestSteps);
+  } while (end < stop || times.size() < fewest);
   return times;
 }
 
@@ -44,12 +44,9 @@ rusage ProcessUsage() {
   return usage;
 }
 
-}  // namespace
-
-Timing Time(const std::function<void()>& step, double seconds) {
-  Repeat(step, seconds / 4);
+Timing Measure(const std::function<void()>& step, double seconds, size_t fewest) {
   const auto earlier_faults = ProcessUsage().ru_minflt;
-  std::vector<double> times = Repeat(step, seconds);
+  std::vector<double> times = Repeat(step, seconds, fewest);
   const rusage usage = ProcessUsage();
 
   std::ranges::sort(times);
@@ -62,5 +59,14 @@ Timing Time(const std::function<void()>& step, double seconds) {
           .page_faults_per_step =
               static_cast<double>(usage.ru_minflt - earlier_faults) / static_cast<double>(steps)};
 }
+
+}  // namespace
+
+Timing Time(const std::function<void()>& step, double seconds) {
+  Repeat(step, seconds / 4, 1);
+  return Measure(step, seconds, kFewestSteps);
+}
+
+Timing TimeOnce(const std::function<void()>& step) { return Measure(step, 0, 1); }
 
 }  // namespace tally::bench

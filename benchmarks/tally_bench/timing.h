@@ -14,8 +14,10 @@ struct Timing {
   double page_faults_per_step;
 };
 
-// Repeats `step` for a quarter of `seconds` to warm up, then for `seconds` on the clock. Either
-// part has at least five steps.
+// Repeats `step` for a quarter of `seconds` to warm up, then for `seconds` on the clock. The
+// first part has at least one step, and the second three.
 Timing Time(const std::function<void()>& step, double seconds);
+
+Timing TimeOnce(const std::function<void()>& step);
 
 }  // namespace tally::bench
