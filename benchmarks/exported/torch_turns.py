@@ -16,13 +16,15 @@ LEARNING_RATE = 5e-5
 def generating(model: Any, options: argparse.Namespace) -> Callable[[], Report]:
     inputs = load_file(options.folder / "token.inputs")
     prompt, last = inputs["tokens"][:, :-1], inputs["tokens"][:, -1:]
+    cache = transformers.DynamicCache(config=model.config)
     with torch.inference_mode():
-        cache = model(prompt, use_cache=True).past_key_values
+        model(prompt, cache=cache, use_cache=True)
 
     def logits() -> Any:
         with torch.inference_mode():
-            cache.crop(prompt.shape[1])
-            return model(last, past_key_values=cache, use_cache=True).logits
+            output = model(last, cache=cache, use_cache=True)
+            cache.crop(-1)
+            return output.logits
 
     return lambda: time_answers(logits, inputs["y"], options.seconds)
 

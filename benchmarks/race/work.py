@@ -22,13 +22,20 @@ _RESNET8 = _step(
 # For one token: four projections, two dense layers, and two products over half of 64 keys.
 _TRANSFORMER_LAYER = 4 * 128 * 128 + 2 * 128 * 512 + 2 * 32 * 128
 
-MULTIPLY_ADDS = {
-    "tiny_op": 0,
-    "gluon_mlp": 16 * _step(10 * 128, 128 * 64, 64 * 32),
-    "mnist_mlp": 128 * _step(784 * 256, 256 * 128, 128 * 10),
-    "wide_mlp": 256 * _step(1024 * 1024, 1024 * 1024, 1024 * 10),
-    "lenet": 64 * _LENET,
-    "resnet8": 64 * _RESNET8,
-    "lstm": 35 * 32 * _step(0, (128 + 256) * 4 * 256, 256 * 256),
-    "transformer": 16 * 64 * _step(0, 2 * _TRANSFORMER_LAYER, 128 * 256),
+# The usual batch, and the multiply-adds for each of its samples.
+WORKLOADS = {
+    "tiny_op": (1, 0),
+    "gluon_mlp": (16, _step(10 * 128, 128 * 64, 64 * 32)),
+    "mnist_mlp": (128, _step(784 * 256, 256 * 128, 128 * 10)),
+    "wide_mlp": (256, _step(1024 * 1024, 1024 * 1024, 1024 * 10)),
+    "lenet": (64, _LENET),
+    "resnet8": (64, _RESNET8),
+    "lstm": (32, 35 * _step(0, (128 + 256) * 4 * 256, 256 * 256)),
+    "transformer": (16, 64 * _step(0, 2 * _TRANSFORMER_LAYER, 128 * 256)),
 }
+
+
+def multiply_adds(workload: str, batch: int) -> int:
+    """At the usual widths. A batch of 0 is the usual one."""
+    usual, each = WORKLOADS[workload]
+    return (batch or usual) * each
