@@ -25,4 +25,8 @@ if(TALLY_SANITIZE)
   # -O1 and line tables compile quickly, and still give readable reports.
   tally_add_cxx_options(-fsanitize=${TALLY_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer -O1 -g1 -UNDEBUG)
+  # These compile in a third of the time without optimization, and no test spends long in them.
+  set(cold tally_c tally_command tally_compat tally_distributed tally_exported)
+  list(JOIN cold "$<SEMICOLON>" cold)
+  tally_add_cxx_options("$<$<IN_LIST:$<TARGET_PROPERTY:NAME>,${cold}>:-O0>")
 endif()
