@@ -35,6 +35,7 @@ struct Context {
 
   bool recording = false;
   bool training = false;
+  bool autocast = false;  // Whether products take their operands in bfloat16.
   bool in_pressure_handler = false;
   Phase phase = Phase::kNone;  // Backward and Step set this. Forward is whatever else records.
   int lane = 0;

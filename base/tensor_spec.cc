@@ -26,6 +26,8 @@ std::string_view ToString(DType dtype) {
       return "uint8";
     case DType::kBool:
       return "bool";
+    case DType::kBFloat16:
+      return "bfloat16";
   }
   throw std::out_of_range("no such DType");
 }

@@ -38,6 +38,7 @@ struct ChannelOp : Op<Derived> {
   explicit ChannelOp(std::weak_ptr<Channel> channel) : channel(std::move(channel)) {}
 
   Specs Infer(InputSpecs inputs) const override { return {inputs.begin(), inputs.end()}; }
+  bool HandlesTypes() const override { return true; }
   bool MayOverwrite(int /*input*/) const override { return true; }
 
   std::shared_ptr<Channel> Open() const {

@@ -6,6 +6,7 @@
 #include "tally/imperative/autograd/recomputation.h"
 #include "tally/imperative/autograd/tape.h"
 #include "tally/imperative/builtin/basic_ops.h"
+#include "tally/imperative/mixed/invoke_mixed.h"
 #include "tally/imperative/record.h"
 
 namespace tally::internal {
@@ -178,7 +179,11 @@ Arrays MakeOutputs(const Operator& op, std::span<const NDArray> inputs, InputSpe
 }  // namespace
 
 Arrays Invoke(const Operator& op, Arrays inputs, const Name& name, const InvokeOptions& options) {
-  return WithHeapErrors([&] { return CheckAndRun(op, inputs, name, options); });
+  return WithHeapErrors([&] {
+    if (IsMixed(op, inputs, options)) [[unlikely]]
+      return InvokeMixed(op, inputs, name, options);
+    return CheckAndRun(op, inputs, name, options);
+  });
 }
 
 }  // namespace tally::internal

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -44,6 +45,9 @@ struct InvokeOptions {
 
   // Arrays to write the outputs to, in place of new ones. The kernel must accept their layouts.
   std::span<const NDArray> targets;
+
+  // Of new outputs that could be float32 or bfloat16. By default, that follows from the inputs.
+  std::optional<DType> result_type = std::nullopt;
 };
 
 // An operator call that has been checked and has all its memory.

@@ -88,13 +88,13 @@ Splits Operator::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
 
 void RequireFloating(const TensorSpec& spec, std::string_view what) {
   if (!IsFloating(spec.dtype)) {
-    Reject(what, " is ", spec.dtype, ", but must be float32 or float64; Cast it first");
+    Reject(what, " is ", spec.dtype, ", but must be float32, float64 or bfloat16; Cast it first");
   }
 }
 
 void RequireSameType(InputSpecs inputs) {
   for (const TensorSpec& spec : inputs) {
-    if (spec.dtype != inputs.front().dtype) {
+    if (Widened(spec.dtype) != Widened(inputs.front().dtype)) {
       Reject("the operands are ", inputs.front().dtype, " and ", spec.dtype,
              ", but must have one type; Cast one of them");
     }

@@ -93,6 +93,15 @@ class GradientRule {
   virtual void RecordedGradient(Backprop& backprop) const;
 };
 
+// What an input means for the types of a call that mixes float32 and bfloat16. Such a call is
+// *narrow* if all its floating values and factors are bfloat16, and its results then are too.
+enum class InputKind {
+  kValue,
+  kFactor,  // A value that Autocast casts.
+  kWeight,  // It may be float32 in a narrow call, which rounds it as it reads.
+  kExact,   // It may be float32 in a narrow call, which reads it as it is.
+};
+
 // A computation, as an immutable value. Derive from Op, below.
 class Operator : public GradientRule, public Kernel {
  public:
@@ -150,6 +159,27 @@ class Operator : public GradientRule, public Kernel {
 
   // Whether its kernels can apply elementwise calls to their result. ProducerOp overrides this.
   virtual bool TakesEpilogue() const { return false; }
+
+  // Whether Infer and the kernels deal with bfloat16 as they do with any other type, as those of a
+  // copy do. Invoke puts any other operator in a MixedOp, which asks it the next three.
+  virtual bool HandlesTypes() const { return false; }
+
+  virtual InputKind KindOf(int /*input*/, const TensorSpec& /*spec*/) const {
+    return InputKind::kValue;
+  }
+
+  // Whether this output is float32 even in a narrow call, as statistics and losses are.
+  virtual bool KeepsFloat32(int /*output*/) const { return false; }
+
+  // Whether the kernel for `target` reads and writes these operands in the types that they have.
+  // Otherwise it gets float32 copies. Infer sees float32 either way.
+  virtual bool TakesBFloat16(InputSpecs /*inputs*/, InputSpecs /*outputs*/,
+                             const Target& /*target*/) const {
+    return false;
+  }
+
+  // The operator inside a MixedOp, or else this one.
+  virtual const Operator& Unwrapped() const { return *this; }
 
   // Every field that affects what it computes. Two operators of one name and equal attributes
   // compute the same function.
@@ -212,7 +242,7 @@ class Op : public Base {
 
 // Checks for shape rules. `what` names the argument: "the input".
 void RequireFloating(const TensorSpec& spec, std::string_view what);
-void RequireSameType(InputSpecs inputs);
+void RequireSameType(InputSpecs inputs);         // float32 and bfloat16 may mix.
 void RequireKnownSizes(const Shape& shape);      // Refuses the -1 that only Reshape can resolve.
 void RequireWritable(const TensorSpec& target);  // Refuses an array whose elements overlap.
 

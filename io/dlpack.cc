@@ -23,10 +23,11 @@ constexpr uint8_t kDlpackBool = 6;  // kDLBool, which older headers lack.
 
 DLDataType DlpackTypeOf(DType dtype) {
   return VisitDType(dtype, []<typename T>() {
-    const int code = std::same_as<T, bool>    ? int{kDlpackBool}
-                     : std::floating_point<T> ? int{kDLFloat}
-                     : std::is_signed_v<T>    ? int{kDLInt}
-                                              : int{kDLUInt};
+    const int code = std::same_as<T, bool>       ? int{kDlpackBool}
+                     : std::same_as<T, BFloat16> ? int{kDLBfloat}
+                     : std::floating_point<T>    ? int{kDLFloat}
+                     : std::is_signed_v<T>       ? int{kDLInt}
+                                                 : int{kDLUInt};
     return DLDataType{static_cast<uint8_t>(code), 8 * sizeof(T), 1};
   });
 }

@@ -103,7 +103,8 @@ void ReadValues(const ArrayState& array, Output values) {
     ReadElements(array, [&](const std::byte* element, int64_t index) {
       Stored stored;
       std::memcpy(&stored, element, sizeof stored);
-      const auto wide = static_cast<Wide>(stored);
+      using Number = std::conditional_t<std::is_same_v<Stored, BFloat16>, float, Stored>;
+      const auto wide = static_cast<Wide>(static_cast<Number>(stored));
       const auto value = static_cast<T>(wide);
       values[index] = value;
       if (!kFloating && misfit == 0 && static_cast<Wide>(value) != wide) misfit = wide;

@@ -8,7 +8,7 @@ namespace tally::internal {
 
 // Neighbouring elements, which move in accesses of up to 16 bytes where their address allows.
 template <typename T>
-struct alignas(sizeof(T) == 1 ? 4 : 16) Quad {
+struct alignas(sizeof(T) < 4 ? kQuadSize * sizeof(T) : 16) Quad {
   __device__ T& operator[](int i) { return elements[i]; }
   __device__ T operator[](int i) const { return elements[i]; }
 

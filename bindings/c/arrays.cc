@@ -25,11 +25,14 @@ DType TypeFor(TallyDType dtype) {
 }
 
 TallyDType ApiTypeFor(DType dtype) {
-  return VisitDType(dtype, []<typename T>() {
+  if (dtype == DType::kBFloat16) Reject("bfloat16 has no TallyDType");
+  TallyDType type{};
+  VisitWidened(dtype, [&]<typename T>() {
     constexpr auto kType = std::ranges::find(kApiTypes, kDTypeOf<T>) - kApiTypes.begin();
     static_assert(kType < std::ssize(kApiTypes), "this type needs a TallyDType");
-    return static_cast<TallyDType>(kType);
+    type = static_cast<TallyDType>(kType);
   });
+  return type;
 }
 
 }  // namespace
@@ -66,7 +69,7 @@ TallyStatus TallyArrayRead(TallyArray array, TallyDType dtype, void* values, siz
     if (count != static_cast<size_t>(x->shape().num_elements())) {
       Reject(x->name(), " has shape ", x->shape(), ", but the count of values to read is ", count);
     }
-    VisitDType(TypeFor(dtype), [&]<typename T>() {
+    VisitWidened(TypeFor(dtype), [&]<typename T>() {
       const std::span target = ElementsOf(static_cast<T*>(values), count, "values");
       const std::vector<T> read = x->ToVector<T>();
       std::copy(read.begin(), read.end(), target.begin());

@@ -29,7 +29,7 @@ std::vector<bool> CanFail(const Schedule& schedule) {
     }
     for (const StorageView& output : call.outputs) checked[output.storage] = false;
     can_fail.push_back(has_new_indices || traits.has_side_effects ||
-                       dynamic_cast<const ConvolutionPassOp*>(call.op.get()) != nullptr);
+                       dynamic_cast<const ConvolutionPassOp*>(&call.op->Unwrapped()) != nullptr);
   }
   return can_fail;
 }

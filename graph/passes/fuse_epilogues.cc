@@ -82,7 +82,7 @@ class EpilogueFuser {
     const Value& made = ir_.values[ir_.BaseOf(product)];
     const Value& view = ir_.values[product];
     const TensorSpec& result = ir_.values[node.outputs.front()].spec;
-    return made.spec.dtype == DType::kFloat32 && made.spec.IsDense() &&
+    return Widened(made.spec.dtype) == DType::kFloat32 && made.spec.IsDense() &&
            view.offset == made.offset && view.spec.SameLayout(result) && result.IsDense() &&
            result.size() == made.spec.size() &&
            std::ranges::all_of(
@@ -107,7 +107,7 @@ class EpilogueFuser {
     const bool sole_use =
         made.replaces == kNoId &&
         uses_[base] == std::ranges::count(node.inputs, product) + (over_product ? 1 : 0);
-    const bool vanishes = sole_use && result.spec.dtype == DType::kFloat32;
+    const bool vanishes = sole_use && result.spec.dtype == made.spec.dtype;
     // The chain would run in place, so storing the product for its name alone would be a waste.
     if (vanishes && IsNamedByUser(producer)) return std::nullopt;
     const bool is_new = result.replaces == kNoId || (over_product && vanishes);

@@ -37,7 +37,7 @@ std::string GraphKey(std::span<const NDArray> arguments, std::string_view bucket
   // The scope is in the names that a graph reports.
   const SharedText path = CurrentScope();
   const std::string_view scope = path.view();
-  add(context.recording, context.training, bucket.size(), scope.size());
+  add(context.recording, context.training, context.autocast, bucket.size(), scope.size());
   key.append(bucket).append(scope);
   for (const NDArray& argument : arguments) {
     const ArrayState& state = StateOf(argument);

@@ -72,8 +72,9 @@ bool GradientSums::Accumulate(const TapeLink& link, const TensorSpec& layout, co
   }
   NDArray& sum = Pending(link);
   if (!sum.defined() || !layout.SameLayout(SpecOf(sum))) return false;
+  const DType dtype = sum.dtype();
   operands.push_back(std::move(sum));
-  sum = std::move(Invoke(op, std::move(operands), {}).front());
+  sum = std::move(Invoke(op, std::move(operands), {}, {.result_type = dtype}).front());
   return true;
 }
 
@@ -112,9 +113,13 @@ NDArray GradientSums::Take(const TapeLink& link) {
 void Backprop::Set(int input, NDArray gradient) {
   const TapeNode::Output& source = Source(input);
   const TensorSpec& spec = SpecOf(gradient);
-  if (spec.dtype != source.dtype || !std::ranges::equal(spec.shape.dims(), source.dims)) {
+  if (Widened(spec.dtype) != Widened(source.dtype) ||
+      !std::ranges::equal(spec.shape.dims(), source.dims)) {
     Reject(node_.label.Describe(node_.rule->name()), ": the gradient of input ", input, " is ",
            spec.dtype, " ", spec.shape, ", but the input is ", source.dtype, " ", source.shape());
+  }
+  if (spec.dtype != source.dtype) {
+    return Compute(input, CopyOp(source.dtype), Pack(std::move(gradient)));
   }
   sums_.Add(node_.inputs[input], std::move(gradient));
 }
@@ -130,7 +135,8 @@ void Backprop::Compute(int input, const Operator& op, Arrays operands) {
     }
     if (op.CanAccumulate() && sums_.Accumulate(link, results.front(), op, operands)) return;
   }
-  NDArray gradient = std::move(Invoke(op, std::move(operands), {}).front());
+  NDArray gradient =
+      std::move(Invoke(op, std::move(operands), {}, {.result_type = InputType(input)}).front());
   Set(input, std::move(gradient));
 }
 

@@ -111,10 +111,11 @@ class Backprop {
 
   int output_count() const { return static_cast<int>(gradients_.size()); }
 
+  // Casts between float32 and bfloat16, if the input has the other.
   void Set(int input, NDArray gradient);
 
-  // Set, with the result of `op`. It needs no temporary if that is the first gradient of a leaf, or
-  // if `op` can accumulate.
+  // Set, with the result of `op`, which it writes in the input's type. It needs no temporary if
+  // that is the first gradient of a leaf, or if `op` can accumulate.
   void Compute(int input, const Operator& op, Arrays operands);
 
   // Compute for input 0, from the output's gradient, which `op` may overwrite, and then `others`.

@@ -115,6 +115,7 @@ void RunBackward(const NDArray& array, const NDArray* head_gradient, BackwardOpt
   OpenSlots(nodes, time, options.accumulate);
 
   const PauseRecording pause;
+  const Override not_cast(context.autocast, false);
   const Override not_repeated(context.recomputation, nullptr);
   using Leaves = GradientSums::Leaves;
   GradientSums sums(options.accumulate ? Leaves::kAccumulate : Leaves::kOverwrite);

@@ -94,6 +94,7 @@ std::vector<NDArray> RunGrad(const NDArray& output, const std::vector<NDArray>& 
 
   const Override phase(context.phase, Phase::kBackward);
   const Override not_training(context.training, false);
+  const Override not_cast(context.autocast, false);
   const Override not_repeated(context.recomputation, nullptr);
   std::vector<NDArray> gradients = GradientsAt(ends, output, nodes);
   std::unordered_set<const Buffer*> buffers;

@@ -72,9 +72,10 @@ NDArray Filled(DeviceState& device, const TensorSpec& spec, double value, const 
 
 void RequireRepresentable(double value, DType dtype) {
   if (IsFloating(dtype)) return;
-  const bool in_range = VisitDType(dtype, [&]<typename T>() {
-    return value >= static_cast<double>(std::numeric_limits<T>::min()) &&
-           value < std::ldexp(1.0, std::numeric_limits<T>::digits);
+  bool in_range = false;
+  VisitWidened(dtype, [&]<typename T>() {
+    in_range = value >= static_cast<double>(std::numeric_limits<T>::min()) &&
+               value < std::ldexp(1.0, std::numeric_limits<T>::digits);
   });
   // From 2^53 on, a whole number may have been rounded on its way into a double.
   if (in_range && std::abs(value) >= 0x1p53) {

@@ -28,6 +28,7 @@ struct FillOp final : Op<FillOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  bool HandlesTypes() const override { return true; }
   std::optional<FormulaId> formula() const override { return FormulaId{kName, value}; }
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   Attributes attributes() const override { return Joined({{"value", value}}, AttributesOf(spec)); }
@@ -55,6 +56,15 @@ TALLY_FORMULA To Convert(From value) {
   return static_cast<To>(value);
 }
 
+template <typename To>
+TALLY_FORMULA To Convert(BFloat16 value) {
+  if constexpr (std::same_as<To, BFloat16>) {
+    return value;
+  } else {
+    return Convert<To>(static_cast<float>(value));
+  }
+}
+
 // Between any layouts and types. A number that an integer type cannot hold saturates, NaN becomes
 // 0, and fractions are cut off.
 struct CopyOp final : Op<CopyOp> {
@@ -65,6 +75,7 @@ struct CopyOp final : Op<CopyOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  bool HandlesTypes() const override { return true; }
   std::optional<FormulaId> formula() const override { return FormulaId{kName}; }
   void Gradient(Backprop& backprop) const override;
   void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }

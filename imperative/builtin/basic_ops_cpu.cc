@@ -1,9 +1,9 @@
 #include "tally/imperative/builtin/basic_ops.h"
 
 #include <algorithm>
-#include <concepts>
 
 #include "tally/backend/cpu/strided_loop.h"
+#include "tally/imperative/builtin/convert_cpu.h"
 #include "tally/imperative/builtin/elementwise_cpu.h"
 
 namespace tally::internal {
@@ -11,13 +11,7 @@ namespace {
 
 template <typename To, typename From>
 void CopyRun(const ContiguousRun& run) {
-  const auto* from = static_cast<const From*>(run.inputs[0]);
-  auto* to = static_cast<To*>(run.output);
-  if constexpr (std::same_as<To, From>) {
-    std::copy_n(from, run.size, to);
-  } else {
-    std::transform(from, from + run.size, to, [](From value) { return Convert<To>(value); });
-  }
+  ConvertRun(static_cast<const From*>(run.inputs[0]), run.size, static_cast<To*>(run.output));
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ struct FormulaOn {
 template <typename Formula>
 void Elementwise<Formula>::Run(const CudaCall& call) const {
   constexpr int kInputs = kInputsOf<Formula>;  // Inside the lambda, nvcc finds no constant.
-  VisitDType(call.outputs[0].dtype, [&]<typename T>() {
+  VisitWidened(call.outputs[0].dtype, [&]<typename T>() {
     if constexpr (TakesType<Formula, T>()) {
       MapElements<T, T, kInputs>(call, FormulaOn<Formula, T>{formula_});
     }

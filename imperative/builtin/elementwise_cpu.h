@@ -42,7 +42,7 @@ void MapScalars(Formula formula, const ContiguousRun& run, std::integer_sequence
 
 template <typename Formula>
 void Elementwise<Formula>::Run(const CpuCall& call) const {
-  VisitDType(call.outputs[0].dtype, [&]<typename T>() {
+  VisitWidened(call.outputs[0].dtype, [&]<typename T>() {
     if constexpr (std::same_as<T, float>) {
       const auto map = MapFloatsForThisProcessor<Formula>();
       ForEachRun(call, [&](const ContiguousRun& run) { map(formula_, run); });

@@ -17,6 +17,7 @@ constexpr std::string_view kTransfer = "to";
 // It calls a backend's Upload or Download, and so has no kernel. No graph holds one.
 class HostOperator : public Operator {
  public:
+  bool HandlesTypes() const final { return true; }
   OpTraits traits() const final { return {.has_side_effects = true}; }
   void Launch(const CpuCall& /*call*/) const final { Reject<Error>(name(), " has no kernel"); }
   void Launch(const CudaCall& /*call*/) const final { Reject<Error>(name(), " has no kernel"); }

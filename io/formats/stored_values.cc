@@ -6,6 +6,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "tally/base/message.h"
+
 namespace tally::internal {
 namespace {
 
@@ -93,11 +95,14 @@ const StoredType* FindNumpyType(std::string_view numpy) {
 }
 
 const StoredType& StoredTypeOf(DType dtype) {
-  return *VisitDType(dtype, []<typename T>() {
+  if (dtype == DType::kBFloat16) Reject("a bfloat16 array cannot be saved; Cast it to float32");
+  const StoredType* type = nullptr;
+  VisitWidened(dtype, [&]<typename T>() {
     constexpr auto kType = std::ranges::find(kStoredTypes, kDTypeOf<T>, &StoredType::dtype);
     static_assert(kType != kStoredTypes.end(), "this type needs a row in kStoredTypes");
-    return kType;
+    type = kType;
   });
+  return *type;
 }
 
 const StoredType& NarrowedFloat64() {

@@ -51,7 +51,7 @@ class BlockCall {
 
 // For a layer that is about to fix its parameters' shapes.
 inline void RequireParameterType(const NDArray& x) {
-  if (x.dtype() == DType::kFloat32) return;
+  if (Widened(x.dtype()) == DType::kFloat32) return;
   Reject("the input is ", x.dtype(), ", but the weight is float32; Cast it first");
 }
 

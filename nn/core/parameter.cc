@@ -25,6 +25,7 @@ void CreateValue(ParameterState& state, const Shape& shape,
   }
   const bool trained = state.label.role == Role::kParameter && !state.frozen.Get();
   const Override untraced(context.tracer, nullptr);
+  const Override not_cast(context.autocast, false);
   const OpScope scope(state.label);
   const NDArray value = initializer
                             ? Sample(initializer->distribution(), *state.device, shape, state.key)

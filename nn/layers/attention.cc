@@ -43,7 +43,9 @@ int64_t WidthOfKeys(int64_t width, int64_t heads, const MultiHeadAttentionOption
 }
 
 void RequireSequences(const NDArray& x, int64_t width) {
-  if (x.dtype() == DType::kFloat32 && x.shape().rank() >= 2 && x.shape()[-1] == width) return;
+  if (internal::Widened(x.dtype()) == DType::kFloat32 && x.shape().rank() >= 2 &&
+      x.shape()[-1] == width)
+    return;
   Reject("an input is ", x.dtype(), " ", x.shape(), ", but must be float32 [batch, length, ", width,
          "]; after those may come a bool padding mask, and a mask or a bias of four axes");
 }

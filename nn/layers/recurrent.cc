@@ -51,7 +51,7 @@ void RecurrentLayer::Check(const NDArray& x, std::span<const NDArray> first_stat
   RequireParameterType(x);
   const Shape shape = {std::ssize(weights_), x.shape()[1], hidden_};
   for (const NDArray& state : first_state) {
-    if (state.dtype() == DType::kFloat32 && state.shape() == shape) continue;
+    if (internal::Widened(state.dtype()) == DType::kFloat32 && state.shape() == shape) continue;
     Reject("the state is ", state.dtype(), " ", state.shape(), ", but must be float32 ", shape,
            ", which is [layers * directions, batch, hidden]");
   }

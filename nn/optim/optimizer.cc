@@ -292,6 +292,7 @@ void Optimizer::Step(std::source_location where) {
   internal::WithHeapErrors([&] {
     OptimizerState& state = internal::StateOf(*this);
     const internal::Override phase(internal::context.phase, internal::Phase::kUpdate);
+    const internal::Override not_cast(internal::context.autocast, false);
     if (state.method.rule) return internal::StepAsGraph(state, where);
     internal::Step(state, where);
   });

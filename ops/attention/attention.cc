@@ -75,7 +75,7 @@ int64_t RequireMatchingFactors(const AttentionSettings& settings, InputSpecs fac
 
 void RequirePairValues(const TensorSpec& array, std::string_view what, DType dtype,
                        const Shape& pairs) {
-  bool fits = array.dtype == dtype && array.shape.rank() <= pairs.rank();
+  bool fits = Widened(array.dtype) == Widened(dtype) && array.shape.rank() <= pairs.rank();
   for (int back = 1; fits && back <= array.shape.rank(); ++back) {
     fits = array.shape[-back] == 1 || array.shape[-back] == pairs[-back];
   }

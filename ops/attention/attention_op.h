@@ -46,6 +46,9 @@ struct AttentionBase : Operator {
   explicit AttentionBase(const AttentionSettings& settings) : settings(settings) {}
 
   bool AcceptsLayout(int input, const TensorSpec& spec) const override;
+  InputKind KindOf(int input, const TensorSpec& /*spec*/) const override {
+    return input < settings.factors() ? InputKind::kFactor : InputKind::kExact;
+  }
   Attributes attributes() const override { return settings.attributes(); }
 
   AttentionSettings settings;
@@ -60,6 +63,7 @@ struct AttentionOp final : Op<AttentionOp, AttentionBase> {
   explicit AttentionOp(const AttentionSettings& common) : Op(common) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  bool KeepsFloat32(int output) const override { return output == kLogTotals; }
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;

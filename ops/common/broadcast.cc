@@ -30,6 +30,18 @@ int64_t SizeFromEnd(const Shape& shape, int back) {
   return back <= shape.rank() ? shape[-back] : 1;
 }
 
+// As in PyTorch, a float32 scalar does not promote the bfloat16 arrays beside it.
+void NarrowScalars(std::span<NDArray> operands) {
+  const auto has_array_of = [&](DType dtype) {
+    return std::ranges::any_of(
+        operands, [&](const NDArray& x) { return x.dtype() == dtype && x.shape().rank() > 0; });
+  };
+  if (!has_array_of(DType::kBFloat16) || has_array_of(DType::kFloat32)) return;
+  for (NDArray& x : operands) {
+    if (x.dtype() == DType::kFloat32) x = Apply(CopyOp(DType::kBFloat16), {}, x);
+  }
+}
+
 }  // namespace
 
 Shape BroadcastShapes(const Shape& a, const Shape& b) {
@@ -72,6 +84,7 @@ void BroadcastTogether(const Operator& op, std::span<NDArray> operands, const Na
     for (const NDArray& operand : operands) {
       if (operand.shape() != shape) shape = BroadcastShapes(shape, operand.shape());
     }
+    NarrowScalars(operands);
   }
   for (NDArray& operand : operands) operand = BroadcastOperand(std::move(operand), shape, name);
 }

@@ -170,7 +170,7 @@ void ConvolutionOp::Gradient(Backprop& backprop) const {
     const ConvolutionWeightGradientOp op(options, backprop.InputShape(1), together);
     Arrays operands = Pack(backprop.Input(0), gradient);
     if (together) {
-      Arrays both = Invoke(op, std::move(operands), {});
+      Arrays both = Invoke(op, std::move(operands), {}, {.result_type = backprop.InputType(1)});
       backprop.Set(1, std::move(both[0]));
       backprop.Set(kBias, std::move(both[1]));
     } else {

@@ -43,6 +43,9 @@ struct ConvolutionPassOp : Operator {
 struct ImagePassOp : ConvolutionPassOp {
   using ConvolutionPassOp::ConvolutionPassOp;
 
+  InputKind KindOf(int input, const TensorSpec& /*spec*/) const final {
+    return input == 0 ? InputKind::kFactor : input == 1 ? InputKind::kWeight : InputKind::kExact;
+  }
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const final;
 
   int64_t WholeBatchOf(const CallPart& part) const {

@@ -4,6 +4,7 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/invoke.h"
 #include "tally/ops/arithmetic.h"
+#include "tally/ops/cast.h"
 #include "tally/ops/common/broadcast.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/convolution.h"
@@ -44,8 +45,10 @@ NDArray TransposedConvolution(const NDArray& x, const NDArray& weight, const NDA
   NDArray result =
       Apply(ConvolutionInputGradientOp(Untransposed(options), shape), {}, std::move(input), weight);
   if (bias == nullptr) return result;
+  // A float32 bias must not promote a bfloat16 result.
+  const NDArray offsets = bias->dtype() == result.dtype() ? *bias : Cast(*bias, result.dtype());
   return std::move(result) +
-         Reshape(*bias, shape.rank() == 4 ? Shape{shape[1], 1, 1} : Shape{shape[1], 1});
+         Reshape(offsets, shape.rank() == 4 ? Shape{shape[1], 1, 1} : Shape{shape[1], 1});
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/imperative/builtin/basic_ops.h"
+#include "tally/imperative/mixed/mixed_op.h"
 #include "tally/ops/common/splits.h"
 #include "tally/ops/custom/custom_op.h"
 #include "tally/ops/random/random_op.h"
@@ -26,12 +27,12 @@ Specs InferCustom(const CustomOperator& op, const std::vector<NDArray>& inputs,
   if (inputs.empty()) Reject("an operator needs an input, which chooses its device");
   std::vector<ArrayType> types;
   types.reserve(inputs.size());
-  for (const NDArray& input : inputs) types.push_back({input.dtype(), input.shape()});
+  for (const NDArray& input : inputs) types.push_back({Widened(input.dtype()), input.shape()});
   CallUserCode(op, label, [&] { types = op.Infer(types); });
   Specs results;
   for (const auto& [dtype, shape] : types) {
     RequireKnownSizes(shape);
-    results.push_back(TensorSpec::RowMajor(dtype, shape));
+    results.push_back(TensorSpec::RowMajor(Widened(dtype), shape));
   }
   if (results.empty()) Reject("Infer returns no outputs");
   return results;
@@ -55,7 +56,7 @@ NDArray DrawKeyFor(const CustomOp& op, std::span<const NDArray> inputs) {
     Reject("the arrays are on ", device.name, " and ", input.device(),
            ", but must be on one device of one Runtime");
   }
-  op.WorkspaceBytes(SpecsOf(inputs), device.target);
+  op.WorkspaceBytes(Widened(SpecsOf(inputs)), device.target);
   return Invoke(RandomKeyOp(), {}, {}, {.device = &device}).front();
 }
 

@@ -26,6 +26,9 @@ NDArray Compare(Relation relation, const NDArray& a, const NDArray& b, const Nam
 }
 
 NDArray Compare(Relation relation, const NDArray& x, double number, const Name& name) {
+  if (x.defined() && x.dtype() == DType::kBFloat16) {  // As a float32 rounds it to its own type.
+    number = Convert<float>(Convert<BFloat16>(number));
+  }
   return Apply(CompareOp(relation, number), name, x);
 }
 

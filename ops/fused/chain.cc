@@ -37,21 +37,25 @@ bool Chain::CanCompute(const Operator& op, std::span<const DType> operands, DTyp
   const std::optional<FormulaId> formula = op.formula();
   if (!formula || formula->name == kFormula) return false;
   if (formula->name == FillOp::kName) return operands.empty() && Holds(result);
-  if (formula->name == CopyOp::kName) return result == DType::kFloat32 || Holds(operands.front());
+  if (formula->name == CopyOp::kName)
+    return Widened(result) == DType::kFloat32 || Holds(operands.front());
   if (formula->name == WhereFormula::kName) return Holds(result);
-  return operands.front() == DType::kFloat32;
+  return Widened(operands.front()) == DType::kFloat32;
 }
 
 int Chain::Append(const Operator& op, std::vector<int> operands, DType result) {
   FormulaId formula = op.formula().value();
   result_type_ = result;
+  const bool rounded = result == DType::kBFloat16;
   if (formula.name == FillOp::kName) {
+    if (rounded) formula.number = Convert<float>(Convert<BFloat16>(formula.number));
     // False is +0, even if it was written as -0.
     return AppendStage(
         {kConstant, result == DType::kBool ? formula.number != 0 : formula.number, {}});
   }
   name_.append(name_.empty() ? "" : "+").append(op.name());
   if (formula.name == CopyOp::kName) {
+    if (rounded) return AppendStage({kCopy, 0, std::move(operands), rounded});
     if (result != DType::kBool) return operands.front();  // The loads and the store convert.
     formula = {NotEqualFormula::kName, 0};
   }
@@ -59,7 +63,7 @@ int Chain::Append(const Operator& op, std::vector<int> operands, DType result) {
   if (std::ssize(operands) < kFormulaInfo[index].inputs) {  // A comparison with a number.
     operands.push_back(AppendStage({kConstant, formula.number, {}}));
   }
-  return AppendStage({index, formula.number, std::move(operands)});
+  return AppendStage({index, formula.number, std::move(operands), rounded});
 }
 
 int Chain::AppendStage(Stage stage) {
@@ -69,14 +73,16 @@ int Chain::AppendStage(Stage stage) {
 
 Attributes Chain::attributes() const {
   Attributes attributes;
-  for (const auto& [formula, number, operands] : stages_) {
+  for (const auto& [formula, number, operands, rounded] : stages_) {
     if (formula == kConstant) {
       attributes.emplace_back("constant", number);
       continue;
     }
-    const FormulaInfo& info = kFormulaInfo[formula];
+    const FormulaInfo info =
+        formula == kCopy ? FormulaInfo{CopyOp::kName, 1, false} : kFormulaInfo[formula];
     attributes.emplace_back(info.name, std::vector<int64_t>(operands.begin(), operands.end()));
     if (info.has_number) attributes.emplace_back("number", number);
+    if (rounded) attributes.emplace_back("rounded", true);
   }
   if (result_type_ != DType::kFloat32) attributes.emplace_back("dtype", result_type_);
   return attributes;

@@ -22,10 +22,11 @@ class GpuChain {
       operands_[i] = bound.operands[i];
       contiguous_[i] = nest_.IsContiguous(i);
     }
-    for (const auto& [formula, number, operands] : bound.chain->stages()) {
+    for (const auto& [formula, number, operands, rounded] : bound.chain->stages()) {
       Stage& added = stages_[stage_count_++];
       added.formula = formula;
       added.number = number;
+      added.rounded = rounded;
       std::ranges::copy(operands, added.operands);
     }
   }
@@ -38,7 +39,11 @@ class GpuChain {
       values[i] = 1 + i == product_ ? product : Load(1 + i, first, left);
     }
     for (int i = 0; i < stage_count_; ++i) {
-      values[inputs_ + i] = Compute(ChainFormulas(), stages_[i], values);
+      Quad<float> results = Compute(ChainFormulas(), stages_[i], values);
+      if (stages_[i].rounded) {
+        for (int j = 0; j < kQuadSize; ++j) results[j] = Convert<float>(BFloat16(results[j]));
+      }
+      values[inputs_ + i] = results;
     }
     Store(values[inputs_ + stage_count_ - 1], first, left);
   }
@@ -48,6 +53,7 @@ class GpuChain {
     int formula;
     int operands[3];
     double number;
+    bool rounded;
   };
 
   template <typename Formula, int... kInput>
@@ -61,6 +67,7 @@ class GpuChain {
   template <typename... Formulas>
   __device__ static Quad<float> Compute(FormulaList<Formulas...>, const Stage& stage,
                                         const Quad<float>* values) {
+    if (stage.formula == Chain::kCopy) return values[stage.operands[0]];
     Quad<float> results;
     if (stage.formula == Chain::kConstant) {
       for (int i = 0; i < kQuadSize; ++i) results[i] = static_cast<float>(stage.number);
@@ -106,6 +113,8 @@ class GpuChain {
         return body(static_cast<uint8_t*>(operand.data));
       case DType::kBool:
         return body(static_cast<bool*>(operand.data));
+      case DType::kBFloat16:
+        return body(static_cast<BFloat16*>(operand.data));
     }
   }
 

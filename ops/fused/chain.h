@@ -15,7 +15,8 @@ struct ContiguousRun;
 
 // Elementwise operators that are applied to each element in turn. What they hand each other stays
 // in the cache or in registers, as float32, and has the same bits as if it had been stored. A bool
-// is 0 or 1. Inputs and the result may have any type, and are converted as by Cast.
+// is 0 or 1, and a bfloat16 is rounded. Inputs and the result may have any type, and are converted
+// as by Cast.
 //
 // A chain numbers its values: first the inputs, then the stages. The last value is the result.
 class Chain {
@@ -23,16 +24,20 @@ class Chain {
   static constexpr int kMaxInputs = LoopNest::kMaxOperands - 1;
   static constexpr int kMaxStages = 16;
   static constexpr int kConstant = -1;
+  static constexpr int kCopy = -2;
   static constexpr std::string_view kFormula = "chain";  // What a ChainOp calls its formula.
 
   struct Stage {
-    int formula;  // Its position in ChainFormulas, or kConstant.
+    int formula;  // Its position in ChainFormulas, kConstant or kCopy.
     double number;
     std::vector<int> operands;
+    bool rounded = false;  // To bfloat16. A copy always is.
   };
 
   // Whether values of this type can pass from one stage to another.
-  static bool Holds(DType dtype) { return dtype == DType::kFloat32 || dtype == DType::kBool; }
+  static bool Holds(DType dtype) {
+    return Widened(dtype) == DType::kFloat32 || dtype == DType::kBool;
+  }
 
   // Whether a chain gives the same bits as `op` does for these types.
   static bool CanCompute(const Operator& op, std::span<const DType> operands, DType result);

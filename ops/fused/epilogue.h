@@ -5,8 +5,9 @@
 
 namespace tally::internal {
 
-// A chain to apply to a kernel's first output, or nothing. That output is float32 and dense, and
-// `nest` visits it in the order of its memory, so an element is known by its offset.
+// A chain to apply to a kernel's first output, or nothing. That output is float32, or on the CPU
+// bfloat16. It is dense, and `nest` visits it in the order of its memory, so an element is known by
+// its offset.
 struct Epilogue {
   bool empty() const { return chain == nullptr; }
 

@@ -3,18 +3,10 @@
 #include <cstddef>
 
 #include "tally/backend/cpu/strided_loop.h"
-#include "tally/imperative/builtin/basic_ops.h"
+#include "tally/imperative/builtin/convert_cpu.h"
 #include "tally/ops/fused/fused_op.h"
 
 namespace tally::internal {
-namespace {
-
-template <typename To, typename From>
-void ConvertTile(const From* from, int64_t size, To* to) {
-  std::transform(from, from + size, to, [](From value) { return Convert<To>(value); });
-}
-
-}  // namespace
 
 // Each stage's own kernel runs on a tile at a time. Float32 arrays are read and written in place.
 void Chain::Map(const ContiguousRun& run) const {
@@ -30,29 +22,34 @@ void Chain::Map(const ContiguousRun& run) const {
         values[value] = static_cast<const float*>(run.inputs[value]) + done;
       } else {
         VisitDType(dtype, [&]<typename T>() {
-          ConvertTile(static_cast<const T*>(run.inputs[value]) + done, size, scratch[value]);
+          ConvertRun(static_cast<const T*>(run.inputs[value]) + done, size, scratch[value]);
         });
         values[value] = scratch[value];
       }
       ++value;
     }
     bool stored = false;
-    for (const auto& [formula, number, operands] : stages_) {
-      float* result = scratch[value];
-      if (formula != kConstant) {
-        stored = value == last && result_type_ == DType::kFloat32;
-        if (stored) result = static_cast<float*>(run.output) + done;
+    for (const auto& [formula, number, operands, rounded] : stages_) {
+      stored = value == last && result_type_ == DType::kFloat32 && formula != kConstant;
+      float* const result = stored ? static_cast<float*>(run.output) + done : scratch[value];
+      values[value] = formula == kCopy ? values[operands.front()] : result;
+      if (formula >= 0) {
         ContiguousRun tile{.size = size, .output = result};
         for (size_t i = 0; i < operands.size(); ++i) tile.inputs[i] = values[operands[i]];
         KernelOf(formula)(number, tile);
-      } else if (done == 0) {
+      } else if (formula == kConstant && done == 0) {
         std::fill_n(result, size, static_cast<float>(number));
       }
-      values[value++] = result;
+      // A store to bfloat16 rounds by itself.
+      if (rounded && (value != last || result_type_ != DType::kBFloat16)) {
+        RoundFloats(values[value], size, result);
+        values[value] = result;
+      }
+      ++value;
     }
     if (stored) continue;
     VisitDType(result_type_, [&]<typename T>() {
-      ConvertTile(values[last], size, static_cast<T*>(run.output) + done);
+      ConvertRun(values[last], size, static_cast<T*>(run.output) + done);
     });
   }
 }

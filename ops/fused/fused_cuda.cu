@@ -12,6 +12,7 @@ __global__ void ChainKernel(int64_t size, GpuChain chain) {
 
 void ChainOp::Run(const CudaCall& call) const {
   const TensorView& result = call.outputs[0];
+  if (result.size() == 0) return;
   const LoopNest nest(result, call.inputs);
   LaunchKernel(call, ChainKernel, BlocksFor(QuadsIn(result.size())), kBlockThreads, result.size(),
                GpuChain({&chain_, &nest, OperandsOf(result, call.inputs)}));

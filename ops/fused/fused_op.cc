@@ -3,6 +3,8 @@
 #include <utility>
 #include <vector>
 
+#include "tally/imperative/mixed/mixed_op.h"
+
 namespace tally::internal {
 namespace {
 
@@ -14,6 +16,19 @@ LoopNest NestOfChain(const EpilogueOp::Parts& parts) {
 }
 
 }  // namespace
+
+std::shared_ptr<const Operator> ConvertingChain(const Operator& op, InputSpecs inputs,
+                                                const TensorSpec& result) {
+  std::vector<DType> types(inputs.size());
+  std::vector<int> operands(inputs.size());
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    types[i] = inputs[i].dtype;
+    operands[i] = i;
+  }
+  Chain chain(std::move(types));
+  chain.Append(op, std::move(operands), result.dtype);
+  return MakeRecycled<ChainOp>(std::move(chain), result);
+}
 
 const Chain* ChainOp::ChainOf(const Operator& op) {
   const std::optional<FormulaId> formula = op.formula();

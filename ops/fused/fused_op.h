@@ -1,4 +1,4 @@
-// The operators that fusion makes. They exist only in graphs, for arrays that are not empty.
+// The operators that fusion makes. A chain also serves an elementwise call with bfloat16 operands.
 #pragma once
 
 #include <memory>
@@ -42,7 +42,7 @@ class ChainOp final : public Operator {
 
 // A Producer with a chain as its epilogue. The inputs are the producer's, then the chain's others.
 // The outputs are the chain's result, then the product if that cannot pass through the result's
-// memory: because it is needed elsewhere, or because the result is not float32.
+// memory: because it is needed elsewhere, or because the result has another type.
 class EpilogueOp final : public Operator {
  public:
   struct Parts {
@@ -89,7 +89,7 @@ class EpilogueOp final : public Operator {
     }
     call.inputs = call.inputs.first(parts_.producer_inputs);
     call.outputs = {&product, 1};
-    static_cast<const Producer&>(*parts_.producer).Produce(call, epilogue);
+    static_cast<const Producer&>(parts_.producer->Unwrapped()).Produce(call, epilogue);
   }
 
   void Run(const CudaCall& call) const;

@@ -45,7 +45,7 @@ void CheckCrossEntropy(const TensorSpec& logits, const TensorSpec& labels) {
 
 void CheckClassWeights(const NDArray& weights, const NDArray& logits) {
   const Shape expected{logits.shape()[1]};
-  if (weights.dtype() != logits.dtype() || weights.shape() != expected) {
+  if (Widened(weights.dtype()) != Widened(logits.dtype()) || weights.shape() != expected) {
     Reject("the weights are ", weights.dtype(), " ", weights.shape(), ", but logits ",
            logits.shape(), " expect ", logits.dtype(), " ", expected);
   }
@@ -118,6 +118,7 @@ NDArray LabelWeights(const NDArray& labels, DType dtype, const CrossEntropyOptio
   // Labels are clipped, so that it is the loss that reports a bad one.
   const auto last = static_cast<double>(options.weights.shape()[0] - 1);
   NDArray weights = Gather(options.weights, 0, Clip(Cast(labels, DType::kInt64), 0, last));
+  if (weights.dtype() != dtype) weights = Cast(weights, dtype);
   return counted.defined() ? Where(counted, weights, 0) : weights;
 }
 
@@ -186,8 +187,9 @@ std::optional<Operator::TwoCalls> CrossEntropyOp::AsTwoCalls(InputSpecs inputs) 
   if (form.per_row) return std::nullopt;
   const CrossEntropyForm rows{
       .per_row = true, .ignored = form.ignored, .unrounded = true, .smoothing = form.smoothing};
-  return TwoCalls{std::make_shared<CrossEntropyOp>(rows),
-                  std::make_shared<CrossEntropyMeanOp>(inputs[0].dtype, inputs[0].shape[1])};
+  return TwoCalls{
+      std::make_shared<CrossEntropyOp>(rows),
+      std::make_shared<CrossEntropyMeanOp>(Widened(inputs[0].dtype), inputs[0].shape[1])};
 }
 
 void CrossEntropyOp::Save(Saver& saver) const {
@@ -306,7 +308,7 @@ NDArray CrossEntropy(const NDArray& logits, const NDArray& labels,
                                                  .smoothing = smoothing,
                                                  .weighted = weighted && !scaled});
   NDArray weights;
-  if (scaled || mean) weights = internal::LabelWeights(labels, logits.dtype(), options);
+  if (scaled || mean) weights = internal::LabelWeights(labels, losses.dtype(), options);
   if (scaled) losses = std::move(losses) * weights;
   if (options.reduction == Reduction::kNone) return losses;
   return mean ? Sum(losses) / Sum(weights) : Sum(losses);

@@ -69,6 +69,7 @@ struct CrossEntropyOp final : Op<CrossEntropyOp, LabelledOp> {
   using Op::Op;
 
   Specs Infer(InputSpecs inputs) const override;
+  bool KeepsFloat32(int /*output*/) const override { return true; }
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
@@ -129,6 +130,7 @@ struct MeanLossOp final : Op<MeanLossOp<Formula>> {
   explicit MeanLossOp(Formula term = {}) : term(term) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  bool KeepsFloat32(int /*output*/) const override { return true; }
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& /*target*/) const override {
     return GpuLossWorkspaceBytes(inputs[0]);
   }

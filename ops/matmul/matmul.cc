@@ -154,6 +154,13 @@ Specs MatMulOp::Infer(InputSpecs inputs) const {
   return {TensorSpec::RowMajor(inputs[0].dtype, shape)};
 }
 
+// A second factor that all the samples share is a weight.
+InputKind MatMulOp::KindOf(int input, const TensorSpec& spec) const {
+  if (input == kSum) return InputKind::kExact;
+  const bool is_shared = spec.shape.rank() == 2 || spec.ExtentBytes() < spec.bytes();
+  return input == 1 && is_shared ? InputKind::kWeight : InputKind::kFactor;
+}
+
 size_t MatMulOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
   return ProductWorkspaceBytes(inputs, target);
 }

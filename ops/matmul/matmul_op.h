@@ -36,6 +36,7 @@ struct MatMulOp final : ProducerOp<MatMulOp> {
   }
 
   Specs Infer(InputSpecs inputs) const override;
+  InputKind KindOf(int input, const TensorSpec& spec) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
@@ -62,6 +63,9 @@ struct DenseOp final : ProducerOp<DenseOp> {
       : has_bias(has_bias), descending(descending) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  InputKind KindOf(int input, const TensorSpec& /*spec*/) const override {
+    return input == 0 ? InputKind::kFactor : input == 1 ? InputKind::kWeight : InputKind::kExact;
+  }
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool AcceptsLayout(int input, const TensorSpec& spec) const override {

@@ -39,7 +39,7 @@ void ForEachPick(const CpuCall& call, int axis, const TensorView& indexed, const
 void TakeOp::Run(const CpuCall& call) const {
   const TensorView& x = call.inputs[0];
   RequireIndicesWithin(-x.shape[axis], x.shape[axis], *this, call);
-  VisitOrdered(x.dtype, [&]<typename T>() {
+  VisitDType(x.dtype, [&]<typename T>() {
     ForEachPick<T>(call, axis, x, call.outputs[0], [](T picked, T& result) { result = picked; });
   });
 }
@@ -48,7 +48,7 @@ void ScatterOp::Run(const CpuCall& call) const {
   const TensorView& result = call.outputs[0];
   RequireIndicesWithin(-result.shape[axis], result.shape[axis], *this, call);
   StartFromSum(call, 0);
-  VisitDType(result.dtype, [&]<typename T>() {
+  VisitWidened(result.dtype, [&]<typename T>() {
     ForEachPick<T>(call, axis, result, call.inputs[2],
                    [this](T& target, T value) { Deposit(value, adds, target); });
   });

@@ -43,7 +43,7 @@ void TakeOp::Run(const CudaCall& call) const {
   const Shape& shape = call.inputs[1].shape;
   const CheckedIndices indices(call, -x.shape[axis], x.shape[axis]);
   if (indices.size() == 0) return;
-  VisitOrdered(x.dtype, [&]<typename T>() {
+  VisitDType(x.dtype, [&]<typename T>() {
     LaunchKernel(call, TakeKernel<T>, BlocksFor(indices.size()), kBlockThreads, x.As<const T>(),
                  AxisLines(x, shape, axis), AxisSplit(shape, axis), indices,
                  call.outputs[0].As<T>());
@@ -56,7 +56,7 @@ void ScatterOp::Run(const CudaCall& call) const {
   StartFromSum(call, 0);
   if (values.size() == 0) return;
   const AxisSplit split(values.shape, axis);
-  VisitDType(result.dtype, [&]<typename T>() {
+  VisitWidened(result.dtype, [&]<typename T>() {
     LaunchKernel(call, ScatterKernel<T>, BlocksFor(split.outer * split.inner), kBlockThreads,
                  values.As<const T>(), AxisLines(values, values.shape, axis), split,
                  CheckedIndices(call, -result.shape[axis], result.shape[axis]), adds,

@@ -44,6 +44,7 @@ struct TakeOp final : Op<TakeOp, AlongAxisOp> {
   using Op::Op;
 
   Specs Infer(InputSpecs inputs) const override;
+  bool HandlesTypes() const override { return true; }
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override {
     return Operator::Cost(inputs.subspan(1), outputs);
   }

@@ -17,6 +17,7 @@ struct PadOp final : Op<PadOp> {
       : shape(shape), value(value), begins(shape.rank(), 0), steps(shape.rank(), 1) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  bool HandlesTypes() const override { return true; }
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
@@ -49,6 +50,7 @@ struct FlipOp final : Op<FlipOp> {
   explicit FlipOp(AxisSet axes) : axes(axes) {}
 
   Specs Infer(InputSpecs inputs) const override { return {inputs[0].Compacted()}; }
+  bool HandlesTypes() const override { return true; }
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   void Gradient(Backprop& backprop) const override;

@@ -5,6 +5,7 @@
 
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
+#include "tally/ops/cast.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/common/splits.h"
 #include "tally/ops/compare.h"
@@ -181,11 +182,18 @@ void SetRows(const NDArray& x, const NDArray& indices, const NDArray& rows, cons
     internal::Reject(array->name(), " is being recorded, but no gradient passes through SetRows; ",
                      "Detach it, or use PauseRecording");
   }
-  Invoke(SetRowsOp(internal::SpecOf(x)), internal::Pack(rows, indices), name, {.targets = {&x, 1}});
+  const SetRowsOp op(internal::SpecOf(x));
+  internal::Arrays operands = internal::Pack(rows, indices);
+  if (rows.dtype() != x.dtype()) {
+    op.Infer(internal::SpecsOf(operands));  // Only float32 and bfloat16 may mix.
+    operands[0] = Cast(rows, x.dtype());
+  }
+  Invoke(op, std::move(operands), name, {.targets = {&x, 1}});
 }
 
 NDArray OneHot(const NDArray& labels, int64_t classes, DType dtype, const Name& name) {
-  return internal::Apply(internal::OneHotOp(classes, dtype), name, labels);
+  const internal::OneHotOp op(classes, internal::Widened(dtype));
+  return Invoke(op, {labels}, name, {.result_type = dtype}).front();
 }
 
 }  // namespace tally

@@ -75,7 +75,7 @@ void SetRowsOp::Run(const CpuCall& call) const {
   const int64_t run = walk.run_stride() == 1 ? walk.run_length() : 1;
   const int64_t tasks =
       std::clamp<int64_t>(rows.size() / kTaskElements, 1, call.parallel.threads());
-  VisitOrdered(x.dtype, [&]<typename T>() {
+  VisitDType(x.dtype, [&]<typename T>() {
     call.parallel.For(tasks, [&](int64_t task) {
       for (int64_t i = 0; i < indices.size(); ++i) {
         const int64_t row = Wrapped(indices[i], x.shape[0]);

@@ -205,7 +205,7 @@ void SetRowsOp::Run(const CudaCall& call) const {
   if (indices.size() == 0) return;
   LaunchKernel(call, CheckIndicesKernel, 1, kBlockThreads, indices);
   const ScatterPlan plan(AxisSplit(x.shape, 0));
-  VisitOrdered(x.dtype, [&]<typename T>() {
+  VisitDType(x.dtype, [&]<typename T>() {
     LaunchKernel(call, SetRowsKernel<T>, BlocksFor(plan.tiles, 1), kBlockThreads,
                  call.inputs[0].As<const T>(), plan, indices, call.fault, x.strides[0],
                  WalkOfRow(x), x.As<T>());

@@ -28,6 +28,7 @@ struct GatherOp final : Op<GatherOp> {
   int64_t LowestIndex(int64_t length) const { return wraps ? -length : 0; }
 
   Specs Infer(InputSpecs inputs) const override;
+  bool HandlesTypes() const override { return true; }
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
@@ -81,6 +82,7 @@ struct SetRowsOp final : Op<SetRowsOp> {
   explicit SetRowsOp(const TensorSpec& target) : target(target) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  bool HandlesTypes() const override { return true; }
   int64_t Cost(InputSpecs inputs, InputSpecs /*outputs*/) const override {
     return Operator::Cost(inputs, inputs.first(1));
   }

@@ -1,5 +1,6 @@
 #include "tally/ops/join.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "tally/base/heap.h"
@@ -57,10 +58,12 @@ Specs JoinOp::Infer(InputSpecs inputs) const {
   if (adds_axis) sizes.insert(sizes.begin() + axis, 0);
   sizes[axis] = starts.back();
   const Shape shape(sizes);
+  const auto is_float32 = [](const TensorSpec& input) { return input.dtype == DType::kFloat32; };
+  const DType dtype = std::ranges::any_of(inputs, is_float32) ? DType::kFloat32 : first.dtype;
   if (adds_axis || first.IsRowMajor() || !first.IsDense()) {
-    return {TensorSpec::RowMajor(first.dtype, shape)};
+    return {TensorSpec::RowMajor(dtype, shape)};
   }
-  return {TensorSpec{first.dtype, shape, first.strides}.Compacted()};  // Channels stay last.
+  return {TensorSpec{dtype, shape, first.strides}.Compacted()};  // Channels stay last.
 }
 
 Splits JoinOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {

@@ -6,7 +6,7 @@ namespace tally::internal {
 
 void JoinOp::Run(const CudaCall& call) const {
   for (size_t i = 0; i < call.inputs.size(); ++i) {
-    RunOn(CopyOp(call.inputs[i].dtype), call, {call.inputs[i]}, Destination(call, i));
+    RunOn(CopyOp(call.outputs[0].dtype), call, {call.inputs[i]}, Destination(call, i));
   }
 }
 

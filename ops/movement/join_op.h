@@ -17,6 +17,7 @@ struct JoinOp final : Op<JoinOp> {
       : axis(axis), adds_axis(adds_axis), starts(std::move(starts)) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  bool HandlesTypes() const override { return true; }
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   void Gradient(Backprop& backprop) const override;

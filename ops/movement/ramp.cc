@@ -9,9 +9,10 @@ namespace internal {
 namespace {
 
 // Infer makes the checks, but under the name of the function that the user called.
-NDArray NewRamp(const Device& device, const RampOp& op) {
+NDArray NewRamp(const Device& device, const Ramp& ramp, DType dtype) {
+  const RampOp op(ramp, Widened(dtype));
   op.Infer({});
-  return Invoke(op, {}, {}, {.device = &StateOf(device)}).front();
+  return Invoke(op, {}, {}, {.device = &StateOf(device), .result_type = dtype}).front();
 }
 
 }  // namespace
@@ -40,7 +41,7 @@ NDArray SteppedRange(const Device& device, double begin, double end, double step
   }
   const auto count = static_cast<int64_t>(std::ceil(steps));
   const double last = begin + step * static_cast<double>(count - 1);
-  return NewRamp(device, RampOp({begin, last, step, count, /*turn=*/count}, dtype));
+  return NewRamp(device, {begin, last, step, count, /*turn=*/count}, dtype);
 }
 
 }  // namespace internal
@@ -54,7 +55,7 @@ NDArray Linspace(const Device& device, double first, double last, int64_t count,
   }
   const double step = count > 1 ? (last - first) / static_cast<double>(count - 1) : 0;
   const int64_t turn = count > 1 ? count / 2 : 1;
-  return internal::NewRamp(device, internal::RampOp({first, last, step, count, turn}, dtype));
+  return internal::NewRamp(device, {first, last, step, count, turn}, dtype);
 }
 
 }  // namespace tally

@@ -33,6 +33,7 @@ TALLY_FORMULA void WriteMoments(TwoSums<double> sums, double origin, int64_t cou
 // Gives two results for each channel, from sums over the first input and those that lie like it.
 struct ChannelSumsOp : Operator {
   Specs Infer(InputSpecs inputs) const final;
+  bool KeepsFloat32(int /*output*/) const final { return true; }
   size_t CpuWorkspaceBytes(InputSpecs inputs) const final;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const final;
   bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const final { return spec.IsDense(); }
@@ -83,6 +84,9 @@ struct BatchNormOp final : ProducerOp<BatchNormOp> {
   BatchNormOp(double epsilon, bool of_batch) : epsilon(epsilon), of_batch(of_batch) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  InputKind KindOf(int input, const TensorSpec& /*spec*/) const override {
+    return input == 0 ? InputKind::kValue : InputKind::kExact;
+  }
   bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const override {
     return spec.IsDense();
   }

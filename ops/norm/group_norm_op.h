@@ -79,6 +79,10 @@ struct GroupNormOp final : Op<GroupNormOp> {
   GroupNormOp(int64_t groups, double epsilon) : groups(groups), epsilon(epsilon) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  InputKind KindOf(int input, const TensorSpec& /*spec*/) const override {
+    return input == 0 ? InputKind::kValue : InputKind::kExact;
+  }
+  bool KeepsFloat32(int output) const override { return output == 1; }
   size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   bool AcceptsLayout(int input, const TensorSpec& spec) const override {
@@ -115,6 +119,7 @@ struct GroupNormSumsOp final : Op<GroupNormSumsOp, GroupNormBackwardOp> {
   static constexpr std::string_view kName = "group_norm_sums";
 
   Specs Infer(InputSpecs inputs) const override;
+  bool KeepsFloat32(int /*output*/) const override { return true; }
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   void Run(const CpuCall& call) const;

@@ -109,9 +109,9 @@ NDArray ApplyRmsNorm(const NDArray& x, const NDArray& weight, std::optional<doub
                      const Name& name) {
   const internal::OpScope scope(internal::RmsNormOp::kName, name);
   internal::RequireFloating(internal::SpecOf(x), "the input");
-  const double usual =
-      internal::ByPrecision(x.dtype(), double{std::numeric_limits<float>::epsilon()},
-                            std::numeric_limits<double>::epsilon());
+  const double usual = internal::ByPrecision(internal::Widened(x.dtype()),
+                                             double{std::numeric_limits<float>::epsilon()},
+                                             std::numeric_limits<double>::epsilon());
   return internal::Apply(internal::RmsNormOp(epsilon.value_or(usual)), name, x, weight);
 }
 

@@ -14,6 +14,10 @@ struct RowNormOp : Operator {
   RowNormOp(double epsilon, bool centred) : epsilon(epsilon), centred(centred) {}
 
   Specs Infer(InputSpecs inputs) const final;
+  InputKind KindOf(int input, const TensorSpec& /*spec*/) const final {
+    return input == 0 ? InputKind::kValue : InputKind::kExact;
+  }
+  bool KeepsFloat32(int output) const final { return output == 1; }
   bool MayOverwrite(int input) const final { return input == 0; }
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const final;
   void Save(Saver& saver) const final;

@@ -76,6 +76,10 @@ struct RecurrentOp final : Op<RecurrentOp> {
 
   OpTraits traits() const override { return {.checks_indices = recurrence.has_lengths}; }
   Specs Infer(InputSpecs inputs) const override;
+  InputKind KindOf(int input, const TensorSpec& /*spec*/) const override {
+    return input == 0 ? InputKind::kFactor : input == 1 ? InputKind::kWeight : InputKind::kExact;
+  }
+  bool KeepsFloat32(int output) const override { return output >= kLastHidden; }
   size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
@@ -118,6 +122,14 @@ struct RecurrentGradientOp final : Op<RecurrentGradientOp> {
   int starts() const { return lengths() + 1; }
 
   Specs Infer(InputSpecs inputs) const override;
+  InputKind KindOf(int input, const TensorSpec& /*spec*/) const override {
+    return input == kGates    ? InputKind::kValue
+           : input == kWeight ? InputKind::kWeight
+                              : InputKind::kExact;
+  }
+  bool KeepsFloat32(int output) const override {
+    return output != kOfProjections && (output != kOfProducts || recurrence.cell == Cell::kLstm);
+  }
   size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;

@@ -154,7 +154,7 @@ void MeanOp::Gradient(Backprop& backprop) const {
 }
 
 Specs SumOfSquaresOp::Infer(InputSpecs inputs) const {
-  if (inputs[0].dtype != DType::kFloat32) {
+  if (Widened(inputs[0].dtype) != DType::kFloat32) {
     Reject("the input is ", inputs[0].dtype, ", but must be float32");
   }
   return {TensorSpec::RowMajor(DType::kFloat64, {})};

@@ -15,7 +15,7 @@ void SumOrAverage(const CudaCall& call, AxisSet axes, bool mean) {
   const TensorView& x = call.inputs[0];
   const GpuSumPlan plan(x, axes);
   const double divisor = mean ? static_cast<double>(plan.terms.size()) : 1;
-  VisitDType(x.dtype, [&]<typename T>() {
+  VisitWidened(x.dtype, [&]<typename T>() {
     using Result = std::conditional_t<std::is_floating_point_v<T>, T, int64_t>;
     LaunchSum<T, Result>(call, x.As<T>(), plan, divisor);
   });

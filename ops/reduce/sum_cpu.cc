@@ -145,8 +145,9 @@ void SumOfSquaresOp::Run(const CpuCall& call) const {
 }
 
 void SumOp::Run(const CpuCall& call) const {
-  VisitDType(call.inputs[0].dtype,
-             [&]<typename T>() { TiledReduction(call, *this, SumFold<T>{call.outputs[0]}).Run(); });
+  VisitWidened(call.inputs[0].dtype, [&]<typename T>() {
+    TiledReduction(call, *this, SumFold<T>{call.outputs[0]}).Run();
+  });
 }
 
 void MeanOp::Run(const CpuCall& call) const {

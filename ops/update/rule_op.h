@@ -47,6 +47,7 @@ struct CommitOp final : Op<CommitOp> {
     }
     return targets;
   }
+  bool HandlesTypes() const override { return true; }
   static void Run(const CpuCall& call);
   static void Run(const CudaCall& call);
 };

@@ -103,6 +103,7 @@ struct ParameterUpdate : Operator {
   // The same update, of these parameters alone.
   virtual std::shared_ptr<const Operator> Of(std::span<const int> parameters) const = 0;
 
+  bool HandlesTypes() const final { return true; }
   Attributes WithSettings(Attributes attributes) const;
 
   // One for each parameter, or none if all follow the rule. A GPU takes a launch for each stretch

@@ -72,6 +72,11 @@ TEST_F(GpuOperators, Float32GradientsMatchFloat64) {
   ForEachCase([&](const Case& row) { CheckFloatGradients(gpu, row, kFew); });
 }
 
+TEST_F(GpuOperators, BFloat16IsFloat32Rounded) {
+  const Device gpu = PlainGpu();
+  ForEachCase([&](const Case& row) { CheckBFloat16(gpu, row, Layout::kGapped); });
+}
+
 TEST_F(GpuOperators, LayoutsChangeNothing) {
   const Device gpu = Guarded().gpu();
   ForEachCase([&](const Case& row) { CheckLayouts(gpu, row); });

@@ -27,13 +27,14 @@ double Tolerance(DType dtype) {
 }
 
 // Relative to each value, or to the typical one where terms have cancelled.
-void ExpectClose(const Tensor& actual, const Tensor& expected, double tolerance) {
+void ExpectClose(const Tensor& actual, const Tensor& expected, double tolerance,
+                 double least_typical = 0) {
   ASSERT_EQ(actual.shape, expected.shape);
   double typical = 0;
   for (const double value : expected.values) {
     if (std::isfinite(value)) typical += std::abs(value);
   }
-  typical /= static_cast<double>(expected.values.size());
+  typical = std::max(least_typical, typical / static_cast<double>(expected.values.size()));
   for (size_t i = 0; i < expected.values.size(); ++i) {
     const double got = actual.values[i];
     const double want = expected.values[i];
@@ -44,6 +45,14 @@ void ExpectClose(const Tensor& actual, const Tensor& expected, double tolerance)
     FAIL() << "element " << i << " of " << expected.shape << " is " << got << ", not " << want
            << ": off by " << got - want;
   }
+}
+
+double Largest(const Tensor& tensor) {
+  double largest = 0;
+  for (const double value : tensor.values) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  return largest;
 }
 
 void ExpectSameBits(const Tensor& actual, const Tensor& expected) {
@@ -220,6 +229,38 @@ void CheckFloatGradients(const Device& device, const Case& row, int64_t n) {
     Trial trial = FullTrial(row, DType::kFloat32);
     trial.chained = chained;
     ExpectGradientsClose(Run(device, row, values, trial), exact, trial.dtype);
+  }
+}
+
+void CheckBFloat16(const Device& device, const Case& row, Layout layout) {
+  constexpr double kTolerance = 0x1p-6;
+  if (std::ranges::count_if(row.types, IsFloating) < 2) return;  // Updates take only float32.
+  for (const int64_t n : {int64_t{row.refuses_empty ? 1 : 0}, kFew}) {
+    SCOPED_TRACE(Message("kN = ", n));
+    HostValues values = Draw(row.inputs, DType::kFloat32, n);
+    for (size_t i = 0; i < row.inputs.size(); ++i) {
+      if (row.inputs[i].dtype) continue;
+      for (double& value : values.tensors[i].values) {
+        value = static_cast<float>(internal::BFloat16(static_cast<float>(value)));
+      }
+    }
+    const Outcome expected = Run(device, row, values, FullTrial(row, DType::kFloat32));
+    Trial trial = FullTrial(row, DType::kBFloat16);
+    trial.layouts = {layout, Layout::kRowMajor};
+    trial.head_layout = layout;
+    const Outcome eager = Run(device, row, values, trial);
+    EXPECT_EQ(internal::Widened(eager.dtype), expected.dtype);
+    ExpectClose(eager.result, expected.result, IsFloating(eager.dtype) ? kTolerance : 0);
+    for (size_t i = 0; i < expected.gradients.size(); ++i) {
+      SCOPED_TRACE(Message("gradient ", i));
+      // Its terms were rounded before they cancelled, so the error follows the largest.
+      const double largest = std::max(Largest(expected.gradients[i]), Largest(expected.result));
+      ExpectClose(eager.gradients[i], expected.gradients[i], 2 * kTolerance, largest);
+    }
+    trial.captured = true;
+    const Outcome captured = Run(device, row, values, trial);
+    ExpectClose(captured.result, eager.result, 0);
+    ExpectGradientsClose(captured, eager, trial.dtype);
   }
 }
 

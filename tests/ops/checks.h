@@ -7,6 +7,7 @@
 #include <string>
 
 #include "tests/ops/case.h"
+#include "tests/ops/trial.h"
 
 namespace tally::testing {
 
@@ -25,6 +26,10 @@ std::string CheckHigherDerivatives(const Device& device, const Case& row);
 
 // float32 against float64.
 void CheckFloatGradients(const Device& device, const Case& row, int64_t n);
+
+// In bfloat16, the result and the gradients are those that float32 gives for the same values, but
+// for rounding, and captured they have the same bits. Every other input has `layout`.
+void CheckBFloat16(const Device& device, const Case& row, Layout layout);
 
 // No layout of the inputs or of the head gradient changes the result or the gradients.
 void CheckLayouts(const Device& device, const Case& row);

@@ -102,6 +102,15 @@ TEST(OperatorTable, HigherDerivativesMatchFiniteDifferencesOrAreRefused) {
   });
 }
 
+TEST(OperatorTable, BFloat16IsFloat32Rounded) {
+  const Guarded cpu;
+  ForEachCase([&](const Case& row) {
+    for (const Layout layout : {Layout::kColumnMajor, Layout::kGapped}) {
+      CheckBFloat16(cpu.device, row, layout);
+    }
+  });
+}
+
 TEST(OperatorTable, LayoutsChangeNothing) {
   const Guarded cpu;
   ForEachCase([&](const Case& row) { CheckLayouts(cpu.device, row); });

@@ -57,7 +57,8 @@ NDArray ToDevice(const Device& device, const Tensor& tensor, DType dtype, Layout
   return internal::VisitDType(dtype, [&]<typename T>() {
     const auto memory = std::make_unique<T[]>(size);
     if (layout == Layout::kRowMajor) {
-      std::copy_n(tensor.values.data(), size, memory.get());
+      std::ranges::transform(tensor.values, memory.get(),
+                             [](double v) { return static_cast<T>(v); });
       return internal::FromHost(device, dtype, memory.get(), size, tensor.shape, {});
     }
     ForEachIndex(tensor.shape, [&](const Index& index) {

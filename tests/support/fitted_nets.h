@@ -131,6 +131,7 @@ struct FittedRunOptions {
   bool dry_run = false;
   bool on_gpu = false;
   bool bad_label = false;  // In the last row of the second batch.
+  DType autocast = DType::kFloat32;
 };
 
 // Three training steps and an inference, or nothing if they do not fit.
@@ -138,6 +139,7 @@ inline std::optional<FittedRun> RunRandomNet(int seed, const FittedRunOptions& o
   Runtime runtime({.threads = 2, .dry_run = options.dry_run, .gpu_blas_workspace = 1024});
   const Device device = options.on_gpu ? runtime.gpu() : runtime.cpu();
   device.SetMemoryBudget(options.budget);
+  const Autocast autocast(options.autocast);
   RandomNet net(seed);
   net.Initialize(device);
   const std::unique_ptr<nn::Optimizer> optimizer = net.MakeOptimizer();

@@ -116,7 +116,7 @@ inline std::vector<uint64_t> BitsOf(const NDArray& array) {
       bits.push_back(std::bit_cast<uint64_t>(std::isnan(value) ? NAN : value));
     }
   };
-  internal::VisitDType(array.dtype(), add);
+  internal::VisitWidened(internal::Widened(array.dtype()), add);
   return bits;
 }
 

@@ -29,6 +29,7 @@
 
 #include "hwy/highway.h"
 #include "tally/backend/formula.h"
+#include "tally/base/bfloat16.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {
@@ -100,12 +101,13 @@ inline FloatVec Sign(FloatVec x) {
 inline float SumOfLanes(FloatVec x) { return hn::GetLane(hn::SumOfLanes(FloatTag(), x.raw)); }
 inline float MaxOfLanes(FloatVec x) { return hn::GetLane(hn::MaxOfLanes(FloatTag(), x.raw)); }
 
-// Copies fewer floats than a vector holds. A few moves of fixed sizes cost far less than one call.
-template <int64_t kPiece = kFloatLanes / 2>
-HWY_INLINE void CopyFew(const float* from, int64_t count, float* to) {
+// Copies fewer elements than a vector holds. A few moves of fixed sizes cost far less than one
+// call.
+template <int64_t kPiece = kFloatLanes / 2, typename T>
+HWY_INLINE void CopyFew(const T* from, int64_t count, T* to) {
   if constexpr (kPiece > 0) {
     const int64_t done = count & kPiece;
-    if (done != 0) std::memcpy(to, from, kPiece * sizeof(float));
+    if (done != 0) std::memcpy(to, from, kPiece * sizeof(T));
     CopyFew<kPiece / 2>(from + done, count, to + done);
   }
 }
@@ -133,6 +135,39 @@ inline void Store(FloatVec x, float* to, int64_t count = kFloatLanes) {
   HWY_ALIGN float lanes[kFloatLanes];
   hn::Store(x.raw, FloatTag(), lanes);
   CopyFew(lanes, count, to);
+}
+
+using FloatBitsTag = hn::RebindToUnsigned<FloatTag>;
+using BFloat16Tag = hn::Rebind<uint16_t, FloatTag>;
+
+// Each lane as BFloat16 rounds it.
+inline FloatVec RoundedToBFloat16(FloatVec x) {
+  const FloatBitsTag tag;
+  const auto bits = hn::BitCast(tag, x.raw);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(tag, 1));
+  const auto number = hn::Add(hn::Add(bits, hn::Set(tag, 0x7FFF)), odd);
+  const auto either = hn::IfThenElse(hn::RebindMask(tag, IsNan(x).raw),
+                                     hn::Or(bits, hn::Set(tag, 0x400000)), number);
+  return hn::BitCast(FloatTag(), hn::And(either, hn::Set(tag, 0xFFFF0000)));
+}
+
+// Load and Store for bfloat16, which widen and round. The other lanes get zero.
+inline FloatVec Load(const BFloat16* from, int64_t count = kFloatLanes) {
+  uint16_t few[kFloatLanes] = {};
+  if (count != kFloatLanes) CopyFew(&from->bits, count, few);
+  const auto halves = hn::LoadU(BFloat16Tag(), count == kFloatLanes ? &from->bits : few);
+  return hn::BitCast(FloatTag(), hn::ShiftLeft<16>(hn::PromoteTo(FloatBitsTag(), halves)));
+}
+
+inline void Store(FloatVec x, BFloat16* to, int64_t count = kFloatLanes) {
+  // A signed shift keeps the values within what the signed narrowing leaves unchanged.
+  const auto bits = hn::BitCast(hn::RebindToSigned<FloatTag>(), RoundedToBFloat16(x).raw);
+  const auto halves = hn::BitCast(
+      BFloat16Tag(), hn::DemoteTo(hn::Rebind<int16_t, FloatTag>(), hn::ShiftRight<16>(bits)));
+  if (count == kFloatLanes) return hn::StoreU(halves, BFloat16Tag(), &to->bits);
+  uint16_t few[kFloatLanes];
+  hn::StoreU(halves, BFloat16Tag(), few);
+  CopyFew(few, count, &to->bits);
 }
 
 // Calls body(first, count) for each vector of [0, size); only the last may be short. The tail thus

@@ -1,0 +1,15 @@
+// Conversions of runs between float32 and bfloat16, with the bits that BFloat16 gives.
+#pragma once
+
+#include <cstdint>
+
+#include "tally/base/bfloat16.h"
+
+namespace tally::internal {
+
+void WidenFloats(const BFloat16* from, int64_t size, float* to);
+void NarrowFloats(const float* from, int64_t size, BFloat16* to);
+void RoundFloats(const float* from, int64_t size,
+                 float* to);  // There and back. It may be in place.
+
+}  // namespace tally::internal
