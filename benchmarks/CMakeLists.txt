@@ -18,9 +18,10 @@ if(TALLY_BUILD_TESTS)
   endforeach()
   add_test(NAME Bench.TakesEagerAnywhere COMMAND tally_bench gluon_mlp --eager 2 0.01)
   add_test(NAME Bench.TakesOtherSizes COMMAND tally_bench transformer 2 0.01 --batch=1 --odd_widths)
+  add_test(NAME Bench.TakesBfloat16 COMMAND tally_bench transformer 2 0.01 --batch=2 --bfloat16)
   add_test(NAME Compare.ReportsRatiosToTheBest
     COMMAND python3 "${PROJECT_SOURCE_DIR}/tests/scripts/race_test.py")
-  set_tests_properties(Bench.TakesEagerAnywhere Bench.TakesOtherSizes
+  set_tests_properties(Bench.TakesEagerAnywhere Bench.TakesOtherSizes Bench.TakesBfloat16
     Compare.ReportsRatiosToTheBest PROPERTIES LABELS benchmarks TIMEOUT 300)
 endif()
 

@@ -25,11 +25,13 @@
 constexpr char kEagerHelp[] = "Do not capture the step; tiny_op is never captured";
 constexpr char kBatchHelp[] = "A batch size other than the workload's own";
 constexpr char kOddHelp[] = "Make each hidden layer one narrower";
+constexpr char kBfloat16Help[] = "Compute under Autocast";
 
 ABSL_FLAG(std::string, device, "cpu", kDeviceHelp);
 ABSL_FLAG(bool, eager, false, kEagerHelp);
 ABSL_FLAG(uint32_t, batch, 0, kBatchHelp);
 ABSL_FLAG(bool, odd_widths, false, kOddHelp);
+ABSL_FLAG(bool, bfloat16, false, kBfloat16Help);
 
 namespace tally::bench {
 namespace {
@@ -61,11 +63,12 @@ std::optional<Arguments> Parse(const std::vector<char*>& words) {
 std::string Usage() {
   std::string names;
   for (const Workload& workload : Workloads()) names += " " + std::string(workload.name);
-  return absl::StrCat(
-      "usage: tally_bench WORKLOAD THREADS [SECONDS] [FLAGS]", "\n  WORKLOAD     ", names,
-      "\n  THREADS       1 to ", kMostThreads, "\n  SECONDS       above 0, at most ", kMostSeconds,
-      "; by default ", Arguments().seconds, "\n  --eager       ", kEagerHelp, "\n  --device      ",
-      kDeviceHelp, "\n  --batch       ", kBatchHelp, "\n  --odd_widths  ", kOddHelp, "\n");
+  return absl::StrCat("usage: tally_bench WORKLOAD THREADS [SECONDS] [FLAGS]", "\n  WORKLOAD     ",
+                      names, "\n  THREADS       1 to ", kMostThreads,
+                      "\n  SECONDS       above 0, at most ", kMostSeconds, "; by default ",
+                      Arguments().seconds, "\n  --eager       ", kEagerHelp, "\n  --device      ",
+                      kDeviceHelp, "\n  --batch       ", kBatchHelp, "\n  --odd_widths  ", kOddHelp,
+                      "\n  --bfloat16    ", kBfloat16Help, "\n");
 }
 
 void Report(const Arguments& arguments, const Timing& timing, double loss) {
@@ -87,6 +90,7 @@ void Run(const Arguments& arguments) {
   const Step step = arguments.workload.prepare(
       device, arguments.execution,
       {.batch = absl::GetFlag(FLAGS_batch), .odd_widths = absl::GetFlag(FLAGS_odd_widths)});
+  const Autocast autocast(absl::GetFlag(FLAGS_bfloat16) ? DType::kBFloat16 : DType::kFloat32);
   NDArray loss;
   const Timing timing = Time(
       [&] {
