@@ -208,6 +208,14 @@ TEST_P(GemmTest, IsExactForFewRowsAndVeryLongSums) {
   }
 }
 
+TEST_P(GemmTest, IsExactWhereItReadsTheColumnsOfBInPlace) {
+  for (const Size size : {Size{8, 101, 50}, Size{13, 149, 90}, Size{16, 97, 2100},
+                          Size{31, 250, 131}, Size{48, 295, 300}, Size{62, 400, 530}}) {
+    ASSERT_TRUE(IsExact(size, Layout::kRows, Layout::kColumns));
+    ASSERT_TRUE(IsExact(size, Layout::kColumns, Layout::kColumns));
+  }
+}
+
 TEST_P(GemmTest, IsExactAcrossBlocks) {
   for (const Size& size : kBlockedSizes) {
     ASSERT_TRUE(IsExact(size, Layout::kRows, Layout::kColumns));
@@ -332,7 +340,7 @@ TEST_P(GemmBitsTest, ARowDoesNotDependOnTheOthers) {
       std::vector<float> c(whole.m * whole.n);
       GemmProblem<float> part = whole;
       int64_t row = 0;
-      for (const int64_t rows : {in_order ? 1 : 2, 2, 3, 4, 5, 9, 100}) {
+      for (const int64_t rows : {in_order ? 1 : 2, 2, 3, 4, 5, 9, 15, 100}) {
         part.m = std::min(rows, whole.m - row);
         part.a.data = whole.a.data + row * whole.a.row_stride;
         part.c = c.data() + row * whole.n;

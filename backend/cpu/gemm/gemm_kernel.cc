@@ -11,7 +11,9 @@
 #define HWY_TARGET_INCLUDE "tally/backend/cpu/gemm/gemm_kernel.cc"
 #include "hwy/foreach_target.h"  // Must precede highway.h.
 #include "hwy/highway.h"
+#include "tally/backend/cpu/gemm/gemm_blocks-inl.h"
 #include "tally/backend/cpu/gemm/gemm_pack-inl.h"
+#include "tally/backend/cpu/gemm/gemm_thin-inl.h"
 #include "tally/backend/cpu/gemm/gemm_tile-inl.h"
 #include "tally/base/tensor_spec.h"
 
@@ -19,31 +21,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {
 namespace gemm {
 namespace {
-
-using Problem = GemmProblem<float>;
-
-// The packed blocks are on the stack: kBlockRows of a and kBlockColumns of b at full depth. That is
-// 176 KiB, or 304 with AVX-512, whose processors have larger caches.
-constexpr int64_t kBlockDepth = 256;
-constexpr int64_t kBlockRows = 48;
-constexpr int64_t kBlockColumns = kLanes == 16 ? 256 : 128;
-static_assert(kBlockRows % kTileRows == 0 && kBlockRows % kLanes == 0);
-static_assert(kBlockColumns % kTileColumns == 0 && kPackedColumns % kTileColumns == 0);
-
-// A block that spans no more floats than the first-level cache holds is fast enough where it lies.
-constexpr int64_t kCachedFloats = 8192;
-
-// The size of the fewest even pieces that cover `size`, in multiples of `grain` as `limit` is.
-int64_t EvenPiece(int64_t size, int64_t limit, int64_t grain) {
-  if (size <= limit) return size;
-  return DivideUp(size, DivideUp(size, limit) * grain) * grain;
-}
-
-// Avoids leaving one or two rows, whose sums are too few to hide a multiply-add's latency.
-int64_t StripRows(int64_t rows_left) {
-  if (rows_left <= kTileRows) return rows_left;
-  return rows_left <= kTileRows + 2 ? 4 : kTileRows;
-}
 
 bool IsCached(int64_t count, int64_t stride) { return count * std::abs(stride) <= kCachedFloats; }
 
@@ -55,22 +32,8 @@ struct Blocking {
   bool packs_a, packs_b;
 };
 
-// A packed factor is a series of blocks of this depth, each a row of panels.
-int64_t PackedDepth(int64_t k) { return EvenPiece(k, kBlockDepth, 8); }
-
 int64_t PackedOffset(int64_t n, int64_t row, int64_t depth, int64_t column) {
   return PackedFloats(row, n) + depth * column;
-}
-
-// Whether each sum is one chain, which any depth of blocks leaves the same. The error of a chain
-// grows with its length, so a longer sum has a chain for each block, of a depth that k decides.
-bool IsOneChain(const Problem& p) {
-  constexpr int64_t kLongestChain = 4096;
-  return p.in_order || p.k <= kLongestChain;
-}
-
-int64_t BlockDepth(const Problem& p, int64_t preferred) {
-  return IsOneChain(p) ? preferred : PackedDepth(p.k);
 }
 
 Blocking ChooseBlocking(const Problem& p, const GemmPart& part) {
@@ -195,109 +158,8 @@ class TiledProduct {
   Strip strip_;
 };
 
-#if HWY_TARGET != HWY_SCALAR
-// With this few rows, packing the contiguous columns of b would cost more than multiplying them. So
-// they are transposed in registers. The chains are those of the tiles.
-constexpr int64_t kFewRows = 4;
-constexpr int64_t kBandColumns = 4 * kGroupColumns;  // Enough chains to hide their latency.
-
-// Adds `depth` terms to the sums of a group of columns, whose rows are kBandColumns apart.
-template <int64_t kRows>
-HWY_INLINE void MultiplyGroup(const View a, const View b, int64_t depth, bool chains, float* sums) {
-  const Group d;
-  hn::Vec<Group> totals[kRows];
-  HWY_UNROLL(4)
-  for (int64_t r = 0; r < kRows; ++r) {
-    totals[r] = chains ? hn::Load(d, sums + r * kBandColumns) : hn::Zero(d);
-  }
-  const auto add = [&](int64_t l, hn::Vec<Group> row) HWY_ATTR {
-    HWY_UNROLL(4)
-    for (int64_t r = 0; r < kRows; ++r) {
-      totals[r] = hn::MulAdd(hn::Set(d, a.data[r * a.row_stride + l]), row, totals[r]);
-    }
-  };
-  int64_t l = 0;
-  for (; l + 4 <= depth; l += 4) {
-    hn::Vec<Group> rows[4];
-    LoadTransposed(b.data + l, b.column_stride, rows);
-    HWY_UNROLL(4)
-    for (int64_t i = 0; i < 4; ++i) add(l + i, rows[i]);
-  }
-  for (; l < depth; ++l) {
-    float row[kGroupColumns];
-    for (int64_t j = 0; j < kGroupColumns; ++j) row[j] = b.data[l + j * b.column_stride];
-    add(l, hn::LoadU(d, row));
-  }
-  HWY_UNROLL(4)
-  for (int64_t r = 0; r < kRows; ++r) {
-    float* to = sums + r * kBandColumns;
-    hn::Store(chains ? totals[r] : hn::Add(totals[r], hn::Load(d, to)), d, to);
-  }
-}
-
-// `part` has at most kRows rows, and whole groups of columns.
-template <int64_t kRows = kFewRows>
-HWY_NOINLINE void MultiplyFewRows(const Problem& p, const GemmPart& part) {
-  if constexpr (kRows > 1) {
-    if (part.rows < kRows) return MultiplyFewRows<kRows - 1>(p, part);
-  }
-  const bool chains = IsOneChain(p);
-  const int64_t depth = BlockDepth(p, kLineFloats);
-  const int64_t end = part.first_column + part.columns;
-  for (int64_t column = part.first_column; column < end; column += kBandColumns) {
-    const int64_t columns = std::min(kBandColumns, end - column);
-    const auto c = [&](int64_t r) { return p.c + (part.first_row + r) * p.c_row_stride + column; };
-    HWY_ALIGN float sums[kRows * kBandColumns] = {};
-    for (int64_t r = 0; r < kRows && (p.accumulate || p.bias != nullptr); ++r) {
-      std::copy_n(p.accumulate ? c(r) : p.bias + column, columns, sums + r * kBandColumns);
-    }
-    for (int64_t l = 0; l < p.k; l += depth) {
-      const View a{p.a.data + part.first_row * p.a.row_stride + l, p.a.row_stride, 1};
-      for (int64_t j = 0; j < columns; j += kGroupColumns) {
-        MultiplyGroup<kRows>(a, From(p.b, l, column + j), std::min(depth, p.k - l), chains,
-                             sums + j);
-      }
-    }
-    for (int64_t r = 0; r < kRows; ++r) std::copy_n(sums + r * kBandColumns, columns, c(r));
-  }
-  if (p.finish != nullptr) (*p.finish)(part.first_row, kRows, part.first_column, part.columns);
-}
-#endif
-
-// Computes `kCount` elements from c[i, j] on, down its column or along its row. The bits are the
-// same.
-template <int64_t kCount>
-void MultiplyRunByDots(const Problem& p, int64_t i, int64_t j, bool down) {
-  const float* row = From(p.a, i, 0).data;
-  const float* column = From(p.b, 0, j).data;
-  float sums[kCount];
-  DotProducts<kCount>(down ? column : row, down ? row : column,
-                      down ? p.a.row_stride : p.b.column_stride, p.k, sums);
-  for (const float sum : sums) {
-    float& c = p.c[i * p.c_row_stride + j];
-    c = p.accumulate ? sum + c : p.bias != nullptr ? sum + p.bias[j] : sum;
-    ++(down ? i : j);
-  }
-}
-
-// Computes `kCount` rows of a part, or else columns, starting `offset` from its first.
-template <int64_t kCount>
-void MultiplyBandByDots(const Problem& p, const GemmPart& part, int64_t offset, bool down) {
-  for (int64_t run = 0; run < (down ? part.columns : part.rows); ++run) {
-    MultiplyRunByDots<kCount>(p, part.first_row + (down ? offset : run),
-                              part.first_column + (down ? run : offset), down);
-  }
-}
-
-// Takes the longer side in bands, whose sums hide each other's latency.
-void MultiplyByDots(const Problem& p, const GemmPart& part) {
-  const bool down = part.rows > part.columns;
-  const int64_t length = down ? part.rows : part.columns;
-  int64_t offset = 0;
-  for (; offset + 8 <= length; offset += 8) MultiplyBandByDots<8>(p, part, offset, down);
-  for (; offset + 2 <= length; offset += 2) MultiplyBandByDots<2>(p, part, offset, down);
-  if (offset < length) MultiplyBandByDots<1>(p, part, offset, down);
-  if (p.finish != nullptr) (*p.finish)(part.first_row, part.rows, part.first_column, part.columns);
+HWY_NOINLINE void MultiplyInBlocks(const Problem& p, const GemmPart& part) {
+  TiledProduct(p, part).Run();
 }
 
 }  // namespace
@@ -305,6 +167,7 @@ void MultiplyByDots(const Problem& p, const GemmPart& part) {
 
 void MultiplyPartOnTarget(const GemmProblem<float>& whole, const GemmPart& part) {
   if (PrefersDots(whole)) return gemm::MultiplyByDots(whole, part);
+  if (gemm::TurnedProduct::Suits(whole, part)) return gemm::MultiplyTurned(whole, part);
   GemmPart rest = part;
 #if HWY_TARGET != HWY_SCALAR
   if (part.rows <= gemm::kFewRows && part.columns >= gemm::kGroupColumns &&
@@ -315,7 +178,7 @@ void MultiplyPartOnTarget(const GemmProblem<float>& whole, const GemmPart& part)
         whole, {part.first_row, part.rows, part.first_column, part.columns - rest.columns});
   }
 #endif
-  if (rest.columns > 0) gemm::TiledProduct(whole, rest).Run();
+  if (rest.columns > 0) gemm::MultiplyInBlocks(whole, rest);
 }
 
 void PackPartOnTarget(const MatrixView<float>& b, int64_t k, int64_t n, int64_t begin, int64_t end,

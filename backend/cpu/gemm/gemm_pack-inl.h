@@ -59,32 +59,32 @@ HWY_INLINE void LoadTransposed(const float* from, int64_t stride, hn::Vec<Group>
   rows[3] = hn::BitCast(d, hn::InterleaveUpper(pairs, high01, high23));
 }
 
-HWY_INLINE void TransposeQuads(const float* from, int64_t stride, float* panel) {
+HWY_INLINE void TransposeQuads(const float* from, int64_t stride, float* to, int64_t to_stride) {
   hn::Vec<Group> rows[4];
   LoadTransposed(from, stride, rows);
   HWY_UNROLL(4)
-  for (int64_t l = 0; l < 4; ++l) hn::StoreU(rows[l], Group(), panel + l * kTileColumns);
+  for (int64_t l = 0; l < 4; ++l) hn::StoreU(rows[l], Group(), to + l * to_stride);
 }
 #endif
 
-// Fills one panel from a matrix whose rows are not contiguous.
-inline void GatherPanel(const View b, int64_t depth, int64_t columns, float* panel) {
+// Copies a matrix whose rows are not contiguous to one whose rows are, and start `stride` apart.
+HWY_INLINE void GatherRows(const View b, int64_t rows, int64_t columns, float* to, int64_t stride) {
 #if HWY_TARGET != HWY_SCALAR
-  if (b.row_stride == 1 && depth >= 4 && columns >= kGroupColumns) {
+  if (b.row_stride == 1 && rows >= 4 && columns >= kGroupColumns) {
     // The last group and the last quad step back to fit, and copy a few floats again.
     for (int64_t next = 0; next < columns; next += kGroupColumns) {
       const int64_t j = std::min(next, columns - kGroupColumns);
       const float* from = b.data + j * b.column_stride;
-      for (int64_t l = 0; l + 4 < depth; l += 4) {
-        TransposeQuads(from + l, b.column_stride, panel + l * kTileColumns + j);
+      for (int64_t l = 0; l + 4 < rows; l += 4) {
+        TransposeQuads(from + l, b.column_stride, to + l * stride + j, stride);
       }
-      TransposeQuads(from + depth - 4, b.column_stride, panel + (depth - 4) * kTileColumns + j);
+      TransposeQuads(from + rows - 4, b.column_stride, to + (rows - 4) * stride + j, stride);
     }
     return;
   }
 #endif
   for (int64_t j = 0; j < columns; ++j) {
-    for (int64_t l = 0; l < depth; ++l) panel[l * kTileColumns + j] = *From(b, l, j).data;
+    for (int64_t l = 0; l < rows; ++l) to[l * stride + j] = *From(b, l, j).data;
   }
 }
 
@@ -104,7 +104,7 @@ inline Panels PackPanels(const View b, int64_t depth, int64_t columns, float* pa
     for (int64_t j = 0; j < columns; j += kTileColumns) {
       float* panel = packed + j * depth + l * kTileColumns;
       if (b.column_stride != 1) {
-        GatherPanel(From(b, l, j), rows, std::min(kTileColumns, columns - j), panel);
+        GatherRows(From(b, l, j), rows, std::min(kTileColumns, columns - j), panel, kTileColumns);
       } else if (columns - j < kTileColumns) {
         CopyPanel(From(b, l, j), rows, columns - j, panel);
       } else {
