@@ -49,6 +49,9 @@ class Executor {
   // Whether a ready task of this many multiply-adds is better run by the thread that pushes it.
   virtual bool PrefersCaller(int64_t cost) const = 0;
 
+  // About as many multiply-adds as a core does while a ParallelFor starts and ends.
+  virtual int64_t barrier_cost() const { return int64_t{1} << 16; }
+
   // Whether a job may go on to run one that it has made ready, without submitting it.
   virtual bool AllowsShortcuts() const { return true; }
 };

@@ -40,8 +40,8 @@ void Parallel::For(int64_t count, absl::FunctionRef<void(int64_t)> body) const {
     const FlushDenormals flush;
     body(index);
   };
-  if (count == 1) return flushed(0);
-  executor_->ParallelFor(count, flushed);
+  if (count > 1 && executor_ != nullptr) return executor_->ParallelFor(count, flushed);
+  for (int64_t index = 0; index < count; ++index) flushed(index);
 }
 
 void Parallel::ForRanges(int64_t size, int64_t grain,

@@ -26,8 +26,11 @@ class Parallel {
  public:
   explicit Parallel(Executor& executor) : executor_(&executor) {}
 
+  // For a kernel that has only the thread that it is on.
+  static Parallel Alone() { return {}; }
+
   // May decide how work is split only where the split cannot change a bit of the result.
-  int threads() const { return executor_->threads(); }
+  int threads() const { return executor_ != nullptr ? executor_->threads() : 1; }
 
   void For(int64_t count, absl::FunctionRef<void(int64_t index)> body) const;
 
@@ -36,7 +39,9 @@ class Parallel {
                  absl::FunctionRef<void(int64_t begin, int64_t end)> body) const;
 
  private:
-  Executor* executor_;
+  Parallel() = default;
+
+  Executor* executor_ = nullptr;
 };
 
 // What a CPU kernel is given.

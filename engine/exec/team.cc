@@ -143,9 +143,12 @@ struct alignas(kCacheLine) LoopSlot {
     return true;
   }
 
-  void Close() {
+  // Calls `meanwhile`, which says whether it found work, until the last helper has left.
+  void Close(absl::FunctionRef<bool()> meanwhile) {
     loop = nullptr;
-    for (unsigned spins = 0; helpers > 0;) Spin(spins);
+    for (unsigned spins = 0; helpers > 0;) {
+      if (!meanwhile()) Spin(spins);
+    }
     leader.store(kNobody, std::memory_order_release);
   }
 
@@ -202,7 +205,8 @@ class Team final : public Executor {
         StartWorkers();
         if (number != 0 && sleeping_workers_ > 0) WakeSleepers();
         loop.Work(number);
-        slot.Close();
+        // A helper may be leading a loop inside this one.
+        slot.Close([&] { return HelpAnyLoop(number); });
         demand_ -= shares - 1;
         if (loop.failure) std::rethrow_exception(loop.failure);
         return;
@@ -285,16 +289,19 @@ class Team final : public Executor {
   // come before jobs, because their leaders are waiting.
   void Work(const std::atomic<bool>& done,
             TeamClock::time_point deadline = TeamClock::time_point::max()) {
-    const auto help = [number = self_.number](LoopSlot& slot) { return slot.Help(number); };
     TeamClock::time_point limit = TeamClock::now() + kSpinTime;
     for (unsigned spins = 0; !done && TeamClock::now() < limit;) {
-      if (std::ranges::any_of(slots_, help) || RunJob()) {
+      if (HelpAnyLoop(self_.number) || RunJob()) {
         limit = std::min(TeamClock::now() + kSpinTime, deadline);
         spins = 0;
       } else {
         Spin(spins);
       }
     }
+  }
+
+  bool HelpAnyLoop(int number) {
+    return std::ranges::any_of(slots_, [number](LoopSlot& slot) { return slot.Help(number); });
   }
 
   bool RunJob() {
@@ -335,7 +342,7 @@ class Team final : public Executor {
 
   // Spinning workers read these, so the counters that change with every loop lie apart.
   const int threads_;
-  std::vector<LoopSlot> slots_ = std::vector<LoopSlot>(threads_);
+  std::vector<LoopSlot> slots_ = std::vector<LoopSlot>(threads_ + 1);
   std::vector<std::atomic<bool>> taken_ = std::vector<std::atomic<bool>>(threads_ + 1);  // Numbers.
   std::atomic<bool> stopping_ = false;
   std::atomic<int> queued_ = 0;  // The size of `queue_`, for those who do not hold its mutex.

@@ -8,14 +8,13 @@
 #include <utility>
 
 #include "tally/imperative/builtin/basic_ops.h"
-#include "tally/ops/convolution/convolution_op.h"
 #include "tally/ops/update/update_op.h"
 
 namespace tally::internal {
 namespace {
 
 // By call, whether it can fail although its inputs have not. A backward call checks the indices
-// that its forward call has checked already. A convolution's library may find no room on the heap.
+// that its forward call has checked already.
 std::vector<bool> CanFail(const Schedule& schedule) {
   std::vector<bool> can_fail;
   std::vector<bool> checked(schedule.storages.size());
@@ -28,8 +27,7 @@ std::vector<bool> CanFail(const Schedule& schedule) {
       checked[input.storage] = true;
     }
     for (const StorageView& output : call.outputs) checked[output.storage] = false;
-    can_fail.push_back(has_new_indices || traits.has_side_effects ||
-                       dynamic_cast<const ConvolutionPassOp*>(&call.op->Unwrapped()) != nullptr);
+    can_fail.push_back(has_new_indices || traits.has_side_effects || traits.uses_heap);
   }
   return can_fail;
 }

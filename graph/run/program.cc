@@ -53,17 +53,17 @@ std::shared_ptr<const Program> Program::Compile(Ir traced, DeviceState& device,
     planned = Fit(to_fit, std::move(planned), device, options.room,
                   [&](Ir ir) { return finish(std::move(ir), /*one_stage=*/true); });
   }
-  return std::make_shared<Program>(std::move(planned), std::move(kept));
+  return std::make_shared<Program>(std::move(planned), std::move(kept), device);
 }
 
-Program::Program(Planned planned, std::optional<Ir> traced)
+Program::Program(Planned planned, std::optional<Ir> traced, DeviceState& device)
     : versions_(traced ? std::optional(Versions{std::move(*traced), planned.ir}) : std::nullopt),
       need_bytes_(planned.need_bytes),
       quicker_bytes_(planned.quicker_bytes),
       explanation_(std::move(planned.explanation)),
       ir_(planned.ir),
       plan_(std::move(planned.plan)),
-      stages_(MakeStages(planned.ir)),
+      stages_(MakeStages(planned.ir, device)),
       counted_(OutsidePool::kGraphs, CountBytes()) {
   for (int input = 0; input < plan_.input_count; ++input) {
     const Value& value = planned.ir.values[planned.ir.inputs[input]];
@@ -72,14 +72,16 @@ Program::Program(Planned planned, std::optional<Ir> traced)
   }
 }
 
-std::vector<Stage> Program::MakeStages(const Ir& ir) const {
+std::vector<Stage> Program::MakeStages(const Ir& ir, DeviceState& device) const {
   std::vector<Stage> stages;
   stages.reserve(plan_.stages.size());
   NodeId begin = 0;
   size_t calls = 0;
   for (const Plan::Stage& stage : plan_.stages) {
-    calls += stages.emplace_back(ir, std::exchange(begin, stage.end), stage.end, ir_, calls, plan_)
-                 .call_count();
+    calls +=
+        stages
+            .emplace_back(ir, std::exchange(begin, stage.end), stage.end, ir_, calls, plan_, device)
+            .call_count();
   }
   return stages;
 }

@@ -53,7 +53,7 @@ class Program : public std::enable_shared_from_this<Program> {
   static std::shared_ptr<const Program> Compile(Ir traced, DeviceState& device,
                                                 const GraphFamily& family, const Options& options);
 
-  Program(Planned planned, std::optional<Ir> traced);
+  Program(Planned planned, std::optional<Ir> traced, DeviceState& device);
 
   const PackedIr& ir() const { return ir_; }
   const Plan& plan() const { return plan_; }
@@ -98,7 +98,7 @@ class Program : public std::enable_shared_from_this<Program> {
     Ir rewritten;
   };
 
-  std::vector<Stage> MakeStages(const Ir& ir) const;
+  std::vector<Stage> MakeStages(const Ir& ir, DeviceState& device) const;
   size_t CountBytes() const;
   void Acquire(DeviceState& device, const Plan::Stage& stage, size_t arena_bytes,
                Buffers& buffers) const;

@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "tally/backend/cpu/cpu_call.h"
 #include "tally/base/op_scope.h"
 #include "tally/graph/run/describe_stage.h"
 
@@ -90,11 +91,41 @@ class Stage::Replay final : public Task, public KernelSequence {
   // once.
   std::exception_ptr RunKernels() {
     for (size_t i = 0; i < bound_.size(); ++i) {
-      if (stage_.uses_[i].read_from_before && bound_[i].variable->failure()) return RunEach({});
+      if (stage_.uses_[i].read_from_before && bound_[i].variable->failure()) return RunEach(0, {});
     }
-    if (const auto failure = device_.backend->Replay(*this)) return RunEach(failure);
+    // A profile needs a time for each call.
+    if (!stage_.segments_.empty() && !device_.runtime.history.running()) return RunInWaves();
+    if (const auto failure = device_.backend->Replay(*this)) return RunAfter(*failure);
     RecordForAll(nullptr);
     return nullptr;
+  }
+
+  std::exception_ptr RunInWaves() {
+    const FlushDenormals flush;
+    auto segment = stage_.segments_.begin();
+    for (size_t ran = 0; ran < size();) {
+      Segment::Errors errors;
+      if (segment != stage_.segments_.end() && segment->begin == ran) {
+        errors = segment->Run(addresses_, steps_, device_.runtime.scheduler.executor());
+        ran = segment++->end;
+      } else {
+        if (std::exception_ptr error = Launch(ran)) errors[ran] = std::move(error);
+        ++ran;
+      }
+      if (!errors.empty()) return RunEach(ran, errors);
+    }
+    RecordForAll(nullptr);
+    return nullptr;
+  }
+
+  std::exception_ptr RunAfter(const ReplayFailure& failure) {
+    Segment::Errors errors = {{failure.kernel, failure.error}};
+    if (!failure.rest_has_run) return RunEach(failure.kernel + 1, errors);
+    for (size_t index = failure.kernel; index < size(); ++index) {
+      const OpTraits traits = stage_.ir_->OpOf(stage_.PackedCall(index)).traits();
+      if (traits.checks_indices) errors[index] = failure.error;
+    }
+    return RunEach(size(), errors);
   }
 
   void RecordForAll(const std::exception_ptr& outcome) const {
@@ -102,12 +133,12 @@ class Stage::Replay final : public Task, public KernelSequence {
       bound_[i].variable->Record(stage_.uses_[i].use, outcome);
   }
 
-  // Follows failures from node to node, and launches what `replayed` has left to do.
-  std::exception_ptr RunEach(const std::optional<ReplayFailure>& replayed) {
+  // Follows failures from node to node, and launches all but the first `ran`, which had `errors`.
+  std::exception_ptr RunEach(size_t ran, const Segment::Errors& errors) {
     const PackedIr& ir = *stage_.ir_;
     std::unordered_map<StorageId, std::exception_ptr> written;
     std::unordered_map<size_t, StorageId> last_written;  // By use.
-    std::exception_ptr first_error = replayed ? replayed->error : nullptr;
+    std::exception_ptr first_error = errors.empty() ? nullptr : errors.begin()->second;
     for (size_t index = 0; index < size(); ++index) {
       const PackedIr::Call& call = stage_.PackedCall(index);
       const OpTraits traits = ir.OpOf(call).traits();
@@ -123,9 +154,8 @@ class Stage::Replay final : public Task, public KernelSequence {
         outcome = known != written.end() ? known->second : buffer.variable->failure();
       }
 
-      if (replayed && (index <= replayed->kernel || replayed->rest_has_run)) {
-        const bool in_doubt = index > replayed->kernel && traits.checks_indices;
-        if (!outcome && (index == replayed->kernel || in_doubt)) outcome = replayed->error;
+      if (index < ran) {
+        if (!outcome && errors.contains(index)) outcome = errors.at(index);
       } else if (!outcome) {
         outcome = Launch(index);
         if (!first_error) first_error = outcome;
@@ -174,7 +204,7 @@ class Stage::Replay final : public Task, public KernelSequence {
 };
 
 Stage::Stage(const Ir& ir, NodeId begin, NodeId end, const PackedIr& packed, size_t first_call,
-             const Plan& plan)
+             const Plan& plan, DeviceState& device)
     : ir_(&packed), plan_(&plan), first_call_(first_call) {
   static std::atomic<uint64_t> stages = 0;
   id_ = ++stages;
@@ -190,6 +220,10 @@ Stage::Stage(const Ir& ir, NodeId begin, NodeId end, const PackedIr& packed, siz
     }
     operands_.push_back({index, use != Use::kRead && origin != kNoId});
   };
+  const Executor& executor = device.runtime.scheduler.executor();
+  const bool has_threads =
+      executor.threads() > 1 && !device.target.is_gpu && !device.runtime.options.dry_run;
+  std::vector<PlacedCall> placed;
   for (const Node& node : std::span(ir.nodes).first(end).subspan(begin)) {
     if (node.is_view()) continue;
     const OpTraits traits = node.op->traits();
@@ -205,9 +239,37 @@ Stage::Stage(const Ir& ir, NodeId begin, NodeId end, const PackedIr& packed, siz
     if (node.workspace != kNoId) add(node.workspace, Use::kUpdate, kNoId);
     largest_cost_ = std::max(largest_cost_, node.cost);
     checks_indices_ |= traits.checks_indices;
+    if (has_threads) placed.push_back(Placed(calls_.size() - 1, node.cost));
   }
+  if (!placed.empty()) segments_ = PlanWaves(placed, executor);
   calls_.shrink_to_fit();
   operands_.shrink_to_fit();
+}
+
+PlacedCall Stage::Placed(size_t index, int64_t cost) const {
+  const PackedIr::Call& call = PackedCall(index);
+  PlacedCall placed{.op = &ir_->OpOf(call),
+                    .label = &ir_->LabelOf(call),
+                    .input_count = call.input_count,
+                    .cost = cost,
+                    .step = calls_[index].step};
+  const Operand* operand = &operands_[calls_[index].first_operand];
+  for (const PackedIr::Operand& array : ir_->OperandsOf(call)) {
+    placed.operands.push_back({&ir_->SpecOf(array), operand++->use,
+                               plan_->locations[array.storage].offset + array.offset});
+  }
+  if (call.workspace != kNoId) {
+    placed.workspace_buffer = operand->use;
+    placed.workspace_offset = plan_->locations[call.workspace].offset;
+    placed.workspace_bytes = ir_->BytesOf(call.workspace);
+  }
+  return placed;
+}
+
+size_t Stage::HostBytes() const {
+  size_t bytes = sizeof *this + ElementBytes(calls_, operands_, uses_, stepping_, segments_);
+  for (const Segment& segment : segments_) bytes += segment.HostBytes();
+  return bytes;
 }
 
 void Stage::ReportReplay(DeviceState& device, std::span<const NDArray> buffers) const {

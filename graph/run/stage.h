@@ -8,6 +8,7 @@
 
 #include "tally/graph/ir/packed_ir.h"
 #include "tally/graph/plan/plan.h"
+#include "tally/graph/run/waves.h"
 #include "tally/ndarray/array_state.h"
 
 namespace tally::internal {
@@ -24,12 +25,10 @@ class Stage {
   // The nodes from `begin` to `end`, which are the calls of `packed` from `first_call` on. It
   // refers to `packed` and to `plan`.
   Stage(const Ir& ir, NodeId begin, NodeId end, const PackedIr& packed, size_t first_call,
-        const Plan& plan);
+        const Plan& plan, DeviceState& device);
 
   size_t call_count() const { return calls_.size(); }
-  size_t HostBytes() const {
-    return sizeof *this + ElementBytes(calls_, operands_, uses_, stepping_);
-  }
+  size_t HostBytes() const;
 
   // Runs or pushes the task, which holds `owner`. A failure spreads as it does among eager calls: a
   // node that reads a failed value is skipped, and the others run.
@@ -50,6 +49,7 @@ class Stage {
 
   const PackedIr::Call& PackedCall(size_t index) const { return ir_->calls()[first_call_ + index]; }
 
+  PlacedCall Placed(size_t index, int64_t cost) const;
   void ReportReplay(DeviceState& device, std::span<const NDArray> buffers) const;
 
   uint64_t id_;  // Unlike an address, it is never reused.
@@ -60,6 +60,7 @@ class Stage {
   std::vector<Operand> operands_;
   std::vector<BufferUse> uses_;
   std::vector<const PackedIr::Call*> stepping_;  // The calls that use their step.
+  std::vector<Segment> segments_;
   int64_t largest_cost_ = 0;
   bool checks_indices_ = false;
   mutable std::shared_ptr<void> backend_state_;

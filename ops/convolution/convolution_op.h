@@ -59,6 +59,7 @@ struct ImagePassOp : ConvolutionPassOp {
 // Takes an input, a weight and, optionally, a bias.
 struct ConvolutionOp final : Op<ConvolutionOp, ImagePassOp> {
   static constexpr std::string_view kName = "convolution";
+  static constexpr OpTraits kTraits{.uses_heap = true};
   static constexpr int kBias = 2;
 
   ConvolutionOp(const ConvolutionOptions& options, bool has_bias)
@@ -80,6 +81,7 @@ struct ConvolutionOp final : Op<ConvolutionOp, ImagePassOp> {
 // Takes the output's gradient and the weight.
 struct ConvolutionInputGradientOp final : Op<ConvolutionInputGradientOp, ImagePassOp> {
   static constexpr std::string_view kName = "convolution_input_gradient";
+  static constexpr OpTraits kTraits{.uses_heap = true};
 
   ConvolutionInputGradientOp(const ConvolutionOptions& options, const Shape& input_shape)
       : Op(options), input_shape(input_shape) {}
@@ -100,6 +102,7 @@ struct ConvolutionInputGradientOp final : Op<ConvolutionInputGradientOp, ImagePa
 // Takes the input and the output's gradient. The bias's gradient is an optional second output.
 struct ConvolutionWeightGradientOp final : Op<ConvolutionWeightGradientOp, ConvolutionPassOp> {
   static constexpr std::string_view kName = "convolution_weight_gradient";
+  static constexpr OpTraits kTraits{.uses_heap = true};
 
   ConvolutionWeightGradientOp(const ConvolutionOptions& options, const Shape& weight_shape,
                               bool has_bias)

@@ -15,6 +15,14 @@ LoopNest NestOfChain(const EpilogueOp::Parts& parts) {
   return {parts.result, inputs};
 }
 
+// Of the axes of a dense array, the one whose parts lie one after the other.
+int OutermostInMemory(const TensorSpec& spec) {
+  for (int axis = 0; axis < spec.shape.rank(); ++axis) {
+    if (spec.shape[axis] > 1 && spec.shape[axis] * spec.strides[axis] == spec.size()) return axis;
+  }
+  return Split::kWhole;
+}
+
 }  // namespace
 
 std::shared_ptr<const Operator> ConvertingChain(const Operator& op, InputSpecs inputs,
@@ -78,6 +86,43 @@ bool EpilogueOp::AcceptsLayout(int input, const TensorSpec& spec) const {
 // stay apart from it.
 bool EpilogueOp::MayOverwrite(int input) const {
   return std::cmp_less(input, parts_.producer_inputs) && parts_.producer->MayOverwrite(input);
+}
+
+// The product and the result lie alike in memory, but may differ in shape.
+Splits EpilogueOp::SplitsOf(InputSpecs inputs, InputSpecs /*outputs*/) const {
+  Splits splits =
+      parts_.producer->SplitsOf(inputs.first(parts_.producer_inputs), {&parts_.product, 1});
+  const int product_axis = OutermostInMemory(parts_.product);
+  std::erase_if(splits, [&](const Split& split) {
+    return product_axis == Split::kWhole || split.output_axes.front() != product_axis;
+  });
+  const int axis = OutermostInMemory(parts_.result);
+  for (Split& split : splits) {
+    split.input_axes.resize(inputs.size(), axis);
+    split.output_axes = {axis};
+    if (parts_.stores_product) split.output_axes.push_back(product_axis);
+  }
+  return splits;
+}
+
+std::shared_ptr<const Operator> EpilogueOp::ForPart(const CallPart& part) const {
+  Split split = part.split;
+  split.input_axes.resize(parts_.producer_inputs);
+  split.output_axes = {OutermostInMemory(parts_.product)};
+  Parts parts = parts_;
+  if (auto producer = parts.producer->ForPart({split,
+                                               part.inputs.first(parts_.producer_inputs),
+                                               {&parts_.product, 1},
+                                               part.begin,
+                                               part.end,
+                                               part.units})) {
+    parts.producer = std::move(producer);
+  }
+  const int axis = part.split.output_axes.front();
+  parts.product = part.Of(parts.product, split.output_axes.front());
+  parts.result = part.Of(parts.result, axis);
+  for (TensorSpec& input : parts.chain_inputs) input = part.Of(input, axis);
+  return std::make_shared<EpilogueOp>(std::move(parts));
 }
 
 void EpilogueOp::Launch([[maybe_unused]] const CudaCall& call) const {

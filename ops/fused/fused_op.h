@@ -71,6 +71,8 @@ class EpilogueOp final : public Operator {
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool AcceptsLayout(int input, const TensorSpec& spec) const override;
   bool MayOverwrite(int input) const override;
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
 
   void Launch(const CpuCall& call) const override;
   void Launch(const CudaCall& call) const override;

@@ -27,6 +27,16 @@ Attributes ParameterUpdate::WithSettings(Attributes attributes) const {
   return attributes;
 }
 
+Splits ParameterUpdate::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
+  Splits splits;
+  if (inputs.empty() || std::ssize(outputs) != TargetsPerParameter()) return splits;
+  for (int axis = 0; axis < inputs[0].shape.rank(); ++axis) {
+    Split& split = splits.emplace_back(std::vector{axis}, std::vector(outputs.size(), axis));
+    split.input_axes.resize(inputs.size(), Split::kWhole);
+  }
+  return splits;
+}
+
 Specs RmsPropUpdateOp::Infer(InputSpecs inputs) const {
   return TargetsLike(inputs, TargetsPerParameter());
 }
@@ -38,6 +48,13 @@ Specs SgdUpdateOp::Infer(InputSpecs inputs) const {
 std::shared_ptr<const Operator> AdamUpdateOp::Of(std::span<const int> parameters) const {
   auto part = CopyFor(parameters);
   part->slots = AtPlaces(slots, parameters);
+  return part;
+}
+
+std::shared_ptr<const Operator> AdamUpdateOp::OfCounted(int parameter) const {
+  auto part = CopyFor({&parameter, 1});
+  part->slots = {slots[parameter]};
+  part->counted = true;
   return part;
 }
 

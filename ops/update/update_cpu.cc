@@ -123,9 +123,14 @@ void RmsPropUpdateOp::Run(const CpuCall& call) const {
 }
 
 void AdamUpdateOp::Run(const CpuCall& call) const {
-  auto* const steps = call.outputs.back().As<int64_t>();
-  for (const int64_t slot : slots) ++steps[slot];
-  ForEachPiece(call, [&](const Piece& piece) {
+  auto* const steps = (counted ? call.inputs : call.outputs).back().As<int64_t>();
+  CpuCall of_gradients = call;
+  if (counted) {
+    of_gradients.inputs = call.inputs.first(1);
+  } else {
+    for (const int64_t slot : slots) ++steps[slot];
+  }
+  ForEachPiece(of_gradients, [&](const Piece& piece) {
     const auto targets = call.outputs.subspan(piece.parameter * kTargetsPerParameter);
     const auto update = HWY_DYNAMIC_DISPATCH(UpdateByAdam);
     const AdamRule own = RuleOf(piece.parameter);

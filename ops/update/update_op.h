@@ -96,13 +96,21 @@ struct ParameterSettings {
   double weight_decay = 0;
 };
 
-// The targets are some for each parameter, and then any that all share.
+// The targets are some for each parameter, and then any that all share, which count the steps. On
+// the CPU, a call that has only the shared ones counts a step and does no more.
 struct ParameterUpdate : Operator {
   virtual int TargetsPerParameter() const = 0;
 
   // The same update, of these parameters alone.
   virtual std::shared_ptr<const Operator> Of(std::span<const int> parameters) const = 0;
 
+  // For the CPU, the update of one parameter whose step has been counted. It takes the shared
+  // targets as inputs, after the gradient, so it can be cut.
+  virtual std::shared_ptr<const Operator> OfCounted(int parameter) const {
+    return Of({&parameter, 1});
+  }
+
+  Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const final;
   bool HandlesTypes() const final { return true; }
   Attributes WithSettings(Attributes attributes) const;
 
@@ -209,6 +217,7 @@ struct AdamUpdateOp final : UpdateOp<AdamUpdateOp, AdamRule> {
 
   int TargetsPerParameter() const override { return kTargetsPerParameter; }
   std::shared_ptr<const Operator> Of(std::span<const int> parameters) const override;
+  std::shared_ptr<const Operator> OfCounted(int parameter) const override;
 
   Specs Infer(InputSpecs inputs) const override;
   Attributes attributes() const override {
@@ -225,6 +234,7 @@ struct AdamUpdateOp final : UpdateOp<AdamUpdateOp, AdamRule> {
 
   std::vector<int64_t> slots;
   int64_t slot_count;
+  bool counted = false;
 };
 
 }  // namespace tally::internal

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "tally/base/message.h"
+#include "tally/ndarray/runtime_state.h"
 #include "tests/support/runtime_test.h"
 
 namespace tally::testing {
@@ -132,11 +133,13 @@ struct FittedRunOptions {
   bool on_gpu = false;
   bool bad_label = false;  // In the last row of the second batch.
   DType autocast = DType::kFloat32;
+  std::function<std::unique_ptr<internal::Executor>()> executor;  // In place of two threads.
 };
 
 // Three training steps and an inference, or nothing if they do not fit.
 inline std::optional<FittedRun> RunRandomNet(int seed, const FittedRunOptions& options) try {
-  Runtime runtime({.threads = 2, .dry_run = options.dry_run, .gpu_blas_workspace = 1024});
+  Runtime runtime({.threads = 2, .dry_run = options.dry_run, .gpu_blas_workspace = 1024},
+                  {.executor = options.executor ? options.executor() : nullptr});
   const Device device = options.on_gpu ? runtime.gpu() : runtime.cpu();
   device.SetMemoryBudget(options.budget);
   const Autocast autocast(options.autocast);

@@ -1,0 +1,64 @@
+#include "tally/graph/run/waves.h"
+
+#include <mutex>
+
+#include "tally/backend/cpu/cpu_call.h"
+#include "tally/base/op_scope.h"
+#include "tally/graph/ir/packed_ir.h"
+
+namespace tally::internal {
+namespace {
+
+void LaunchPart(const CutCall& cut, int part, std::span<std::byte* const> addresses,
+                std::span<const StepValues> steps, Executor& executor) {
+  const PlacedCall& call = cut.call;
+  SmallVector<TensorView, 8> views;
+  for (size_t i = 0; i < call.operands.size(); ++i) {
+    const auto [spec, buffer, offset] = cut.OperandOf(i, part);
+    views.emplace_back(*spec, addresses[buffer] + offset);
+  }
+  KernelArgs args{.inputs = std::span(views).first(call.input_count),
+                  .outputs = std::span(views).subspan(call.input_count),
+                  .label = call.label};
+  if (call.workspace_bytes > 0) {
+    args.workspace = {addresses[call.workspace_buffer] + cut.WorkspaceOffset(part),
+                      call.workspace_bytes};
+  }
+  if (call.step != kNoId) args.step = steps[call.step];
+  const Operator& op = cut.OpOf(part);
+  const OpScope scope(call.label, op.name());
+  op.Launch(CpuCall{args, cut.parts > 1 ? Parallel::Alone() : Parallel(executor)});
+}
+
+}  // namespace
+
+Segment::Errors Segment::Run(std::span<std::byte* const> addresses,
+                             std::span<const StepValues> steps, Executor& executor) const {
+  Errors errors;
+  std::mutex mutex;
+  const FlushDenormals flush;
+  for (const Wave& wave : waves) {
+    Parallel(executor).For(std::ssize(wave), [&](int64_t strand) {
+      for (const auto [call, part] : wave[strand]) {
+        try {
+          LaunchPart(calls[call], part, addresses, steps, executor);
+        } catch (...) {
+          const std::lock_guard lock(mutex);
+          errors.try_emplace(calls[call].index, std::current_exception());
+        }
+      }
+    });
+  }
+  return errors;
+}
+
+size_t Segment::HostBytes() const {
+  size_t bytes = ElementBytes(calls, waves, specs) + specs.size() * sizeof(TensorSpec);
+  for (const CutCall& cut : calls) bytes += ElementBytes(cut.call.operands, cut.cuts, cut.part_ops);
+  for (const Wave& wave : waves) {
+    for (const Strand& strand : wave) bytes += sizeof strand + ElementBytes(strand);
+  }
+  return bytes;
+}
+
+}  // namespace tally::internal

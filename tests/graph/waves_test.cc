@@ -1,0 +1,117 @@
+// Captured steps whose calls are cut for threads, and run out of order between barriers.
+
+#include <atomic>
+#include <memory>
+#include <utility>
+
+#include "tests/support/fitted_nets.h"
+
+namespace tally::testing {
+namespace {
+
+// Claims `threads` threads and free barriers, so that even small calls run in waves.
+class FreeBarriers final : public internal::Executor {
+ public:
+  FreeBarriers(std::unique_ptr<Executor> inner, int threads, std::atomic<int>& loops)
+      : inner_(std::move(inner)), threads_(threads), loops_(loops) {}
+
+  void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body) override {
+    ++loops_;
+    inner_->ParallelFor(count, body);
+  }
+  void Submit(internal::Job& job) override { inner_->Submit(job); }
+  void Wait(absl::FunctionRef<void(internal::Waker&)> arm) override { inner_->Wait(arm); }
+  int threads() const override { return threads_; }
+  bool PrefersCaller(int64_t cost) const override { return inner_->PrefersCaller(cost); }
+  int64_t barrier_cost() const override { return 0; }
+
+ private:
+  std::unique_ptr<Executor> inner_;
+  int threads_;
+  std::atomic<int>& loops_;
+};
+
+class WavesRandomTest : public ::testing::TestWithParam<int> {};
+
+INSTANTIATE_TEST_SUITE_P(Seeds, WavesRandomTest, ::testing::Range(0, 20));
+
+TEST_P(WavesRandomTest, GiveTheBitsOfOneCallAfterAnother) {
+  const int seed = GetParam();
+  FittedRunOptions options{.keep_gradients = seed % 5 < 3,
+                           .bad_label = seed % 3 == 0,
+                           .autocast = seed >= 12 ? DType::kBFloat16 : DType::kFloat32,
+                           .executor = internal::MakeSerialExecutor};
+  const FittedRun plain = RunRandomNet(seed, options).value();
+  for (const int threads : {2, 3, 19}) {
+    SCOPED_TRACE(threads);
+    std::atomic<int> loops = 0;
+    options.executor = [&] {
+      return std::make_unique<FreeBarriers>(
+          threads == 3 ? internal::MakeThreadExecutor(3) : internal::MakeShuffledExecutor(seed),
+          threads, loops);
+    };
+    const FittedRun run = RunRandomNet(seed, options).value();
+    EXPECT_EQ(run.values, plain.values) << run.text;
+    EXPECT_EQ(run.memory.peak_bytes, plain.memory.peak_bytes);
+    EXPECT_GT(loops, 0);
+  }
+}
+
+class WavesTest : public ::testing::Test {
+ protected:
+  static constexpr int kThreads = 32;
+
+  int LoopsOf(const std::function<void()>& run) {
+    runtime_.WaitAll();
+    loops_ = 0;
+    run();
+    runtime_.WaitAll();
+    return loops_;
+  }
+
+  std::atomic<int> loops_ = 0;
+  Runtime runtime_{{},
+                   {.executor = std::make_unique<FreeBarriers>(internal::MakeShuffledExecutor(1),
+                                                               kThreads, loops_)}};
+  Device cpu_ = runtime_.cpu();
+};
+
+TEST_F(WavesTest, RowsPassThroughManyLayersWithOneBarrier) {
+  nn::Sequential net;
+  for (int layer = 0; layer < 4; ++layer) {
+    net.Add(nn::Dense(16, {.activation = nn::Act::kTanh}));
+    net.Add(nn::LayerNorm());
+  }
+  net.Initialize(cpu_);
+  const NDArray x = RandomNormal(cpu_, {2 * kThreads, 16});
+  const Floats eager = Values(net(x));
+  net.Hybridize();
+  const Record record;
+  EXPECT_EQ(Values(net(x)), eager);
+  EXPECT_EQ(LoopsOf([&] { net(x); }), 1);
+}
+
+TEST_F(WavesTest, ABadIndexStopsOnlyWhatDependsOnIt) {
+  nn::Sequential spoiled = SmallMlp(cpu_, 16, 0);
+  nn::Sequential sound = SmallMlp(cpu_, 16, 0);
+  const NDArray x = RandomNormal(cpu_, {2 * kThreads, 8});
+  const NDArray labels = RandomInt(cpu_, {2 * kThreads}, 0, 3);
+  nn::Adam first(spoiled.Parameters());
+  nn::Adam second(sound.Parameters());
+  const auto step = Capture([&](const NDArray& doubtful) {
+    return std::vector{TrainStep(spoiled, first, x, doubtful), TrainStep(sound, second, x, labels)};
+  });
+  step(labels.Clone());
+  const Floats spoiled_before = Weights(spoiled);
+  const Floats sound_before = Weights(sound);
+
+  const std::vector<NDArray> losses = step(labels + 3);
+  EXPECT_THROW_WITH(Values(losses[0]), InvalidArgument, "has label");
+  EXPECT_GT(losses[1].Item<float>(), 0);
+  EXPECT_THROW(runtime_.WaitAll(), InvalidArgument);
+  EXPECT_EQ(Weights(spoiled), spoiled_before);
+  EXPECT_NE(Weights(sound), sound_before);
+}
+
+}  // namespace
+}  // namespace tally::testing
