@@ -154,7 +154,7 @@ inline FloatVec RoundedToBFloat16(FloatVec x) {
 // Load and Store for bfloat16, which widen and round. The other lanes get zero.
 inline FloatVec Load(const BFloat16* from, int64_t count = kFloatLanes) {
   uint16_t few[kFloatLanes] = {};
-  if (count != kFloatLanes) CopyFew(&from->bits, count, few);
+  if (count != kFloatLanes) CopyFew(reinterpret_cast<const uint16_t*>(from), count, few);
   const auto halves = hn::LoadU(BFloat16Tag(), count == kFloatLanes ? &from->bits : few);
   return hn::BitCast(FloatTag(), hn::ShiftLeft<16>(hn::PromoteTo(FloatBitsTag(), halves)));
 }
@@ -167,7 +167,7 @@ inline void Store(FloatVec x, BFloat16* to, int64_t count = kFloatLanes) {
   if (count == kFloatLanes) return hn::StoreU(halves, BFloat16Tag(), &to->bits);
   uint16_t few[kFloatLanes];
   hn::StoreU(halves, BFloat16Tag(), few);
-  CopyFew(few, count, &to->bits);
+  CopyFew(few, count, reinterpret_cast<uint16_t*>(to));
 }
 
 // Calls body(first, count) for each vector of [0, size); only the last may be short. The tail thus
