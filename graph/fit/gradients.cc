@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <unordered_map>
 #include <utility>
@@ -13,9 +14,21 @@
 namespace tally::internal {
 namespace {
 
+// By storage, the one whose values it has. That is itself, unless it is the copy that a call got of
+// a strided input: a forward call and its backward call then read the same indices in two copies.
+std::vector<StorageId> Originals(const Schedule& schedule) {
+  std::vector<StorageId> originals(schedule.storages.size());
+  std::iota(originals.begin(), originals.end(), 0);
+  for (const Instruction& call : schedule.calls) {
+    if (call.op->name() != CopyOp::kName || call.label->role != Role::kWorkspace) continue;
+    originals[call.outputs.front().storage] = call.inputs.front().storage;
+  }
+  return originals;
+}
+
 // By call, whether it can fail although its inputs have not. A backward call checks the indices
 // that its forward call has checked already.
-std::vector<bool> CanFail(const Schedule& schedule) {
+std::vector<bool> CanFail(const Schedule& schedule, std::span<const StorageId> originals) {
   std::vector<bool> can_fail;
   std::vector<bool> checked(schedule.storages.size());
   for (const Instruction& call : schedule.calls) {
@@ -23,8 +36,8 @@ std::vector<bool> CanFail(const Schedule& schedule) {
     bool has_new_indices = false;
     for (const StorageView& input : call.inputs) {
       if (!traits.checks_indices || IsFloating(input.spec.dtype)) continue;
-      has_new_indices |= !call.is_backward() || !checked[input.storage];
-      checked[input.storage] = true;
+      has_new_indices |= !call.is_backward() || !checked[originals[input.storage]];
+      checked[originals[input.storage]] = true;
     }
     for (const StorageView& output : call.outputs) checked[output.storage] = false;
     can_fail.push_back(has_new_indices || traits.has_side_effects || traits.uses_heap);
@@ -41,7 +54,8 @@ class UpdateMover {
         id_(update),
         whole_(schedule.calls[update]),
         op_(static_cast<const ParameterUpdate&>(*whole_.op)),
-        can_fail_(CanFail(schedule)),
+        originals_(Originals(schedule)),
+        can_fail_(CanFail(schedule, originals_)),
         last_access_(schedule.storages.size(), kNoId),
         earliest_(previous_update) {
     for (int id = 0; id < update; ++id) {
@@ -114,7 +128,8 @@ class UpdateMover {
       const Instruction& call = schedule_.calls[id];
       const bool checks = call.op->traits().checks_indices;
       bool matters = false;
-      for (const StorageView& input : call.inputs) matters |= checks && rechecked[input.storage];
+      for (const StorageView& input : call.inputs)
+        matters |= checks && rechecked[originals_[input.storage]];
       for (const StorageView& output : call.outputs) {
         matters |= needed[output.storage];
         if (schedule_.Overwrites(call, output)) needed[output.storage] = false;
@@ -124,7 +139,7 @@ class UpdateMover {
       for (const StorageView& input : call.inputs) {
         needed[input.storage] = true;
         if (checks && !can_fail_[id] && !IsFloating(input.spec.dtype))
-          rechecked[input.storage] = true;
+          rechecked[originals_[input.storage]] = true;
       }
     }
     std::vector<StorageView> inputs;
@@ -137,6 +152,7 @@ class UpdateMover {
   const int id_;
   const Instruction whole_;
   const ParameterUpdate& op_;
+  const std::vector<StorageId> originals_;
   const std::vector<bool> can_fail_;
   std::vector<int> last_access_;  // By storage, before the update.
   int earliest_;                  // No part may come before this call.

@@ -311,5 +311,27 @@ TEST_F(KeepGradientsTest, AFailureOfAnyGradientStopsEveryUpdate) {
   EXPECT_THAT(step.GraphText(), ::testing::ContainsRegex("sgd_update.*tanh_gradient.*sgd_update"));
 }
 
+TEST_F(KeepGradientsTest, StridedIndicesDelayNoUpdateButCanStopAll) {
+  const nn::Parameter a(cpu_, "a", {2}, nn::Constant(1));
+  const nn::Parameter table(cpu_, "table", {3}, nn::Constant(1));
+  nn::Sgd sgd({{"a", a}, {"table", table}}, {.learning_rate = 1});
+  const auto step = Capture(
+      [&](const NDArray& tokens) {
+        const Record record;
+        const NDArray rows = Gather(table.value(), 0, Slice(tokens, 1, 0, -1));
+        Sum(a.value() * 2).Backward();
+        Sum(rows).Backward();
+        sgd.Step();
+      },
+      {.keep_gradients = false});
+  step(Full(cpu_, {2, 3}, 5, DType::kInt64));
+  EXPECT_THROW(runtime_.WaitAll(), InvalidArgument);
+  EXPECT_EQ(Values(a.value()), (Floats{1, 1}));
+  step(Full(cpu_, {2, 3}, 2, DType::kInt64));
+  EXPECT_EQ(Values(a.value()), (Floats{-1, -1}));
+  EXPECT_THAT(step.GraphText(),
+              ::testing::ContainsRegex("sgd_update.*gather_gradient.*sgd_update"));
+}
+
 }  // namespace
 }  // namespace tally::testing
