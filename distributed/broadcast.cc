@@ -6,6 +6,7 @@
 
 #include "tally/base/message.h"
 #include "tally/imperative/invoke.h"
+#include "tally/ndarray/spans.h"
 #include "tally/nn/core/block_tree.h"
 
 namespace tally::internal {
@@ -33,14 +34,17 @@ void BroadcastParameter(Group& group, const nn::Parameter& parameter) {
   if (origin.shape) parameter.Materialize(*origin.shape, nn::Constant(0));
   if (!state.has_value || StateOf(state.value).device->runtime.options.dry_run) return;
 
-  std::vector<float> values = group.rank() == 0
-                                  ? state.value.ToVector<float>()
-                                  : std::vector<float>(state.value.shape().num_elements());
+  const NDArray& value = state.value;
+  std::vector<uint8_t> bytes(SpecOf(value).bytes());
+  if (group.rank() == 0) {
+    CopyToSpan(Alias(value, TensorSpec::RowMajor(DType::kUInt8, {std::ssize(bytes)})), bytes);
+  }
   group
-      .Broadcast(Message("copying the values of ", state.label.Path(), " ", state.value.shape()),
-                 std::as_writable_bytes(std::span(values)))
+      .Broadcast(Message("copying the ", value.dtype(), " values of ", state.label.Path(), " ",
+                         value.shape()),
+                 std::as_writable_bytes(std::span(bytes)))
       .get();
-  Upload(state.value, values.data());
+  Upload(value, bytes.data());
 }
 
 void BroadcastRandomState(Group& group, std::string what, RandomSource& random) {

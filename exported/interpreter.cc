@@ -107,7 +107,7 @@ void Interpreter::CheckInputs(std::span<const NDArray> inputs) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto& [name, dtype, axes] = model_.inputs[i];
     const Shape& shape = inputs[i].shape();
-    if (inputs[i].dtype() != dtype)
+    if (Widened(inputs[i].dtype()) != dtype)
       Reject(path, ": ", name, " is ", inputs[i].dtype(), ", but must be ", dtype,
              "; Cast it first");
     if (shape.rank() != std::ssize(axes))
@@ -135,6 +135,8 @@ void Interpreter::RunStep(const Step& step, std::span<Datum> data, const Device&
                       step.node.line.line() != 0 ? &step.node.line : context.source_line);
   // A graph takes a constant as it does any array from outside.
   const Override tracer(context.tracer, step.constant ? nullptr : context.tracer);
+  // It also serves later calls outside an Autocast.
+  const Override autocast(context.autocast, context.autocast && !step.constant);
   const bool keeps_statistics =
       step.op.name.find("batch_norm") != std::string_view::npos && step.block.frozen.Get();
   const ModeGuard mode(

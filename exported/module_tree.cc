@@ -38,7 +38,9 @@ void TakeName(BlockState& block, const std::string& name, std::string_view key) 
   }
 }
 
-NDArray ReadTensor(DeviceState& device, const TensorSpec& spec, StoredArray elements) {
+NDArray ReadTensor(DeviceState& device, DType dtype, TensorSpec spec, StoredArray elements) {
+  spec.dtype = dtype;
+  elements.type = &ReadAs(*elements.type, dtype);
   const SharedFile file = elements.file;
   if (spec.IsRowMajor()) elements.shape = spec.shape;
   NDArray stored =
@@ -57,8 +59,9 @@ nn::Parameter ParameterFor(const StoredTensor& tensor, const std::string& name) 
   state->label = {.name = SharedText(name), .role = trained ? Role::kParameter : Role::kState};
   state->known_sizes = tensor.spec.shape;
   state->dtype = tensor.spec.dtype;
-  state->read = [spec = tensor.spec, elements = tensor.elements](const Device& device) {
-    return ReadTensor(StateOf(device), spec, elements);
+  state->read = [spec = tensor.spec, elements = tensor.elements](const Device& device,
+                                                                 DType dtype) {
+    return ReadTensor(StateOf(device), dtype, spec, elements);
   };
   state->SetFrozen(!tensor.requires_grad);
   return nn::Parameter(std::move(state));

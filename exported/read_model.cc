@@ -50,7 +50,7 @@ const StoredType& TypeOf(const Json& meta) {
     Reject("it has a tensor of PyTorch's type number ", code, "; Tally has no complex, 8-bit ",
            "floating or wide unsigned types");
   }
-  return type->dtype == DType::kFloat64 ? NarrowedFloat64() : *type;
+  return ReadAs(*type, DType::kFloat32);
 }
 
 // For the example's inputs. Empty if their values decide one.

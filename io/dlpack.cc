@@ -34,12 +34,13 @@ DLDataType DlpackTypeOf(DType dtype) {
 
 DType DTypeOfDlpack(DLDataType type) {
   using enum DType;
-  for (const DType dtype : {kFloat32, kFloat64, kInt32, kInt64, kUInt8, kBool}) {
+  for (const DType dtype : {kFloat32, kFloat64, kBFloat16, kInt32, kInt64, kUInt8, kBool}) {
     const DLDataType known = DlpackTypeOf(dtype);
     if (type.code == known.code && type.bits == known.bits && type.lanes == 1) return dtype;
   }
   Reject("the tensor's type has code ", int{type.code}, ", ", int{type.bits}, " bits and ",
-         type.lanes, " lanes; convert it to float32, float64, int32, int64, uint8 or bool");
+         type.lanes,
+         " lanes; convert it to float32, float64, bfloat16, int32, int64, uint8 or bool");
 }
 
 void RequireDlpackDevice(DLDevice place, const DeviceState& device) {

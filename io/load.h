@@ -8,10 +8,14 @@
 
 namespace tally::io {
 
+struct LoadOptions {
+  bool keep_bfloat16 = false;  // Otherwise it is widened to float32.
+};
+
 // The arrays in a file, whose format is told by its content. It may be safetensors, the index.json
 // of safetensors in shards, .npy, .npz, MXNet .params or IDX. Arrays without a name are keyed "0",
-// "1" and so on, and an .npz's members of text are left out. Types that Tally lacks are widened:
-// 16-bit floats to float32, 8- and 16-bit integers to int32, and wider ones to int64.
+// "1" and so on, and an .npz's members of text are left out. Narrow types are widened: 16-bit
+// floats to float32, 8- and 16-bit integers to int32, and wider unsigned ones to int64.
 //
 // The profiler calls the arrays after their keys, and a lone unnamed one after the file. A text in
 // `name` replaces that for a lone array, and otherwise goes before each key.
@@ -21,13 +25,18 @@ namespace tally::io {
 std::map<std::string, NDArray> Load(const Device& device, const std::filesystem::path& path,
                                     const Name& name = {});
 
+// It is a template only so that a third argument of {} is a Name.
+template <typename = void>
+std::map<std::string, NDArray> Load(const Device& device, const std::filesystem::path& path,
+                                    const LoadOptions& options, const Name& name = {});
+
 // The metadata of safetensors, or of an index of shards. No array is read. Throws IoError for any
 // other format.
 std::map<std::string, std::string> LoadMetadata(const std::filesystem::path& path);
 
 // Writes .npy if `path` has that extension, and otherwise safetensors. Waits for the values. If it
-// throws, the file is as it was: InvalidArgument for a .npy of other than one array, or for a
-// safetensors key that is "__metadata__" or not UTF-8, and IoError if writing fails.
+// throws, the file is as it was: InvalidArgument for a .npy of bfloat16 or of other than one array,
+// or for a safetensors key that is "__metadata__" or not UTF-8, and IoError if writing fails.
 //
 // A dry run writes nothing. Only safetensors takes `metadata`. Its "format" is "pt" unless another
 // is given.

@@ -71,6 +71,10 @@ class Block {
   void Unfreeze();
   bool frozen() const;
 
+  // Also stores the parameters as `dtype`, as Parameter::Freeze does. State keeps its type. Before
+  // Initialize, this spares the memory of float32 values altogether.
+  void Freeze(DType dtype);
+
   // A table of the blocks below this one, with their parameters. Given inputs, it first calls the
   // block on them, outside training, and shows each block's results too.
   std::string Summary(const NDArray& x = {});

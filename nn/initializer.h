@@ -14,9 +14,9 @@ struct Distribution {
   double second = 0;
 };
 
-// A float32 array whose values depend on `key` alone.
+// An array whose values depend on `key` alone. In bfloat16, they are float32's rounded.
 NDArray Sample(const Distribution& distribution, const Device& device, const Shape& shape,
-               RandomKey key);
+               DType dtype, RandomKey key);
 
 }  // namespace internal
 

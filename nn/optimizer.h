@@ -80,6 +80,10 @@ struct AdamOptions {
   double beta2 = 0.999;
   double epsilon = 1e-8;
   double weight_decay = 0;
+
+  // Of the moments: float32, or bfloat16 for half the memory. That is rounded stochastically, with
+  // the same bits in every run, and draws nothing from the runtime's generator.
+  DType state_type = DType::kFloat32;
 };
 
 class Adam : public Optimizer {
@@ -93,6 +97,7 @@ struct AdamWOptions {
   double beta2 = 0.999;
   double epsilon = 1e-8;
   double weight_decay = 1e-2;
+  DType state_type = DType::kFloat32;  // As Adam's.
 };
 
 // Adam, with the decay applied to the weights instead of added to the gradient.

@@ -22,7 +22,8 @@ ParameterState& StateOf(const nn::Parameter& parameter);
 namespace nn {
 
 // A handle to a trained float32 array and its gradient. The gradient takes memory from its first
-// use, by Backward or grad(). Neither moves while a handle holds it.
+// use, by Backward or grad(). Neither moves while a handle holds it, unless Freeze changes the
+// type.
 class Parameter {
  public:
   // One that belongs to no block. It is initialized at once, in the current scope.
@@ -44,6 +45,10 @@ class Parameter {
   void Freeze() const;
   void Unfreeze() const;
   bool frozen() const;
+
+  // Also stores it as `dtype`, bfloat16 or float32. Values that it has are converted into a new
+  // array. Unfreeze refuses bfloat16 values, and makes a parameter that has none yet float32 again.
+  void Freeze(DType dtype) const;
 
   // Gives a parameter that was added without an initializer its values. Does nothing if it has
   // them.

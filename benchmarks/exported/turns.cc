@@ -14,7 +14,8 @@
 
 ABSL_FLAG(int, threads, 2, "Of a task");
 ABSL_FLAG(double, seconds, 0.4, "Of a turn, except that one of `tuning` is one step");
-ABSL_FLAG(int, budget, 0, "In MiB. With one, `tuning` takes all means to save memory.");
+ABSL_FLAG(int, budget, 0,
+          "In MiB. With one, `tuning` has bfloat16 moments, fits and keeps no gradients.");
 ABSL_FLAG(bool, explain, false, "Prints the graph of an exported model at the end");
 
 namespace tally::bench {
@@ -83,7 +84,8 @@ void Tune(Runtime& runtime, const Path& folder) {
   gpt2::Model net;
   net.Initialize(runtime.cpu());
   net.LoadPublished(folder / "distilgpt2/model.safetensors");
-  nn::AdamW optimizer(net.Parameters(), {.learning_rate = 5e-5});
+  nn::AdamW optimizer(net.Parameters(), {.learning_rate = 5e-5,
+                                         .state_type = lean ? DType::kBFloat16 : DType::kFloat32});
   const auto step =
       Capture([&](const NDArray& batch) { return gpt2::Train(net, optimizer, batch); },
               {.fit = lean, .keep_gradients = !lean});

@@ -108,7 +108,8 @@ def print_tuning(options: Namespace) -> None:
     first, *_, last = (report["loss"] for report in ours[plain].reports)
     _require_agreement("The first loss", abs(first / programs[best.name].reports[0]["loss"] - 1))
 
-    print(f"In {len(ours[plain].reports)} steps, the loss goes from {first:.3f} to {last:.3f}.\n")
+    print(f"In {len(ours[plain].reports)} steps, the loss goes from {first:.3f} to {last:.3f}.")
+    print("Within the budget, the moments are bfloat16, and the fitted step keeps no gradients.\n")
     print_header(
         ["distilgpt2, AdamW, 4 x 128"],
         ["Step, ms", "Times faster", "Range", "Peak, MiB", "Resident, MiB", "Loss differs by"],

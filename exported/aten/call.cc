@@ -4,8 +4,10 @@
 #include <array>
 #include <utility>
 
+#include "tally/base/context.h"
 #include "tally/base/message.h"
 #include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ndarray/array_state.h"
 #include "tally/ops/cast.h"
 #include "tally/ops/creation.h"
 
@@ -30,7 +32,10 @@ void AtenCall::Run(const AtenOp& op) {
     const ValueId id = node_.outputs[index];
     const std::optional<DType> dtype = model_.info(id).dtype;
     if (!dtype) Reject("result ", index, " must be a tensor");
-    data_[id.index] = As(std::move(result), *dtype);
+    // A view of a bfloat16 weight must not become a float32 copy, which Backward would keep.
+    const bool is_weight = StateOf(result).buffer->label().role == Role::kParameter &&
+                           Widened(result.dtype()) == dtype;
+    data_[id.index] = is_weight ? std::move(result) : As(std::move(result), *dtype);
   };
   if (const auto* tensor = std::get_if<0>(&op.function)) {
     store(0, (*tensor)(*this));
@@ -165,7 +170,10 @@ DType AtenCall::dtype() const {
   return *dtype;
 }
 
-NDArray As(NDArray x, DType dtype) { return x.dtype() == dtype ? std::move(x) : Cast(x, dtype); }
+NDArray As(NDArray x, DType dtype) {
+  const bool passes = x.dtype() == dtype || (context.autocast && Widened(x.dtype()) == dtype);
+  return passes ? std::move(x) : Cast(x, dtype);
+}
 
 void AtenTable::Add(std::string_view names, AtenOp::Function function, AtenOp::Kind kind) {
   while (!names.empty()) {

@@ -88,7 +88,7 @@ class AtenCall {
   std::vector<bool> read_ = std::vector<bool>(node_.arguments.size());
 };
 
-// `x` itself if it has this type.
+// `x` itself if it has this type. Under Autocast, bfloat16 passes for float32.
 NDArray As(NDArray x, DType dtype);
 
 struct AtenOp {

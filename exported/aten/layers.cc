@@ -11,6 +11,7 @@
 #include "tally/ops/arrange.h"
 #include "tally/ops/batch_norm.h"
 #include "tally/ops/bounds.h"
+#include "tally/ops/cast.h"
 #include "tally/ops/compare.h"
 #include "tally/ops/convolution.h"
 #include "tally/ops/creation.h"
@@ -197,7 +198,9 @@ NDArray Embedded(AtenCall& call) {
   if (call.Flag("scale_grad_by_freq")) Reject("scale_grad_by_freq must be false");
   GatherOp op(0, /*wraps=*/false);
   if (const int64_t padding = call.Int("padding_idx", -1); padding >= 0) op.padding = padding;
-  return Apply(op, {}, call.Self(), call.Tensor("indices"));
+  NDArray rows = Apply(op, {}, call.Self(), call.Tensor("indices"));
+  // As nn::Embedding's, they are float32 even under Autocast.
+  return rows.dtype() == call.dtype() ? std::move(rows) : Cast(rows, call.dtype());
 }
 
 }  // namespace

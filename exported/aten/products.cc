@@ -22,8 +22,9 @@ NDArray AddProduct(AtenCall& call, std::string_view left, std::string_view right
   const double alpha = call.Real("alpha", 1);
   const double beta = call.Real("beta", 1);
   if (alpha != 1) product = std::move(product) * alpha;
-  const NDArray addend = call.Self();
-  if (beta == 0) return product;  // Then even NaN in the addend is ignored.
+  NDArray addend = call.Self();
+  if (beta == 0) return product;                    // Then even NaN in the addend is ignored.
+  addend = As(std::move(addend), product.dtype());  // It must not promote a bfloat16 product.
   return std::move(product) + (beta == 1 ? addend : addend * beta);
 }
 

@@ -183,6 +183,10 @@ FileLayout NpyLayout(const std::filesystem::path& path, const ArrayFile& content
   constexpr size_t kAlignment = 64;
   const auto& [key, array] = *content.arrays.begin();
   const StoredType& type = StoredTypeOf(array.dtype());
+  if (type.numpy.empty()) {
+    Reject("cannot write ", path.string(), ": NumPy has no ", array.dtype(),
+           "; use .safetensors, or Cast the array to float32");
+  }
   std::string header = Message("{'descr': '", type.size == 1 ? '|' : '<', type.numpy,
                                "', 'fortran_order': False, 'shape': (");
   for (const int64_t size : array.shape.dims()) header += Message(size, ',');

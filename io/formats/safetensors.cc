@@ -283,7 +283,7 @@ FileLayout SafetensorsLayout(const std::filesystem::path& path, const ArrayFile&
   FileLayout layout;
   std::map<std::string, std::string> items;
   size_t end = 0;
-  for (const size_t size : {8, 4, 1}) {  // Widest first, which keeps every array aligned.
+  for (const size_t size : {8, 4, 2, 1}) {  // Widest first, which keeps every array aligned.
     for (const auto& [key, array] : content.arrays) {
       if (SizeOf(array.dtype()) != size) continue;
       items[key] = Message(R"({"data_offsets":[)", end, ',', end + array.bytes(), R"(],"dtype":")",

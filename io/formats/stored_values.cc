@@ -20,17 +20,12 @@ struct StoredFloat16 {
                                           : std::bit_cast<float>(rebiased << 23 | fraction << 13);
     return (bits & 0x8000) != 0 ? -magnitude : magnitude;
   }
+  explicit operator BFloat16() const { return BFloat16(static_cast<float>(*this)); }
 
   uint16_t bits;
 };
 
-struct StoredBFloat16 {
-  explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
-  uint16_t bits;
-};
-
-template <typename Stored, Element Value>
+template <typename Stored, typename Value>
 void ConvertStored(const uint8_t* from, uint8_t* to, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     Stored stored;
@@ -40,7 +35,7 @@ void ConvertStored(const uint8_t* from, uint8_t* to, size_t count) {
   }
 }
 
-template <typename Stored, Element Value = Stored>
+template <typename Stored, typename Value = Stored>
 constexpr StoredType StoredAs(std::string_view name, std::string_view numpy) {
   return {name, numpy, sizeof(Stored), kDTypeOf<Value>,
           std::is_same_v<Stored, Value> ? nullptr : ConvertStored<Stored, Value>};
@@ -50,17 +45,24 @@ constexpr StoredType StoredAs(std::string_view name, std::string_view numpy) {
 constexpr std::array kStoredTypes = {
     StoredAs<float>("F32", "f4"),
     StoredAs<double>("F64", "f8"),
+    StoredAs<BFloat16>("BF16", ""),
     StoredAs<int32_t>("I32", "i4"),
     StoredAs<int64_t>("I64", "i8"),
     StoredAs<uint8_t>("U8", "u1"),
     StoredAs<uint8_t, bool>("BOOL", "b1"),
     StoredAs<StoredFloat16, float>("F16", "f2"),
-    StoredAs<StoredBFloat16, float>("BF16", ""),
     StoredAs<int8_t, int32_t>("I8", "i1"),
     StoredAs<int16_t, int32_t>("I16", "i2"),
     StoredAs<uint16_t, int32_t>("U16", "u2"),
     StoredAs<uint32_t, int64_t>("U32", "u4"),
     StoredAs<int64_t>("U64", "u8"),
+};
+
+// The other ways to read floating values.
+constexpr std::array kConversions = {
+    StoredAs<double, float>("F64", "f8"),           StoredAs<BFloat16, float>("BF16", ""),
+    StoredAs<float, BFloat16>("F32", "f4"),         StoredAs<double, BFloat16>("F64", "f8"),
+    StoredAs<StoredFloat16, BFloat16>("F16", "f2"),
 };
 
 const StoredType* FindStoredTypeBy(std::string_view StoredType::* field, std::string_view text) {
@@ -95,19 +97,18 @@ const StoredType* FindNumpyType(std::string_view numpy) {
 }
 
 const StoredType& StoredTypeOf(DType dtype) {
-  if (dtype == DType::kBFloat16) Reject("a bfloat16 array cannot be saved; Cast it to float32");
-  const StoredType* type = nullptr;
-  VisitWidened(dtype, [&]<typename T>() {
+  return *VisitDType(dtype, []<typename T>() {
     constexpr auto kType = std::ranges::find(kStoredTypes, kDTypeOf<T>, &StoredType::dtype);
     static_assert(kType != kStoredTypes.end(), "this type needs a row in kStoredTypes");
-    type = kType;
+    return kType;
   });
-  return *type;
 }
 
-const StoredType& NarrowedFloat64() {
-  static constexpr StoredType kType = StoredAs<double, float>("F64", "f8");
-  return kType;
+const StoredType& ReadAs(const StoredType& type, DType dtype) {
+  for (const StoredType& other : kConversions) {
+    if (other.name == type.name && other.dtype == dtype) return other;
+  }
+  return *FindStoredType(type.name);
 }
 
 StoredArray StoredArray::Held(DType dtype, const Shape& shape, std::string bytes) {

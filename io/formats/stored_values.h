@@ -34,8 +34,8 @@ const StoredType* FindNumpyType(std::string_view numpy);
 
 const StoredType& StoredTypeOf(DType dtype);
 
-// Stored float64 that is read as float32.
-const StoredType& NarrowedFloat64();
+// `type`, but read as `dtype` if that is float32 or bfloat16 and it is floating.
+const StoredType& ReadAs(const StoredType& type, DType dtype);
 
 using SharedFile = std::shared_ptr<InputFile>;
 using VisitPiece = absl::FunctionRef<void(std::span<const uint8_t>)>;

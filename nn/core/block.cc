@@ -163,7 +163,16 @@ Parameter Block::AddState(std::string name, const Shape& known_sizes) {
 
 void Block::Freeze() { BlockTree::SetFrozen(state(), true); }
 
-void Block::Unfreeze() { BlockTree::SetFrozen(state(), false); }
+void Block::Freeze(DType dtype) {
+  internal::RequireFloat32OrBFloat16(dtype, "Freeze: the type");
+  Freeze();
+  for (const auto& [key, parameter] : Parameters()) parameter.Freeze(dtype);
+}
+
+void Block::Unfreeze() {
+  for (const auto& [key, parameter] : Parameters()) internal::StateOf(parameter).RequireTrainable();
+  BlockTree::SetFrozen(state(), false);
+}
 
 bool Block::frozen() const { return state().frozen.Get(); }
 

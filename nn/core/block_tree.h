@@ -10,6 +10,7 @@
 #include <set>
 #include <source_location>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tally/base/label.h"
@@ -27,16 +28,20 @@ struct ParameterState : std::enable_shared_from_this<ParameterState> {
   void Place(const Device& on, const Label& place, RandomKey values_key);
 
   void SetFrozen(bool to);
+  void RequireTrainable() const;
+
+  // Of a frozen parameter. State keeps its type.
+  void SetType(DType to);
 
   Label label;        // The role is kParameter, or kState for values that are not trained.
   Shape known_sizes;  // -1 where any size will do.
   std::optional<nn::Initializer> initializer;  // Empty if the values wait for Materialize.
   bool in_block = false;                       // Whether some block's path names it.
   std::optional<int64_t> zero_row;             // It starts as zeros, whatever the initializer.
-  DType dtype = DType::kFloat32;               // State may have another.
+  DType dtype = DType::kFloat32;               // State and frozen parameters may differ.
 
   // In place of an initializer. It is dropped once it has given the values.
-  std::function<NDArray(const Device&)> read;
+  std::function<NDArray(const Device&, DType)> read;
 
   // Set by Place.
   std::optional<Device> device;
@@ -46,7 +51,7 @@ struct ParameterState : std::enable_shared_from_this<ParameterState> {
   std::mutex materialize_mutex;
   std::atomic<bool> has_value = false;
   NDArray value;
-  Generation generation;  // It advances when the parameter gets or loses its value.
+  Generation generation;  // It advances when the parameter gets, replaces or loses its value.
 
   Guarded<bool> frozen;
   TapeLink leaf;  // Holds the gradient. `value` links to it unless it is frozen.
@@ -55,6 +60,9 @@ struct ParameterState : std::enable_shared_from_this<ParameterState> {
 // Whether it has a value. Unlike has_value it guards no trace, so the caller must go on to give it
 // one.
 inline bool IsMaterialized(const nn::Parameter& parameter) { return StateOf(parameter).has_value; }
+
+// Throws InvalidArgument unless it is float32 or bfloat16. `what` names the setting.
+void RequireFloat32OrBFloat16(DType dtype, std::string_view what);
 
 struct BlockState {
   struct Child {

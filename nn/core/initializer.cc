@@ -5,6 +5,7 @@
 
 #include "tally/imperative/invoke.h"
 #include "tally/ops/arithmetic.h"
+#include "tally/ops/cast.h"
 #include "tally/ops/creation.h"
 #include "tally/ops/matmul.h"
 #include "tally/ops/powers.h"
@@ -62,23 +63,23 @@ void MakeOrthogonal(NDArray& weight, double gain, internal::Label label) {
 }  // namespace
 
 NDArray internal::Sample(const Distribution& distribution, const Device& device, const Shape& shape,
-                         RandomKey key) {
+                         DType dtype, RandomKey key) {
   const auto draw = [&](const Operator& op) {
-    return Invoke(op, {}, {}, {.device = &StateOf(device)}).front();
+    return Invoke(op, {}, {}, {.device = &StateOf(device), .result_type = dtype}).front();
   };
   const auto [kind, first, second] = distribution;
-  if (kind == Kind::kConstant) return Full(device, shape, first);
+  if (kind == Kind::kConstant) return Full(device, shape, first, dtype);
   if (kind == Kind::kUniform) return draw(UniformOp(shape, first, second, key));
   if (kind == Kind::kNormal) return draw(NormalOp(shape, first, second, key));
   const OpScope scope("initializer", {});
   if (kind == Kind::kOrthogonal) {
     if (shape.rank() < 2) Reject("Orthogonal needs two axes or more, but the shape is ", shape);
-    NDArray weight = draw(NormalOp(shape, 0, 1, key));
+    NDArray weight = Sample({Kind::kNormal, 0, 1}, device, shape, DType::kFloat32, key);
     MakeOrthogonal(weight, first, scope.label());
-    return weight;
+    return weight.dtype() == dtype ? weight : Cast(weight, dtype);
   }
   const double bound = Bound(distribution, shape);
-  return bound == 0 ? Zeros(device, shape) : draw(UniformOp(shape, -bound, bound, key));
+  return bound == 0 ? Full(device, shape, 0, dtype) : draw(UniformOp(shape, -bound, bound, key));
 }
 
 namespace nn {

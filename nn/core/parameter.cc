@@ -27,9 +27,9 @@ void CreateValue(ParameterState& state, const Shape& shape,
   const Override untraced(context.tracer, nullptr);
   const Override not_cast(context.autocast, false);
   const OpScope scope(state.label);
-  const NDArray value = initializer
-                            ? Sample(initializer->distribution(), *state.device, shape, state.key)
-                            : state.read(*state.device);
+  const NDArray value = initializer ? Sample(initializer->distribution(), *state.device, shape,
+                                             state.dtype, state.key)
+                                    : state.read(*state.device, state.dtype);
   if (state.zero_row) {
     const NDArray row = Slice(value, 0, *state.zero_row, *state.zero_row + 1);
     Invoke(FillOp(SpecOf(row), 0), {}, {}, {.targets = {&row, 1}});
@@ -69,6 +69,10 @@ void ParameterState::Place(const Device& on, const Label& place, RandomKey value
 void ParameterState::SetFrozen(bool to) {
   if (label.role != Role::kParameter || frozen.Get() == to) return;
   if (device) RejectWhileTracing(to ? "Freeze" : "Unfreeze");
+  if (!to) {
+    RequireTrainable();
+    dtype = DType::kFloat32;
+  }
   if (has_value) {
     if (!to && !leaf.node) {
       MakeLeaf(value, label);
@@ -78,6 +82,28 @@ void ParameterState::SetFrozen(bool to) {
   }
   frozen.Set(to);
   if (to && leaf.node && !leaf.node->slot->AwaitsUpdate()) leaf.node->slot->Release();
+}
+
+void ParameterState::RequireTrainable() const {
+  if (label.role != Role::kParameter || !has_value || dtype == DType::kFloat32) return;
+  Reject(label.Path(), " is ", dtype, ", which is too coarse to be trained; unfreeze it before it ",
+         "has values, or call Freeze(DType::kFloat32) first");
+}
+
+void ParameterState::SetType(DType to) {
+  if (label.role != Role::kParameter || dtype == to) return;
+  if (device) RejectWhileTracing("Freeze");
+  if (has_value) {
+    const OpScope scope(label);
+    value = Apply(CopyOp(to), {}, value);
+    generation.Advance();
+  }
+  dtype = to;
+}
+
+void RequireFloat32OrBFloat16(DType dtype, std::string_view what) {
+  if (Widened(dtype) == DType::kFloat32) return;
+  Reject(what, " is ", dtype, ", but must be float32 or bfloat16");
 }
 
 }  // namespace internal
@@ -118,6 +144,12 @@ NDArray Parameter::grad() const {
 }
 
 void Parameter::Freeze() const { state_->SetFrozen(true); }
+
+void Parameter::Freeze(DType dtype) const {
+  internal::RequireFloat32OrBFloat16(dtype, "Freeze: the type");
+  Freeze();
+  state_->SetType(dtype);
+}
 
 void Parameter::Unfreeze() const { state_->SetFrozen(false); }
 

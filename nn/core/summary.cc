@@ -57,6 +57,8 @@ class SummaryTable {
     }
     count += shape.num_elements();
     (parameter.frozen.Get() ? frozen_ : trained_) += shape.num_elements();
+    if (parameter.dtype != DType::kFloat32)
+      return Message(shape, " (frozen, ", parameter.dtype, ")");
     return ToString(shape) + (parameter.frozen.Get() ? " (frozen)" : "");
   }
 

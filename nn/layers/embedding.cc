@@ -1,7 +1,10 @@
 #include "tally/nn/embedding.h"
 
+#include <utility>
+
 #include "tally/imperative/invoke.h"
 #include "tally/nn/core/block_call.h"
+#include "tally/ops/cast.h"
 #include "tally/ops/movement/gather_op.h"
 
 namespace tally::nn {
@@ -28,8 +31,11 @@ Embedding::Embedding(int64_t vocabulary, int64_t width, const EmbeddingOptions& 
 }
 
 NDArray Embedding::Forward(const NDArray& tokens) {
-  return Apply(internal::GatherOp(0, /*wraps=*/false, padding_index_), BlockCall::OutputName(),
-               weight_.value(), tokens);
+  const Name name = BlockCall::OutputName();
+  NDArray rows =
+      Apply(internal::GatherOp(0, /*wraps=*/false, padding_index_), name, weight_.value(), tokens);
+  // Later layers take their type from this one, so how the table is stored must not decide it.
+  return rows.dtype() == DType::kFloat32 ? std::move(rows) : Cast(rows, DType::kFloat32, name);
 }
 
 }  // namespace tally::nn

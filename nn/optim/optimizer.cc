@@ -216,10 +216,12 @@ UpdateMethod AdamMethod(std::string_view name, const Options& options, bool deco
   RequireSetting(name, "beta2", options.beta2, 1);
   RequireSetting(name, "epsilon", options.epsilon, INFINITY);
   RequireSetting(name, "weight_decay", options.weight_decay, INFINITY);
-  const AdamRule rule{options.beta1, options.beta2, options.epsilon, options.weight_decay,
-                      decoupled};
+  RequireFloat32OrBFloat16(options.state_type, Message(name, ": state_type"));
+  const AdamRule rule{options.beta1,        options.beta2, options.epsilon,
+                      options.weight_decay, decoupled,     options.state_type};
   return {.name = std::string(name),
           .moments = 2,
+          .state_type = options.state_type,
           .counts_steps = true,
           .weight_decay = options.weight_decay,
           .make_operator = [rule](const auto& learning_rate, const auto& indices, int64_t count) {
@@ -246,7 +248,8 @@ void OptimizerState::EnsureState(Entry& entry, std::source_location where) {
                   .where = where});
   }
   while (std::ssize(entry.moments) < method.moments) {
-    entry.moments.push_back(NewState(*value.device, value.spec, StateOf(entry.parameter).label));
+    const TensorSpec spec{method.state_type, value.spec.shape, value.spec.strides};
+    entry.moments.push_back(NewState(*value.device, spec, StateOf(entry.parameter).label));
   }
 }
 

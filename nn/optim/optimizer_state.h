@@ -19,6 +19,7 @@ class GraphCache;
 struct UpdateMethod {
   std::string name;
   int moments = 0;  // Arrays of state for each parameter.
+  DType state_type = DType::kFloat32;
   bool counts_steps = false;
   double weight_decay = 0;
 

@@ -22,6 +22,7 @@ namespace internal {
 namespace {
 
 constexpr char kRuntimePart[] = "";  // No user can take this name.
+constexpr char kMoment[] = ".moment";
 
 StoredArray HostCopy(DType dtype, const Shape& shape, const void* values) {
   const auto* bytes = static_cast<const char*>(values);
@@ -32,7 +33,7 @@ StoredArray HostText(std::string_view text) {
   return HostCopy(DType::kUInt8, {static_cast<int64_t>(text.size())}, text.data());
 }
 
-std::string MomentKey(size_t entry, size_t moment) { return Message(entry, ".moment", moment); }
+std::string MomentKey(size_t entry, size_t moment) { return Message(entry, kMoment, moment); }
 
 // The parameters of the tracked blocks, by their keys in the file: "net/0.weight".
 using TrackedParameters = std::map<std::string, const ParameterState*>;
@@ -99,7 +100,8 @@ class Restoration {
   Restoration(RuntimeState& runtime, TrackedParameters parameters)
       : runtime_(runtime), parameters_(std::move(parameters)), writes_(&runtime) {}
 
-  void Prepare(const nn::Block* block, const StoredArrays& part) {
+  void Prepare(const nn::Block* block, StoredArrays part) {
+    MatchTypes(part, *block);
     if (const auto faults = WeightFaults(*block, part, IsDry(&runtime_)); !faults.empty())
       Reject(absl::StrJoin(faults, "; "));
     PrepareWeights(*block, part, materialization_, writes_);
@@ -136,6 +138,9 @@ class Restoration {
     // Texts are read in the order of the file, or each would unpack a gzipped one from its start.
     for (auto& [key, array] : part) {
       if (array.dtype() == DType::kUInt8) array = HostText(array.ReadAll());
+      if (key.find(kMoment) != std::string::npos) {
+        array.type = &ReadAs(*array.type, state.method.state_type);
+      }
     }
     PrepareBytes(state.learning_rate.get(), Find(part, "learning_rate", DType::kFloat64, {}));
     const std::vector<size_t> saved = SavedIndices(state, part);

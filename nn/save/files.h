@@ -16,6 +16,9 @@ namespace tally::internal {
 // Adds a block's parameters and state, under `prefix` and PyTorch's keys.
 void AddWeights(const nn::Block& block, const std::string& prefix, PendingSave& save);
 
+// Has each floating array read in the type of the parameter with its key.
+void MatchTypes(StoredArrays& weights, const nn::Block& block);
+
 // What keeps `weights` from being loaded into `block`, in words. A dry run compares no values.
 std::vector<std::string> WeightFaults(const nn::Block& block, const StoredArrays& weights,
                                       bool dry);

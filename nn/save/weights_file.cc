@@ -40,7 +40,7 @@ std::string CommonSpelling(std::string key) {
   return key;
 }
 
-// A hash of each float32 value and its place, whatever the order of the file. Comparing two arrays
+// A hash of each value and its place, whatever the order of the file. Comparing two arrays
 // piece by piece would unpack a compressed file again for each piece.
 uint64_t FingerprintOf(const StoredArray& array) {
   const auto row_major = [&](int64_t stored) {
@@ -51,12 +51,13 @@ uint64_t FingerprintOf(const StoredArray& array) {
     }
     return index;
   };
+  const size_t size = SizeOf(array.dtype());
   uint64_t sum = 0;
   int64_t next = 0;
   array.ForEachPiece([&](std::span<const uint8_t> piece) {
-    for (size_t i = 0; i < piece.size(); i += sizeof(float), ++next) {
-      uint32_t bits = 0;
-      std::memcpy(&bits, &piece[i], sizeof bits);
+    for (size_t i = 0; i < piece.size(); i += size, ++next) {
+      uint64_t bits = 0;
+      std::memcpy(&bits, &piece[i], size);
       sum += absl::HashOf(array.fortran_order ? row_major(next) : next, bits);
     }
   });
@@ -80,11 +81,11 @@ StoredArrays Adapted(StoredArrays arrays, const nn::Block& block) {
   for (auto& [key, array] : arrays) {
     const bool known = keys.contains(key);
     if (!known && key.ends_with("num_batches_tracked")) continue;
-    if (array.dtype() == DType::kFloat64) array.type = &NarrowedFloat64();
     const std::string spelling = CommonSpelling(key);
     const bool respell = !known && wanted.count(spelling) == 1;
     adapted.emplace(respell ? wanted.extract(spelling).mapped() : key, std::move(array));
   }
+  MatchTypes(adapted, block);
   return adapted;
 }
 
@@ -151,7 +152,7 @@ std::vector<std::string> SharingFaults(const nn::Block& block, const StoredArray
   const auto differ = [&](const std::string& first, const std::string& second) {
     const StoredArray& a = weights.at(first);
     const StoredArray& b = weights.at(second);
-    return !dry && a.dtype() == DType::kFloat32 && b.dtype() == DType::kFloat32 &&
+    return !dry && IsFloating(a.dtype()) && IsFloating(b.dtype()) &&
            FingerprintOf(a) != FingerprintOf(b);
   };
   return Conflicts(BlockTree::Members(block), ShapesIn(weights), differ);
@@ -164,6 +165,14 @@ void AddWeights(const nn::Block& block, const std::string& prefix, PendingSave& 
     if (!save.Add(prefix + key, parameter.value())) {
       Reject("two parameters have the key ", key, "; take the dot out of one's name");
     }
+  }
+}
+
+void MatchTypes(StoredArrays& weights, const nn::Block& block) {
+  for (const auto& [key, parameter] : BlockTree::Members(block)) {
+    const auto array = weights.find(key);
+    if (array == weights.end()) continue;
+    array->second.type = &ReadAs(*array->second.type, StateOf(parameter).dtype);
   }
 }
 

@@ -23,16 +23,21 @@ HWY_INLINE FloatVec Fraction(Words words) {
   return FloatVec(hn::ConvertTo(FloatTag(), top)) * FloatVec(1.0 / (uint32_t{1} << kBits));
 }
 
+// The result is float32 or bfloat16.
+HWY_INLINE void StoreDrawn(FloatVec x, const TensorView& result, int64_t first, int64_t count) {
+  if (result.dtype == DType::kBFloat16) return Store(x, result.As<BFloat16>() + first, count);
+  Store(x, result.As<float>() + first, count);
+}
+
 HWY_FLATTEN void UniformRange(const UniformOp& op, const CpuCall& call, int64_t begin,
                               int64_t end) {
   const FloatVec lowest(op.Lowest());
   const FloatVec highest(op.Highest());
   const FloatVec width = FloatVec(op.high) - lowest;
-  auto* const output = call.outputs[0].As<float>();
   const auto fill = [&](int64_t first, int64_t size, const uint32_t* words) HWY_ATTR {
     ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
       const FloatVec fraction = Fraction<24>(hn::Load(WordTag(), words + i));
-      Store(Min(lowest + width * fraction, highest), output + first + i, count);
+      StoreDrawn(Min(lowest + width * fraction, highest), call.outputs[0], first + i, count);
     });
   };
   ForEachRandomTile(call.step.random, begin, end, fill);
@@ -44,7 +49,6 @@ HWY_FLATTEN void NormalRange(const NormalOp& op, const CpuCall& call, int64_t be
   const FloatTag d;
   const FloatVec mean(op.mean);
   const FloatVec stddev(op.stddev);
-  auto* const output = call.outputs[0].As<float>();
   const auto fill = [&](int64_t first, int64_t size, const uint32_t* words) HWY_ATTR {
     for (int64_t i = 0; i < size; i += kStep) {
       Words even;
@@ -56,7 +60,9 @@ HWY_FLATTEN void NormalRange(const NormalOp& op, const CpuCall& call, int64_t be
       float values[kStep];
       hn::StoreInterleaved2((mean + radius * hn::Cos(d, angle.raw)).raw,
                             (mean + radius * hn::Sin(d, angle.raw)).raw, d, values);
-      std::copy_n(values, std::min(kStep, size - i), output + first + i);
+      ForEachVector(std::min(kStep, size - i), [&](int64_t j, int64_t count) HWY_ATTR {
+        StoreDrawn(Load(values + j), call.outputs[0], first + i + j, count);
+      });
     }
   };
   ForEachRandomTile(call.step.random, begin, end, fill);

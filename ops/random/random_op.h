@@ -33,6 +33,10 @@ struct UniformOp final : Op<UniformOp, RandomOp> {
   float Highest() const;
 
   Specs Infer(InputSpecs inputs) const override;
+  bool TakesBFloat16(InputSpecs /*inputs*/, InputSpecs /*outputs*/,
+                     const Target& target) const override {
+    return !target.is_gpu;
+  }
   Attributes attributes() const override {
     return WithKey({{"shape", ListOf(shape)}, {"low", low}, {"high", high}});
   }
@@ -52,6 +56,10 @@ struct NormalOp final : Op<NormalOp, RandomOp> {
       : Op(fixed), shape(shape), mean(mean), stddev(stddev) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  bool TakesBFloat16(InputSpecs /*inputs*/, InputSpecs /*outputs*/,
+                     const Target& target) const override {
+    return !target.is_gpu;
+  }
   Attributes attributes() const override {
     return WithKey({{"shape", ListOf(shape)}, {"mean", mean}, {"stddev", stddev}});
   }

@@ -66,8 +66,31 @@ Specs AdamUpdateOp::Infer(InputSpecs inputs) const {
     if (slot < 0 || slot >= slot_count) Reject("slot ", slot, " is not in [0, ", slot_count, ")");
   }
   Specs targets = TargetsLike(inputs, kTargetsPerParameter);
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (i % kTargetsPerParameter != 0) targets[i].dtype = rule.state_type;
+  }
   targets.push_back(TensorSpec::RowMajor(DType::kInt64, {slot_count}));
   return targets;
+}
+
+// Only the rounding depends on where an element lies.
+std::shared_ptr<const Operator> AdamUpdateOp::ForPart(const CallPart& part) const {
+  if (rule.state_type == DType::kFloat32) return nullptr;
+  const TensorSpec& gradient = part.inputs[0];
+  const int axis = part.split.input_axes[0];
+  auto op = std::make_shared<AdamUpdateOp>(*this);
+  op->first_element += part.Offset(gradient.shape[axis]) * gradient.strides[axis];
+  return op;
+}
+
+Attributes AdamUpdateOp::attributes() const {
+  Attributes all = {{"beta1", rule.beta1},         {"beta2", rule.beta2},
+                    {"epsilon", rule.epsilon},     {"weight_decay", rule.weight_decay},
+                    {"decoupled", rule.decoupled}, {"slots", slots},
+                    {"slot_count", slot_count}};
+  if (rule.state_type != DType::kFloat32) all.emplace_back("state_type", rule.state_type);
+  if (first_element > 0) all.emplace_back("first_element", first_element);
+  return WithSettings(std::move(all));
 }
 
 }  // namespace tally::internal

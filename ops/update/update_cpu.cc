@@ -61,6 +61,33 @@ HWY_FLATTEN void UpdateByAdam(AdamRule rule, AdamRule::Factors factors, int64_t 
   });
 }
 
+// `noise` has 16 bits. It would carry a NaN over into a number.
+inline FloatVec RoundedByNoise(FloatVec x, hn::Vec<FloatBitsTag> noise) {
+  const FloatBitsTag tag;
+  const auto sum = hn::Add(hn::BitCast(tag, x.raw),
+                           hn::IfThenZeroElse(hn::RebindMask(tag, IsNan(x).raw), noise));
+  return hn::BitCast(FloatTag(), hn::And(sum, hn::Set(tag, 0xFFFF0000)));
+}
+
+// `place` is that of the first element in its parameter.
+HWY_FLATTEN void UpdateByNarrowAdam(AdamRule rule, AdamRule::Factors factors, int64_t place,
+                                    int64_t size, const float* gradients, float* values,
+                                    BFloat16* firsts, BFloat16* seconds) {
+  const FloatBitsTag tag;
+  auto noise = hn::Add(hn::Set(tag, factors.noise.At(place)),
+                       hn::Mul(hn::Iota(tag, 0), hn::Set(tag, RoundingNoise::kStride)));
+  ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
+    FloatVec value = Load(values + i, count);
+    FloatVec first = Load(firsts + i, count);
+    FloatVec second = Load(seconds + i, count);
+    rule.Update(factors, Load(gradients + i, count), value, first, second);
+    Store(value, values + i, count);
+    Store(RoundedByNoise(first, hn::And(noise, hn::Set(tag, 0xFFFF))), firsts + i, count);
+    Store(RoundedByNoise(second, hn::ShiftRight<16>(noise)), seconds + i, count);
+    noise = hn::Add(noise, hn::Set(tag, RoundingNoise::kStride * uint32_t{kFloatLanes}));
+  });
+}
+
 }  // namespace
 }  // namespace tally::internal::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -72,10 +99,14 @@ namespace {
 HWY_EXPORT(UpdateBySgd);
 HWY_EXPORT(UpdateByRmsProp);
 HWY_EXPORT(UpdateByAdam);
+HWY_EXPORT(UpdateByNarrowAdam);
 
 // Consecutive elements of one parameter.
 struct Piece {
-  float* Of(const TensorView& array) const { return array.As<float>() + first; }
+  template <typename T = float>
+  T* Of(const TensorView& array) const {
+    return array.As<T>() + first;
+  }
 
   size_t parameter;
   int64_t first;
@@ -132,12 +163,19 @@ void AdamUpdateOp::Run(const CpuCall& call) const {
   }
   ForEachPiece(of_gradients, [&](const Piece& piece) {
     const auto targets = call.outputs.subspan(piece.parameter * kTargetsPerParameter);
-    const auto update = HWY_DYNAMIC_DISPATCH(UpdateByAdam);
     const AdamRule own = RuleOf(piece.parameter);
     const double rate = call.step.learning_rate * RateScaleOf(piece.parameter);
-    update(own, own.FactorsAt(rate, steps[slots[piece.parameter]]), piece.size,
-           piece.Of(call.inputs[piece.parameter]), piece.Of(targets[0]), piece.Of(targets[1]),
-           piece.Of(targets[2]));
+    const AdamRule::Factors factors = own.FactorsAt(rate, steps[slots[piece.parameter]]);
+    const float* const gradients = piece.Of(call.inputs[piece.parameter]);
+    if (rule.state_type == DType::kBFloat16) {
+      const auto update = HWY_DYNAMIC_DISPATCH(UpdateByNarrowAdam);
+      update(own, factors, first_element + piece.first, piece.size, gradients, piece.Of(targets[0]),
+             piece.Of<BFloat16>(targets[1]), piece.Of<BFloat16>(targets[2]));
+    } else {
+      const auto update = HWY_DYNAMIC_DISPATCH(UpdateByAdam);
+      update(own, factors, piece.size, gradients, piece.Of(targets[0]), piece.Of(targets[1]),
+             piece.Of(targets[2]));
+    }
   });
 }
 

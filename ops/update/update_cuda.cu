@@ -1,3 +1,5 @@
+#include <bit>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 
@@ -102,6 +104,18 @@ __device__ int64_t JoinStep(const UpdateJob<3>& job) {
   return static_cast<int64_t>(seen % kOneBlock) + 1;
 }
 
+// `noise` has 16 bits. It would carry a NaN over into a number.
+template <typename Moment>
+__device__ Moment AsMoment(float x, uint32_t noise) {
+  if constexpr (std::same_as<Moment, float>) {
+    return x;
+  } else {
+    const uint32_t sum = std::bit_cast<uint32_t>(x) + (IsNan(x) ? 0 : noise);
+    return BFloat16(std::bit_cast<float>(sum & 0xFFFF0000));
+  }
+}
+
+template <typename Moment>
 __global__ void AdamKernel(AdamRule rule, UpdateBatch<3> batch) {
   if (batch.IsCancelled()) return;
   const auto job = batch.JobOfBlock();
@@ -109,17 +123,24 @@ __global__ void AdamKernel(AdamRule rule, UpdateBatch<3> batch) {
   if (threadIdx.x == 0) shared = rule.FactorsAt(batch.LearningRate(), JoinStep(job));
   __syncthreads();
   const AdamRule::Factors factors = shared;
+  auto* const all_firsts = reinterpret_cast<Moment*>(job.targets[1]);
+  auto* const all_seconds = reinterpret_cast<Moment*>(job.targets[2]);
   job.ForEachQuad([&](int64_t first, int64_t left) {
     const Quad<float> gradients = LoadQuad(job.gradient + first, left);
     Quad<float> values = LoadQuad(job.targets[0] + first, left);
-    Quad<float> firsts = LoadQuad(job.targets[1] + first, left);
-    Quad<float> seconds = LoadQuad(job.targets[2] + first, left);
+    Quad<Moment> firsts = LoadQuad(all_firsts + first, left);
+    Quad<Moment> seconds = LoadQuad(all_seconds + first, left);
     for (int i = 0; i < kQuadSize; ++i) {
-      rule.Update(factors, gradients[i], values[i], firsts[i], seconds[i]);
+      auto mean = static_cast<float>(firsts[i]);
+      auto square = static_cast<float>(seconds[i]);
+      rule.Update(factors, gradients[i], values[i], mean, square);
+      const uint32_t noise = factors.noise.At(first + i);
+      firsts[i] = AsMoment<Moment>(mean, noise & 0xFFFF);
+      seconds[i] = AsMoment<Moment>(square, noise >> 16);
     }
     StoreQuad(values, job.targets[0] + first, left);
-    StoreQuad(firsts, job.targets[1] + first, left);
-    StoreQuad(seconds, job.targets[2] + first, left);
+    StoreQuad(firsts, all_firsts + first, left);
+    StoreQuad(seconds, all_seconds + first, left);
   });
 }
 
@@ -163,7 +184,8 @@ void SgdUpdateOp::Run(const CudaCall& call) const { LaunchUpdates(call, SgdKerne
 void RmsPropUpdateOp::Run(const CudaCall& call) const { LaunchUpdates(call, RmsPropKernel, *this); }
 
 void AdamUpdateOp::Run(const CudaCall& call) const {
-  LaunchUpdates(call, AdamKernel, *this, slots);
+  const bool narrow = rule.state_type == DType::kBFloat16;
+  LaunchUpdates(call, narrow ? AdamKernel<BFloat16> : AdamKernel<float>, *this, slots);
 }
 
 }  // namespace tally::internal

@@ -13,6 +13,7 @@
 
 #include "tally/backend/formula.h"
 #include "tally/imperative/operator.h"
+#include "tally/ops/update/rounding_noise.h"
 
 namespace tally::internal {
 
@@ -39,19 +40,22 @@ struct AdamRule {
   double epsilon = 1e-8;
   double weight_decay = 0;
   bool decoupled = false;  // AdamW: the decay shrinks the value, and bypasses the moments.
+  DType state_type = DType::kFloat32;  // Of the moments. A step uses them before they are rounded.
 
   // What all elements of a parameter share in one step.
   struct Factors {
     double shrink;
     double step_size;
     double deviation_scale;
+    RoundingNoise noise;
   };
 
   // Steps count from 1.
   TALLY_FORMULA Factors FactorsAt(double learning_rate, int64_t step) const {
     return {.shrink = decoupled ? 1 - learning_rate * weight_decay : 1,
             .step_size = learning_rate / (1 - std::pow(beta1, step)),
-            .deviation_scale = 1 / std::sqrt(1 - std::pow(beta2, step))};
+            .deviation_scale = 1 / std::sqrt(1 - std::pow(beta2, step)),
+            .noise = RoundingNoise::OfStep(step)};
   }
 
   template <typename V>
@@ -220,21 +224,15 @@ struct AdamUpdateOp final : UpdateOp<AdamUpdateOp, AdamRule> {
   std::shared_ptr<const Operator> OfCounted(int parameter) const override;
 
   Specs Infer(InputSpecs inputs) const override;
-  Attributes attributes() const override {
-    return WithSettings({{"beta1", rule.beta1},
-                         {"beta2", rule.beta2},
-                         {"epsilon", rule.epsilon},
-                         {"weight_decay", rule.weight_decay},
-                         {"decoupled", rule.decoupled},
-                         {"slots", slots},
-                         {"slot_count", slot_count}});
-  }
+  std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
+  Attributes attributes() const override;
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
   std::vector<int64_t> slots;
   int64_t slot_count;
   bool counted = false;
+  int64_t first_element = 0;  // Of a part, in its parameter.
 };
 
 }  // namespace tally::internal

@@ -103,6 +103,17 @@ TEST(Ranks, FollowParametersThatAreFrozenAndThawed) {
   }
 }
 
+TEST(Ranks, StartFromRankZerosBFloat16Weights) {
+  DataParallel parallel(kSmallBuckets);
+  Runtime runtime({.seed = static_cast<uint64_t>(parallel.rank())});
+  nn::Dense layer(3, {.in_features = 5});
+  layer.Freeze(DType::kBFloat16);
+  layer.Initialize(runtime.cpu());
+  const Floats expected = OnRankZero(Weights(layer));
+  parallel.Replicate(layer);
+  EXPECT_EQ(Weights(layer), expected);
+}
+
 TEST(Ranks, AStepThatWasCapturedEarlierAveragesWhileTheJobLasts) {
   Runtime runtime;
   TrainingJob job(runtime, runtime.cpu(), 8, 1, Execution::kCaptured);

@@ -64,6 +64,32 @@ TEST_F(ExportedTest, IsTheNetWrittenByHand) {
   EXPECT_EQ(Values(net(x)), Values(by_hand(x)));
 }
 
+TEST_F(ExportedTest, ReadsFrozenWeightsAsBFloat16AndNeverWidensThem) {
+  Pt2 file;
+  file.Input("x", {Pt2::kBatch, 3})
+      .Linear("body", "x", 3, 1024)
+      .Parameter("table", {1024, 1024})
+      .Call("turned", {1024, 1024}, "t", {{"self", Pt2::Tensor("table")}})
+      .Call("y", {Pt2::kBatch, 1024}, "mm",
+            {{"self", Pt2::Tensor("body")}, {"mat2", Pt2::Tensor("turned")}})
+      .Output("y");
+  nn::ExportedModule net(Written(file));
+  net.Freeze(DType::kBFloat16);
+  net.Submodule("body").Unfreeze();
+  net.Initialize(cpu_);
+  EXPECT_LT(cpu_.memory().peak_bytes, 4 << 20);
+  const NDArray x = Counting({2, 3});
+  const Record record;
+  const NDArray y = net(x);
+  EXPECT_LT(cpu_.memory().live_bytes, 3 << 20);
+
+  nn::ExportedModule wide(folder_.path() / "net.pt2");  // Its values are exact in bfloat16.
+  wide.Initialize(cpu_);
+  EXPECT_EQ(Values(y), Values(wide(x)));
+  const Autocast autocast(DType::kBFloat16);
+  EXPECT_EQ(net(x).dtype(), DType::kBFloat16);
+}
+
 TEST_F(ExportedTest, TrainsAlikeEagerCapturedFittedAndDry) {
   const auto path = Written(MlpPt2(3, 256));
   const auto [weights, peak] = TrainExported(path, {}, std::nullopt);

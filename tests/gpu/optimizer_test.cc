@@ -13,6 +13,19 @@ TEST_F(GpuOptimizers, GroupsStepAsOptimizersOfTheirOwnWould) {
   ExpectGroupsLikeOptimizers(MakeLion, /*on_gpu=*/true, std::nullopt);
 }
 
+TEST_F(GpuOptimizers, BFloat16MomentsAreRoundedByTheirNoise) { ExpectMomentsRoundedByNoise(gpu_); }
+
+TEST_F(GpuOptimizers, TrainBesideBFloat16WeightsAsOnTheCpu) {
+  const auto weights = [](bool on_gpu) {
+    OptimizerRun run(on_gpu);
+    run.net.Parameters()[2].parameter.Freeze(DType::kBFloat16);
+    nn::Sgd sgd(run.net.Parameters(), {.learning_rate = 0.1});
+    TrainStep(run.net, sgd, run.x, run.labels);
+    return Weights(run.net);
+  };
+  EXPECT_THAT(weights(true), ::testing::Pointwise(::testing::FloatNear(1e-5), weights(false)));
+}
+
 TEST_F(GpuOptimizers, OrthogonalWeightsAreTheCpusToRounding) {
   const auto weights = [&](const Device& device) {
     runtime_.Seed(1);

@@ -91,6 +91,21 @@ TEST_F(WavesTest, RowsPassThroughManyLayersWithOneBarrier) {
   EXPECT_EQ(LoopsOf([&] { net(x); }), 1);
 }
 
+TEST_F(WavesTest, PartsOfAnUpdateRoundMomentsAsTheWholeDoes) {
+  const auto train = [&](bool captured) {
+    runtime_.Seed(1);
+    nn::Sequential net = SmallMlp(cpu_, 10 * kThreads + 3);
+    nn::Adam adam(net.Parameters(), {.state_type = DType::kBFloat16});
+    const NDArray x = RandomNormal(cpu_, {4, 7});
+    const NDArray labels = RandomInt(cpu_, {4}, 0, 3);
+    std::function<void()> step = [&] { TrainStep(net, adam, x, labels); };
+    if (captured) step = Capture(step);
+    for (int turn = 0; turn < 3; ++turn) step();
+    return Weights(net);
+  };
+  EXPECT_EQ(train(true), train(false));
+}
+
 TEST_F(WavesTest, ABadIndexStopsOnlyWhatDependsOnIt) {
   nn::Sequential spoiled = SmallMlp(cpu_, 16, 0);
   nn::Sequential sound = SmallMlp(cpu_, 16, 0);

@@ -102,8 +102,13 @@ TEST_F(DlpackTest, ExportWaitsAndHoldsTheMemory) {
 
 TEST_F(DlpackTest, EveryTypeGoesThereAndBack) {
   using enum DType;
-  for (const auto& [dtype, code] :
-       {std::pair(kFloat32, 2), {kFloat64, 2}, {kInt32, 0}, {kInt64, 0}, {kUInt8, 1}, {kBool, 6}}) {
+  for (const auto& [dtype, code] : {std::pair(kFloat32, 2),
+                                    {kFloat64, 2},
+                                    {kBFloat16, 4},
+                                    {kInt32, 0},
+                                    {kInt64, 0},
+                                    {kUInt8, 1},
+                                    {kBool, 6}}) {
     DLManagedTensor* tensor = ToDlpack(Cast(Vector({0, 1}), dtype));
     EXPECT_EQ(tensor->dl_tensor.dtype.code, code);
     const NDArray back = FromDlpack(cpu_, tensor);

@@ -55,6 +55,28 @@ TEST_F(FormatsTest, RoundTripsEveryTypeAndShape) {
   }
 }
 
+TEST_F(FormatsTest, SavesBFloat16AndKeepsItIfAsked) {
+  const auto path = folder_.path() / "a";
+  Runtime dry({.dry_run = true});
+  for (const Device& device : {cpu_, dry.cpu()}) {
+    const NDArray narrow = Cast(FromVector<float>(device, {1, 2, -2.5}, {3}), DType::kBFloat16);
+    io::Save(path, {{"narrow", narrow}, {"wide", Ones(device, {})}});
+    EXPECT_EQ(io::Load(device, path, {}).at("narrow").dtype(), DType::kFloat32);
+    const auto kept = io::Load(device, path, {.keep_bfloat16 = true}, "old");
+    EXPECT_EQ(kept.at("narrow").dtype(), DType::kBFloat16);
+    EXPECT_EQ(kept.at("wide").dtype(), DType::kFloat32);
+    EXPECT_THROW_WITH(io::Save(folder_.path() / "a.npy", {{"0", narrow}}), InvalidArgument,
+                      "NumPy has no bfloat16");
+  }
+  EXPECT_THAT(ContentsOf(path), HasSubstr(R"([4,10],"dtype":"BF16","shape":[3])"));
+  EXPECT_TRUE(
+      ContentsOf(path).ends_with(Packed<uint16_t, uint16_t, uint16_t>(0x3f80, 0x4000, 0xc020)));
+  for (const bool keep : {false, true}) {
+    EXPECT_THAT(testing::Values(io::Load(cpu_, path, {.keep_bfloat16 = keep}).at("narrow")),
+                ElementsAre(1, 2, -2.5));
+  }
+}
+
 TEST_F(FormatsTest, KeepsKeysAndMetadataAndNamesRowsAfterKeys) {
   const auto path = folder_.path() / "a";
   const NDArray array = Counting({2});

@@ -46,6 +46,26 @@ class PyTorchExports : public PyTorchTest {
     for (const auto& [key, value] : io::Load(cpu_, saved)) expect(value, "state " + key);
   }
 
+  // Evaluates with bfloat16 weights, under an Autocast and then without, and saves them.
+  void CompareNarrow(const std::string& name) {
+    SCOPED_TRACE(name + ", in bfloat16");
+    const auto answers = io::Load(cpu_, folder_.path() / (name + ".answers"));
+    nn::ExportedModule net(folder_.path() / (name + ".pt2"));
+    net.Freeze(DType::kBFloat16);
+    net.Initialize(cpu_);
+    net.Save(folder_.path() / (name + ".narrow"));
+    std::vector<NDArray> inputs;
+    for (size_t i = 0; i < net.inputs().size(); ++i)
+      inputs.push_back(answers.at(Message("input ", i)));
+    const NDArray& expected = answers.at("evaluation 0");
+    for (const DType dtype : {DType::kBFloat16, DType::kFloat32}) {
+      const Autocast autocast(dtype);
+      net.Load(folder_.path() / (name + ".narrow"));  // A call may change a buffer.
+      const NDArray error = Mean(Abs(net(inputs).front() - expected)) / Mean(Abs(expected));
+      EXPECT_LT(error.Item<double>(), 0.03);
+    }
+  }
+
   std::string GraphOf(const std::string& name, const std::vector<NDArray>& inputs) {
     nn::ExportedModule net(folder_.path() / (name + ".pt2"));
     net.Initialize(cpu_);
@@ -67,6 +87,7 @@ TEST_F(PyTorchExports, RunTrainAndLoadBack) {
   EXPECT_EQ(names.size(), 11);
   for (const std::string& name : names) {
     for (const bool hybridized : {false, true}) EXPECT_NO_THROW(Compare(name, hybridized));
+    EXPECT_NO_THROW(CompareNarrow(name));
   }
   const std::string loaded = RunPython("load_exports.py");
   for (const std::string& name : names) EXPECT_THAT(loaded, HasSubstr(name + "\n"));

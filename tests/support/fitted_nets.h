@@ -41,8 +41,9 @@ class RandomNet : public nn::Block {
     return CrossEntropy(logits, labels);
   }
 
-  std::unique_ptr<nn::Optimizer> MakeOptimizer() {
-    if (Pick(0, 1) == 0) return std::make_unique<nn::AdamW>(Parameters());
+  std::unique_ptr<nn::Optimizer> MakeOptimizer(DType state_type = DType::kFloat32) {
+    if (Pick(0, 1) == 0)
+      return std::make_unique<nn::AdamW>(Parameters(), nn::AdamWOptions{.state_type = state_type});
     return std::make_unique<nn::Sgd>(Parameters(), nn::SgdOptions{0.05, 0.9});
   }
 
@@ -131,8 +132,8 @@ struct FittedRunOptions {
   bool keep_gradients = true;
   bool dry_run = false;
   bool on_gpu = false;
-  bool bad_label = false;  // In the last row of the second batch.
-  DType autocast = DType::kFloat32;
+  bool bad_label = false;            // In the last row of the second batch.
+  DType autocast = DType::kFloat32;  // Adam's moments have this type too.
   std::function<std::unique_ptr<internal::Executor>()> executor;  // In place of two threads.
 };
 
@@ -145,7 +146,7 @@ inline std::optional<FittedRun> RunRandomNet(int seed, const FittedRunOptions& o
   const Autocast autocast(options.autocast);
   RandomNet net(seed);
   net.Initialize(device);
-  const std::unique_ptr<nn::Optimizer> optimizer = net.MakeOptimizer();
+  const std::unique_ptr<nn::Optimizer> optimizer = net.MakeOptimizer(options.autocast);
   const bool clips = net.Pick(0, 2) == 0;
   const bool accumulates = net.Pick(0, 3) == 0;
   const CaptureOptions capture{.fit = true, .keep_gradients = options.keep_gradients};

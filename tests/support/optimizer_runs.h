@@ -1,10 +1,13 @@
 // Optimizers, and a run with any of them, that the tests of the CPU and of a GPU share.
 #pragma once
 
+#include <bit>
+#include <cmath>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "tally/nn/optim/optimizer_state.h"
 #include "tests/support/runtime_test.h"
 
 namespace tally::testing {
@@ -35,9 +38,51 @@ std::unique_ptr<nn::Optimizer> MakeBuiltIn(const std::vector<nn::NamedParameter>
                                   Options{.learning_rate = rate, .weight_decay = decay});
 }
 
+inline std::unique_ptr<nn::Optimizer> MakeNarrowAdam(
+    const std::vector<nn::NamedParameter>& parameters, double rate, double decay) {
+  return std::make_unique<nn::Adam>(parameters, nn::AdamOptions{.learning_rate = rate,
+                                                                .weight_decay = decay,
+                                                                .state_type = DType::kBFloat16});
+}
+
+// Both moments after a first step, with gradients of many sizes.
+inline std::vector<Floats> FirstMoments(const Device& device, DType state_type) {
+  constexpr int64_t kSize = 40'003;
+  const nn::Parameter weight(device, "weight", {kSize}, nn::Constant(0));
+  nn::Adam adam({{"weight", weight}}, {.state_type = state_type});
+  Floats slopes(kSize);
+  for (int i = 0; i < kSize; ++i)
+    slopes[i] = std::ldexp(static_cast<float>(i % 1999 - 999), i % 7 - 12);
+  slopes[1] = std::bit_cast<float>(0x7FFFFFFF);  // The NaN that a carry would spoil.
+  slopes[2] = -INFINITY;
+  const Record record;
+  (weight.value() * 1).Backward(FromVector(device, slopes, {kSize}));
+  adam.Step();
+  const std::vector<NDArray>& moments = internal::StateOf(adam).entries[0].moments;
+  return {Values(moments[0]), Values(moments[1])};
+}
+
+// A first step stores float32's moments, rounded by each element's noise.
+inline void ExpectMomentsRoundedByNoise(const Device& device) {
+  const std::vector<Floats> wide = FirstMoments(device, DType::kFloat32);
+  const std::vector<Floats> narrow = FirstMoments(device, DType::kBFloat16);
+  const auto noise = internal::RoundingNoise::OfStep(1);
+  for (const int moment : {0, 1}) {
+    EXPECT_TRUE(std::isnan(narrow[moment][1]));
+    for (int64_t i = 2; i < std::ssize(wide[moment]); ++i) {
+      const uint32_t sum =
+          std::bit_cast<uint32_t>(wide[moment][i]) + (noise.At(i) >> 16 * moment & 0xFFFF);
+      ASSERT_EQ(narrow[moment][i], std::bit_cast<float>(sum & 0xFFFF0000)) << "element " << i;
+    }
+  }
+}
+
 inline const std::vector<MakeOptimizer> kEveryOptimizer = {
-    MakeBuiltIn<nn::Sgd, nn::SgdOptions>, MakeBuiltIn<nn::Adam, nn::AdamOptions>,
-    MakeBuiltIn<nn::AdamW, nn::AdamWOptions>, MakeBuiltIn<nn::RmsProp, nn::RmsPropOptions>,
+    MakeBuiltIn<nn::Sgd, nn::SgdOptions>,
+    MakeBuiltIn<nn::Adam, nn::AdamOptions>,
+    MakeBuiltIn<nn::AdamW, nn::AdamWOptions>,
+    MakeBuiltIn<nn::RmsProp, nn::RmsPropOptions>,
+    MakeNarrowAdam,
     MakeLion};
 
 // Three dense layers and one batch, the same in every run.
