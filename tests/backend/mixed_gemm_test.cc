@@ -30,7 +30,7 @@ struct Variant {
   const char* name;
   int64_t targets;
   const MixedKernel* (*kernel)();
-  int64_t cut_grain;  // Of the cuts in a sum that are known to change no bit.
+  int64_t cut_grain;  // Of the cuts in a sum that change no bit.
 };
 
 const MixedKernel* Portable() { return &PortableMixedKernel(); }
@@ -41,7 +41,7 @@ constexpr std::array<Variant, 7> kVariants = {
      {"Portable", HWY_STATIC_TARGET, Portable, 1},
      {"EmulatedPairs", HWY_AVX2 | HWY_NEON, EmulatedPairKernel, 1},
      {"EmulatedTiles", HWY_AVX2 | HWY_NEON, EmulatedTileKernel, 32},
-     {"Pairs", HWY_AVX3, PairMixedKernel, 2},
+     {"Pairs", HWY_AVX3, PairMixedKernel, 1},
      {"Tiles", HWY_AVX3, TileMixedKernel, 32}}};
 
 float Rounded(float x) { return float{BFloat16(x)}; }

@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <numeric>
 #include <utility>
 
 #include "tally/backend/cpu/gemm/gemm_kernel.h"
 #include "tally/backend/cpu/gemm/mixed_kernel.h"
+#include "tally/backend/cpu/simd/convert.h"
 #include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
@@ -30,15 +30,17 @@ constexpr int64_t kWidestPanel = 64;
 // A product that touches no more words gains nothing from prefetching.
 constexpr int64_t kCachedWords = 32768;
 
-int64_t RoundedUp(int64_t size, int64_t grain) { return DivideUp(size, grain) * grain; }
+// Every grain is a power of two. Divisions would take a tenth of a small product's time.
+int64_t RoundedUp(int64_t size, int64_t grain) { return (size + grain - 1) & -grain; }
 
 // The size of the fewest even pieces that cover `size`, in multiples of `grain` up to `limit`.
 int64_t EvenPiece(int64_t size, int64_t limit, int64_t grain) {
-  return RoundedUp(DivideUp(size, DivideUp(size, limit / grain * grain)), grain);
+  limit &= -grain;
+  return RoundedUp(size <= limit ? size : DivideUp(size, DivideUp(size, limit)), grain);
 }
 
 int64_t WordsFor(int64_t terms, const MixedKernel& kernel) {
-  return RoundedUp(DivideUp(terms, kernel.word_terms), kernel.word_grain);
+  return RoundedUp(kernel.word_terms == 1 ? terms : DivideUp(terms, 2), kernel.word_grain);
 }
 
 FactorLines RowsOfA(const MixedProblem& p) {
@@ -114,8 +116,8 @@ Blocking ChooseBlocking(const MixedProblem& p, const Method& method, const GemmP
   const int64_t depth = words * kernel.word_terms;
   const int64_t columns =
       EvenPiece(part.columns, std::min(most_columns, kWordsOfB / words), kWidestPanel);
-  const int64_t row_grain = std::lcm(kernel.strip_rows, 16);
-  const int64_t rows = std::min<int64_t>(kWordsOfA / words, 96) / row_grain * row_grain;
+  // Whole strips, and whole cache lines across them.
+  const int64_t rows = 96 * words <= kWordsOfA ? 96 : 48 / kernel.strip_rows * kernel.strip_rows;
   const bool keeps_sums = !p.c.is_float() && depth < p.k;
   return {depth, columns, rows, keeps_sums ? EvenPiece(part.rows, kSums / columns, 2) : part.rows};
 }
@@ -277,8 +279,7 @@ class BlockedProduct {
       } else if (first.is_float()) {
         std::copy_n(first.As<float>() + r * row_stride, strip_.columns, to);
       } else {
-        const BFloat16* from = first.As<BFloat16>() + r * row_stride;
-        std::transform(from, from + strip_.columns, to, [](BFloat16 x) { return float{x}; });
+        WidenFloats(first.As<BFloat16>() + r * row_stride, strip_.columns, to);
       }
     }
   }

@@ -337,23 +337,6 @@ HWY_NOINLINE void Pack(const Reader reader, const FactorLines from, const Packed
   }
 }
 
-// MixedKernel::narrow. `Halves` is the tag that Instructions::Narrow takes.
-template <typename Instructions, typename Halves>
-void NarrowSums(const MixedStrip& strip, BFloat16* to, int64_t row_stride) {
-  const Halves d;
-  constexpr int64_t kLanes = hn::MaxLanes(Halves());
-  const int64_t columns = strip.columns;
-  for (int64_t r = 0; r < strip.rows; ++r) {
-    const float* sums = strip.c + r * strip.c_row_stride;
-    BFloat16* row = to + r * row_stride;
-    int64_t j = 0;
-    for (; j + kLanes <= columns; j += kLanes) {
-      hn::StoreU(Instructions::Narrow(d, sums + j), d, reinterpret_cast<uint16_t*>(row + j));
-    }
-    for (; j < columns; ++j) row[j] = BFloat16(sums[j]);
-  }
-}
-
 }  // namespace tally::internal::HWY_NAMESPACE::mixed
 HWY_AFTER_NAMESPACE();
 

@@ -236,29 +236,44 @@ void PackPairs(const FactorLines& from, const PackedLines& to) {
 }
 
 template <typename Instructions>
-constexpr MixedKernel kPairKernel = {
-    .word_terms = 2,
-    .word_grain = 1,
-    .strip_rows = kPairRows,
-    .panel_columns = kPairColumns,
-    .needs_rows = false,
-    .pack = PackPairs<Instructions>,
-    .multiply = MultiplyByPairs<Instructions>,
-    .narrow = NarrowSums<Instructions, hn::Repartition<uint16_t, Group>>};
+void NarrowSums(const MixedStrip& strip, BFloat16* to, int64_t row_stride) {
+  using Halves = hn::Repartition<uint16_t, Group>;
+  const Halves d;
+  constexpr int64_t kLanes = hn::MaxLanes(Halves());
+  const int64_t columns = strip.columns;
+  for (int64_t r = 0; r < strip.rows; ++r) {
+    const float* sums = strip.c + r * strip.c_row_stride;
+    BFloat16* row = to + r * row_stride;
+    int64_t j = 0;
+    for (; j + kLanes <= columns; j += kLanes) {
+      hn::StoreU(Instructions::Narrow(d, sums + j), d, reinterpret_cast<uint16_t*>(row + j));
+    }
+    for (; j < columns; ++j) row[j] = BFloat16(sums[j]);
+  }
+}
+
+template <typename Instructions>
+constexpr MixedKernel kPairKernel = {.word_terms = 2,
+                                     .word_grain = 1,
+                                     .strip_rows = kPairRows,
+                                     .panel_columns = kPairColumns,
+                                     .needs_rows = false,
+                                     .pack = PackPairs<Instructions>,
+                                     .multiply = MultiplyByPairs<Instructions>,
+                                     .narrow = NarrowSums<Instructions>};
 
 // Each part of a product configures the tiles and releases them, since other code may use them too.
 template <typename Instructions>
-constexpr MixedKernel kTileKernel = {
-    .word_terms = 2,
-    .word_grain = kRegisterWords,
-    .strip_rows = kSquareSide,
-    .panel_columns = kRegisterWords,
-    .needs_rows = true,
-    .pack = PackPairs<Instructions>,
-    .multiply = MultiplyByTiles<Instructions>,
-    .narrow = NarrowSums<Instructions, hn::Repartition<uint16_t, Group>>,
-    .enter = ConfigureTiles<Instructions>,
-    .leave = Instructions::Release};
+constexpr MixedKernel kTileKernel = {.word_terms = 2,
+                                     .word_grain = kRegisterWords,
+                                     .strip_rows = kSquareSide,
+                                     .panel_columns = kRegisterWords,
+                                     .needs_rows = true,
+                                     .pack = PackPairs<Instructions>,
+                                     .multiply = MultiplyByTiles<Instructions>,
+                                     .narrow = NarrowSums<Instructions>,
+                                     .enter = ConfigureTiles<Instructions>,
+                                     .leave = Instructions::Release};
 
 }  // namespace tally::internal::HWY_NAMESPACE::mixed
 HWY_AFTER_NAMESPACE();

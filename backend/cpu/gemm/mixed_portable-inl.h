@@ -15,18 +15,19 @@
 #include "tally/backend/cpu/gemm/gemm_tile-inl.h"
 #include "tally/backend/cpu/gemm/mixed_kernel.h"
 #include "tally/backend/cpu/gemm/mixed_pack-inl.h"
+#include "tally/backend/cpu/simd/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE::mixed {
 
-struct PortableInstructions {
-  template <typename Halves>
-  HWY_INLINE static hn::Vec<Halves> Narrow(Halves halves, const float* from) {
-    const hn::Rebind<float, Halves> d;
-    const auto bits = hn::ShiftRight<16>(RoundedBits(d, hn::LoadU(d, from)));
-    return hn::DemoteTo(halves, hn::BitCast(hn::Rebind<int32_t, Halves>(), bits));
+HWY_FLATTEN inline void NarrowSingles(const MixedStrip& strip, BFloat16* to, int64_t row_stride) {
+  for (int64_t r = 0; r < strip.rows; ++r) {
+    const float* sums = strip.c + r * strip.c_row_stride;
+    BFloat16* row = to + r * row_stride;
+    ForEachVector(strip.columns, [=](int64_t j, int64_t count)
+                                     HWY_ATTR { Store(Load(sums + j, count), row + j, count); });
   }
-};
+}
 
 inline void PackSingles(const FactorLines& from, const PackedLines& to) {
   if (from.data.is_float()) return Pack(Singles<float>{from.rounds}, from, to);
@@ -193,7 +194,7 @@ constexpr MixedKernel kPortableKernel = {
     .needs_rows = false,
     .pack = PackSingles,
     .multiply = MultiplySingles,
-    .narrow = NarrowSums<PortableInstructions, hn::Rebind<uint16_t, gemm::Floats>>,
+    .narrow = NarrowSingles,
 #if HWY_TARGET != HWY_SCALAR
     .multiply_in_place = MultiplyInPlace,
 #endif
