@@ -4,6 +4,7 @@
 
 #include <climits>
 
+#include "tally/backend/cuda/blas_functions.h"
 #include "tally/backend/cuda/library.h"
 #include "tally/backend/cuda/runtime_api.h"
 #include "tally/base/message.h"
@@ -38,6 +39,7 @@ struct Blas::State {
   TALLY_IMPORT(library, cublasSetWorkspace);
   TALLY_IMPORT(library, cublasSgemmStridedBatched);
   TALLY_IMPORT(library, cublasDgemmStridedBatched);
+  MixedBlasFunction* multiply_mixed = library.Find<MixedBlasFunction>("cublasGemmStridedBatchedEx");
   cublasHandle_t handle = nullptr;
 };
 
@@ -45,9 +47,11 @@ Blas::Blas(cudaStream_t stream, bool tf32) : state_(std::make_unique<State>()) {
   State& blas = *state_;
   blas.Check(blas.cublasCreate(&blas.handle), "cublasCreate");
   blas.Check(blas.cublasSetStream(blas.handle, stream), "cublasSetStream");
-  blas.Check(
-      blas.cublasSetMathMode(blas.handle, tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
-      "cublasSetMathMode");
+  // Otherwise cuBLAS may round the parts of a long sum to the result's type.
+  const int mode = CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION |
+                   (tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH);
+  blas.Check(blas.cublasSetMathMode(blas.handle, static_cast<cublasMath_t>(mode)),
+             "cublasSetMathMode");
 }
 
 Blas::~Blas() = default;
@@ -57,16 +61,30 @@ void Blas::Multiply(const BlasProduct& product, std::span<std::byte> workspace) 
   blas.Check(blas.cublasSetWorkspace(blas.handle, workspace.data(), workspace.size()),
              "cublasSetWorkspace");
   // cuBLAS is column-major, so it sees every matrix transposed, and is asked for c' = b' a'.
+  const BlasMatrices& a = product.a;
+  const BlasMatrices& b = product.b;
+  const cublasOperation_t a_op = a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+  const cublasOperation_t b_op = b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+  if (product.dtype == DType::kBFloat16) {
+    const float one = 1;
+    const float kept = product.accumulate ? 1 : 0;
+    return blas.Check(
+        blas.multiply_mixed(blas.handle, b_op, a_op, BlasInt(product.n), BlasInt(product.m),
+                            BlasInt(product.k), &one, b.data, CUDA_R_16BF,
+                            BlasInt(b.leading_stride), b.batch_stride, a.data, CUDA_R_16BF,
+                            BlasInt(a.leading_stride), a.batch_stride, &kept, product.c,
+                            product.c_dtype == DType::kBFloat16 ? CUDA_R_16BF : CUDA_R_32F,
+                            BlasInt(product.c_row_stride), product.c_batch_stride,
+                            BlasInt(product.batch), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+        "cuBLAS's matrix product");
+  }
   const auto multiply = [&]<typename T>(auto* gemm, T one) {
-    const BlasMatrices& a = product.a;
-    const BlasMatrices& b = product.b;
     const T kept = product.accumulate ? 1 : 0;
-    return gemm(blas.handle, b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
-                a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, BlasInt(product.n), BlasInt(product.m),
-                BlasInt(product.k), &one, static_cast<const T*>(b.data), BlasInt(b.leading_stride),
-                b.batch_stride, static_cast<const T*>(a.data), BlasInt(a.leading_stride),
-                a.batch_stride, &kept, static_cast<T*>(product.c), BlasInt(product.c_row_stride),
-                product.c_batch_stride, BlasInt(product.batch));
+    return gemm(blas.handle, b_op, a_op, BlasInt(product.n), BlasInt(product.m), BlasInt(product.k),
+                &one, static_cast<const T*>(b.data), BlasInt(b.leading_stride), b.batch_stride,
+                static_cast<const T*>(a.data), BlasInt(a.leading_stride), a.batch_stride, &kept,
+                static_cast<T*>(product.c), BlasInt(product.c_row_stride), product.c_batch_stride,
+                BlasInt(product.batch));
   };
   const cublasStatus_t status = VisitFloating(product.dtype, [&]<typename T>() {
     if constexpr (std::same_as<T, float>) {

@@ -21,13 +21,14 @@ struct BlasMatrices {
 
 // c = a b, or c += a b, for c [batch, m, n] with contiguous rows. No size is 0.
 struct BlasProduct {
-  DType dtype;
+  DType dtype;  // Of a and b.
   int64_t batch, m, n, k;
   BlasMatrices a, b;
   void* c;
   bool accumulate = false;
   int64_t c_row_stride = n;
   int64_t c_batch_stride = m * c_row_stride;
+  DType c_dtype = dtype;  // For bfloat16, it may also be float32. The sums are, either way.
 };
 
 // cuBLAS on one stream of the current device. Its owner does the locking.

@@ -1,5 +1,6 @@
 #include "tally/ops/attention.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -120,7 +121,8 @@ TensorSpec LaidOutAs(const TensorSpec& factor, bool head_axis, int64_t width) {
 }
 
 // A GPU takes one band of one head at a time, and has `matrices` numbers for each of its pairs
-// after cuBLAS's part. A CPU's tiles are on the stack.
+// after cuBLAS's part. A narrow call then has a bfloat16 copy of one. A CPU's tiles are on the
+// stack.
 size_t PairWorkspace(const AttentionSettings& settings, InputSpecs inputs, const Target& target,
                      int matrices) {
   const int64_t pairs = settings.Samples(inputs[0]).num_elements() *
@@ -128,7 +130,13 @@ size_t PairWorkspace(const AttentionSettings& settings, InputSpecs inputs, const
                         KeyCount(settings, inputs);
   if (pairs == 0) return 0;
   return AlignUp(target.blas_workspace_bytes, kGpuAlignment) +
-         matrices * pairs * SizeOf(inputs[0].dtype);
+         pairs * BytesPerPair(inputs[0].dtype, matrices);
+}
+
+AttentionFactors SizesOfFactors(const AttentionSettings& settings, InputSpecs inputs) {
+  SmallVector<TensorView, 3> views;
+  for (const TensorSpec& factor : inputs.first(settings.factors())) views.push_back({factor});
+  return {settings, views};
 }
 
 int64_t PairCost(const AttentionSettings& settings, InputSpecs inputs) {
@@ -256,6 +264,16 @@ bool AttentionBase::AcceptsLayout(int input, const TensorSpec& spec) const {
          samples.run_length() == samples.size();
 }
 
+bool AttentionBase::MultipliesBFloat16(InputSpecs inputs, InputSpecs outputs,
+                                       const Target& target) const {
+  const auto are_narrow = [](InputSpecs specs) {
+    return std::ranges::count(specs, DType::kBFloat16, &TensorSpec::dtype) == std::ssize(specs);
+  };
+  if (!are_narrow(inputs.first(settings.factors())) || !are_narrow(outputs)) return false;
+  const AttentionFactors factors = SizesOfFactors(settings, inputs);
+  return target.is_gpu || std::max(factors.keys.width, factors.values.width) <= kWidestNarrowHead;
+}
+
 Specs AttentionOp::Infer(InputSpecs inputs) const {
   const InputSpecs factors = inputs.first(settings.factors());
   const TensorSpec& queries = factors[0];
@@ -321,6 +339,22 @@ Specs AttentionGradientOp::Infer(InputSpecs inputs) const {
     outputs.push_back(LaidOutAs(factor, settings.head_axis, factor.shape[-1]));
   }
   return outputs;
+}
+
+// A GPU adds up the keys' gradients where they lie, so they must have a single term.
+bool AttentionGradientOp::TakesBFloat16(InputSpecs inputs, InputSpecs outputs,
+                                        const Target& target) const {
+  const int64_t queries = inputs[0].shape[-2];
+  const bool has_terms =
+      settings.key_heads != settings.heads || BandLength(settings.causal, queries) < queries;
+  return !(target.is_gpu && has_terms) && MultipliesBFloat16(inputs, outputs, target) &&
+         inputs[settings.operands() + kOfResult].dtype == DType::kBFloat16;
+}
+
+size_t AttentionGradientOp::CpuWorkspaceBytes(InputSpecs inputs) const {
+  if (inputs[0].dtype != DType::kBFloat16) return 0;
+  return settings.Samples(inputs[0]).num_elements() * settings.key_heads *
+         SizesOfFactors(settings, inputs).HeadSumBytes();
 }
 
 size_t AttentionGradientOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {

@@ -1,15 +1,18 @@
 // A block of queries meets the keys a tile at a time, with a running maximum and total for its
 // softmax (Dao et al., "FlashAttention", 2022). A tile has a row for each key, so each query keeps
-// to one lane, and nothing is added across lanes.
+// to one lane, and nothing is added across lanes. In a narrow call, the products round the weights
+// and their slopes as they read them.
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstring>
 
 #include "tally/backend/cpu/cpu_call.h"
-#include "tally/backend/cpu/gemm/gemm.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/attention/attention_problem.h"
+#include "tally/ops/common/products_cpu.h"
+#include "tally/ops/common/storage.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tally/ops/attention/attention_cpu.cc"
@@ -25,9 +28,58 @@ namespace {
 constexpr int64_t kTileKeys = 128;
 constexpr int64_t kTileSize = kTileKeys * kQueryBlock;
 
+// Where some rows of an output are added up: in place or, if they are bfloat16, in `scratch`.
+template <typename Stored>
+struct RowSums {
+  using T = Computed<Stored>;
+  static constexpr bool kIsNarrow = !std::same_as<T, Stored>;
+
+  RowSums(const HeadMatrices& matrices, Stored* first, int64_t rows, float* scratch)
+      : output(first), rows(rows), width(matrices.width), output_stride(matrices.row_stride) {
+    if constexpr (kIsNarrow) {
+      data = scratch;
+    } else {
+      data = first;
+    }
+  }
+
+  int64_t row_stride() const { return kIsNarrow ? width : output_stride; }
+  T* Row(int64_t row) const { return data + row * row_stride(); }
+
+  void Clear() const {
+    for (int64_t row = 0; row < rows; ++row) std::fill_n(Row(row), width, T{0});
+  }
+
+  void Scale(const T* factors) const {
+    for (int64_t row = 0; row < rows; ++row) {
+      const T factor = factors[row];
+      MapRow(
+          width, [factor]<typename V>(V x) HWY_ATTR { return x * V(factor); }, Row(row), Row(row));
+    }
+  }
+
+  HWY_FLATTEN void Finish() const {
+    if constexpr (kIsNarrow) {
+      for (int64_t row = 0; row < rows; ++row) {
+        const float* from = Row(row);
+        Stored* to = output + row * output_stride;
+        ForEachVector(width, [=](int64_t i, int64_t count)
+                                 HWY_ATTR { Store(Load(from + i, count), to + i, count); });
+      }
+    }
+  }
+
+  T* data;
+  Stored* output;
+  int64_t rows, width, output_stride;
+};
+
 // A block of one head's queries, and their current tile of keys.
-template <typename T>
+template <typename Stored>
 struct Tile {
+  using T = Computed<Stored>;
+  using Product = ProblemFor<Stored>;
+
   Tile(const AttentionProblem& problem, int64_t matrix, int64_t block)
       : problem(problem),
         sample(matrix / problem.heads),
@@ -61,21 +113,25 @@ struct Tile {
                       });
   }
 
-  T* QueryRow(const HeadMatrices& matrices, int64_t query = 0) const {
-    return matrices.At<T>(sample, head, first_query + query);
+  Stored* QueryRow(const HeadMatrices& matrices, int64_t query = 0) const {
+    return matrices.At<Stored>(sample, head, first_query + query);
+  }
+
+  RowSums<Stored> QuerySums(const HeadMatrices& output) {
+    return {output, QueryRow(output), queries, scratch};
   }
 
   // Sets `pairs` to the dot product of each row at the keys with each at the queries. Lanes without
   // a query get zeros.
   void Dots(const HeadMatrices& at_keys, const HeadMatrices& at_queries, T* pairs) const {
     if (queries % kLanesOf<T> != 0) std::fill_n(pairs, keys * kQueryBlock, T{0});
-    Gemm(GemmProblem<T>{.m = keys,
-                        .n = queries,
-                        .k = at_keys.width,
-                        .a = {at_keys.At<T>(sample, head, first_key), at_keys.row_stride, 1},
-                        .b = {QueryRow(at_queries), 1, at_queries.row_stride},
-                        .c = pairs,
-                        .c_row_stride = kQueryBlock});
+    SolveProblem(Product{.m = keys,
+                         .n = queries,
+                         .k = at_keys.width,
+                         .a = {at_keys.At<Stored>(sample, head, first_key), at_keys.row_stride, 1},
+                         .b = {QueryRow(at_queries), 1, at_queries.row_stride},
+                         .c = pairs,
+                         .c_row_stride = kQueryBlock});
   }
 
   // Fills `weights`, and returns the scale that they have yet to be multiplied by.
@@ -88,7 +144,12 @@ struct Tile {
         Store(Load(weights + lane) * LanesOf<T>(scale), weights + lane);
       }
     }
-    ForEachPair<const T>(problem.bias, weights, [](T bias, T& score) HWY_ATTR { score += bias; });
+    const auto add = [](auto bias, T& score) HWY_ATTR { score += static_cast<T>(bias); };
+    if (problem.bias.is_narrow) {
+      ForEachPair<const Stored>(problem.bias, weights, add);
+    } else {
+      ForEachPair<const T>(problem.bias, weights, add);
+    }
     ForEachPair<const bool>(problem.mask, weights, [](bool seen, T& score) HWY_ATTR {
       const T choices[] = {T(-INFINITY), score};  // A branch would be hard to predict.
       score = choices[seen];
@@ -112,37 +173,28 @@ struct Tile {
   }
 
   // Gives each query the rows at the keys, weighted by `pairs`. Later tiles add to the first.
-  void SumOverKeys(const T* pairs, const HeadMatrices& at_keys, const HeadMatrices& sums) const {
-    Gemm(GemmProblem<T>{.m = queries,
-                        .n = sums.width,
-                        .k = keys,
-                        .a = {pairs, 1, kQueryBlock},
-                        .b = {at_keys.At<T>(sample, head, first_key), at_keys.row_stride, 1},
-                        .c = QueryRow(sums),
-                        .c_row_stride = sums.row_stride,
-                        .accumulate = first_key > 0});
+  void SumOverKeys(const T* pairs, const HeadMatrices& at_keys, const RowSums<Stored>& sums) const {
+    SolveProblem(Product{.m = queries,
+                         .n = sums.width,
+                         .k = keys,
+                         .a = {pairs, 1, kQueryBlock},
+                         .b = {at_keys.At<Stored>(sample, head, first_key), at_keys.row_stride, 1},
+                         .c = sums.data,
+                         .c_row_stride = sums.row_stride(),
+                         .accumulate = first_key > 0});
   }
 
   // Adds to each key the rows at the queries, weighted by `pairs`.
   void SumOverQueries(const T* pairs, const HeadMatrices& at_queries,
-                      const HeadMatrices& sums) const {
-    Gemm(GemmProblem<T>{.m = keys,
-                        .n = sums.width,
-                        .k = queries,
-                        .a = {pairs, kQueryBlock, 1},
-                        .b = {QueryRow(at_queries), at_queries.row_stride, 1},
-                        .c = sums.At<T>(sample, head, first_key),
-                        .c_row_stride = sums.row_stride,
-                        .accumulate = true});
-  }
-
-  void ScaleRows(const HeadMatrices& matrices, const T* factors) const {
-    for (int64_t query = 0; query < queries; ++query) {
-      T* row = QueryRow(matrices, query);
-      const T factor = factors[query];
-      MapRow(
-          matrices.width, [factor]<typename V>(V x) HWY_ATTR { return x * V(factor); }, row, row);
-    }
+                      const RowSums<Stored>& sums) const {
+    SolveProblem(Product{.m = keys,
+                         .n = sums.width,
+                         .k = queries,
+                         .a = {pairs, kQueryBlock, 1},
+                         .b = {QueryRow(at_queries), at_queries.row_stride, 1},
+                         .c = sums.Row(first_key),
+                         .c_row_stride = sums.row_stride(),
+                         .accumulate = true});
   }
 
   // The scaled scores of the queries from `lane` on, or minus infinity where they are masked.
@@ -160,6 +212,8 @@ struct Tile {
   alignas(kCpuAlignment) T positions[kQueryBlock];
   alignas(kCpuAlignment) T weights[kTileSize];  // First the scores.
   alignas(kCpuAlignment) T kept[kTileSize];     // Dropout's factors.
+  alignas(kCpuAlignment) float scratch[RowSums<Stored>::kIsNarrow ? kQueryBlock * kWidestNarrowHead
+                                                                  : 1];
 };
 
 template <typename T>
@@ -167,7 +221,8 @@ struct RunningSoftmax {
   RunningSoftmax() { std::ranges::fill(largest, -INFINITY); }
 
   // Turns the tile's scores into weights, which have yet to be divided by `total`.
-  HWY_FLATTEN void Include(Tile<T>& tile, T pending_scale) {
+  template <typename Stored>
+  HWY_FLATTEN void Include(Tile<Stored>& tile, T pending_scale) {
     using V = LanesOf<T>;
     const V scale(pending_scale);
     const int64_t keys = tile.keys;
@@ -211,17 +266,19 @@ struct RunningSoftmax {
   T correction[kQueryBlock];  // What the results so far must be multiplied by.
 };
 
-template <typename T>
-void AttendBlock(Tile<T>& tile, const HeadMatrices& result, T* log_totals) {
+template <typename Stored>
+void AttendBlock(Tile<Stored>& tile, const HeadMatrices& result, Computed<Stored>* log_totals) {
   const AttentionProblem& problem = tile.problem;
-  RunningSoftmax<T> softmax;
+  const RowSums<Stored> sums = tile.QuerySums(result);
+  RunningSoftmax<Computed<Stored>> softmax;
   while (tile.Advance()) {
     softmax.Include(tile, tile.SetScores());
-    if (tile.first_key > 0) tile.ScaleRows(result, softmax.correction);
-    tile.SumOverKeys(tile.weights, problem.values, result);
+    if (tile.first_key > 0) sums.Scale(softmax.correction);
+    tile.SumOverKeys(tile.weights, problem.values, sums);
   }
   softmax.Finish(tile.queries);
-  tile.ScaleRows(result, softmax.correction);
+  sums.Scale(softmax.correction);
+  sums.Finish();
   for (int64_t query = 0; query < tile.queries; ++query) {
     problem.StoreTotal(log_totals, tile.first_total + query,
                        {softmax.largest[query], softmax.total[query]});
@@ -229,9 +286,11 @@ void AttendBlock(Tile<T>& tile, const HeadMatrices& result, T* log_totals) {
 }
 
 // The backward pass through a tile's softmax.
-template <typename T>
+template <typename Stored>
 struct SoftmaxSlopes {
-  SoftmaxSlopes(const Tile<T>& tile, std::span<const TensorView> later)
+  using T = Computed<Stored>;
+
+  SoftmaxSlopes(const Tile<Stored>& tile, std::span<const TensorView> later)
       : of_result(tile.problem.Result(later[AttentionBase::kOfResult])) {
     const HeadMatrices result = tile.problem.Result(later[AttentionBase::kSavedResult]);
     const T* totals = later[AttentionBase::kSavedLogTotals].As<T>();
@@ -246,13 +305,13 @@ struct SoftmaxSlopes {
   }
 
   // Sets the tile's weights, and `slopes` to the gradient of its scores times `factor`.
-  void Set(Tile<T>& tile, T factor) {
+  void Set(Tile<Stored>& tile, T factor) {
     const T pending_scale = tile.SetScores();
     tile.Dots(tile.problem.values, of_result, slopes);
     Differentiate(tile, pending_scale, factor);
   }
 
-  HWY_FLATTEN void Differentiate(Tile<T>& tile, T pending_scale, T slope_factor) {
+  HWY_FLATTEN void Differentiate(Tile<Stored>& tile, T pending_scale, T slope_factor) {
     using V = LanesOf<T>;
     const V scale(pending_scale);
     const V factor(slope_factor);
@@ -279,24 +338,36 @@ struct SoftmaxSlopes {
   alignas(kCpuAlignment) T slopes[kTileSize];
 };
 
-template <typename T>
-void DifferentiateBlock(Tile<T>& tile, std::span<const TensorView> later,
-                        const AttentionFactors& gradients) {
-  const AttentionProblem& problem = tile.problem;
-  SoftmaxSlopes<T> softmax(tile, later);
-  while (tile.Advance()) {
-    softmax.Set(tile, static_cast<T>(problem.scale));
-    tile.SumOverQueries(tile.weights, softmax.of_result, gradients.values);
-    tile.SumOverQueries(softmax.slopes, problem.queries, gradients.keys);
-    tile.SumOverKeys(softmax.slopes, problem.keys, gradients.queries);
+// Takes one head of the keys and values, and every block of queries that it serves.
+template <typename Stored>
+void DifferentiateHead(const AttentionProblem& problem, std::span<const TensorView> later,
+                       const AttentionFactors& gradients, int64_t first_matrix, float* scratch) {
+  const auto sums_of = [&](const HeadMatrices& output, float* own_scratch) HWY_ATTR {
+    Stored* first = output.At<Stored>(first_matrix / problem.heads, first_matrix % problem.heads);
+    return RowSums<Stored>(output, first, output.length, own_scratch);
+  };
+  const int64_t key_floats =
+      RowSums<Stored>::kIsNarrow ? problem.keys.length * problem.keys.width : 0;
+  const RowSums<Stored> of_keys = sums_of(gradients.keys, scratch);
+  const RowSums<Stored> of_values = sums_of(gradients.values, scratch + key_floats);
+  of_keys.Clear();
+  of_values.Clear();
+  for (int64_t matrix = first_matrix; matrix < first_matrix + problem.keys.group; ++matrix) {
+    for (int64_t block = 0; block < problem.query_blocks; ++block) {
+      Tile<Stored> tile(problem, matrix, block);
+      const RowSums<Stored> of_queries = tile.QuerySums(gradients.queries);
+      SoftmaxSlopes<Stored> softmax(tile, later);
+      while (tile.Advance()) {
+        softmax.Set(tile, static_cast<Computed<Stored>>(problem.scale));
+        tile.SumOverQueries(tile.weights, softmax.of_result, of_values);
+        tile.SumOverQueries(softmax.slopes, problem.queries, of_keys);
+        tile.SumOverKeys(softmax.slopes, problem.keys, of_queries);
+      }
+      of_queries.Finish();
+    }
   }
-}
-
-template <typename T>
-void ClearHead(const HeadMatrices& matrices, int64_t sample, int64_t head) {
-  for (int64_t row = 0; row < matrices.length; ++row) {
-    std::fill_n(matrices.At<T>(sample, head, row), matrices.width, T{0});
-  }
+  of_keys.Finish();
+  of_values.Finish();
 }
 
 }  // namespace
@@ -305,29 +376,25 @@ void ClearHead(const HeadMatrices& matrices, int64_t sample, int64_t head) {
 void AttendBlocks(const AttentionProblem& problem, const CpuCall& call, int64_t begin,
                   int64_t end) {
   const TensorView& result = call.outputs[AttentionOp::kResult];
-  VisitFloating(result.dtype, [&]<typename T>() {
+  const TensorView& totals = call.outputs[AttentionOp::kLogTotals];
+  VisitStorage(result.dtype, [&]<typename Stored>() {
     for (int64_t i = begin; i < end; ++i) {
-      Tile<T> tile(problem, i / problem.query_blocks, i % problem.query_blocks);
-      AttendBlock(tile, problem.Result(result), call.outputs[AttentionOp::kLogTotals].As<T>());
+      Tile<Stored> tile(problem, i / problem.query_blocks, i % problem.query_blocks);
+      AttendBlock(tile, problem.Result(result), totals.As<Computed<Stored>>());
     }
   });
 }
 
-// The range counts whole heads of the keys and values, since every block of queries that they serve
-// adds to their gradients.
+// The range counts heads of the keys and values. All use the first one's part of the workspace,
+// which then stays in the cache.
 void DifferentiateHeads(const AttentionProblem& problem, std::span<const TensorView> later,
-                        const AttentionFactors& gradients, int64_t begin, int64_t end) {
-  const int64_t group = problem.keys.group;
-  VisitFloating(later.front().dtype, [&]<typename T>() {
-    for (int64_t matrix = begin * group; matrix < end * group; ++matrix) {
-      if (matrix % group == 0) {
-        ClearHead<T>(gradients.keys, matrix / problem.heads, matrix % problem.heads);
-        ClearHead<T>(gradients.values, matrix / problem.heads, matrix % problem.heads);
-      }
-      for (int64_t block = 0; block < problem.query_blocks; ++block) {
-        Tile<T> tile(problem, matrix, block);
-        DifferentiateBlock(tile, later, gradients);
-      }
+                        const AttentionFactors& gradients, std::span<std::byte> workspace,
+                        int64_t begin, int64_t end) {
+  VisitStorage(later.front().dtype, [&]<typename Stored>() {
+    const size_t offset = RowSums<Stored>::kIsNarrow ? begin * problem.HeadSumBytes() : 0;
+    for (int64_t head = begin; head < end; ++head) {
+      DifferentiateHead<Stored>(problem, later, gradients, head * problem.keys.group,
+                                reinterpret_cast<float*>(workspace.data() + offset));
     }
   });
 }
@@ -394,7 +461,8 @@ void AttentionGradientOp::Run(const CpuCall& call) const {
       problem.batch * settings.key_heads,
       GroupsPerTask(problem, 2 * problem.keys.group * problem.query_blocks * kQueryBlock),
       [&](int64_t begin, int64_t end) {
-        HWY_DYNAMIC_DISPATCH(DifferentiateHeads)(problem, later, gradients, begin, end);
+        HWY_DYNAMIC_DISPATCH(DifferentiateHeads)(problem, later, gradients, call.workspace, begin,
+                                                 end);
       });
 }
 

@@ -9,6 +9,7 @@
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/attention/attention_problem.h"
 #include "tally/ops/common/rows.cuh"
+#include "tally/ops/common/storage.h"
 
 namespace tally::internal {
 namespace {
@@ -43,7 +44,8 @@ struct QueryPairs {
     }
     const T score = dot * T(problem.scale);
     if (problem.bias.data == nullptr) return score;
-    return score + *problem.bias.At<T>(sample, head, query, key);
+    if (!problem.bias.is_narrow) return score + *problem.bias.At<T>(sample, head, query, key);
+    return score + static_cast<float>(*problem.bias.At<BFloat16>(sample, head, query, key));
   }
 
   __device__ T Kept(int64_t key) const {
@@ -138,19 +140,24 @@ void ForEachQueryBand(const AttentionProblem& problem, const Body& body) {
   }
 }
 
-// The products of one band. The end of the workspace holds `matrices` arrays of pairs.
-template <typename T>
+// The products of one band. The end of the workspace holds `matrices` arrays of pairs and then, in
+// a narrow call, the one that is being multiplied.
+template <typename Stored>
 class BandProducts {
  public:
+  using T = Computed<Stored>;
+
   BandProducts(const CudaCall& call, const AttentionProblem& problem, const QueryBand& band,
                int matrices)
       : call_(call),
         problem_(problem),
         band_(band),
-        spec_(TensorSpec::RowMajor(call.inputs[0].dtype, {problem.batch, band.queries, band.keys})),
+        dtype_(call.inputs[0].dtype),
+        spec_(TensorSpec::RowMajor(Widened(dtype_), {problem.batch, band.queries, band.keys})),
         room_(problem.batch * BandLength(problem.causal, problem.queries.length) *
               problem.keys.length),
-        for_blas_(call.workspace.first(call.workspace.size() - matrices * room_ * sizeof(T))) {}
+        for_blas_(
+            call.workspace.first(call.workspace.size() - room_ * BytesPerPair(dtype_, matrices))) {}
 
   T* weights() const { return reinterpret_cast<T*>(for_blas_.data() + for_blas_.size()); }
   T* slopes() const { return weights() + room_; }
@@ -173,31 +180,31 @@ class BandProducts {
   }
 
   // Gives each query the rows at the keys, weighted by `pairs`.
-  void SumOverKeys(const T* pairs, const HeadMatrices& at_keys, const HeadMatrices& sums) const {
-    call_.blas.Multiply({.dtype = spec_.dtype,
+  void SumOverKeys(T* pairs, const HeadMatrices& at_keys, const HeadMatrices& sums) const {
+    call_.blas.Multiply({.dtype = dtype_,
                          .batch = problem_.batch,
                          .m = band_.queries,
                          .n = sums.width,
                          .k = band_.keys,
-                         .a = {pairs, false, band_.keys, band_.queries * band_.keys},
+                         .a = {AsFactor(pairs), false, band_.keys, band_.queries * band_.keys},
                          .b = Factor(at_keys, 0, false),
-                         .c = sums.At<T>(0, band_.head, band_.first_query),
+                         .c = sums.At<Stored>(0, band_.head, band_.first_query),
                          .c_row_stride = sums.row_stride,
                          .c_batch_stride = sums.sample_stride},
                         for_blas_);
   }
 
   // Gives each key the rows at the queries, weighted by `pairs`.
-  void SumOverQueries(const T* pairs, const HeadMatrices& at_queries, const HeadMatrices& sums,
+  void SumOverQueries(T* pairs, const HeadMatrices& at_queries, const HeadMatrices& sums,
                       bool accumulate) const {
-    call_.blas.Multiply({.dtype = spec_.dtype,
+    call_.blas.Multiply({.dtype = dtype_,
                          .batch = problem_.batch,
                          .m = band_.keys,
                          .n = sums.width,
                          .k = band_.queries,
-                         .a = {pairs, true, band_.keys, band_.queries * band_.keys},
+                         .a = {AsFactor(pairs), true, band_.keys, band_.queries * band_.keys},
                          .b = Factor(at_queries, band_.first_query, false),
-                         .c = sums.At<T>(0, band_.head),
+                         .c = sums.At<Stored>(0, band_.head),
                          .accumulate = accumulate,
                          .c_row_stride = sums.row_stride,
                          .c_batch_stride = sums.sample_stride},
@@ -206,22 +213,37 @@ class BandProducts {
 
  private:
   void Dots(const HeadMatrices& at_queries, const HeadMatrices& at_keys, T* pairs) const {
-    call_.blas.Multiply(
-        {spec_.dtype, problem_.batch, band_.queries, band_.keys, at_keys.width,
-         Factor(at_queries, band_.first_query, false), Factor(at_keys, 0, true), pairs},
-        for_blas_);
+    call_.blas.Multiply({.dtype = dtype_,
+                         .batch = problem_.batch,
+                         .m = band_.queries,
+                         .n = band_.keys,
+                         .k = at_keys.width,
+                         .a = Factor(at_queries, band_.first_query, false),
+                         .b = Factor(at_keys, 0, true),
+                         .c = pairs,
+                         .c_dtype = spec_.dtype},
+                        for_blas_);
+  }
+
+  const void* AsFactor(T* pairs) const {
+    if (dtype_ == spec_.dtype) return pairs;
+    const TensorView rounded{TensorSpec::RowMajor(dtype_, spec_.shape),
+                             call_.workspace.last(room_ * sizeof(Stored)).data()};
+    RunOn(CopyOp(dtype_), call_, {TensorView{spec_, pairs}}, rounded);
+    return rounded.data;
   }
 
   BlasMatrices Factor(const HeadMatrices& matrices, int64_t first_row, bool transposed) const {
-    return {matrices.At<T>(0, band_.head, first_row), transposed, matrices.row_stride,
+    return {matrices.At<Stored>(0, band_.head, first_row), transposed, matrices.row_stride,
             matrices.sample_stride};
   }
 
   const CudaCall& call_;
   const AttentionProblem& problem_;
   QueryBand band_;
-  TensorSpec spec_;
-  int64_t room_;  // For the pairs of any band.
+  DType dtype_;      // Of the factors.
+  TensorSpec spec_;  // Of the pairs.
+  int64_t room_;     // For the pairs of any band.
   std::span<std::byte> for_blas_;
 };
 
@@ -235,10 +257,10 @@ void ClearAttentionOutputs(const CudaCall& call) {
 void AttentionOp::Run(const CudaCall& call) const {
   const AttentionProblem problem(settings, call.inputs);
   if (!problem.paired()) return ClearAttentionOutputs(call);
-  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
+  VisitStorage(call.inputs[0].dtype, [&]<typename Stored>() {
     ForEachQueryBand(problem, [&](const QueryBand& band) {
-      const BandProducts<T> products(call, problem, band, 1);
-      products.SetWeights(call.outputs[kLogTotals].As<T>());
+      const BandProducts<Stored> products(call, problem, band, 1);
+      products.SetWeights(call.outputs[kLogTotals].As<Computed<Stored>>());
       products.SumOverKeys(products.weights(), problem.values,
                            problem.Result(call.outputs[kResult]));
     });
@@ -256,10 +278,10 @@ void AttentionGradientOp::Run(const CudaCall& call) const {
   const AttentionFactors gradients(settings, call.outputs);
   const std::span<const TensorView> later = call.inputs.subspan(settings.operands());
   const HeadMatrices of_result = problem.Result(later[kOfResult]);
-  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
+  VisitStorage(call.inputs[0].dtype, [&]<typename Stored>() {
     ForEachQueryBand(problem, [&](const QueryBand& band) {
-      const BandProducts<T> products(call, problem, band, 2);
-      products.SetSlopes(later, static_cast<T>(problem.scale));
+      const BandProducts<Stored> products(call, problem, band, 2);
+      products.SetSlopes(later, static_cast<Computed<Stored>>(problem.scale));
       products.SumOverQueries(products.weights(), of_result, gradients.values, adds);
       products.SumOverQueries(products.slopes(), problem.queries, gradients.keys, adds);
       products.SumOverKeys(products.slopes(), problem.keys, gradients.queries);

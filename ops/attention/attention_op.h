@@ -51,6 +51,9 @@ struct AttentionBase : Operator {
   }
   Attributes attributes() const override { return settings.attributes(); }
 
+  // Whether the kernels can multiply these in bfloat16, and give outputs of that type.
+  bool MultipliesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const;
+
   AttentionSettings settings;
 };
 
@@ -64,6 +67,9 @@ struct AttentionOp final : Op<AttentionOp, AttentionBase> {
 
   Specs Infer(InputSpecs inputs) const override;
   bool KeepsFloat32(int output) const override { return output == kLogTotals; }
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const override {
+    return MultipliesBFloat16(inputs, outputs.first(kLogTotals), target);
+  }
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
@@ -81,6 +87,8 @@ struct AttentionGradientOp final : Op<AttentionGradientOp, AttentionBase> {
   explicit AttentionGradientOp(const AttentionSettings& common) : Op(common) {}
 
   Specs Infer(InputSpecs inputs) const override;
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const override;
+  size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;

@@ -35,7 +35,7 @@ AttentionFactors::AttentionFactors(const AttentionSettings& settings,
   const int64_t key_heads = settings.key_heads;
   if (settings.packed) {
     queries = keys = values = MatricesOf(arrays[0], /*head_axis=*/false, heads + 2 * key_heads);
-    if (arrays[0].size() > 0) {
+    if (arrays[0].size() > 0 && arrays[0].data != nullptr) {
       const size_t head_bytes = queries.width * SizeOf(arrays[0].dtype);
       keys.data = arrays[0].As<std::byte>() + heads * head_bytes;
       values.data = arrays[0].As<std::byte>() + (heads + key_heads) * head_bytes;
@@ -48,8 +48,13 @@ AttentionFactors::AttentionFactors(const AttentionSettings& settings,
   keys.group = values.group = heads / key_heads;
 }
 
+size_t AttentionFactors::HeadSumBytes() const {
+  return AlignUp(keys.length * (keys.width + values.width) * sizeof(float), kCpuAlignment);
+}
+
 PairValues::PairValues(const TensorView& array, const Shape& samples)
     : data(array.data),
+      is_narrow(array.dtype == DType::kBFloat16),
       head_stride(BroadcastStride(array, 3)),
       query_stride(BroadcastStride(array, 2)),
       key_stride(BroadcastStride(array, 1)) {

@@ -31,6 +31,9 @@ struct HeadMatrices {
 struct AttentionFactors {
   AttentionFactors(const AttentionSettings& settings, std::span<const TensorView> arrays);
 
+  // The float32 sums of one head's gradients of the keys and values, in a narrow call on the CPU.
+  size_t HeadSumBytes() const;
+
   HeadMatrices queries, keys, values;
 };
 
@@ -46,6 +49,7 @@ struct PairValues {
   }
 
   void* data = nullptr;  // Null if there is none.
+  bool is_narrow = false;
   AxisWalk batch;
   int64_t head_stride = 0, query_stride = 0, key_stride = 0;
 };
@@ -68,6 +72,9 @@ struct LogTotal {
 
 // A kernel takes the queries in blocks of this many. Dropout's random words are laid out to suit.
 inline constexpr int64_t kQueryBlock = 32;
+
+// The CPU keeps the float32 sums of such a block on the stack, if its result is bfloat16.
+inline constexpr int64_t kWidestNarrowHead = 256;
 
 struct AttentionProblem : AttentionFactors {
   AttentionProblem(const AttentionSettings& settings, std::span<const TensorView> inputs);
@@ -129,6 +136,11 @@ inline int64_t BandLength(bool causal, int64_t queries) {
   constexpr int64_t kShortestBand = 128;
   return causal ? std::min(queries, std::max(kShortestBand, DivideUp(queries, kMostBands)))
                 : queries;
+}
+
+// Of a GPU's workspace, which holds that many matrices of pairs.
+inline size_t BytesPerPair(DType dtype, int matrices) {
+  return matrices * SizeOf(Widened(dtype)) + (dtype == DType::kBFloat16 ? SizeOf(dtype) : 0);
 }
 
 }  // namespace tally::internal

@@ -41,7 +41,7 @@ HWY_FLATTEN void MapRow(int64_t size, const Formula& formula, T* result, const R
 template <typename Formula, typename... Row>
 HWY_FLATTEN double SumOverRow(int64_t size, const Formula& formula, const Row*... rows) {
   double sum = 0;
-  if constexpr ((std::same_as<Row, float> && ...)) {
+  if constexpr ((!std::same_as<Row, double> && ...)) {
     constexpr int64_t kBlock = 32 * kFloatLanes;
     for (int64_t first = 0; first < size; first += kBlock) {
       FloatVec block(0);

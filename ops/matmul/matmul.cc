@@ -58,7 +58,8 @@ int64_t ProductCost(const Operator& op, InputSpecs inputs, InputSpecs outputs) {
 
 size_t ProductWorkspaceBytes(InputSpecs inputs, const Target& target) {
   if (inputs[0].size() == 0 || inputs[1].size() == 0) return 0;
-  return BlasLayout::CopyBytes(inputs[0]) + BlasLayout::CopyBytes(inputs[1]) +
+  const DType dtype = inputs[0].dtype;
+  return BlasLayout::CopyBytes(inputs[0], dtype) + BlasLayout::CopyBytes(inputs[1], dtype) +
          target.blas_workspace_bytes;
 }
 
@@ -144,8 +145,9 @@ std::optional<BlasLayout> BlasLayout::Of(const TensorSpec& factor) {
   return std::nullopt;
 }
 
-size_t BlasLayout::CopyBytes(const TensorSpec& factor) {
-  return Of(factor) ? 0 : AlignUp(factor.bytes(), kGpuAlignment);
+size_t BlasLayout::CopyBytes(const TensorSpec& factor, DType dtype) {
+  if (factor.dtype == dtype && Of(factor)) return 0;
+  return AlignUp(factor.size() * SizeOf(dtype), kGpuAlignment);
 }
 
 Specs MatMulOp::Infer(InputSpecs inputs) const {
@@ -159,6 +161,15 @@ InputKind MatMulOp::KindOf(int input, const TensorSpec& spec) const {
   if (input == kSum) return InputKind::kExact;
   const bool is_shared = spec.shape.rank() == 2 || spec.ExtentBytes() < spec.bytes();
   return input == 1 && is_shared ? InputKind::kWeight : InputKind::kFactor;
+}
+
+// The kernels round a float32 factor whenever the first is bfloat16, which suits only a weight. A
+// GPU needs factors of one type, and would copy a weight for each matrix of a batch.
+bool MatMulOp::TakesBFloat16(InputSpecs inputs, InputSpecs /*outputs*/,
+                             const Target& target) const {
+  if (inputs[0].dtype != DType::kBFloat16) return !target.is_gpu;
+  if (inputs[1].dtype == DType::kBFloat16) return true;
+  return target.is_gpu ? inputs[1].shape.rank() == 2 : KindOf(1, inputs[1]) == InputKind::kWeight;
 }
 
 size_t MatMulOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
@@ -208,8 +219,18 @@ Specs DenseOp::Infer(InputSpecs inputs) const {
   return {TensorSpec::RowMajor(inputs[0].dtype, {inputs[0].shape[0], inputs[1].shape[0]})};
 }
 
+bool DenseOp::TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const {
+  return !target.is_gpu ||
+         (inputs[0].dtype == DType::kBFloat16 && outputs[0].dtype == DType::kBFloat16);
+}
+
+size_t DenseOp::GpuSumBytes(const TensorSpec& x, const TensorSpec& weight) const {
+  if (!has_bias || x.dtype != DType::kBFloat16) return 0;
+  return AlignUp(x.shape[0] * weight.shape[0] * sizeof(float), kGpuAlignment);
+}
+
 size_t DenseOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
-  return ProductWorkspaceBytes(inputs, target);
+  return GpuSumBytes(inputs[0], inputs[1]) + ProductWorkspaceBytes(inputs, target);
 }
 
 int64_t DenseOp::Cost(InputSpecs inputs, InputSpecs outputs) const {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "tally/backend/cpu/cpu_call.h"
-#include "tally/backend/cpu/gemm/gemm.h"
 #include "tally/imperative/builtin/basic_ops.h"
+#include "tally/ops/common/products_cpu.h"
 #include "tally/ops/matmul/matmul_op.h"
 
 namespace tally::internal {
@@ -12,10 +12,10 @@ namespace {
 constexpr int64_t kTaskCost = int64_t{1} << 19;
 
 // The matrix at a row-major position among the leading axes.
-template <typename T>
-MatrixView<T> MatrixAt(const TensorView& view, int64_t index) {
+template <typename Problem>
+decltype(Problem::a) MatrixAt(const TensorView& view, int64_t index) {
   const int rank = view.shape.rank();
-  const T* data = view.As<T>();
+  auto data = ElementsOf<Problem>(view);
   for (int axis = rank - 3; axis >= 0; --axis) {
     data += index % view.shape[axis] * view.strides[axis];
     index /= view.shape[axis];
@@ -24,8 +24,8 @@ MatrixView<T> MatrixAt(const TensorView& view, int64_t index) {
 }
 
 // The same product, with its terms in the opposite order.
-template <typename T>
-GemmProblem<T> Reversed(GemmProblem<T> p) {
+template <typename Problem>
+Problem Reversed(Problem p) {
   if (p.k == 0) return p;
   p.a = {p.a.data + (p.k - 1) * p.a.column_stride, p.a.row_stride, -p.a.column_stride};
   p.b = {p.b.data + (p.k - 1) * p.b.row_stride, -p.b.row_stride, p.b.column_stride};
@@ -33,8 +33,8 @@ GemmProblem<T> Reversed(GemmProblem<T> p) {
 }
 
 // `first` is the offset of the product in the output.
-template <typename T>
-void MultiplyAndFinish(GemmProblem<T> problem, const Parallel& parallel, const Epilogue& epilogue,
+template <typename Problem>
+void MultiplyAndFinish(Problem problem, const CpuCall& call, const Epilogue& epilogue,
                        int64_t first = 0) {
   const auto apply = [&, n = problem.n](int64_t row, int64_t rows, int64_t column,
                                         int64_t columns) {
@@ -42,7 +42,8 @@ void MultiplyAndFinish(GemmProblem<T> problem, const Parallel& parallel, const E
   };
   const GemmFinish finish = apply;
   if (!epilogue.empty()) problem.finish = &finish;
-  Gemm(problem, parallel);
+  SetRounding(call, problem);
+  SolveProblem(problem, call.parallel);
 }
 
 }  // namespace
@@ -57,20 +58,19 @@ void MatMulOp::Run(const CpuCall& call, const Epilogue& epilogue) const {
   const int64_t n = c.shape[-1];
   const int64_t k = a.shape[-1];
   const int64_t grain = std::max<int64_t>(kTaskCost / (m * n * (k + 1)), 1);
-  VisitFloating(c.dtype, [&]<typename T>() {
+  VisitProblem(call, [&]<typename Problem>() {
     call.parallel.ForRanges(c.size() / (m * n), grain, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        const GemmProblem<T> problem{.m = m,
-                                     .n = n,
-                                     .k = k,
-                                     .a = MatrixAt<T>(a, i),
-                                     .b = MatrixAt<T>(b, i),
-                                     .c = c.As<T>() + i * m * n,
-                                     .c_row_stride = n,
-                                     .accumulate = accumulate,
-                                     .in_order = in_order};
-        MultiplyAndFinish(descending ? Reversed(problem) : problem, call.parallel, epilogue,
-                          i * m * n);
+        const Problem problem{.m = m,
+                              .n = n,
+                              .k = k,
+                              .a = MatrixAt<Problem>(a, i),
+                              .b = MatrixAt<Problem>(b, i),
+                              .c = ElementsOf<Problem>(c) + i * m * n,
+                              .c_row_stride = n,
+                              .accumulate = accumulate,
+                              .in_order = in_order};
+        MultiplyAndFinish(descending ? Reversed(problem) : problem, call, epilogue, i * m * n);
       }
     });
   });
@@ -80,16 +80,16 @@ void DenseOp::Run(const CpuCall& call, const Epilogue& epilogue) const {
   const TensorView& x = call.inputs[0];
   const TensorView& weight = call.inputs[1];
   const TensorView& y = call.outputs[0];
-  VisitFloating(y.dtype, [&]<typename T>() {
-    MultiplyAndFinish(GemmProblem<T>{.m = y.shape[0],
-                                     .n = y.shape[1],
-                                     .k = x.shape[1],
-                                     .a = {x.As<T>(), x.strides[0], x.strides[1]},
-                                     .b = {weight.As<T>(), weight.strides[1], weight.strides[0]},
-                                     .c = y.As<T>(),
-                                     .c_row_stride = y.shape[1],
-                                     .bias = has_bias ? call.inputs[kBias].As<T>() : nullptr},
-                      call.parallel, epilogue);
+  VisitProblem(call, [&]<typename Problem>() {
+    Problem problem{.m = y.shape[0],
+                    .n = y.shape[1],
+                    .k = x.shape[1],
+                    .a = {ElementsOf<Problem>(x), x.strides[0], x.strides[1]},
+                    .b = {ElementsOf<Problem>(weight), weight.strides[1], weight.strides[0]},
+                    .c = ElementsOf<Problem>(y),
+                    .c_row_stride = y.shape[1]};
+    if (has_bias) problem.bias = ElementsOf<Problem>(call.inputs[kBias]);
+    MultiplyAndFinish(problem, call, epilogue);
   });
 }
 

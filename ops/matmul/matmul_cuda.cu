@@ -13,9 +13,10 @@ namespace {
 // If cuBLAS needs a copy of the factor, that is cut from the front of `workspace`.
 BlasMatrices ReadableByBlas(const CudaCall& call, TensorView factor,
                             std::span<std::byte>& workspace) {
-  if (const size_t bytes = BlasLayout::CopyBytes(factor); bytes > 0) {
-    const TensorView copy{TensorSpec::RowMajor(factor.dtype, factor.shape), workspace.data()};
-    RunOn(CopyOp(factor.dtype), call, {factor}, copy);
+  const DType dtype = call.inputs[0].dtype;
+  if (const size_t bytes = BlasLayout::CopyBytes(factor, dtype); bytes > 0) {
+    const TensorView copy{TensorSpec::RowMajor(dtype, factor.shape), workspace.data()};
+    RunOn(CopyOp(dtype), call, {factor}, copy);
     workspace = workspace.subspan(bytes);
     factor = copy;
   }
@@ -35,7 +36,9 @@ void MultiplyInputs(const CudaCall& call, bool transpose_second, bool accumulate
   if (transpose_second) b.transposed = !b.transposed;
   const int64_t m = c.shape[-2];
   const int64_t n = c.shape[-1];
-  call.blas.Multiply({c.dtype, c.size() / (m * n), m, n, k, a, b, c.data, accumulate}, workspace);
+  BlasProduct product{call.inputs[0].dtype, c.size() / (m * n), m, n, k, a, b, c.data, accumulate};
+  product.c_dtype = c.dtype;
+  call.blas.Multiply(product, workspace);
 }
 
 // `bias` may be null.
@@ -67,6 +70,30 @@ void FinishProduct(const CudaCall& call, const void* bias, const Epilogue& epilo
   });
 }
 
+template <typename Bias>
+__global__ void RoundSumsKernel(int64_t size, int64_t columns, const float* sums, const Bias* bias,
+                                BFloat16* result) {
+  for (int64_t i = ThreadInGrid(); i < size; i += ThreadsInGrid()) {
+    result[i] = BFloat16(sums[i] + static_cast<float>(bias[i % columns]));
+  }
+}
+
+// Keeps the sums in float32 at the front of the workspace, so that they are rounded only once.
+void MultiplyAndRound(const CudaCall& call, size_t sum_bytes, const TensorView& bias) {
+  const TensorView& y = call.outputs[0];
+  const TensorView sums{TensorSpec::RowMajor(DType::kFloat32, y.shape), call.workspace.data()};
+  CudaCall wide = call;
+  wide.outputs = {&sums, 1};
+  wide.workspace = call.workspace.subspan(sum_bytes);
+  MultiplyInputs(wide, /*transpose_second=*/true, /*accumulate=*/false);
+  const auto round = [&]<typename Bias>(const Bias* values) {
+    LaunchKernel(call, RoundSumsKernel<Bias>, BlocksFor(y.size()), kBlockThreads, y.size(),
+                 y.shape[1], sums.As<const float>(), values, y.As<BFloat16>());
+  };
+  if (bias.dtype == DType::kBFloat16) return round(bias.As<const BFloat16>());
+  round(bias.As<const float>());
+}
+
 }  // namespace
 
 void MatMulOp::Run(const CudaCall& call, const Epilogue& epilogue) const {
@@ -75,6 +102,9 @@ void MatMulOp::Run(const CudaCall& call, const Epilogue& epilogue) const {
 }
 
 void DenseOp::Run(const CudaCall& call, const Epilogue& epilogue) const {
+  if (const size_t bytes = GpuSumBytes(call.inputs[0], call.inputs[1]); bytes > 0) {
+    return MultiplyAndRound(call, bytes, call.inputs[kBias]);
+  }
   MultiplyInputs(call, /*transpose_second=*/true, /*accumulate=*/false);
   FinishProduct(call, has_bias ? call.inputs[kBias].data : nullptr, epilogue);
 }

@@ -14,8 +14,9 @@ struct BlasLayout {
   // Nothing if it cannot, and needs a row-major copy. `factor` is [..., rows, columns], not empty.
   static std::optional<BlasLayout> Of(const TensorSpec& factor);
 
-  // The workspace that such a copy takes. What follows it is still aligned for cuBLAS.
-  static size_t CopyBytes(const TensorSpec& factor);
+  // The workspace that such a copy takes, which a factor also needs if it has another type than
+  // `dtype`. What follows it is still aligned for cuBLAS.
+  static size_t CopyBytes(const TensorSpec& factor, DType dtype);
 
   bool transposed;
   int64_t leading_stride;
@@ -37,6 +38,7 @@ struct MatMulOp final : ProducerOp<MatMulOp> {
 
   Specs Infer(InputSpecs inputs) const override;
   InputKind KindOf(int input, const TensorSpec& spec) const override;
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
@@ -66,6 +68,7 @@ struct DenseOp final : ProducerOp<DenseOp> {
   InputKind KindOf(int input, const TensorSpec& /*spec*/) const override {
     return input == 0 ? InputKind::kFactor : input == 1 ? InputKind::kWeight : InputKind::kExact;
   }
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
   bool AcceptsLayout(int input, const TensorSpec& spec) const override {
@@ -78,6 +81,9 @@ struct DenseOp final : ProducerOp<DenseOp> {
   Attributes attributes() const override;
   void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
   void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
+
+  // The front of a GPU's workspace holds the float32 sums of a narrow call, until they have a bias.
+  size_t GpuSumBytes(const TensorSpec& x, const TensorSpec& weight) const;
 
   bool has_bias;
   bool descending;  // The gradients of the weight and the bias add the last row first.

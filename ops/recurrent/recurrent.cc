@@ -15,8 +15,13 @@
 namespace tally::internal {
 namespace {
 
-NDArray ZerosBeside(const NDArray& array, const Shape& shape) {
-  return Filled(*StateOf(array).device, TensorSpec::RowMajor(array.dtype(), shape), 0, {});
+NDArray ZerosBeside(const NDArray& array, DType dtype, const Shape& shape) {
+  return Filled(*StateOf(array).device, TensorSpec::RowMajor(dtype, shape), 0, {});
+}
+
+// The kernels take no state or bias in bfloat16.
+NDArray WidenedArray(const NDArray& array) {
+  return array.dtype() == DType::kBFloat16 ? Apply(CopyOp(DType::kFloat32), {}, array) : array;
 }
 
 // The rows of `count` positions of a sequence, as one matrix.
@@ -76,10 +81,19 @@ Attributes Recurrence::attributes() const {
 
 RecurrentSizes::RecurrentSizes(const TensorSpec& gates, const TensorSpec& weight)
     : dtype(gates.dtype),
+      weight_dtype(weight.dtype),
       steps(gates.shape[0]),
       batch(gates.shape[1]),
       hidden(weight.shape[1]),
       width(weight.shape[0]) {}
+
+size_t RecurrentSizes::GpuWeightBytes() const {
+  return weight_dtype == dtype ? 0 : AlignUp(width * hidden * SizeOf(dtype), kGpuAlignment);
+}
+
+size_t RecurrentSizes::GpuHiddenBytes() const {
+  return is_narrow() ? AlignUp(batch * hidden * SizeOf(dtype), kGpuAlignment) : 0;
+}
 
 Specs RecurrentOp::Infer(InputSpecs inputs) const {
   RequireSameType(inputs.first(kLengths));
@@ -97,8 +111,8 @@ Specs RecurrentOp::Infer(InputSpecs inputs) const {
 size_t RecurrentOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
   const RecurrentSizes sizes(inputs[kProjections], inputs[kWeight]);
   if (inputs[kProjections].size() == 0) return 0;
-  const size_t products = sizes.batch * sizes.width * SizeOf(sizes.dtype);
-  return AlignUp(target.blas_workspace_bytes, kGpuAlignment) + products;
+  return sizes.GpuWeightBytes() + sizes.GpuHiddenBytes() +
+         AlignUp(target.blas_workspace_bytes, kGpuAlignment) + sizes.ProductBytes();
 }
 
 int64_t RecurrentOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
@@ -139,15 +153,18 @@ void RecurrentOp::Gradient(Backprop& backprop) const {
       Pack(backprop.Output(kGates), backprop.Input(kWeight), backprop.Output(kMemos), sequence);
   for (int output = kSequence; output <= (is_lstm ? kLastCell : kLastHidden); ++output) {
     NDArray& gradient = backprop.OutputGradient(output);
-    operands.push_back(gradient.defined()
-                           ? std::move(gradient)
-                           : ZerosBeside(sequence, output == kSequence ? sequence.shape() : state));
+    if (!gradient.defined()) {
+      gradient = output == kSequence ? ZerosBeside(sequence, sequence.dtype(), sequence.shape())
+                                     : ZerosBeside(sequence, Widened(sequence.dtype()), state);
+    }
+    operands.push_back(std::move(gradient));
   }
   if (recurrence.has_lengths) operands.push_back(backprop.Input(kLengths));
   const bool needs_starts = recurrence.has_lengths && recurrence.reverse && !recurrence.from_zero &&
                             backprop.Wants(kWeight);
   if (needs_starts) {
-    operands.push_back(ZerosBeside(sequence, {state[0], backprop.Input(kWeight).shape()[0]}));
+    operands.push_back(
+        ZerosBeside(sequence, sequence.dtype(), {state[0], backprop.Input(kWeight).shape()[0]}));
   }
   const Arrays of = Invoke(Back(recurrence), std::move(operands), {});
   const NDArray& of_products = of[is_lstm ? Back::kOfProjections : Back::kOfProducts];
@@ -178,7 +195,9 @@ Specs RecurrentGradientOp::Infer(InputSpecs inputs) const {
 }
 
 size_t RecurrentGradientOp::GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const {
-  return inputs[kGates].size() == 0 ? 0 : target.blas_workspace_bytes;
+  if (inputs[kGates].size() == 0) return 0;
+  return RecurrentSizes(inputs[kGates], inputs[kWeight]).GpuWeightBytes() +
+         target.blas_workspace_bytes;
 }
 
 int64_t RecurrentGradientOp::Cost(InputSpecs inputs, InputSpecs outputs) const {
@@ -213,12 +232,14 @@ std::vector<NDArray> Recur(Cell cell, const NDArray& x, const RecurrentWeights& 
                         .has_lengths = lengths.defined()});
   const OpScope scope(CellName(cell), name);
   if (state.empty()) {
-    state.assign(is_lstm ? 2 : 1, ZerosBeside(x, {x.shape()[1], weights.hidden.shape()[1]}));
+    state.assign(is_lstm ? 2 : 1,
+                 ZerosBeside(x, Widened(x.dtype()), {x.shape()[1], weights.hidden.shape()[1]}));
   }
+  const NDArray hidden_bias = WidenedArray(weights.hidden_bias);
   const NDArray bias =
-      is_lstm ? Apply(AddOp(), {}, weights.input_bias, weights.hidden_bias) : weights.input_bias;
+      is_lstm ? Apply(AddOp(), {}, weights.input_bias, hidden_bias) : weights.input_bias;
   Arrays operands = Pack(Projections(op.recurrence, x, weights.input, bias), weights.hidden,
-                         state[0], is_lstm ? state[1] : weights.hidden_bias);
+                         WidenedArray(state[0]), is_lstm ? WidenedArray(state[1]) : hidden_bias);
   if (lengths.defined()) operands.push_back(lengths);
   const Arrays outputs = Invoke(op, std::move(operands), {});
   return {outputs.begin() + RecurrentOp::kSequence, outputs.end()};

@@ -2,8 +2,10 @@
 // row of the batch and each hidden unit, with `lanes` that load and store from that unit on.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 
+#include "tally/ops/common/storage.h"
 #include "tally/ops/elementwise/activation_op.h"
 #include "tally/ops/recurrent/recurrent_op.h"
 
@@ -13,8 +15,14 @@ template <typename T>
 struct OneLane {
   using Value = T;
 
-  TALLY_FORMULA T Load(const T* from) const { return *from; }
-  TALLY_FORMULA void Store(T value, T* to) const { *to = value; }
+  template <typename Stored>
+  TALLY_FORMULA T Load(const Stored* from) const {
+    return static_cast<T>(*from);
+  }
+  template <typename Stored>
+  TALLY_FORMULA void Store(T value, Stored* to) const {
+    *to = static_cast<Stored>(value);
+  }
   TALLY_FORMULA static T Sigmoid(T x) { return SigmoidFormula()(x); }
   TALLY_FORMULA static T Tanh(T x) { return internal::Tanh(x); }
 };
@@ -42,22 +50,26 @@ class RowEnds {
   int64_t position_ = 0;
 };
 
-// Each pointer is to the first row of the batch, at the step's position.
-template <typename T>
+// Each pointer is to the first row of the batch, at the step's position. The state is never
+// rounded.
+template <typename Stored>
 struct CellStep {
-  // `products` is [batch, width]: the state times the weight.
-  CellStep(const RecurrentOp& op, const KernelArgs& args, int64_t step, const T* products)
+  using T = Computed<Stored>;
+  static constexpr bool kIsNarrow = !std::same_as<T, Stored>;
+
+  // `products` is [batch, width]: the state times the weight. A narrow step overwrites it.
+  CellStep(const RecurrentOp& op, const KernelArgs& args, int64_t step, T* products)
       : is_lstm(op.recurrence.cell == Cell::kLstm), products(products) {
     using enum RecurrentOp::Output;
     const RecurrentSizes sizes(args.inputs[0], args.inputs[1]);
     const int64_t position = op.recurrence.Position(step, sizes.steps);
     const int64_t row = position * sizes.batch;
     size = sizes.hidden;
-    projections = args.inputs[RecurrentOp::kProjections].As<T>() + row * sizes.width;
+    projections = args.inputs[RecurrentOp::kProjections].As<Stored>() + row * sizes.width;
     bias = is_lstm ? nullptr : args.inputs[RecurrentOp::kBias].As<T>();
-    gates = args.outputs[kGates].As<T>() + row * sizes.width;
-    memos = args.outputs[kMemos].As<T>() + row * size;
-    sequence = args.outputs[kSequence].As<T>() + row * size;
+    gates = args.outputs[kGates].As<Stored>() + row * sizes.width;
+    memos = args.outputs[kMemos].As<Stored>() + row * size;
+    sequence = args.outputs[kSequence].As<Stored>() + row * size;
     hidden = args.outputs[kLastHidden].As<T>();
     cell = is_lstm ? args.outputs[kLastCell].As<T>() : nullptr;
     if (op.recurrence.has_lengths) {
@@ -75,26 +87,42 @@ struct CellStep {
     lanes.Store(zero, sequence + row * size + unit);
   }
 
+  // The state follows from gates that are not rounded: bfloat16 has nothing between 0.996 and 1,
+  // with which a cell could forget slowly.
+  template <typename Lanes, typename V>
+  TALLY_FORMULA void SetGate(const Lanes& lanes, V value, int64_t gate) const {
+    lanes.Store(value, gates + gate);
+    if constexpr (kIsNarrow) lanes.Store(value, products + gate);
+  }
+
+  template <typename Lanes>
+  TALLY_FORMULA typename Lanes::Value Gate(const Lanes& lanes, int64_t gate) const {
+    if constexpr (kIsNarrow) {
+      return lanes.Load(products + gate);
+    } else {
+      return lanes.Load(gates + gate);
+    }
+  }
+
   // The first half of the step. A CPU overlaps more of two short passes than of one long one.
   template <typename Lanes>
   TALLY_FORMULA void SetGates(const Lanes& lanes, int64_t row, int64_t unit) const {
     using V = typename Lanes::Value;
     const int64_t first = row * (is_lstm ? 4 : 3) * size + unit;
-    const T* x = projections + first;
+    const Stored* x = projections + first;
     const T* p = products + first;
-    T* to = gates + first;
     const V sum0 = lanes.Load(x) + lanes.Load(p);
     const V sum1 = lanes.Load(x + size) + lanes.Load(p + size);
     if (is_lstm) {
       const V sum2 = lanes.Load(x + 2 * size) + lanes.Load(p + 2 * size);
       const V sum3 = lanes.Load(x + 3 * size) + lanes.Load(p + 3 * size);
-      lanes.Store(Lanes::Sigmoid(sum0), to);
-      lanes.Store(Lanes::Sigmoid(sum1), to + size);
-      lanes.Store(Lanes::Tanh(sum2), to + 2 * size);
-      lanes.Store(Lanes::Sigmoid(sum3), to + 3 * size);
+      SetGate(lanes, Lanes::Sigmoid(sum0), first);
+      SetGate(lanes, Lanes::Sigmoid(sum1), first + size);
+      SetGate(lanes, Lanes::Tanh(sum2), first + 2 * size);
+      SetGate(lanes, Lanes::Sigmoid(sum3), first + 3 * size);
     } else {
-      lanes.Store(Lanes::Sigmoid(sum0 + lanes.Load(bias + unit)), to);
-      lanes.Store(Lanes::Sigmoid(sum1 + lanes.Load(bias + size + unit)), to + size);
+      SetGate(lanes, Lanes::Sigmoid(sum0 + lanes.Load(bias + unit)), first);
+      SetGate(lanes, Lanes::Sigmoid(sum1 + lanes.Load(bias + size + unit)), first + size);
     }
   }
 
@@ -118,9 +146,9 @@ struct CellStep {
   template <typename Lanes, typename V = typename Lanes::Value>
   TALLY_FORMULA V Lstm(const Lanes& lanes, int64_t at, int64_t gate) const {
     const V before = lanes.Load(cell + at);
-    const V after = lanes.Load(gates + gate + size) * before +
-                    lanes.Load(gates + gate) * lanes.Load(gates + gate + 2 * size);
-    const V output = lanes.Load(gates + gate + 3 * size);
+    const V after =
+        Gate(lanes, gate + size) * before + Gate(lanes, gate) * Gate(lanes, gate + 2 * size);
+    const V output = Gate(lanes, gate + 3 * size);
     lanes.Store(before, memos + at);
     lanes.Store(after, cell + at);
     return output * Lanes::Tanh(after);
@@ -131,9 +159,8 @@ struct CellStep {
   TALLY_FORMULA V Gru(const Lanes& lanes, int64_t at, int64_t gate, int64_t unit) const {
     const int64_t third = gate + 2 * size;
     const V recalled = lanes.Load(products + third) + lanes.Load(bias + 2 * size + unit);
-    const V candidate =
-        Lanes::Tanh(lanes.Load(projections + third) + lanes.Load(gates + gate) * recalled);
-    const V update = lanes.Load(gates + gate + size);
+    const V candidate = Lanes::Tanh(lanes.Load(projections + third) + Gate(lanes, gate) * recalled);
+    const V update = Gate(lanes, gate + size);
     const V before = lanes.Load(hidden + at);
     lanes.Store(candidate, gates + third);
     lanes.Store(recalled, memos + at);
@@ -142,16 +169,20 @@ struct CellStep {
 
   bool is_lstm;
   int64_t size;
-  const T *products, *projections, *bias;
-  T *gates, *memos, *sequence;
+  T* products;
+  const T* bias;
+  const Stored* projections;
+  Stored *gates, *memos, *sequence;
   T *hidden, *cell;  // The state, which each step replaces.
   RowEnds ends;
 };
 
 // Leaves in `of_hidden` the part of the earlier state's gradient that bypasses the weight. The rest
 // is `of_products` times the weight.
-template <typename T>
+template <typename Stored>
 struct CellGradientStep {
+  using T = Computed<Stored>;
+
   CellGradientStep(const RecurrentGradientOp& op, const KernelArgs& args, int64_t step)
       : is_lstm(op.recurrence.cell == Cell::kLstm) {
     using enum RecurrentGradientOp::Input;
@@ -160,15 +191,16 @@ struct CellGradientStep {
     const int64_t position = op.recurrence.Position(step, sizes.steps);
     const int64_t row = position * sizes.batch;
     size = sizes.hidden;
-    gates = args.inputs[kGates].As<T>() + row * sizes.width;
-    memos = args.inputs[kMemos].As<T>() + row * size;
-    sequence = args.inputs[kSequence].As<T>() + row * size;
-    of_sequence = args.inputs[kOfSequence].As<T>() + row * size;
-    of_projections = args.outputs[kOfProjections].As<T>() + row * sizes.width;
-    of_products = is_lstm ? of_projections : args.outputs[kOfProducts].As<T>() + row * sizes.width;
+    gates = args.inputs[kGates].As<Stored>() + row * sizes.width;
+    memos = args.inputs[kMemos].As<Stored>() + row * size;
+    sequence = args.inputs[kSequence].As<Stored>() + row * size;
+    of_sequence = args.inputs[kOfSequence].As<Stored>() + row * size;
+    of_projections = args.outputs[kOfProjections].As<Stored>() + row * sizes.width;
+    of_products =
+        is_lstm ? of_projections : args.outputs[kOfProducts].As<Stored>() + row * sizes.width;
     of_hidden = args.outputs[kOfFirstHidden].As<T>();
     of_cell = is_lstm ? args.outputs[kOfFirstCell].As<T>() : nullptr;
-    of_starts = args.outputs.size() > kOfStarts ? args.outputs[kOfStarts].As<T>() : nullptr;
+    of_starts = args.outputs.size() > kOfStarts ? args.outputs[kOfStarts].As<Stored>() : nullptr;
     if (op.recurrence.has_lengths) {
       ends = RowEnds(args.inputs[op.lengths()], op.recurrence.positions_before + position);
     }
@@ -253,10 +285,10 @@ struct CellGradientStep {
 
   bool is_lstm;
   int64_t size;
-  const T *gates, *memos, *sequence, *of_sequence;
-  T *of_projections, *of_products;
+  const Stored *gates, *memos, *sequence, *of_sequence;
+  Stored *of_projections, *of_products;
   T *of_hidden, *of_cell;  // Of the state, which each step replaces.
-  T* of_starts;            // May be null.
+  Stored* of_starts;       // May be null.
   RowEnds ends;
 };
 

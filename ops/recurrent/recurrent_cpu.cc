@@ -4,10 +4,11 @@
 #include <algorithm>
 #include <concepts>
 #include <cstring>
+#include <variant>
 
 #include "tally/backend/cpu/cpu_call.h"
-#include "tally/backend/cpu/gemm/gemm.h"
 #include "tally/ops/common/indices_cpu.h"
+#include "tally/ops/common/products_cpu.h"
 #include "tally/ops/recurrent/recurrent_cells.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -18,13 +19,26 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {
+
+using VectorStep = std::variant<const CellStep<float>*, const CellStep<BFloat16>*,
+                                const CellGradientStep<float>*, const CellGradientStep<BFloat16>*>;
+
 namespace {
 
+// GCC would clone the members without `this`, and does not flatten clones. `used` prevents that.
 struct FloatLanes {
   using Value = FloatVec;
 
-  FloatVec Load(const float* from) const { return HWY_NAMESPACE::Load(from, count); }
-  void Store(FloatVec value, float* to) const { HWY_NAMESPACE::Store(value, to, count); }
+  [[gnu::used]] FloatVec Load(const float* from) const { return HWY_NAMESPACE::Load(from, count); }
+  [[gnu::used]] FloatVec Load(const BFloat16* from) const {
+    return HWY_NAMESPACE::Load(from, count);
+  }
+  [[gnu::used]] void Store(FloatVec value, float* to) const {
+    HWY_NAMESPACE::Store(value, to, count);
+  }
+  [[gnu::used]] void Store(FloatVec value, BFloat16* to) const {
+    HWY_NAMESPACE::Store(value, to, count);
+  }
   static FloatVec Sigmoid(FloatVec x) {
     const FloatVec decay = Decay(-Abs(x));
     return Select(x < FloatVec(0), decay, FloatVec(1)) / (FloatVec(1) + decay);
@@ -34,15 +48,17 @@ struct FloatLanes {
   int64_t count;
 };
 
+// It would likewise clone a lambda that ForEachVector took.
 template <typename Body>
-HWY_INLINE void ForEachUnit(int64_t size, const Body& body) {
-  ForEachVector(size, [&](int64_t unit, int64_t count) HWY_ATTR { body(FloatLanes{count}, unit); });
+void ForEachUnit(int64_t size, const Body& body) {
+  int64_t unit = 0;
+  for (; unit + kFloatLanes <= size; unit += kFloatLanes) body(FloatLanes{kFloatLanes}, unit);
+  if (unit < size) body(FloatLanes{size - unit}, unit);
 }
 
-}  // namespace
-
 // These take the step by value, so that the compiler need not read it again after each store.
-HWY_FLATTEN void StepCells(const CellStep<float> step, int64_t begin, int64_t end) {
+template <typename Stored>
+HWY_FLATTEN void StepCellRows(const CellStep<Stored> step, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; ++row) {
     if (step.ends.IsPast(row)) {
       ForEachUnit(step.size,
@@ -56,7 +72,8 @@ HWY_FLATTEN void StepCells(const CellStep<float> step, int64_t begin, int64_t en
   }
 }
 
-HWY_FLATTEN void StepCellGradients(const CellGradientStep<float> step, int64_t begin, int64_t end) {
+template <typename Stored>
+HWY_FLATTEN void StepCellRows(const CellGradientStep<Stored> step, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; ++row) {
     if (step.ends.IsPast(row)) {
       ForEachUnit(step.size,
@@ -71,6 +88,12 @@ HWY_FLATTEN void StepCellGradients(const CellGradientStep<float> step, int64_t b
   }
 }
 
+}  // namespace
+
+void StepCells(const VectorStep& step, int64_t begin, int64_t end) {
+  std::visit([&](const auto* each) HWY_ATTR { StepCellRows(*each, begin, end); }, step);
+}
+
 }  // namespace tally::internal::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -79,14 +102,10 @@ namespace tally::internal {
 namespace {
 
 HWY_EXPORT(StepCells);
-HWY_EXPORT(StepCellGradients);
 
-void StepRows(const CellStep<float>& step, int64_t begin, int64_t end) {
-  HWY_DYNAMIC_DISPATCH(StepCells)(step, begin, end);
-}
-
-void StepRows(const CellGradientStep<float>& step, int64_t begin, int64_t end) {
-  HWY_DYNAMIC_DISPATCH(StepCellGradients)(step, begin, end);
+template <typename Step>
+void StepRows(const Step& step, int64_t begin, int64_t end) {
+  HWY_DYNAMIC_DISPATCH(StepCells)(&step, begin, end);
 }
 
 template <template <typename> typename Step>
@@ -99,13 +118,13 @@ void StepRows(const Step<double>& step, int64_t begin, int64_t end) {
 // Some rows of the batch, and the threads that may work on them.
 struct RowGroup {
   // Computes these rows of a product for the whole batch.
-  template <typename T>
-  void Multiply(GemmProblem<T> product) const {
+  template <typename Problem>
+  void Multiply(Problem product) const {
     product.m = end - begin;
     product.a.data += begin * product.a.row_stride;
     product.c += begin * product.c_row_stride;
-    if (shared == nullptr) return Gemm(product);
-    Gemm(product, *shared);
+    if (shared == nullptr) return SolveProblem(product);
+    SolveProblem(product, *shared);
   }
 
   template <typename Step>
@@ -138,14 +157,24 @@ void ForEachRowGroup(const Parallel& parallel, const RecurrentSizes& sizes, bool
 }
 
 // Packs `b` at the front of the workspace, if `bytes` are set aside for that.
-template <typename T>
-void PackWeight(const CpuCall& call, size_t bytes, GemmProblem<T>& product) {
-  if constexpr (std::same_as<T, float>) {
-    if (bytes == 0) return;
-    auto* packed = reinterpret_cast<float*>(call.workspace.data());
+template <typename Problem>
+void PackWeight(const CpuCall& call, size_t bytes, Problem& product) {
+  if (bytes == 0) return;
+  auto* packed = reinterpret_cast<float*>(call.workspace.data());
+  if constexpr (std::same_as<Problem, MixedProblem>) {
+    PackMixedFactor(product, packed, call.parallel);
+  } else if constexpr (std::same_as<Problem, GemmProblem<float>>) {
     PackFactor(product.b, product.k, product.n, packed, call.parallel);
-    product.packed_b = packed;
   }
+  product.packed_b = packed;
+}
+
+// Calls `visit.operator()<Stored, Problem>()`.
+template <typename Visitor>
+void VisitCellTypes(const RecurrentSizes& sizes, const Visitor& visit) {
+  if (sizes.is_narrow()) return visit.template operator()<BFloat16, MixedProblem>();
+  if (sizes.weight_dtype != sizes.dtype) return visit.template operator()<float, MixedProblem>();
+  VisitFloating(sizes.dtype, [&]<typename T>() { visit.template operator()<T, GemmProblem<T>>(); });
 }
 
 void CopyState(const TensorView& from, const TensorView& to) {
@@ -155,17 +184,19 @@ void CopyState(const TensorView& from, const TensorView& to) {
 }  // namespace
 
 size_t RecurrentSizes::PackedBytes(bool transposed) const {
-  if (dtype != DType::kFloat32 || steps < kFewestPackedSteps) return 0;
-  // One long row is faster against the rows of the weight as they are.
-  if (batch == 1 && hidden >= 32 && !transposed) return 0;
-  return (transposed ? PackedFloats(hidden, width) : PackedFloats(width, hidden)) * sizeof(float);
+  if (Widened(dtype) != DType::kFloat32 || steps < kFewestPackedSteps) return 0;
+  // One long row is faster against the rows of the weight as they are, unless they need rounding.
+  const bool rounds = is_narrow() && weight_dtype != dtype;
+  if (batch == 1 && hidden >= 32 && !transposed && !rounds) return 0;
+  const auto floats = is_narrow() || weight_dtype != dtype ? MixedPackedFloats : PackedFloats;
+  return (transposed ? floats(hidden, width) : floats(width, hidden)) * sizeof(float);
 }
 
 // One step's products come last.
 size_t RecurrentOp::CpuWorkspaceBytes(InputSpecs inputs) const {
   if (inputs[kProjections].size() == 0) return 0;
   const RecurrentSizes sizes(inputs[kProjections], inputs[kWeight]);
-  return sizes.PackedBytes(/*transposed=*/true) + sizes.batch * sizes.width * SizeOf(sizes.dtype);
+  return sizes.PackedBytes(/*transposed=*/true) + sizes.ProductBytes();
 }
 
 size_t RecurrentGradientOp::CpuWorkspaceBytes(InputSpecs inputs) const {
@@ -180,14 +211,16 @@ void RecurrentOp::Run(const CpuCall& call) const {
   if (call.outputs[kGates].size() == 0) return;
   const RecurrentSizes sizes(call.inputs[kProjections], call.inputs[kWeight]);
   const size_t packed_bytes = sizes.PackedBytes(/*transposed=*/true);
-  VisitFloating(sizes.dtype, [&]<typename T>() {
+  VisitCellTypes(sizes, [&]<typename Stored, typename Problem>() {
+    using T = Computed<Stored>;
     T* products = reinterpret_cast<T*>(call.workspace.data() + packed_bytes);
-    GemmProblem<T> product{.n = sizes.width,
-                           .k = sizes.hidden,
-                           .a = {call.outputs[kLastHidden].As<T>(), sizes.hidden, 1},
-                           .b = {call.inputs[kWeight].As<T>(), 1, sizes.hidden},
-                           .c = products,
-                           .c_row_stride = sizes.width};
+    Problem product{.n = sizes.width,
+                    .k = sizes.hidden,
+                    .a = {call.outputs[kLastHidden].As<T>(), sizes.hidden, 1},
+                    .b = {ElementsOf<Problem>(call.inputs[kWeight]), 1, sizes.hidden},
+                    .c = products,
+                    .c_row_stride = sizes.width};
+    SetRounding(call, product);
     PackWeight(call, packed_bytes, product);
     ForEachRowGroup(call.parallel, sizes, packed_bytes > 0, [&](const RowGroup& rows) {
       for (int64_t step = 0; step < sizes.steps; ++step) {
@@ -196,7 +229,7 @@ void RecurrentOp::Run(const CpuCall& call) const {
         } else {
           std::fill(products + rows.begin * sizes.width, products + rows.end * sizes.width, T{0});
         }
-        rows.Take(CellStep<T>(*this, call, step, products));
+        rows.Take(CellStep<Stored>(*this, call, step, products));
       }
     });
   });
@@ -211,18 +244,19 @@ void RecurrentGradientOp::Run(const CpuCall& call) const {
   if (call.inputs[kGates].size() == 0) return;
   const RecurrentSizes sizes(call.inputs[kGates], call.inputs[kWeight]);
   const size_t packed_bytes = sizes.PackedBytes(/*transposed=*/false);
-  VisitFloating(sizes.dtype, [&]<typename T>() {
-    GemmProblem<T> product{.n = sizes.hidden,
-                           .k = sizes.width,
-                           .b = {call.inputs[kWeight].As<T>(), sizes.hidden, 1},
-                           .c = call.outputs[kOfFirstHidden].As<T>(),
-                           .c_row_stride = sizes.hidden,
-                           .accumulate = true};
+  VisitCellTypes(sizes, [&]<typename Stored, typename Problem>() {
+    Problem product{.n = sizes.hidden,
+                    .k = sizes.width,
+                    .b = {ElementsOf<Problem>(call.inputs[kWeight]), sizes.hidden, 1},
+                    .c = ElementsOf<Problem>(call.outputs[kOfFirstHidden]),
+                    .c_row_stride = sizes.hidden,
+                    .accumulate = true};
+    SetRounding(call, product);
     PackWeight(call, packed_bytes, product);
     ForEachRowGroup(call.parallel, sizes, packed_bytes > 0, [&](const RowGroup& rows) {
-      GemmProblem<T> of_step = product;
+      Problem of_step = product;
       for (int64_t step = sizes.steps - 1; step >= 0; --step) {
-        const CellGradientStep<T> cells(*this, call, step);
+        const CellGradientStep<Stored> cells(*this, call, step);
         rows.Take(cells);
         of_step.a = {cells.of_products, sizes.width, 1};
         if (recurrence.Multiplies(step)) rows.Multiply(of_step);

@@ -51,7 +51,17 @@ struct RecurrentSizes {
   // The front of the workspace holds the packed weight on the CPU, if that pays.
   size_t PackedBytes(bool transposed) const;
 
-  DType dtype;
+  // On a GPU, a narrow call has bfloat16 copies there: of a float32 weight, and of the hidden
+  // state.
+  size_t GpuWeightBytes() const;
+  size_t GpuHiddenBytes() const;
+
+  size_t ProductBytes() const { return batch * width * SizeOf(Widened(dtype)); }  // Of one step.
+
+  bool is_narrow() const { return dtype == DType::kBFloat16; }
+
+  DType dtype;  // Of all that has an axis of steps. A state or a bias has the widened type.
+  DType weight_dtype;
   int64_t steps, batch, hidden;
   int64_t width;  // Of all the gates.
 };
@@ -80,6 +90,10 @@ struct RecurrentOp final : Op<RecurrentOp> {
     return input == 0 ? InputKind::kFactor : input == 1 ? InputKind::kWeight : InputKind::kExact;
   }
   bool KeepsFloat32(int output) const override { return output >= kLastHidden; }
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs /*outputs*/,
+                     const Target& target) const override {
+    return !target.is_gpu || inputs[0].dtype == DType::kBFloat16;
+  }
   size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const override;
@@ -128,7 +142,11 @@ struct RecurrentGradientOp final : Op<RecurrentGradientOp> {
                               : InputKind::kExact;
   }
   bool KeepsFloat32(int output) const override {
-    return output != kOfProjections && (output != kOfProducts || recurrence.cell == Cell::kLstm);
+    return output == kOfFirstHidden || (output == kOfFirstCell && recurrence.cell == Cell::kLstm);
+  }
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs /*outputs*/,
+                     const Target& target) const override {
+    return !target.is_gpu || inputs[0].dtype == DType::kBFloat16;
   }
   size_t CpuWorkspaceBytes(InputSpecs inputs) const override;
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const override;
@@ -151,6 +169,7 @@ struct RecurrentWeights {
 // Runs one layer in one direction over `x`, [steps, batch, features]. A state is the hidden state
 // and, in an LSTM, the cell state, each [batch, hidden]; none stands for zeros. Returns the hidden
 // state at every position, and then the last state. `lengths`, if defined, is integers [batch].
+// Where the sequence is bfloat16, the state is float32.
 std::vector<NDArray> Recur(Cell cell, const NDArray& x, const RecurrentWeights& weights,
                            std::vector<NDArray> state, bool reverse, const NDArray& lengths = {},
                            const Name& name = {});

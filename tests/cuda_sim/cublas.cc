@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "tally/base/bfloat16.h"
 #include "tests/cuda_sim/machine.h"
 #include "tests/cuda_sim/tf32.h"
 
@@ -47,12 +48,12 @@ struct Matrices {
   int64_t rows, columns, leading, stride;
 };
 
-template <typename T>
-std::vector<T> DenseColumns(const Matrices<const T>& matrices, int64_t index, bool tf32) {
+template <typename T, typename Stored>
+std::vector<T> DenseColumns(const Matrices<const Stored>& matrices, int64_t index, bool tf32) {
   std::vector<T> dense(matrices.rows * matrices.columns);
   for (int64_t column = 0; column < matrices.columns; ++column) {
     for (int64_t row = 0; row < matrices.rows; ++row) {
-      const T value = matrices.At(index, row, column);
+      const auto value = static_cast<T>(matrices.At(index, row, column));
       dense[column * matrices.rows + row] = tf32 ? ToTf32(value) : value;
     }
   }
@@ -90,9 +91,10 @@ bool Overlap(std::span<const std::byte> x, std::span<const std::byte> y) {
          y.data() < x.data() + x.size();
 }
 
-template <typename T>
-int Gemm(cublasHandle_t handle, Matrices<const T> a, Matrices<const T> b, Matrices<T> c, T alpha,
-         T beta, int batch) {
+// The sums are of type T.
+template <typename T, typename Factor = T, typename Result = T>
+int Gemm(cublasHandle_t handle, Matrices<const Factor> a, Matrices<const Factor> b,
+         Matrices<Result> c, T alpha, T beta, int batch) {
   constexpr int kInvalid = CUBLAS_STATUS_INVALID_VALUE;
   const BlasContext context = BlasContexts::Find(handle);
   Require(context.device == current_device, CUBLAS_STATUS_EXECUTION_FAILED,
@@ -127,13 +129,13 @@ int Gemm(cublasHandle_t handle, Matrices<const T> a, Matrices<const T> b, Matric
     std::ranges::fill(workspace.last(scribbled), std::byte{0xFF});
     for (int64_t index = 0; index < batch; ++index) {
       const std::vector<T> product =
-          DenseProduct(DenseColumns(a, index, context.tf32), DenseColumns(b, index, context.tf32),
-                       c.rows, c.columns, a.columns);
+          DenseProduct(DenseColumns<T>(a, index, context.tf32),
+                       DenseColumns<T>(b, index, context.tf32), c.rows, c.columns, a.columns);
       for (int64_t column = 0; column < c.columns; ++column) {
         for (int64_t row = 0; row < c.rows; ++row) {
-          T& result = c.At(index, row, column);
+          Result& result = c.At(index, row, column);
           const T scaled = alpha * product[column * c.rows + row];
-          result = beta == 0 ? scaled : scaled + beta * result;
+          result = static_cast<Result>(beta == 0 ? scaled : scaled + beta * static_cast<T>(result));
         }
       }
     }
@@ -175,7 +177,8 @@ cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
 
 cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
   return BlasCall(__func__, [&] {
-    BlasContexts::Find(handle).tf32 = mode == CUBLAS_TF32_TENSOR_OP_MATH;
+    BlasContexts::Find(handle).tf32 =
+        (mode & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) == CUBLAS_TF32_TENSOR_OP_MATH;
     return CUBLAS_STATUS_SUCCESS;
   });
 }
@@ -203,6 +206,32 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* data, size_t byte
   }
 TALLY_SIM_GEMM_(cublasSgemmStridedBatched, float)
 TALLY_SIM_GEMM_(cublasDgemmStridedBatched, double)
+
+// Only bfloat16 factors are modelled. cuBLAS takes them if both are, with a float32 or bfloat16
+// result and float32 sums.
+cublasStatus_t cublasGemmStridedBatchedEx(
+    cublasHandle_t handle, cublasOperation_t a_op, cublasOperation_t b_op, int m, int n, int k,
+    const void* alpha, const void* a, cudaDataType a_type, int lda, long long a_stride,
+    const void* b, cudaDataType b_type, int ldb, long long b_stride, const void* beta, void* c,
+    cudaDataType c_type, int ldc, long long c_stride, int batch, cublasComputeType_t compute_type,
+    cublasGemmAlgo_t /*algorithm*/) {
+  using internal::BFloat16;
+  return BlasCall(__func__, [&] {
+    Require(a_type == CUDA_R_16BF && b_type == CUDA_R_16BF &&
+                (c_type == CUDA_R_16BF || c_type == CUDA_R_32F) &&
+                (compute_type == CUBLAS_COMPUTE_32F || compute_type == CUBLAS_COMPUTE_32F_PEDANTIC),
+            CUBLAS_STATUS_NOT_SUPPORTED, "this combination of types is not supported");
+    const auto multiply = [&]<typename Result>(Result* result) {
+      return Gemm<float, BFloat16, Result>(
+          handle, {static_cast<const BFloat16*>(a), a_op != CUBLAS_OP_N, m, k, lda, a_stride},
+          {static_cast<const BFloat16*>(b), b_op != CUBLAS_OP_N, k, n, ldb, b_stride},
+          {result, false, m, n, ldc, c_stride}, *static_cast<const float*>(alpha),
+          *static_cast<const float*>(beta), batch);
+    };
+    return c_type == CUDA_R_32F ? multiply(static_cast<float*>(c))
+                                : multiply(static_cast<BFloat16*>(c));
+  });
+}
 
 }  // extern "C"
 // NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)

@@ -9,6 +9,7 @@
 #include <span>
 #include <thread>
 
+#include "tally/backend/cuda/blas_functions.h"
 #include "tally/backend/cuda/library.h"
 #include "tally/base/message.h"
 #include "tally/compat/cuda/cudnn_dropout.h"
@@ -149,6 +150,8 @@ struct BlasFunctions {
   TALLY_IMPORT(library, cublasSetStream);
   TALLY_IMPORT(library, cublasSetWorkspace);
   TALLY_IMPORT(library, cublasSgemmStridedBatched);
+  internal::MixedBlasFunction* multiply_mixed =
+      library.Find<internal::MixedBlasFunction>("cublasGemmStridedBatchedEx");
 };
 
 class BlasContract : public CudaContract {
@@ -196,6 +199,22 @@ TEST_F(BlasContract, RefusesAShortLeadingDimensionAndAMisalignedWorkspace) {
   EXPECT_EQ(Multiply(CUBLAS_OP_N, 2, a, 1, a, 0, NewFloats(4)), CUBLAS_STATUS_INVALID_VALUE);
   EXPECT_EQ(blas_->cublasSetWorkspace(handle_, NewFloats(8192) + 1, 16384),
             CUBLAS_STATUS_INVALID_VALUE);
+}
+
+TEST_F(BlasContract, TakesBFloat16OnlyForBothFactorsAndWithFloat32Sums) {
+  const float one = 1, zero = 0;
+  const float* a = Send({std::bit_cast<float>(0x3F804380)});  // 256 and 1, in bfloat16.
+  float* c = NewFloats(1);
+  const auto multiply = [&](cudaDataType b_type, cudaDataType c_type, cublasComputeType_t sums) {
+    return blas_->multiply_mixed(handle_, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 2, &one, a, CUDA_R_16BF,
+                                 1, 0, a, b_type, 2, 0, &zero, c, c_type, 1, 0, 1, sums,
+                                 CUBLAS_GEMM_DEFAULT);
+  };
+  EXPECT_EQ(multiply(CUDA_R_16BF, CUDA_R_32F, CUBLAS_COMPUTE_32F), CUBLAS_STATUS_SUCCESS);
+  EXPECT_EQ(Fetch(c, 1), Floats{256 * 256 + 1});
+  EXPECT_EQ(multiply(CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F), CUBLAS_STATUS_NOT_SUPPORTED);
+  EXPECT_EQ(multiply(CUDA_R_16BF, CUDA_R_16F, CUBLAS_COMPUTE_32F), CUBLAS_STATUS_NOT_SUPPORTED);
+  EXPECT_EQ(multiply(CUDA_R_16BF, CUDA_R_16BF, CUBLAS_COMPUTE_16F), CUBLAS_STATUS_NOT_SUPPORTED);
 }
 
 TEST_F(BlasContract, KeepsEveryBitUnlessTf32IsAllowed) {

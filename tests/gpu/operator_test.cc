@@ -14,6 +14,7 @@
 #include "tests/gpu/fixture.h"
 #include "tests/ops/checks.h"
 #include "tests/ops/guarded_backend.h"
+#include "tests/ops/mixed_product_checks.h"
 #include "tests/ops/set_rows_checks.h"
 #include "tests/ops/table.h"
 #include "tests/support/huge_attention_bias.h"
@@ -75,6 +76,15 @@ TEST_F(GpuOperators, Float32GradientsMatchFloat64) {
 TEST_F(GpuOperators, BFloat16IsFloat32Rounded) {
   const Device gpu = PlainGpu();
   ForEachCase([&](const Case& row) { CheckBFloat16(gpu, row, Layout::kGapped); });
+}
+
+TEST_F(GpuOperators, ProductsMixTypes) {
+  const Device gpu = Guarded().gpu();
+  CheckProductsRoundWeightsAndResultsOnly(gpu);
+  CheckMixedAttention(gpu);
+  CheckAttentionRoundsItsSumsOnce(gpu);
+  CheckMixedRecurrences(gpu);
+  CheckACellCanForgetSlowly(gpu);
 }
 
 TEST_F(GpuOperators, LayoutsChangeNothing) {

@@ -2,6 +2,8 @@
 #include <iterator>
 #include <optional>
 
+#include "hwy/targets.h"
+#include "tally/backend/cpu/gemm/mixed_kernel.h"
 #include "tests/support/fitted_nets.h"
 #include "tests/support/runtime_test.h"
 
@@ -125,7 +127,16 @@ TEST(AutocastNets, HaveTheSameBitsHybridizedAndRecomputed) {
   }
 }
 
-TEST(AutocastNets, HaveTheSameBitsFittedAndTheSameBooksDry) {
+// AMX adds 32 terms at a time, so slices of a batch change the last bits of a weight's gradient.
+class AutocastNetsWithoutAmx : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (internal::TileMixedKernel() != nullptr) hwy::SetSupportedTargetsForTest(HWY_AVX2);
+  }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+};
+
+TEST_F(AutocastNetsWithoutAmx, HaveTheSameBitsFittedAndTheSameBooksDry) {
   int fitted_nets = 0;
   for (int seed = 0; seed < 2 * RandomNet::kFamilies; ++seed) {
     SCOPED_TRACE(seed);

@@ -1,0 +1,32 @@
+// For a CPU kernel that converts bfloat16 as it loads and stores.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <initializer_list>
+#include <type_traits>
+
+#include "tally/imperative/operator.h"
+
+namespace tally::internal {
+
+// The type in which elements that are stored as S are computed.
+template <typename S>
+using Computed = std::conditional_t<std::same_as<S, BFloat16>, float, S>;
+
+// VisitFloating, with bfloat16 too.
+template <typename Visitor>
+void VisitStorage(DType dtype, const Visitor& visit) {
+  if (dtype == DType::kBFloat16) return visit.template operator()<BFloat16>();
+  VisitFloating(dtype, visit);
+}
+
+// Whether those of `specs` that `places` lists are bfloat16, and no others.
+inline bool HasBFloat16At(InputSpecs specs, std::initializer_list<int> places) {
+  for (int i = 0; i < std::ssize(specs); ++i) {
+    if ((specs[i].dtype == DType::kBFloat16) != (std::ranges::count(places, i) > 0)) return false;
+  }
+  return true;
+}
+
+}  // namespace tally::internal
