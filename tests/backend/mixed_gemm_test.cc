@@ -233,10 +233,12 @@ TEST_P(MixedGemmTest, IsExactForRaggedTiles) {
 }
 
 TEST_P(MixedGemmTest, IsExactForFewRows) {
-  float_b_ = false;
-  for (int64_t m = 1; m <= 7; ++m) {
-    for (const Layout layout : {kRows, kColumns}) {
-      for (int64_t k = 62; k <= 65; ++k) ASSERT_TRUE(IsExact({m, 37 + m, k}, kRows, layout));
+  for (const bool float_b : {true, false}) {
+    float_b_ = float_b;
+    for (int64_t m = 1; m <= 7; ++m) {
+      for (const Layout layout : {kRows, kColumns}) {
+        for (int64_t k = 62; k <= 65; ++k) ASSERT_TRUE(IsExact({m, 37 + m, k}, kRows, layout));
+      }
     }
   }
   for (const Size size : {Size{1, 9, 12301}, Size{4, 33, 3100}, Size{24, 1400, 33}}) {

@@ -83,8 +83,9 @@ Method ChooseMethod(const MixedProblem& p) {
   const MixedKernel& kernel = is_alone ? PortableMixedKernel() : KernelOf(p);
   if (kernel.multiply_in_place == nullptr) return {kernel};
   if (is_alone && p.b.row_stride == 1 && p.k >= 32) return {kernel, true, true};
-  const int64_t most_rows = p.b.column_stride == 1 ? 4 * kernel.strip_rows : kMostTransposedRows;
-  return {kernel, !p.b.data.is_float() && p.m <= most_rows};
+  const bool b_has_rows = p.b.column_stride == 1;
+  if (p.b.data.is_float()) return {kernel, b_has_rows && p.m <= kMostRoundingRows};
+  return {kernel, p.m <= (b_has_rows ? 4 * kernel.strip_rows : kMostTransposedRows)};
 }
 
 struct Blocking {

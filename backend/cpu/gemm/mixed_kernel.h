@@ -68,7 +68,10 @@ struct MixedStrip {
 inline constexpr int64_t kStepTerms = 8;
 
 inline constexpr int64_t kInPlaceColumns = 32;
-inline constexpr int64_t kMostTransposedRows = 4;  // That are multiplied in place.
+
+// The most rows that are multiplied in place by a b that must be transposed, or rounded.
+inline constexpr int64_t kMostTransposedRows = 4;
+inline constexpr int64_t kMostRoundingRows = 4;
 
 struct MixedKernel {
   int64_t word_terms;
@@ -84,7 +87,7 @@ struct MixedKernel {
 
   // If there is one, it adds to the strip's `c` a product with `b` as it lies. It takes the dot
   // products of a single row with contiguous lines, or else adds in the order of `multiply`. Then
-  // `b` is bfloat16 with a stride of 1, and has a multiple of kInPlaceColumns lines.
+  // `b` has a multiple of kInPlaceColumns lines, which are adjacent or, in bfloat16, contiguous.
   void (*multiply_in_place)(const MixedStrip& strip, const FactorLines& b, bool by_dots) = nullptr;
 
   // If there are any, a thread calls them before and after it multiplies.

@@ -60,13 +60,13 @@ HWY_INLINE void FetchAhead(const T* from, int64_t elements) {
       reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + elements * sizeof(T)));
 }
 
-// Adds to a tile of c, which is kGroups wide, the product with bfloat16 columns that are widened in
-// registers. Their runs are short, so it asks for those of a later tile.
-template <int64_t kRows, int64_t kGroups, bool kTransposes>
+// Adds to a tile of c, which is kGroups wide, the product with columns that are widened or rounded
+// in registers. Their runs are short, so it asks for those of a later tile.
+template <typename T, int64_t kRows, int64_t kGroups, bool kTransposes>
 HWY_INLINE void MultiplyTileInPlace(const MixedStrip& strip, const FactorLines& b, int64_t column) {
   const Group d;
-  const Singles<BFloat16> reader{};
-  const BFloat16* from = b.data.As<BFloat16>() + column * b.line_stride;
+  const Singles<T> reader{b.rounds};
+  const T* from = b.data.As<T>() + column * b.line_stride;
   float* c = strip.c + column;
   Words sums[kRows][kGroups];
   HWY_UNROLL(6)
@@ -83,7 +83,7 @@ HWY_INLINE void MultiplyTileInPlace(const MixedStrip& strip, const FactorLines& 
     for (; l + kStepTerms <= b.depth; l += kStepTerms) {
       HWY_UNROLL(4)
       for (int64_t g = 0; g < kGroups; ++g) {
-        const BFloat16* group = from + g * kGroupLanes * b.line_stride + l;
+        const T* group = from + g * kGroupLanes * b.line_stride + l;
         // Four steps cover a cache line, and each asks for a quarter of the columns.
         for (int64_t j = 0; j < kGroupLanes; j += 4) {
           FetchAhead(group, (kGroups * kGroupLanes + j + l / kStepTerms % 4) * b.line_stride);
@@ -101,8 +101,8 @@ HWY_INLINE void MultiplyTileInPlace(const MixedStrip& strip, const FactorLines& 
     }
   }
   for (; l < b.depth; ++l) {
-    const BFloat16* terms = from + l * b.term_stride;
-    BFloat16 gathered[kGroups * kGroupLanes];
+    const T* terms = from + l * b.term_stride;
+    T gathered[kGroups * kGroupLanes];
     if constexpr (kTransposes) {
       for (int64_t j = 0; j < kGroups * kGroupLanes; ++j) gathered[j] = terms[j * b.line_stride];
       terms = gathered;
@@ -128,16 +128,16 @@ HWY_INLINE void MultiplyTileInPlace(const MixedStrip& strip, const FactorLines& 
   }
 }
 
-template <int64_t kRows, bool kTransposes>
+template <typename T, int64_t kRows, bool kTransposes>
 HWY_NOINLINE HWY_FLATTEN void MultiplyFewRows(const MixedStrip& HWY_RESTRICT strip,
                                               const FactorLines b) {
   if constexpr (kRows > 1) {
-    if (strip.rows < kRows) return MultiplyFewRows<kRows - 1, kTransposes>(strip, b);
+    if (strip.rows < kRows) return MultiplyFewRows<T, kRows - 1, kTransposes>(strip, b);
   }
   // Enough sums to hide their latency. More transposed columns would evict each other.
   constexpr int64_t kGroups = kRows <= 2 && !kTransposes ? 4 : 2;
   for (int64_t column = 0; column < b.count; column += kGroups * kGroupLanes) {
-    MultiplyTileInPlace<kRows, kGroups, kTransposes>(strip, b, column);
+    MultiplyTileInPlace<T, kRows, kGroups, kTransposes>(strip, b, column);
   }
 }
 
@@ -179,10 +179,13 @@ HWY_NOINLINE void MultiplyByDots(const MixedStrip& HWY_RESTRICT strip, const Fac
 }
 
 inline void MultiplyInPlace(const MixedStrip& strip, const FactorLines& b, bool by_dots) {
-  if (b.data.is_float()) return MultiplyByDots<float>(strip, b);
+  if (b.data.is_float()) {
+    if (by_dots) return MultiplyByDots<float>(strip, b);
+    return MultiplyFewRows<float, kMostRoundingRows, false>(strip, b);
+  }
   if (by_dots) return MultiplyByDots<BFloat16>(strip, b);
-  if (b.line_stride == 1) return MultiplyFewRows<gemm::kTileRows, false>(strip, b);
-  MultiplyFewRows<kMostTransposedRows, true>(strip, b);
+  if (b.line_stride == 1) return MultiplyFewRows<BFloat16, gemm::kTileRows, false>(strip, b);
+  MultiplyFewRows<BFloat16, kMostTransposedRows, true>(strip, b);
 }
 #endif
 
