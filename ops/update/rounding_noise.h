@@ -9,15 +9,15 @@
 
 namespace tally::internal {
 
-// A word for each element in each step. One half of it is added to the bits that each moment is
-// about to lose, which makes the rounding unbiased.
+// A word for each element in each step. Its upper half is added to the bits that the moments are
+// about to lose, which makes the rounding unbiased. If their sum is NaN they get none, because a
+// carry could turn a NaN into a number.
 //
 // That needs only an element's words to be uniform, and independent from step to step. So a step
 // draws one word, and the elements count on from it, which costs far less than a word for each. The
 // words depend on neither the seed nor the parameter, so a checkpoint has nothing to add for them.
 struct RoundingNoise {
-  // Each half is a fraction of the R2 sequence, which spreads neighbours' pairs evenly.
-  static constexpr uint32_t kStride = 0x91E1C13F;
+  static constexpr uint32_t kStride = 0x9E3779B9;  // The golden ratio spreads neighbours evenly.
 
   TALLY_FORMULA static RoundingNoise OfStep(int64_t step) {
     return {Philox({.stream = ~uint64_t{0}}, step).words[0]};  // No runtime reaches that stream.

@@ -61,20 +61,12 @@ HWY_FLATTEN void UpdateByAdam(AdamRule rule, AdamRule::Factors factors, int64_t 
   });
 }
 
-// `noise` has 16 bits. It would carry a NaN over into a number.
-inline FloatVec RoundedByNoise(FloatVec x, hn::Vec<FloatBitsTag> noise) {
-  const FloatBitsTag tag;
-  const auto sum = hn::Add(hn::BitCast(tag, x.raw),
-                           hn::IfThenZeroElse(hn::RebindMask(tag, IsNan(x).raw), noise));
-  return hn::BitCast(FloatTag(), hn::And(sum, hn::Set(tag, 0xFFFF0000)));
-}
-
 // `place` is that of the first element in its parameter.
 HWY_FLATTEN void UpdateByNarrowAdam(AdamRule rule, AdamRule::Factors factors, int64_t place,
                                     int64_t size, const float* gradients, float* values,
                                     BFloat16* firsts, BFloat16* seconds) {
   const FloatBitsTag tag;
-  auto noise = hn::Add(hn::Set(tag, factors.noise.At(place)),
+  auto words = hn::Add(hn::Set(tag, factors.noise.At(place)),
                        hn::Mul(hn::Iota(tag, 0), hn::Set(tag, RoundingNoise::kStride)));
   ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
     FloatVec value = Load(values + i, count);
@@ -82,9 +74,14 @@ HWY_FLATTEN void UpdateByNarrowAdam(AdamRule rule, AdamRule::Factors factors, in
     FloatVec second = Load(seconds + i, count);
     rule.Update(factors, Load(gradients + i, count), value, first, second);
     Store(value, values + i, count);
-    Store(RoundedByNoise(first, hn::And(noise, hn::Set(tag, 0xFFFF))), firsts + i, count);
-    Store(RoundedByNoise(second, hn::ShiftRight<16>(noise)), seconds + i, count);
-    noise = hn::Add(noise, hn::Set(tag, RoundingNoise::kStride * uint32_t{kFloatLanes}));
+    const auto noise = hn::IfThenZeroElse(hn::RebindMask(tag, IsNan(first + second).raw),
+                                          hn::ShiftRight<16>(words));
+    const auto noisy = [&](FloatVec x) HWY_ATTR {
+      return FloatVec(hn::BitCast(FloatTag(), hn::Add(hn::BitCast(tag, x.raw), noise)));
+    };
+    StoreTruncated(noisy(first), firsts + i, count);
+    StoreTruncated(noisy(second), seconds + i, count);
+    words = hn::Add(words, hn::Set(tag, RoundingNoise::kStride * uint32_t{kFloatLanes}));
   });
 }
 

@@ -104,14 +104,12 @@ __device__ int64_t JoinStep(const UpdateJob<3>& job) {
   return static_cast<int64_t>(seen % kOneBlock) + 1;
 }
 
-// `noise` has 16 bits. It would carry a NaN over into a number.
 template <typename Moment>
 __device__ Moment AsMoment(float x, uint32_t noise) {
   if constexpr (std::same_as<Moment, float>) {
     return x;
   } else {
-    const uint32_t sum = std::bit_cast<uint32_t>(x) + (IsNan(x) ? 0 : noise);
-    return BFloat16(std::bit_cast<float>(sum & 0xFFFF0000));
+    return BFloat16(std::bit_cast<float>((std::bit_cast<uint32_t>(x) + noise) & 0xFFFF0000));
   }
 }
 
@@ -134,9 +132,9 @@ __global__ void AdamKernel(AdamRule rule, UpdateBatch<3> batch) {
       auto mean = static_cast<float>(firsts[i]);
       auto square = static_cast<float>(seconds[i]);
       rule.Update(factors, gradients[i], values[i], mean, square);
-      const uint32_t noise = factors.noise.At(first + i);
-      firsts[i] = AsMoment<Moment>(mean, noise & 0xFFFF);
-      seconds[i] = AsMoment<Moment>(square, noise >> 16);
+      const uint32_t noise = IsNan(mean + square) ? 0 : factors.noise.At(first + i) >> 16;
+      firsts[i] = AsMoment<Moment>(mean, noise);
+      seconds[i] = AsMoment<Moment>(square, noise);
     }
     StoreQuad(values, job.targets[0] + first, left);
     StoreQuad(firsts, all_firsts + first, left);

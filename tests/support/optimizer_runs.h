@@ -70,8 +70,7 @@ inline void ExpectMomentsRoundedByNoise(const Device& device) {
   for (const int moment : {0, 1}) {
     EXPECT_TRUE(std::isnan(narrow[moment][1]));
     for (int64_t i = 2; i < std::ssize(wide[moment]); ++i) {
-      const uint32_t sum =
-          std::bit_cast<uint32_t>(wide[moment][i]) + (noise.At(i) >> 16 * moment & 0xFFFF);
+      const uint32_t sum = std::bit_cast<uint32_t>(wide[moment][i]) + (noise.At(i) >> 16);
       ASSERT_EQ(narrow[moment][i], std::bit_cast<float>(sum & 0xFFFF0000)) << "element " << i;
     }
   }

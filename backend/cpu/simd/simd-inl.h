@@ -159,15 +159,20 @@ inline FloatVec Load(const BFloat16* from, int64_t count = kFloatLanes) {
   return hn::BitCast(FloatTag(), hn::ShiftLeft<16>(hn::PromoteTo(FloatBitsTag(), halves)));
 }
 
-inline void Store(FloatVec x, BFloat16* to, int64_t count = kFloatLanes) {
+// Cuts off the lower half of each lane.
+inline void StoreTruncated(FloatVec x, BFloat16* to, int64_t count) {
   // A signed shift keeps the values within what the signed narrowing leaves unchanged.
-  const auto bits = hn::BitCast(hn::RebindToSigned<FloatTag>(), RoundedToBFloat16(x).raw);
+  const auto bits = hn::BitCast(hn::RebindToSigned<FloatTag>(), x.raw);
   const auto halves = hn::BitCast(
       BFloat16Tag(), hn::DemoteTo(hn::Rebind<int16_t, FloatTag>(), hn::ShiftRight<16>(bits)));
   if (count == kFloatLanes) return hn::StoreU(halves, BFloat16Tag(), &to->bits);
   uint16_t few[kFloatLanes];
   hn::StoreU(halves, BFloat16Tag(), few);
   CopyFew(few, count, reinterpret_cast<uint16_t*>(to));
+}
+
+inline void Store(FloatVec x, BFloat16* to, int64_t count = kFloatLanes) {
+  StoreTruncated(RoundedToBFloat16(x), to, count);
 }
 
 // Calls body(first, count) for each vector of [0, size); only the last may be short. The tail thus
