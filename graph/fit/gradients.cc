@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
-#include <numeric>
 #include <optional>
 #include <unordered_map>
 #include <utility>
@@ -14,37 +13,6 @@
 namespace tally::internal {
 namespace {
 
-// By storage, the one whose values it has. That is itself, unless it is the copy that a call got of
-// a strided input: a forward call and its backward call then read the same indices in two copies.
-std::vector<StorageId> Originals(const Schedule& schedule) {
-  std::vector<StorageId> originals(schedule.storages.size());
-  std::iota(originals.begin(), originals.end(), 0);
-  for (const Instruction& call : schedule.calls) {
-    if (call.op->name() != CopyOp::kName || call.label->role != Role::kWorkspace) continue;
-    originals[call.outputs.front().storage] = call.inputs.front().storage;
-  }
-  return originals;
-}
-
-// By call, whether it can fail although its inputs have not. A backward call checks the indices
-// that its forward call has checked already.
-std::vector<bool> CanFail(const Schedule& schedule, std::span<const StorageId> originals) {
-  std::vector<bool> can_fail;
-  std::vector<bool> checked(schedule.storages.size());
-  for (const Instruction& call : schedule.calls) {
-    const OpTraits traits = call.op->traits();
-    bool has_new_indices = false;
-    for (const StorageView& input : call.inputs) {
-      if (!traits.checks_indices || IsFloating(input.spec.dtype)) continue;
-      has_new_indices |= !call.is_backward() || !checked[originals[input.storage]];
-      checked[originals[input.storage]] = true;
-    }
-    for (const StorageView& output : call.outputs) checked[output.storage] = false;
-    can_fail.push_back(has_new_indices || traits.has_side_effects || traits.uses_heap);
-  }
-  return can_fail;
-}
-
 // Splits the update that is call `update`. Its parts fail with a token, which fails with every
 // source of failure that could reach one of them.
 class UpdateMover {
@@ -54,13 +22,12 @@ class UpdateMover {
         id_(update),
         whole_(schedule.calls[update]),
         op_(static_cast<const ParameterUpdate&>(*whole_.op)),
-        originals_(Originals(schedule)),
-        can_fail_(CanFail(schedule, originals_)),
         last_access_(schedule.storages.size(), kNoId),
         earliest_(previous_update) {
     for (int id = 0; id < update; ++id) {
       const Instruction& call = schedule.calls[id];
       ForEachOperand(call, [&](const StorageView& operand) { last_access_[operand.storage] = id; });
+      can_fail_.push_back(fallibility_.CanFail(*call.op, *call.label, call.inputs, call.outputs));
       if (can_fail_[id]) earliest_ = std::max(earliest_, id);
       if (call.is_backward()) last_backward_ = id;
     }
@@ -129,7 +96,7 @@ class UpdateMover {
       const bool checks = call.op->traits().checks_indices;
       bool matters = false;
       for (const StorageView& input : call.inputs)
-        matters |= checks && rechecked[originals_[input.storage]];
+        matters |= checks && rechecked[fallibility_.OriginalOf(input.storage)];
       for (const StorageView& output : call.outputs) {
         matters |= needed[output.storage];
         if (schedule_.Overwrites(call, output)) needed[output.storage] = false;
@@ -139,7 +106,7 @@ class UpdateMover {
       for (const StorageView& input : call.inputs) {
         needed[input.storage] = true;
         if (checks && !can_fail_[id] && !IsFloating(input.spec.dtype))
-          rechecked[originals_[input.storage]] = true;
+          rechecked[fallibility_.OriginalOf(input.storage)] = true;
       }
     }
     std::vector<StorageView> inputs;
@@ -152,8 +119,8 @@ class UpdateMover {
   const int id_;
   const Instruction whole_;
   const ParameterUpdate& op_;
-  const std::vector<StorageId> originals_;
-  const std::vector<bool> can_fail_;
+  Fallibility fallibility_;
+  std::vector<bool> can_fail_;    // By call, before the update.
   std::vector<int> last_access_;  // By storage, before the update.
   int earliest_;                  // No part may come before this call.
   int last_backward_ = kNoId;

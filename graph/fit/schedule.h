@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "tally/graph/ir/builder.h"
+#include "tally/graph/ir/fallibility.h"
 
 namespace tally::internal {
 
 struct Instruction {
-  // Only the labels that a backward pass gives have a suffix.
-  bool is_backward() const { return !label->suffix.empty(); }
+  bool is_backward() const { return IsBackward(*label); }
 
   std::shared_ptr<const Operator> op;
   const Label* label = nullptr;  // In the Ir that the schedule was made from.

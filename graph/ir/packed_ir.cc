@@ -11,9 +11,6 @@
 namespace tally::internal {
 namespace {
 
-// An operator's own size is not known here. A fused one is larger, and most others are smaller.
-constexpr size_t kOperatorBytes = 256;
-
 // Adds to a list only what has a new key.
 template <typename Item, typename Key>
 class Interner {

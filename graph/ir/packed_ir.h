@@ -79,6 +79,9 @@ class PackedIr {
   std::vector<StorageId> saved_;
 };
 
+// An operator's own size is not known here. A fused one is larger, and most others are smaller.
+inline constexpr size_t kOperatorBytes = 256;
+
 // The bytes of the elements of these vectors.
 template <typename... Vectors>
 size_t ElementBytes(const Vectors&... vectors) {

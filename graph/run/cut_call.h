@@ -30,6 +30,7 @@ struct PlacedCall {
   size_t workspace_bytes = 0;
   int64_t cost;
   int step;  // Among the stage's steps, if it uses one.
+  bool can_fail = false;
 };
 
 // A call, or one parameter's share of an update, in one or more parts.
@@ -57,11 +58,10 @@ struct CutCall {
   };
 
   PlacedCall call;  // Its workspace and cost are those of a part.
-  size_t index;     // Of the call in its stage.
   int parts = 1;
   int64_t units = 1;
   std::vector<Cut> cuts;                                  // By operand, if there are several parts.
-  std::vector<std::shared_ptr<const Operator>> part_ops;  // Unless all use the call's.
+  std::vector<std::shared_ptr<const Operator>> part_ops;  // For all parts, or for none.
   std::shared_ptr<const Operator> own_op;  // The call's, if the program does not keep that.
 };
 

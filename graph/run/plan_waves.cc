@@ -43,9 +43,14 @@ bool IsWorthCutting(const CutCall& cut) {
   return cut.call.cost * cut.parts < kOwnLoopCost || cut.call.cost >= kLeastReuse * shared;
 }
 
+// The operator of `call`, if that is an update that a segment takes a parameter at a time.
+const ParameterUpdate* UpdateOf(const PlacedCall& call) {
+  return call.input_count <= kMostSegmentCalls ? dynamic_cast<const ParameterUpdate*>(call.op)
+                                               : nullptr;
+}
+
 // An update as one call that counts the step, if it has a count, and one for each parameter.
-std::vector<CutCall> ByParameter(const CutCall& whole, const ParameterUpdate& update) {
-  const PlacedCall& call = whole.call;
+std::vector<CutCall> ByParameter(const PlacedCall& call, const ParameterUpdate& update) {
   const size_t each = update.TargetsPerParameter();
   const std::span<const PlacedOperand> targets = std::span(call.operands).subspan(call.input_count);
   const std::span<const PlacedOperand> shared = targets.subspan(each * call.input_count);
@@ -59,7 +64,6 @@ std::vector<CutCall> ByParameter(const CutCall& whole, const ParameterUpdate& up
                               .input_count = inputs,
                               .cost = cost,
                               .step = call.step},
-                     .index = whole.index,
                      .own_op = std::move(op)});
   };
   if (!shared.empty()) add(nullptr, {shared.begin(), shared.end()}, shared.size(), 0);
@@ -77,14 +81,11 @@ class WavePlanner {
  public:
   WavePlanner(std::span<const PlacedCall> calls, size_t begin, size_t end, const Executor& executor)
       : threads_(executor.threads()), barrier_cost_(executor.barrier_cost()), segment_{begin, end} {
-    for (size_t index = begin; index < end; ++index) {
-      CutCall whole{calls[index], index};
-      const PlacedCall& call = whole.call;
-      if (const auto* update = dynamic_cast<const ParameterUpdate*>(call.op);
-          update != nullptr && call.input_count <= kMostSegmentCalls) {
-        for (CutCall& one : ByParameter(whole, *update)) Add(std::move(one));
+    for (const PlacedCall& call : calls.subspan(begin, end - begin)) {
+      if (const ParameterUpdate* update = UpdateOf(call)) {
+        for (CutCall& one : ByParameter(call, *update)) Add(std::move(one));
       } else {
-        Add(std::move(whole));
+        Add({call});
       }
     }
   }
@@ -123,17 +124,17 @@ class WavePlanner {
     Placed placed{MemoryUse(call, 0)};
     const std::vector<const Placed*> latest = LatestConflicts(placed.whole);
     Locate(call, latest, placed);
-    // A call that can fail stays whole, so that it reports the error that eager code would.
-    if (!call.call.op->traits().can_fail() && call.call.cost / threads_ <= kMostPartCost) {
-      std::optional<CutCall> cut = CutInParts(call, threads_, segment_.specs);
-      if (cut && IsWorthCutting(*cut)) {
-        Placed in_parts{placed.whole};
-        Locate(*cut, latest, in_parts);
-        const bool is_large = cut->call.cost >= kLeastPartCost * barrier_cost_;
-        if (is_large || in_parts.place.wave < placed.place.wave) {
-          call = std::move(*cut);
-          placed = std::move(in_parts);
-        }
+    // It takes as many parts as it has rows and work for, or as let it follow those before it.
+    for (int parts = threads_; parts > 1 && call.call.cost / parts <= kMostPartCost; parts /= 2) {
+      std::optional<CutCall> cut = CutInParts(call, parts, segment_.specs);
+      if (!cut || !IsWorthCutting(*cut)) continue;
+      Placed in_parts{placed.whole};
+      Locate(*cut, latest, in_parts);
+      const bool is_large = cut->call.cost >= kLeastPartCost * barrier_cost_;
+      if (is_large || in_parts.place.wave < placed.place.wave) {
+        call = std::move(*cut);
+        placed = std::move(in_parts);
+        break;
       }
     }
     Append(call, placed.place);
@@ -184,7 +185,7 @@ class WavePlanner {
       int& index = place.strands[part];
       if (index == kNewStrand) {
         index = static_cast<int>(strands.size());
-        strands.push_back({.thread = call.parts > 1 ? part : kNoThread});
+        strands.push_back({.thread = call.parts > 1 ? part * threads_ / call.parts : kNoThread});
       }
       strands[index].pieces.push_back({static_cast<uint32_t>(segment_.calls.size()), part});
       strands[index].cost += call.call.cost;
@@ -226,39 +227,29 @@ class WavePlanner {
   std::vector<Strands> waves_;
 };
 
-// By call, whether a segment must end after it. What has side effects runs alone, and state changes
-// only once the calls before it are known to have succeeded.
-std::vector<bool> SegmentEnds(std::span<const PlacedCall> calls) {
-  std::vector<bool> ends(calls.size());
-  std::optional<size_t> last_fallible;
-  for (size_t i = 0; i < calls.size(); ++i) {
-    const OpTraits traits = calls[i].op->traits();
-    if (traits.updates_state && last_fallible) ends[*last_fallible] = true;
-    if (traits.has_side_effects) ends[i] = ends[std::max<size_t>(i, 1) - 1] = true;
-    if (traits.can_fail()) last_fallible = i;
-  }
-  ends.back() = true;
-  return ends;
+bool MayJoinASegment(const PlacedCall& call) {
+  return !call.can_fail &&
+         (call.operands.size() <= Segment::kMostOperands || UpdateOf(call) != nullptr);
 }
 
 }  // namespace
 
 std::vector<Segment> PlanWaves(std::span<const PlacedCall> calls, const Executor& executor) {
-  const std::vector<bool> ends = SegmentEnds(calls);
   std::vector<Segment> segments;
-  size_t begin = 0;
-  int64_t cost = 0;
-  for (size_t end = 1; end <= calls.size(); ++end) {
-    cost += std::min(calls[end - 1].cost, kMostPartCost);
-    if (!ends[end - 1] && end - begin < kMostSegmentCalls) continue;
+  for (size_t begin = 0; begin < calls.size();) {
+    const size_t limit = std::min(calls.size(), begin + kMostSegmentCalls);
+    size_t end = begin;
+    int64_t cost = 0;
+    for (; end < limit && MayJoinASegment(calls[end]); ++end) {
+      cost += std::min(calls[end].cost, kMostPartCost);
+    }
     const auto count = static_cast<int64_t>(end - begin);
     if (count > 1 && cost >= std::max(kLeastSegmentCost, count / 2) * executor.barrier_cost()) {
       if (auto segment = WavePlanner(calls, begin, end, executor).Finish()) {
         segments.push_back(std::move(*segment));
       }
     }
-    begin = end;
-    cost = 0;
+    begin = std::max(end, begin + 1);
   }
   return segments;
 }

@@ -10,6 +10,7 @@
 
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/base/op_scope.h"
+#include "tally/graph/ir/fallibility.h"
 #include "tally/graph/run/describe_stage.h"
 
 namespace tally::internal {
@@ -91,41 +92,29 @@ class Stage::Replay final : public Task, public KernelSequence {
   // once.
   std::exception_ptr RunKernels() {
     for (size_t i = 0; i < bound_.size(); ++i) {
-      if (stage_.uses_[i].read_from_before && bound_[i].variable->failure()) return RunEach(0, {});
+      if (stage_.uses_[i].read_from_before && bound_[i].variable->failure()) return RunEach({});
     }
     // A profile needs a time for each call.
-    if (!stage_.segments_.empty() && !device_.runtime.history.running()) return RunInWaves();
-    if (const auto failure = device_.backend->Replay(*this)) return RunAfter(*failure);
+    const bool in_waves = !stage_.segments_.empty() && !device_.runtime.history.running();
+    if (const auto failure = in_waves ? RunInWaves() : device_.backend->Replay(*this)) {
+      return RunEach(failure);
+    }
     RecordForAll(nullptr);
     return nullptr;
   }
 
-  std::exception_ptr RunInWaves() {
+  std::optional<ReplayFailure> RunInWaves() const {
     const FlushDenormals flush;
     auto segment = stage_.segments_.begin();
-    for (size_t ran = 0; ran < size();) {
-      Segment::Errors errors;
-      if (segment != stage_.segments_.end() && segment->begin == ran) {
-        errors = segment->Run(addresses_, steps_, device_.runtime.scheduler.executor());
-        ran = segment++->end;
-      } else {
-        if (std::exception_ptr error = Launch(ran)) errors[ran] = std::move(error);
-        ++ran;
+    for (size_t index = 0; index < size();) {
+      if (segment != stage_.segments_.end() && segment->begin == index) {
+        segment->Run(addresses_, steps_, device_.runtime.scheduler.executor());
+        index = segment++->end;
+      } else if (std::exception_ptr error = Launch(index++)) {
+        return ReplayFailure{.kernel = index - 1, .error = std::move(error)};
       }
-      if (!errors.empty()) return RunEach(ran, errors);
     }
-    RecordForAll(nullptr);
-    return nullptr;
-  }
-
-  std::exception_ptr RunAfter(const ReplayFailure& failure) {
-    Segment::Errors errors = {{failure.kernel, failure.error}};
-    if (!failure.rest_has_run) return RunEach(failure.kernel + 1, errors);
-    for (size_t index = failure.kernel; index < size(); ++index) {
-      const OpTraits traits = stage_.ir_->OpOf(stage_.PackedCall(index)).traits();
-      if (traits.checks_indices) errors[index] = failure.error;
-    }
-    return RunEach(size(), errors);
+    return std::nullopt;
   }
 
   void RecordForAll(const std::exception_ptr& outcome) const {
@@ -133,12 +122,12 @@ class Stage::Replay final : public Task, public KernelSequence {
       bound_[i].variable->Record(stage_.uses_[i].use, outcome);
   }
 
-  // Follows failures from node to node, and launches all but the first `ran`, which had `errors`.
-  std::exception_ptr RunEach(size_t ran, const Segment::Errors& errors) {
+  // Follows failures from node to node, and launches what `replayed` has left to do.
+  std::exception_ptr RunEach(const std::optional<ReplayFailure>& replayed) {
     const PackedIr& ir = *stage_.ir_;
     std::unordered_map<StorageId, std::exception_ptr> written;
     std::unordered_map<size_t, StorageId> last_written;  // By use.
-    std::exception_ptr first_error = errors.empty() ? nullptr : errors.begin()->second;
+    std::exception_ptr first_error = replayed ? replayed->error : nullptr;
     for (size_t index = 0; index < size(); ++index) {
       const PackedIr::Call& call = stage_.PackedCall(index);
       const OpTraits traits = ir.OpOf(call).traits();
@@ -154,8 +143,9 @@ class Stage::Replay final : public Task, public KernelSequence {
         outcome = known != written.end() ? known->second : buffer.variable->failure();
       }
 
-      if (index < ran) {
-        if (!outcome && errors.contains(index)) outcome = errors.at(index);
+      if (replayed && (index <= replayed->kernel || replayed->rest_has_run)) {
+        const bool in_doubt = index > replayed->kernel && traits.checks_indices;
+        if (!outcome && (index == replayed->kernel || in_doubt)) outcome = replayed->error;
       } else if (!outcome) {
         outcome = Launch(index);
         if (!first_error) first_error = outcome;
@@ -220,10 +210,6 @@ Stage::Stage(const Ir& ir, NodeId begin, NodeId end, const PackedIr& packed, siz
     }
     operands_.push_back({index, use != Use::kRead && origin != kNoId});
   };
-  const Executor& executor = device.runtime.scheduler.executor();
-  const bool has_threads =
-      executor.threads() > 1 && !device.target.is_gpu && !device.runtime.options.dry_run;
-  std::vector<PlacedCall> placed;
   for (const Node& node : std::span(ir.nodes).first(end).subspan(begin)) {
     if (node.is_view()) continue;
     const OpTraits traits = node.op->traits();
@@ -239,31 +225,44 @@ Stage::Stage(const Ir& ir, NodeId begin, NodeId end, const PackedIr& packed, siz
     if (node.workspace != kNoId) add(node.workspace, Use::kUpdate, kNoId);
     largest_cost_ = std::max(largest_cost_, node.cost);
     checks_indices_ |= traits.checks_indices;
-    if (has_threads) placed.push_back(Placed(calls_.size() - 1, node.cost));
   }
-  if (!placed.empty()) segments_ = PlanWaves(placed, executor);
+  const Executor& executor = device.runtime.scheduler.executor();
+  if (executor.threads() > 1 && !device.target.is_gpu && !device.runtime.options.dry_run) {
+    segments_ = PlanWaves(Placed(std::span(ir.nodes).first(end).subspan(begin)), executor);
+  }
   calls_.shrink_to_fit();
   operands_.shrink_to_fit();
 }
 
-PlacedCall Stage::Placed(size_t index, int64_t cost) const {
-  const PackedIr::Call& call = PackedCall(index);
-  PlacedCall placed{.op = &ir_->OpOf(call),
-                    .label = &ir_->LabelOf(call),
-                    .input_count = call.input_count,
-                    .cost = cost,
-                    .step = calls_[index].step};
-  const Operand* operand = &operands_[calls_[index].first_operand];
-  for (const PackedIr::Operand& array : ir_->OperandsOf(call)) {
-    placed.operands.push_back({&ir_->SpecOf(array), operand++->use,
-                               plan_->locations[array.storage].offset + array.offset});
+std::vector<PlacedCall> Stage::Placed(std::span<const Node> nodes) const {
+  std::vector<PlacedCall> calls;
+  Fallibility fallibility;
+  for (const Node& node : nodes) {
+    if (node.is_view()) continue;
+    const PackedIr::Call& call = PackedCall(calls.size());
+    const auto [first_operand, step] = calls_[calls.size()];
+    PlacedCall& placed = calls.emplace_back(PlacedCall{.op = &ir_->OpOf(call),
+                                                       .label = &ir_->LabelOf(call),
+                                                       .input_count = call.input_count,
+                                                       .cost = node.cost,
+                                                       .step = step});
+    const Operand* operand = &operands_[first_operand];
+    std::vector<StorageView> views;
+    for (const PackedIr::Operand& array : ir_->OperandsOf(call)) {
+      placed.operands.push_back({&ir_->SpecOf(array), operand++->use,
+                                 plan_->locations[array.storage].offset + array.offset});
+      views.push_back({array.storage, array.offset, ir_->SpecOf(array)});
+    }
+    if (call.workspace != kNoId) {
+      placed.workspace_buffer = operand->use;
+      placed.workspace_offset = plan_->locations[call.workspace].offset;
+      placed.workspace_bytes = ir_->BytesOf(call.workspace);
+    }
+    placed.can_fail =
+        fallibility.CanFail(*node.op, node.label, std::span(views).first(call.input_count),
+                            std::span(views).subspan(call.input_count));
   }
-  if (call.workspace != kNoId) {
-    placed.workspace_buffer = operand->use;
-    placed.workspace_offset = plan_->locations[call.workspace].offset;
-    placed.workspace_bytes = ir_->BytesOf(call.workspace);
-  }
-  return placed;
+  return calls;
 }
 
 size_t Stage::HostBytes() const {

@@ -49,7 +49,7 @@ class Stage {
 
   const PackedIr::Call& PackedCall(size_t index) const { return ir_->calls()[first_call_ + index]; }
 
-  PlacedCall Placed(size_t index, int64_t cost) const;
+  std::vector<PlacedCall> Placed(std::span<const Node> nodes) const;
   void ReportReplay(DeviceState& device, std::span<const NDArray> buffers) const;
 
   uint64_t id_;  // Unlike an address, it is never reused.

@@ -1,7 +1,5 @@
 #include "tally/graph/run/waves.h"
 
-#include <mutex>
-
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/base/op_scope.h"
 #include "tally/graph/ir/packed_ir.h"
@@ -12,7 +10,7 @@ namespace {
 void LaunchPart(const CutCall& cut, int part, std::span<std::byte* const> addresses,
                 std::span<const StepValues> steps, Executor& executor) {
   const PlacedCall& call = cut.call;
-  SmallVector<TensorView, 8> views;
+  SmallVector<TensorView, Segment::kMostOperands> views;
   for (size_t i = 0; i < call.operands.size(); ++i) {
     const auto [spec, buffer, offset] = cut.OperandOf(i, part);
     views.emplace_back(*spec, addresses[buffer] + offset);
@@ -27,34 +25,29 @@ void LaunchPart(const CutCall& cut, int part, std::span<std::byte* const> addres
   if (call.step != kNoId) args.step = steps[call.step];
   const Operator& op = cut.OpOf(part);
   const OpScope scope(call.label, op.name());
-  op.Launch(CpuCall{args, cut.parts > 1 ? Parallel::Alone() : Parallel(executor)});
+  const bool shares = cut.parts < executor.threads();  // Then some threads are free to help.
+  op.Launch(CpuCall{args, shares ? Parallel(executor) : Parallel::Alone()});
 }
 
 }  // namespace
 
-Segment::Errors Segment::Run(std::span<std::byte* const> addresses,
-                             std::span<const StepValues> steps, Executor& executor) const {
-  Errors errors;
-  std::mutex mutex;
-  const FlushDenormals flush;
+void Segment::Run(std::span<std::byte* const> addresses, std::span<const StepValues> steps,
+                  Executor& executor) const {
   for (const Wave& wave : waves) {
     Parallel(executor).For(std::ssize(wave), [&](int64_t strand) {
       for (const auto [call, part] : wave[strand]) {
-        try {
-          LaunchPart(calls[call], part, addresses, steps, executor);
-        } catch (...) {
-          const std::lock_guard lock(mutex);
-          errors.try_emplace(calls[call].index, std::current_exception());
-        }
+        LaunchPart(calls[call], part, addresses, steps, executor);
       }
     });
   }
-  return errors;
 }
 
 size_t Segment::HostBytes() const {
   size_t bytes = ElementBytes(calls, waves, specs) + specs.size() * sizeof(TensorSpec);
-  for (const CutCall& cut : calls) bytes += ElementBytes(cut.call.operands, cut.cuts, cut.part_ops);
+  for (const CutCall& cut : calls) {
+    bytes += ElementBytes(cut.call.operands, cut.cuts, cut.part_ops) +
+             (cut.part_ops.size() + (cut.own_op ? 1 : 0)) * kOperatorBytes;
+  }
   for (const Wave& wave : waves) {
     for (const Strand& strand : wave) bytes += sizeof strand + ElementBytes(strand);
   }

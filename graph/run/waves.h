@@ -6,8 +6,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <exception>
-#include <map>
 #include <span>
 #include <vector>
 
@@ -16,19 +14,20 @@
 
 namespace tally::internal {
 
-// Consecutive calls of a stage, all of which run even if one fails. So nothing in a segment updates
-// state after a call that can fail.
+// Consecutive calls of a stage, none of which can fail. So their order does not show, and a step
+// stays all or nothing.
 struct Segment {
+  static constexpr size_t kMostOperands = 12;  // Of one call. More would need the heap.
+
   struct Piece {
     uint32_t call;  // In `calls`.
     int part;
   };
   using Strand = std::vector<Piece>;  // One thread runs these in order.
   using Wave = std::vector<Strand>;   // Each thread starts on its own equal share of these.
-  using Errors = std::map<size_t, std::exception_ptr>;  // By the index of a call.
 
-  Errors Run(std::span<std::byte* const> addresses, std::span<const StepValues> steps,
-             Executor& executor) const;
+  void Run(std::span<std::byte* const> addresses, std::span<const StepValues> steps,
+           Executor& executor) const;
 
   size_t HostBytes() const;
 

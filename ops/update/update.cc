@@ -53,7 +53,7 @@ std::shared_ptr<const Operator> AdamUpdateOp::Of(std::span<const int> parameters
 
 std::shared_ptr<const Operator> AdamUpdateOp::OfCounted(int parameter) const {
   auto part = CopyFor({&parameter, 1});
-  part->slots = {slots[parameter]};
+  part->slots = std::vector{slots[parameter]};
   part->counted = true;
   return part;
 }
@@ -89,6 +89,7 @@ Attributes AdamUpdateOp::attributes() const {
                     {"decoupled", rule.decoupled}, {"slots", slots},
                     {"slot_count", slot_count}};
   if (rule.state_type != DType::kFloat32) all.emplace_back("state_type", rule.state_type);
+  if (counted) all.emplace_back("counted", true);
   if (first_element > 0) all.emplace_back("first_element", first_element);
   return WithSettings(std::move(all));
 }

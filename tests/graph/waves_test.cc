@@ -2,34 +2,12 @@
 
 #include <atomic>
 #include <memory>
-#include <utility>
 
 #include "tests/support/fitted_nets.h"
+#include "tests/support/free_barriers.h"
 
 namespace tally::testing {
 namespace {
-
-// Claims `threads` threads and free barriers, so that even small calls run in waves.
-class FreeBarriers final : public internal::Executor {
- public:
-  FreeBarriers(std::unique_ptr<Executor> inner, int threads, std::atomic<int>& loops)
-      : inner_(std::move(inner)), threads_(threads), loops_(loops) {}
-
-  void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body) override {
-    ++loops_;
-    inner_->ParallelFor(count, body);
-  }
-  void Submit(internal::Job& job) override { inner_->Submit(job); }
-  void Wait(absl::FunctionRef<void(internal::Waker&)> arm) override { inner_->Wait(arm); }
-  int threads() const override { return threads_; }
-  bool PrefersCaller(int64_t cost) const override { return inner_->PrefersCaller(cost); }
-  int64_t barrier_cost() const override { return 0; }
-
- private:
-  std::unique_ptr<Executor> inner_;
-  int threads_;
-  std::atomic<int>& loops_;
-};
 
 class WavesRandomTest : public ::testing::TestWithParam<int> {};
 
@@ -104,6 +82,31 @@ TEST_F(WavesTest, PartsOfAnUpdateRoundMomentsAsTheWholeDoes) {
     return Weights(net);
   };
   EXPECT_EQ(train(true), train(false));
+}
+
+TEST_F(WavesTest, FewerRowsThanThreadsStillShareABarrier) {
+  const auto layers = Capture([](NDArray x) {
+    for (int layer = 0; layer < 4; ++layer) x = Softmax(x * 2);
+    return x;
+  });
+  const NDArray x = RandomNormal(cpu_, {kThreads / 4, 16});
+  layers(x);
+  EXPECT_EQ(LoopsOf([&] { layers(x); }), 1);
+}
+
+TEST_F(WavesTest, ABadIndexLeavesBorrowedMemoryAlone) {
+  const int64_t rows = 2 * int64_t{kThreads};
+  Floats sums(rows * 8);
+  NDArray borrowed = Borrow(cpu_, std::span(sums), {rows, 8});
+  const NDArray table = RandomNormal(cpu_, {3, 8});
+  const auto add = Capture([&](const NDArray& i) { borrowed += Softmax(Gather(table, 0, i)); });
+  const NDArray indices = RandomInt(cpu_, {rows}, 0, 3);
+  add(indices);
+  runtime_.WaitAll();
+  const Floats before = sums;
+  add(indices + 3);
+  EXPECT_THROW(runtime_.WaitAll(), InvalidArgument);
+  EXPECT_EQ(sums, before);
 }
 
 TEST_F(WavesTest, ABadIndexStopsOnlyWhatDependsOnIt) {

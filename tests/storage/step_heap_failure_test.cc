@@ -8,7 +8,9 @@
 #include <thread>
 
 #include "tally/base/context.h"
+#include "tally/ndarray/runtime_state.h"
 #include "tests/storage/failing_heap.h"
+#include "tests/support/free_barriers.h"
 #include "tests/support/optimizer_runs.h"
 
 namespace tally::testing {
@@ -54,7 +56,8 @@ struct RefusedJob {
 };
 
 // Whether the step went through. It has a new thread, which has no spare blocks.
-bool StepWithLapse(RefusedJob& job, int64_t granted, bool& lapsed) {
+template <typename Job>
+bool StepWithLapse(Job& job, int64_t granted, bool& lapsed) {
   bool done = false;
   std::jthread([&] {
     const internal::Override lapse(requests_to_lapse, granted);
@@ -87,6 +90,47 @@ TEST(StepHeapFailure, ThrowsOutOfMemoryAndTheRetryGivesTheSameWeights) {
         ASSERT_EQ(Weights(job.net), expected) << static_cast<int>(way) << ", request " << granted;
       }
     }
+  }
+}
+
+// Some of its kernels need the heap: those on widened copies, and one with many operands.
+struct RefusedWaves {
+  RefusedWaves() {
+    net.Add(nn::Dense(16));
+    net.Add(nn::Activation(nn::Act::kTanh));
+    net.Initialize(cpu);
+    sgd = std::make_unique<nn::Sgd>(net.Parameters(), nn::SgdOptions{.learning_rate = 0.1});
+    step(words * 2);  // What this leaves in the arena must not pass for the next step's values.
+  }
+
+  std::atomic<int> loops = 0;
+  Runtime runtime{
+      {}, {.executor = std::make_unique<FreeBarriers>(internal::MakeSerialExecutor(), 2, loops)}};
+  Device cpu = runtime.cpu();
+  nn::Sequential net;
+  std::unique_ptr<nn::Sgd> sgd;
+  NDArray words = RandomNormal(cpu, {8, 4});
+  std::function<NDArray(const NDArray&)> step = Capture([this](const NDArray& x) {
+    const Autocast autocast(DType::kBFloat16);
+    const Record record;
+    const NDArray loss = Mean(Max(net(Concat(std::vector(40, x), 1)), 1));
+    loss.Backward();
+    sgd->Step();
+    return loss.Detach();
+  });
+};
+
+TEST(StepHeapFailure, AStepInWavesIsAppliedWhollyOrNotAtAll) {
+  RefusedWaves undisturbed;
+  const Floats before = Weights(undisturbed.net);
+  undisturbed.step(undisturbed.words);
+  const Floats after = Weights(undisturbed.net);
+  EXPECT_GT(undisturbed.loops, 0);
+  bool lapsed = true;
+  for (int64_t granted = 0; lapsed; ++granted) {
+    RefusedWaves job;
+    const bool done = StepWithLapse(job, granted, lapsed);
+    ASSERT_EQ(Weights(job.net), done ? after : before) << "request " << granted;
   }
 }
 
