@@ -2,6 +2,7 @@
 #include <array>
 
 #include "tally/backend/cpu/cpu_call.h"
+#include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/norm/batch_norm_op.h"
 #include "tally/ops/norm/plans.h"
 
@@ -30,27 +31,28 @@ auto ScalesOf(const TensorView& weight, const TensorView& variance, double epsil
 
 // Each column is shifted by its own first value, so that an outlier costs little precision. Its
 // sums are then shifted, in float64, to the origin of its channel.
-template <typename T>
-HWY_FLATTEN void SumMomentsOfTile(const T* x, const ChannelPlan& plan, const ChannelTile& tile,
+template <typename S, typename T = Computed<S>>
+HWY_FLATTEN void SumMomentsOfTile(const S* x, const ChannelPlan& plan, const ChannelTile& tile,
                                   TwoSums<double>* sums) {
-  const T* origins = x + tile.offset;
+  const S* origins = x + tile.offset;
   const ColumnSums<T> columns(tile, [=](int64_t offset, int64_t count, int64_t column) HWY_ATTR {
     const LanesOf<T> distance = Load(x + offset, count) - Load(origins + column, count);
     return std::array{distance, distance};
   });
   AddToChannels(plan, tile, sums, [&](int64_t column, int64_t channel) {
-    const double shift = static_cast<double>(origins[column]) - x[channel * plan.inner];
+    const double shift =
+        Convert<double>(origins[column]) - Convert<double>(x[channel * plan.inner]);
     const double moved = columns.plain[column] + static_cast<double>(tile.rows) * shift;
     return TwoSums<double>{moved,
                            columns.products[column] + shift * (columns.plain[column] + moved)};
   });
 }
 
-template <typename T>
+template <typename S, typename T = Computed<S>>
 HWY_FLATTEN void NormalizeTile(const CpuCall& call, const ChannelPlan& plan,
                                const ChannelTile& tile, double epsilon, const Epilogue& epilogue) {
   using enum BatchNormOp::Input;
-  const T* x = call.inputs[kX].As<T>();
+  const S* x = call.inputs[kX].As<S>();
   const Columns<T> mean(plan, tile, ValuesOf<T>(call.inputs[kMean]));
   const Columns<T> bias(plan, tile, ValuesOf<T>(call.inputs[kBias]));
   const Columns<T> scale(plan, tile,
@@ -65,17 +67,17 @@ HWY_FLATTEN void NormalizeTile(const CpuCall& call, const ChannelPlan& plan,
     ChannelTile band = tile;
     band.offset += row * tile.row_stride;
     band.rows = std::min(band_rows, tile.rows - row);
-    MapTile(band, call.outputs[0].As<T>(), normalized);
+    MapTile(band, call.outputs[0].As<S>(), normalized);
     epilogue.Apply({band.offset, band.width, band.rows, band.row_stride});
   }
 }
 
-template <typename T>
+template <typename S, typename T = Computed<S>>
 HWY_FLATTEN void SumGradientOfTile(const CpuCall& call, const ChannelPlan& plan,
                                    const ChannelTile& tile, TwoSums<double>* sums) {
   using enum BatchNormSumsOp::Input;
-  const T* gradient = call.inputs[kGradient].As<T>();
-  const T* x = call.inputs[kX].As<T>();
+  const S* gradient = call.inputs[kGradient].As<S>();
+  const S* x = call.inputs[kX].As<S>();
   const Columns<T> mean(plan, tile, ValuesOf<T>(call.inputs[kMean]));
   const ColumnSums<T> columns(tile, [&](int64_t offset, int64_t count, int64_t column) HWY_ATTR {
     return std::array{Load(gradient + offset, count), Load(x + offset, count) - mean.From(column)};
@@ -85,12 +87,12 @@ HWY_FLATTEN void SumGradientOfTile(const CpuCall& call, const ChannelPlan& plan,
   });
 }
 
-template <typename T>
+template <typename S, typename T = Computed<S>>
 HWY_FLATTEN void DifferentiateTile(const CpuCall& call, const ChannelPlan& plan,
                                    const ChannelTile& tile, double epsilon) {
   using enum BatchNormGradientOp::Input;
-  const T* gradient = call.inputs[kGradient].As<T>();
-  T* result = call.outputs[0].As<T>();
+  const S* gradient = call.inputs[kGradient].As<S>();
+  S* result = call.outputs[0].As<S>();
   const Columns<T> scale(plan, tile,
                          ScalesOf<T>(call.inputs[kWeight], call.inputs[kVariance], epsilon));
   if (call.inputs.size() == kX) {
@@ -99,7 +101,7 @@ HWY_FLATTEN void DifferentiateTile(const CpuCall& call, const ChannelPlan& plan,
     });
   }
   // Batch statistics subtract from the gradient its least-squares line in x.
-  const T* x = call.inputs[kX].As<T>();
+  const S* x = call.inputs[kX].As<S>();
   const T share = T(1) / static_cast<T>(plan.per_channel());
   const auto level_sum = ValuesOf<T>(call.inputs[kBiasGradient]);
   const auto slope_sum = ScalesOf<T>(call.inputs[kWeightGradient], call.inputs[kVariance], epsilon);
@@ -117,13 +119,14 @@ HWY_FLATTEN void DifferentiateTile(const CpuCall& call, const ChannelPlan& plan,
 
 void RunBatchStatistics(const CpuCall& call) {
   const ChannelPlan plan(ChannelSplit::Of(call.inputs[0]));
-  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
-    const T* x = call.inputs[0].As<T>();
+  VisitStorage(call.inputs[0].dtype, [&]<typename S>() {
+    using T = Computed<S>;
+    const S* x = call.inputs[0].As<S>();
     const auto totals = SumTiles(call, plan, [&](const ChannelTile& tile, TwoSums<double>* sums) {
       SumMomentsOfTile(x, plan, tile, sums);
     });
     for (int64_t channel = 0; channel < plan.channels; ++channel) {
-      WriteMoments(totals[channel], x[channel * plan.inner], plan.per_channel(),
+      WriteMoments(totals[channel], Convert<double>(x[channel * plan.inner]), plan.per_channel(),
                    call.outputs[0].As<T>()[channel], call.outputs[1].As<T>()[channel]);
     }
   });
@@ -131,19 +134,20 @@ void RunBatchStatistics(const CpuCall& call) {
 
 void RunBatchNorm(const CpuCall& call, double epsilon, const Epilogue& epilogue) {
   const ChannelPlan plan(ChannelSplit::Of(call.inputs[0]));
-  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
+  VisitStorage(call.inputs[0].dtype, [&]<typename S>() {
     call.parallel.For(plan.tiles, [&](int64_t i) {
-      NormalizeTile<T>(call, plan, plan.Tile(i), epsilon, epilogue);
+      NormalizeTile<S>(call, plan, plan.Tile(i), epsilon, epilogue);
     });
   });
 }
 
 void RunBatchNormSums(const CpuCall& call, double epsilon) {
   const ChannelPlan plan(ChannelSplit::Of(call.inputs[0]));
-  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
+  VisitStorage(call.inputs[0].dtype, [&]<typename S>() {
     const auto totals = SumTiles(call, plan, [&](const ChannelTile& tile, TwoSums<double>* sums) {
-      SumGradientOfTile<T>(call, plan, tile, sums);
+      SumGradientOfTile<S>(call, plan, tile, sums);
     });
+    using T = Computed<S>;
     const T* variance = call.inputs[BatchNormSumsOp::kVariance].As<T>();
     for (int64_t channel = 0; channel < plan.channels; ++channel) {
       call.outputs[0].As<T>()[channel] =
@@ -155,9 +159,9 @@ void RunBatchNormSums(const CpuCall& call, double epsilon) {
 
 void RunBatchNormGradient(const CpuCall& call, double epsilon) {
   const ChannelPlan plan(ChannelSplit::Of(call.inputs[0]));
-  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
+  VisitStorage(call.inputs[0].dtype, [&]<typename S>() {
     call.parallel.For(plan.tiles,
-                      [&](int64_t i) { DifferentiateTile<T>(call, plan, plan.Tile(i), epsilon); });
+                      [&](int64_t i) { DifferentiateTile<S>(call, plan, plan.Tile(i), epsilon); });
   });
 }
 

@@ -6,6 +6,7 @@
 
 #include "tally/backend/formula.h"
 #include "tally/ops/batch_norm.h"
+#include "tally/ops/common/storage.h"
 #include "tally/ops/fused/epilogue.h"
 #include "tally/ops/norm/plans.h"
 
@@ -43,6 +44,9 @@ struct ChannelSumsOp : Operator {
 struct BatchStatisticsOp final : Op<BatchStatisticsOp, ChannelSumsOp> {
   static constexpr std::string_view kName = "batch_statistics";
 
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const override {
+    return !target.is_gpu && HasBFloat16At(inputs, {0}) && HasBFloat16At(outputs, {});
+  }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 };
@@ -95,6 +99,9 @@ struct BatchNormOp final : ProducerOp<BatchNormOp> {
   void Save(Saver& saver) const override;
   void Gradient(Backprop& backprop) const override;
   Attributes attributes() const override { return {{"epsilon", epsilon}, {"of_batch", of_batch}}; }
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const override {
+    return !target.is_gpu && HasBFloat16At(inputs, {kX}) && HasBFloat16At(outputs, {0});
+  }
   void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
   void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
 
@@ -110,6 +117,9 @@ struct BatchNormSumsOp final : Op<BatchNormSumsOp, ChannelSumsOp> {
   explicit BatchNormSumsOp(double epsilon) : epsilon(epsilon) {}
 
   Attributes attributes() const override { return {{"epsilon", epsilon}}; }
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const override {
+    return !target.is_gpu && HasBFloat16At(inputs, {kGradient, kX}) && HasBFloat16At(outputs, {});
+  }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -130,6 +140,9 @@ struct BatchNormGradientOp final : Op<BatchNormGradientOp> {
   bool MayOverwrite(int input) const override { return input == kGradient; }
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   Attributes attributes() const override { return {{"epsilon", epsilon}}; }
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const override {
+    return !target.is_gpu && HasBFloat16At(inputs, {kGradient, kX}) && HasBFloat16At(outputs, {0});
+  }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 

@@ -15,6 +15,7 @@
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/backend/cpu/simd/simd-inl.h"
 #include "tally/base/tensor_spec.h"
+#include "tally/ops/common/storage.h"
 #include "tally/ops/norm/plans.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -68,11 +69,11 @@ class Columns {
 };
 
 // Sets each vector of the tile in `result` to formula(offset, count, column).
-template <typename T, typename Formula>
-HWY_INLINE void MapTile(ChannelTile tile, T* result, const Formula& formula) {
+template <typename S, typename Formula>
+HWY_INLINE void MapTile(ChannelTile tile, S* result, const Formula& formula) {
   for (int64_t row = 0; row < tile.rows; ++row) {
     const int64_t first = tile.offset + row * tile.row_stride;
-    ForEachLanes<T>(tile.width, [&](int64_t column, int64_t count) HWY_ATTR {
+    ForEachLanes<Computed<S>>(tile.width, [&](int64_t column, int64_t count) HWY_ATTR {
       Store(formula(first + column, count, column), result + first + column, count);
     });
   }

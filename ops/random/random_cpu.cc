@@ -68,8 +68,9 @@ HWY_FLATTEN void NormalRange(const NormalOp& op, const CpuCall& call, int64_t be
   ForEachRandomTile(call.step.random, begin, end, fill);
 }
 
-HWY_INLINE void Drop(const DropoutOp& op, int64_t size, const uint32_t* words, const float* input,
-                     float* output) {
+template <typename S>
+HWY_INLINE void Drop(const DropoutOp& op, int64_t size, const uint32_t* words, const S* input,
+                     S* output) {
   const Words threshold = hn::Set(WordTag(), op.Threshold());
   const FloatVec scale(op.Scale());
   ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
@@ -91,7 +92,7 @@ HWY_FLATTEN void DropoutRange(const DropoutOp& op, const CpuCall& call, int64_t 
   const RandomKey key = *call.inputs[DropoutOp::kKey].As<RandomKey>();
   const auto drop = [&](int64_t word, int64_t size, const uint32_t* words) HWY_ATTR {
     const int64_t first = word - op.offset;
-    VisitFloating(call.inputs[0].dtype, [&]<typename T>() HWY_ATTR {
+    VisitStorage(call.inputs[0].dtype, [&]<typename T>() HWY_ATTR {
       Drop(op, size, words, call.inputs[0].As<T>() + first, call.outputs[0].As<T>() + first);
     });
   };

@@ -7,6 +7,7 @@
 
 #include "tally/base/random_key.h"
 #include "tally/imperative/operator.h"
+#include "tally/ops/common/storage.h"
 #include "tally/ops/fused/epilogue.h"
 
 namespace tally::internal {
@@ -127,6 +128,9 @@ struct DropoutOp final : ProducerOp<DropoutOp> {
   void Gradient(Backprop& backprop) const override;
   void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override { return {{"rate", rate}, {"offset", offset}}; }
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const override {
+    return !target.is_gpu && HasBFloat16At(inputs, {0}) && HasBFloat16At(outputs, {0});
+  }
   void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
   void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
 

@@ -8,6 +8,7 @@
 #include "tally/backend/formula.h"
 #include "tally/imperative/operator.h"
 #include "tally/ops/common/axis_walk.h"
+#include "tally/ops/common/storage.h"
 
 namespace tally {
 class Axes;
@@ -117,6 +118,9 @@ struct RowSumOp final : Op<RowSumOp> {
   void Gradient(Backprop& backprop) const override;
   void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override;
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const override {
+    return !target.is_gpu && HasBFloat16At(inputs, {0}) && HasBFloat16At(outputs, {});
+  }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 

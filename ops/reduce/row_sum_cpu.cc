@@ -23,8 +23,9 @@ void RunRowSum(const CpuCall& call, int row_axes, bool descending) {
                        (columns.run_stride() == 1 || columns.size() == 1);
   const int64_t origin = descending && x.size() > 0 ? rows.Offset(rows.size() - 1) : 0;
   const int64_t direction = descending ? -1 : 1;
-  VisitFloating(x.dtype, [&]<typename T>() HWY_ATTR {
-    const T* data = x.As<T>() + origin;
+  VisitStorage(x.dtype, [&]<typename S>() HWY_ATTR {
+    using T = Computed<S>;
+    const S* data = x.As<S>() + origin;
     if (in_rows) {
       const auto add = [data, stride = direction * rows.run_stride()](auto sum, int64_t row,
                                                                       int64_t column, int64_t count)
@@ -32,8 +33,8 @@ void RunRowSum(const CpuCall& call, int row_axes, bool descending) {
       return SumColumnsInOrder<T>(call, RowSumOp::kSum, rows.size(), add);
     }
     const auto add = [&](auto sum, int64_t row, int64_t column, int64_t count) HWY_ATTR {
-      const T* first = data + direction * rows.Offset(row);
-      T terms[kLanesOf<T>] = {};
+      const S* first = data + direction * rows.Offset(row);
+      S terms[kLanesOf<T>] = {};
       for (int64_t i = 0; i < count; ++i) terms[i] = first[columns.Offset(column + i)];
       return sum + Load(terms);
     };
