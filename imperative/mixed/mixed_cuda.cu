@@ -18,6 +18,8 @@ void CopyRounded(const CudaCall& call, const TensorView& from, const TensorView&
   MapElements<float, float, 1>(copy, RoundingToBFloat16());
 }
 
+void Widening::Run(const CudaCall& call) const { RunPart(call, 0, call.workspace.data()); }
+
 void MixedOp::Run(const CudaCall& call) const {
   if (widens()) return Widening::Of(*inner_, rounded_, call, /*on_gpu=*/true).Run(call);
   (chain_ ? chain_ : inner_)->Launch(call);

@@ -68,6 +68,13 @@ Attributes MixedOp::attributes() const {
   return all;
 }
 
+// A Widening is planned anew in each launch.
+OpTraits MixedOp::traits() const {
+  OpTraits traits = inner_->traits();
+  traits.uses_heap |= widens();
+  return traits;
+}
+
 Specs MixedOp::Infer(InputSpecs inputs) const {
   Specs results = inner_->Infer(Widened(inputs));
   for (const int output : bfloat16_outputs_) results[output].dtype = DType::kBFloat16;

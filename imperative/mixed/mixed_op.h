@@ -41,7 +41,7 @@ class MixedOp final : public Operator {
   std::optional<TwoCalls> AsTwoCalls(InputSpecs inputs) const override;
   bool TakesEpilogue() const override { return takes_epilogue_; }
 
-  OpTraits traits() const override { return inner_->traits(); }
+  OpTraits traits() const override;
   bool MayOverwrite(int input) const override { return inner_->MayOverwrite(input); }
   bool CanAccumulate() const override { return inner_->CanAccumulate(); }
   std::optional<FormulaId> formula() const override { return inner_->formula(); }

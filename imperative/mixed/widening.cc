@@ -8,8 +8,8 @@
 namespace tally::internal {
 namespace {
 
-// The copies of a part should fit the threads' caches. A very large call has larger parts, so that
-// each still has work for many threads.
+// In the workspace, the copies of a part should fit the threads' caches. A very large call has
+// larger parts, so that each still has work for many threads.
 constexpr size_t kWidenedPartBytes = size_t{1} << 20;
 constexpr int64_t kMostWidenedParts = 32;
 
@@ -53,10 +53,11 @@ Widening::Widening(const Operator& op, std::span<const int> rounded, InputSpecs 
   for (int i = 0; i < std::ssize(inputs); ++i) {
     operands_.push_back({inputs[i], NeedsCopy(rounded, i, inputs[i])});
   }
-  for (const TensorSpec& spec : outputs)
+  for (const TensorSpec& spec : outputs) {
     operands_.push_back({spec, spec.dtype == DType::kBFloat16});
+  }
   copy_bytes_ = PlaceCopies();
-  if (may_cut && copy_bytes_ > kWidenedPartBytes) Cut();
+  if (may_cut && copy_bytes_ > kStackBytes) Cut();
 }
 
 // Parts have one of two lengths.
@@ -79,7 +80,6 @@ Widening Widening::Of(const Operator& op, std::span<const int> rounded, const Ke
           Specs(args.outputs.begin(), args.outputs.end()), /*may_cut=*/!on_gpu};
 }
 
-// Takes the way to cut that needs the least memory.
 void Widening::Cut() {
   Specs specs;
   for (const Operand& operand : operands_) specs.push_back(SeenSpec(operand, 1));
@@ -90,12 +90,20 @@ void Widening::Cut() {
     if (!two_calls_) return;
     const Specs rows = two_calls_->rows->Infer(inputs);
     operands_.back() = {rows.front()};
-    copy_bytes_ = PlaceCopies();
     splits = two_calls_->rows->SplitsOf(inputs, rows);
   }
+  CutBy(splits, /*on_stack=*/true);
+  if (!on_stack_) CutBy(splits, /*on_stack=*/false);
+}
+
+// Takes the way to cut that needs the least memory. A part may exceed its aim by up to a unit.
+void Widening::CutBy(const Splits& splits, bool on_stack) {
   for (const Split& split : splits) {
     Widening cut = *this;
-    if (!cut.TryCut(split) || cut.copy_bytes_ >= copy_bytes_) continue;
+    const bool works = on_stack ? cut.TryCut(split, kStackBytes / 2, INT64_MAX) && cut.FitsStack()
+                                : cut.TryCut(split, kWidenedPartBytes, kMostWidenedParts);
+    if (!works || cut.copy_bytes_ >= copy_bytes_) continue;
+    on_stack_ = on_stack;
     operands_ = std::move(cut.operands_);
     split_ = split;
     units_ = cut.units_;
@@ -104,8 +112,9 @@ void Widening::Cut() {
   }
 }
 
-bool Widening::TryCut(const Split& split) {
+bool Widening::TryCut(const Split& split, size_t part_bytes, int64_t most_parts) {
   if (!split.carries.empty()) return false;
+  split_ = split;
   units_ = 0;
   int64_t first_length = 0;
   size_t cut_bytes = 0;
@@ -118,9 +127,8 @@ bool Widening::TryCut(const Split& split) {
     if (operand.is_copied) cut_bytes += Float32CopyOf(operand.spec).ExtentBytes();
   }
   if (first_length == 0) return false;
-  parts_ =
-      std::min({static_cast<int64_t>(DivideUp(cut_bytes, kWidenedPartBytes)), kMostWidenedParts,
-                units_ / DivideUp(split.least_length, first_length / units_)});
+  parts_ = std::min({static_cast<int64_t>(DivideUp(cut_bytes, part_bytes)), most_parts,
+                     units_ / DivideUp(split.least_length, first_length / units_)});
   if (parts_ < 2) return false;
   const int64_t longest = DivideUp(units_, parts_);
   for (int i = 0; i < std::ssize(operands_); ++i) {
@@ -134,6 +142,21 @@ bool Widening::TryCut(const Split& split) {
   return true;
 }
 
+// Parts with gaps would waste cache lines, and each makes its own copy of what is not cut. A user's
+// kernel is never called by two threads for one call.
+bool Widening::FitsStack() const {
+  if (split_->order != Split::Order::kAny || op_.traits().has_side_effects) return false;
+  size_t whole_bytes = 0;
+  for (const Operand& operand : operands_) {
+    if (!operand.is_copied) continue;
+    if (operand.axis == Split::kWhole) whole_bytes += operand.spec.bytes();
+    if (!SpecOfPart(operand, units_ / parts_).IsDense()) return false;
+  }
+  return copy_bytes_ <= kStackBytes && whole_bytes <= kStackBytes / 16 &&
+         KernelBytes(units_ / parts_, Target()) == 0 &&
+         KernelBytes(DivideUp(units_, parts_), Target()) == 0;
+}
+
 size_t Widening::PlaceCopies() {
   size_t bytes = 0;
   for (Operand& operand : operands_) {
@@ -141,7 +164,11 @@ size_t Widening::PlaceCopies() {
     if (!operand.is_copied) continue;
     bytes += AlignUp(SeenSpec(operand, DivideUp(units_, parts_)).ExtentBytes(), kGpuAlignment);
   }
-  return bytes + (two_calls_ ? AlignUp(operands_.back().spec.bytes(), kGpuAlignment) : 0);
+  return bytes;
+}
+
+size_t Widening::CopiesOffset() const {
+  return two_calls_ ? AlignUp(operands_.back().spec.bytes(), kGpuAlignment) : 0;
 }
 
 TensorSpec Widening::SpecOfPart(const Operand& operand, int64_t units) const {
@@ -169,7 +196,7 @@ size_t Widening::KernelBytes(int64_t units, const Target& target) const {
   return (own_form ? *own_form : kernel()).WorkspaceBytes(inputs, target);
 }
 
-Widening::Views Widening::ViewsOf(const KernelArgs& args, int64_t part) const {
+Widening::Views Widening::ViewsOf(const KernelArgs& args, int64_t part, std::byte* copies) const {
   if (split_ && split_->order == Split::Order::kDescending) part = parts_ - 1 - part;
   const int64_t begin = units_ * part / parts_;
   const int64_t end = units_ * (part + 1) / parts_;
@@ -177,9 +204,9 @@ Widening::Views Widening::ViewsOf(const KernelArgs& args, int64_t part) const {
   for (size_t i = 0; i < operands_.size(); ++i) {
     const Operand& operand = operands_[i];
     const TensorSpec& spec = operand.spec;
-    std::byte* const copy = args.workspace.data() + operand.offset;
+    std::byte* const copy = copies + operand.offset;
     std::byte* data = i < input_count_ ? args.inputs[i].As<std::byte>()
-                      : two_calls_     ? copy
+                      : two_calls_     ? args.workspace.data()
                                        : args.outputs[i - input_count_].As<std::byte>();
     if (operand.axis != Split::kWhole) {
       data += spec.shape[operand.axis] / units_ * begin * spec.strides[operand.axis] *
