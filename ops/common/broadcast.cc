@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cfloat>
+#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -97,6 +99,11 @@ NDArray ApplyBroadcast(const Operator& op, Arrays operands, const Name& name) {
 NDArray ScalarLike(const NDArray& x, double number, std::string_view op, const Name& name) {
   const OpScope scope(op, name);
   RequireRepresentable(number, x.dtype());
+  // The lowest float32 is a usual mask, and would be rounded to an infinity.
+  constexpr double kLargestBFloat16 = 0x1.FEp127;
+  if (x.dtype() == DType::kBFloat16 && std::abs(number) <= FLT_MAX) {
+    number = std::clamp(number, -kLargestBFloat16, kLargestBFloat16);
+  }
   return Filled(*StateOf(x).device, TensorSpec::RowMajor(x.dtype(), {}), number, {});
 }
 

@@ -1,5 +1,5 @@
-// Passes over rows that are contiguous in memory: of floats a vector at a time, of doubles one by
-// one. A formula is called with an element, or a vector, of each of the `rows`.
+// Passes over rows that are contiguous in memory: of floats and bfloat16 a vector at a time, of
+// doubles one by one. A formula is called with an element, or a vector, of each of the `rows`.
 
 // Highway includes this once for each target.
 #if defined(TALLY_ROW_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -26,9 +26,9 @@ inline int64_t RowsPerTask(int64_t length) {
 }
 
 // `result` may be one of the `rows`.
-template <typename T, typename Formula, std::same_as<T>... Row>
+template <typename T, typename Formula, typename... Row>
 HWY_FLATTEN void MapRow(int64_t size, const Formula& formula, T* result, const Row*... rows) {
-  if constexpr (std::same_as<T, float>) {
+  if constexpr (!std::same_as<T, double>) {
     ForEachVector(size, [&](int64_t i, int64_t count) HWY_ATTR {
       Store(formula(Load(rows + i, count)...), result + i, count);
     });

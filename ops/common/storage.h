@@ -29,4 +29,13 @@ inline bool HasBFloat16At(InputSpecs specs, std::initializer_list<int> places) {
   return true;
 }
 
+// An operator whose CPU kernel takes some mixes of types, and then gives the bits that float32
+// copies would, with the same workspace. So a graph may leave out a cast beside it.
+struct ConvertingOp : Operator {
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const final {
+    return !target.is_gpu && Converts(inputs, outputs);
+  }
+  virtual bool Converts(InputSpecs inputs, InputSpecs outputs) const = 0;
+};
+
 }  // namespace tally::internal

@@ -4,6 +4,7 @@
 
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
+#include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/common/broadcast.h"
 #include "tally/ops/compare.h"
@@ -52,6 +53,19 @@ void PowFormula::RecordedGradient(Backprop& backprop) {
   }
 }
 
+namespace {
+
+// A power magnifies the error of a rounded number, so beside bfloat16 the number stays float32.
+NDArray PowWithNumber(const NDArray& x, double number, bool is_base, const Name& name) {
+  const OpScope scope(PowOp::kName, name);
+  RequireRepresentable(number, x.dtype());
+  const TensorSpec scalar = TensorSpec::RowMajor(Widened(x.dtype()), {});
+  NDArray other = BroadcastOperand(Filled(*StateOf(x).device, scalar, number, {}), x.shape(), name);
+  Arrays operands = is_base ? Pack(std::move(other), x) : Pack(x, std::move(other));
+  return Invoke(PowOp(), std::move(operands), name, {.result_type = x.dtype()}).front();
+}
+
+}  // namespace
 }  // namespace internal
 
 using internal::PowOp;
@@ -78,11 +92,11 @@ NDArray Pow(const NDArray& base, double exponent, const Name& name) {
   if (exponent == 0.5) return Sqrt(base);
   if (exponent == -0.5) return 1 / Sqrt(base);
   if (exponent == -1) return 1 / base;
-  return Pow(base, internal::ScalarLike(base, exponent, PowOp::kName, name), name);
+  return internal::PowWithNumber(base, exponent, /*is_base=*/false, name);
 }
 
 NDArray Pow(double base, const NDArray& exponent, const Name& name) {
-  return Pow(internal::ScalarLike(exponent, base, PowOp::kName, name), exponent, name);
+  return internal::PowWithNumber(exponent, base, /*is_base=*/true, name);
 }
 
 }  // namespace tally

@@ -61,7 +61,13 @@ class Chain {
  private:
   using FloatKernel = void (*)(double number, const ContiguousRun& run);
 
-  static FloatKernel KernelOf(int formula);  // In ops/elementwise/elementwise_cpu.cc.
+  // In ops/elementwise/elementwise_cpu.cc. The flag is about the formula's last operand.
+  static FloatKernel KernelOf(int formula, bool of_bfloat16);
+
+  bool IsBFloat16(int value) const {
+    return value < inputs() ? input_types_[value] == DType::kBFloat16
+                            : stages_[value - inputs()].rounded;
+  }
 
   int AppendStage(Stage stage);
 

@@ -36,7 +36,7 @@ void Chain::Map(const ContiguousRun& run) const {
       if (formula >= 0) {
         ContiguousRun tile{.size = size, .output = result};
         for (size_t i = 0; i < operands.size(); ++i) tile.inputs[i] = values[operands[i]];
-        KernelOf(formula)(number, tile);
+        KernelOf(formula, IsBFloat16(operands.back()))(number, tile);
       } else if (formula == kConstant && done == 0) {
         std::fill_n(result, size, static_cast<float>(number));
       }

@@ -47,16 +47,17 @@ void GatherGradientOp::Run(const CpuCall& call) const {
   const bool clears = !StartFromSum(call, kSum);
   const int64_t elements = gradient.size() + (clears ? result.size() : 0);
   const int64_t tasks = std::clamp<int64_t>(elements / kTaskElements, 1, call.parallel.threads());
-  VisitFloating(result.dtype, [&]<typename T>() {
+  VisitStorage(gradient.dtype, [&]<typename S>() {
+    using T = Computed<S>;
     call.parallel.ForRanges(slices, (slices + tasks - 1) / tasks, [&](int64_t begin, int64_t end) {
       if (clears) std::fill_n(result.As<T>() + begin * split.inner, (end - begin) * split.inner, 0);
       for (int64_t outer = begin / split.length; outer * split.length < end; ++outer) {
         for (int64_t i = 0; i < indices.size(); ++i) {
           const int64_t slice = outer * split.length + Wrapped(indices[i], split.length);
           if (slice < begin || slice >= end || indices[i] == padding) continue;
-          const T* terms = gradient.As<T>() + (outer * indices.size() + i) * split.inner;
+          const S* terms = gradient.As<S>() + (outer * indices.size() + i) * split.inner;
           T* sums = result.As<T>() + slice * split.inner;
-          for (int64_t j = 0; j < split.inner; ++j) sums[j] += terms[j];
+          for (int64_t j = 0; j < split.inner; ++j) sums[j] += static_cast<T>(terms[j]);
         }
       }
     });

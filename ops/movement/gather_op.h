@@ -4,6 +4,7 @@
 
 #include "tally/imperative/operator.h"
 #include "tally/ops/common/axis_walk.h"
+#include "tally/ops/common/storage.h"
 
 namespace tally::internal {
 
@@ -47,7 +48,7 @@ struct GatherOp final : Op<GatherOp> {
 };
 
 // Takes slices and their indices, and adds the slices to zeros of `shape`, in the order given.
-struct GatherGradientOp final : Op<GatherGradientOp> {
+struct GatherGradientOp final : Op<GatherGradientOp, ConvertingOp> {
   static constexpr std::string_view kName = "gather_gradient";
   static constexpr OpTraits kTraits = {.checks_indices = true};
   static constexpr int kSum = 2;
@@ -58,6 +59,9 @@ struct GatherGradientOp final : Op<GatherGradientOp> {
   Specs Infer(InputSpecs inputs) const override;
   bool MayOverwrite(int input) const override { return input == kSum; }
   bool CanAccumulate() const override { return true; }
+  bool Converts(InputSpecs inputs, InputSpecs outputs) const override {
+    return HasBFloat16At(inputs, {0}) && HasBFloat16At(outputs, {});
+  }
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   std::shared_ptr<const Operator> ForPart(const CallPart& part) const override;
   void Save(Saver& saver) const override;

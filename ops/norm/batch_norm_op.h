@@ -32,7 +32,7 @@ TALLY_FORMULA void WriteMoments(TwoSums<double> sums, double origin, int64_t cou
 }
 
 // Gives two results for each channel, from sums over the first input and those that lie like it.
-struct ChannelSumsOp : Operator {
+struct ChannelSumsOp : ConvertingOp {
   Specs Infer(InputSpecs inputs) const final;
   bool KeepsFloat32(int /*output*/) const final { return true; }
   size_t CpuWorkspaceBytes(InputSpecs inputs) const final;
@@ -44,8 +44,8 @@ struct ChannelSumsOp : Operator {
 struct BatchStatisticsOp final : Op<BatchStatisticsOp, ChannelSumsOp> {
   static constexpr std::string_view kName = "batch_statistics";
 
-  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const override {
-    return !target.is_gpu && HasBFloat16At(inputs, {0}) && HasBFloat16At(outputs, {});
+  bool Converts(InputSpecs inputs, InputSpecs outputs) const override {
+    return HasBFloat16At(inputs, {0}) && HasBFloat16At(outputs, {});
   }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -117,8 +117,8 @@ struct BatchNormSumsOp final : Op<BatchNormSumsOp, ChannelSumsOp> {
   explicit BatchNormSumsOp(double epsilon) : epsilon(epsilon) {}
 
   Attributes attributes() const override { return {{"epsilon", epsilon}}; }
-  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const override {
-    return !target.is_gpu && HasBFloat16At(inputs, {kGradient, kX}) && HasBFloat16At(outputs, {});
+  bool Converts(InputSpecs inputs, InputSpecs outputs) const override {
+    return HasBFloat16At(inputs, {kGradient, kX}) && HasBFloat16At(outputs, {});
   }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
@@ -127,7 +127,7 @@ struct BatchNormSumsOp final : Op<BatchNormSumsOp, ChannelSumsOp> {
 };
 
 // Gives the gradient of x. With running statistics, it has only the inputs before kX.
-struct BatchNormGradientOp final : Op<BatchNormGradientOp> {
+struct BatchNormGradientOp final : Op<BatchNormGradientOp, ConvertingOp> {
   static constexpr std::string_view kName = "batch_norm_gradient";
   enum Input { kGradient, kWeight, kVariance, kX, kMean, kWeightGradient, kBiasGradient };
 
@@ -140,8 +140,8 @@ struct BatchNormGradientOp final : Op<BatchNormGradientOp> {
   bool MayOverwrite(int input) const override { return input == kGradient; }
   Splits SplitsOf(InputSpecs inputs, InputSpecs outputs) const override;
   Attributes attributes() const override { return {{"epsilon", epsilon}}; }
-  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const override {
-    return !target.is_gpu && HasBFloat16At(inputs, {kGradient, kX}) && HasBFloat16At(outputs, {0});
+  bool Converts(InputSpecs inputs, InputSpecs outputs) const override {
+    return HasBFloat16At(inputs, {kGradient, kX}) && HasBFloat16At(outputs, {0});
   }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

@@ -24,17 +24,27 @@ int64_t RowsPerGroup(int64_t length) {
   return std::clamp<int64_t>(kGroupElements / length, 1, kMaxGroupRows);
 }
 
-template <typename T>
+// Calls visit.operator()<X, Y>() with the element types of x, and of the result or its gradient.
+// Only a bfloat16 result may have another type than x: float32 rows are often normalized for a
+// product under Autocast.
+template <typename Visitor>
+void VisitRowTypes(DType of_x, DType of_result, const Visitor& visit) {
+  if (of_x != of_result) return visit.template operator()<float, BFloat16>();
+  VisitStorage(of_x, [&]<typename X>() { visit.template operator()<X, X>(); });
+}
+
+template <typename X, typename Y, typename T = Computed<X>>
 HWY_FLATTEN void NormalizeRows(const CpuCall& call, const RowNormOp& op, int64_t begin,
                                int64_t end) {
   using V = LanesOf<T>;
   const int64_t length = call.inputs[1].size();
   const double share = 1 / static_cast<double>(length);
-  const T* x = call.inputs[0].As<T>();
+  const X* x = call.inputs[0].As<X>();
+  Y* result = call.outputs[0].As<Y>();
   T* statistics = call.outputs[1].As<T>();
   for (int64_t row = begin; row < end; ++row) {
     // Shifting a row by one of its values keeps a large mean from costing precision.
-    const T origin = x[row * length];
+    const auto origin = static_cast<T>(x[row * length]);
     const auto distance = [origin](V v) HWY_ATTR { return v - V(origin); };
     statistics[2 * row] =
         op.centred ? origin + share * SumOverRow(length, distance, x + row * length) : 0;
@@ -50,27 +60,27 @@ HWY_FLATTEN void NormalizeRows(const CpuCall& call, const RowNormOp& op, int64_t
     const V scale(statistics[2 * row + 1]);
     if (!op.centred) {
       MapRow(
-          length, [&](V v, V weight) HWY_ATTR { return v * scale * weight; },
-          call.outputs[0].As<T>() + row * length, x + row * length, call.inputs[1].As<T>());
+          length, [&](V v, V weight) HWY_ATTR { return v * scale * weight; }, result + row * length,
+          x + row * length, call.inputs[1].As<T>());
       continue;
     }
     const auto normalize = [&](V v, V weight, V bias)
                                HWY_ATTR { return MultiplyAdd((v - mean) * scale, weight, bias); };
-    MapRow(length, normalize, call.outputs[0].As<T>() + row * length, x + row * length,
-           call.inputs[1].As<T>(), call.inputs[2].As<T>());
+    MapRow(length, normalize, result + row * length, x + row * length, call.inputs[1].As<T>(),
+           call.inputs[2].As<T>());
   }
 }
 
-template <typename T>
+template <typename X, typename Y, typename T = Computed<X>>
 HWY_FLATTEN void DifferentiateRows(const CpuCall& call, bool centred, int64_t begin, int64_t end) {
   using V = LanesOf<T>;
   const int64_t length = call.inputs[3].size();
   const double share = 1 / static_cast<double>(length);
-  const T* gradient = call.inputs[0].As<T>();
-  const T* x = call.inputs[1].As<T>();
+  const Y* gradient = call.inputs[0].As<Y>();
+  const X* x = call.inputs[1].As<X>();
   const T* weight = call.inputs[3].As<T>();
   const T* statistics = call.inputs[2].As<T>();
-  T* result = call.outputs[0].As<T>();
+  X* result = call.outputs[0].As<X>();
 
   // The line that fits the weighted gradient as a function of the normalized input.
   T levels[kMaxGroupRows];
@@ -106,10 +116,10 @@ void RunLayerNorm(const CpuCall& call, const RowNormOp& op) {
   const int64_t rows = call.outputs[1].shape[0];
   const int64_t length = call.inputs[1].size();
   const int64_t group = RowsPerGroup(length);
-  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
+  VisitRowTypes(call.inputs[0].dtype, call.outputs[0].dtype, [&]<typename X, typename Y>() {
     call.parallel.ForRanges(rows, RowsPerTask(length), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; row += group) {
-        NormalizeRows<T>(call, op, row, std::min(row + group, end));
+        NormalizeRows<X, Y>(call, op, row, std::min(row + group, end));
       }
     });
   });
@@ -119,10 +129,10 @@ void RunLayerNormGradient(const CpuCall& call, bool centred) {
   const int64_t rows = call.inputs[2].shape[0];
   const int64_t length = call.inputs[3].size();
   const int64_t group = RowsPerGroup(length);
-  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
+  VisitRowTypes(call.inputs[1].dtype, call.inputs[0].dtype, [&]<typename X, typename Y>() {
     call.parallel.ForRanges(rows, RowsPerTask(length), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; row += group) {
-        DifferentiateRows<T>(call, centred, row, std::min(row + group, end));
+        DifferentiateRows<X, Y>(call, centred, row, std::min(row + group, end));
       }
     });
   });
@@ -130,10 +140,11 @@ void RunLayerNormGradient(const CpuCall& call, bool centred) {
 
 void RunLayerNormWeightGradient(const CpuCall& call) {
   const int64_t length = call.outputs[0].size();
-  VisitFloating(call.inputs[0].dtype, [&]<typename T>() HWY_ATTR {
+  VisitRowTypes(call.inputs[1].dtype, call.inputs[0].dtype, [&]<typename X, typename Y>() HWY_ATTR {
+    using T = Computed<X>;
     using V = LanesOf<T>;
-    const T* gradient = call.inputs[0].As<T>();
-    const T* x = call.inputs[1].As<T>();
+    const Y* gradient = call.inputs[0].As<Y>();
+    const X* x = call.inputs[1].As<X>();
     const T* statistics = call.inputs[2].As<T>();
     const auto add = [=](V sum, int64_t row, int64_t column, int64_t count) HWY_ATTR {
       const int64_t i = row * length + column;

@@ -102,7 +102,7 @@ struct SumOfSquaresOp final : Op<SumOfSquaresOp> {
 
 // The gradient of what every row shares, such as a bias: a sum over the first `row_axes` axes, in
 // the input's type. The result has `shape`.
-struct RowSumOp final : Op<RowSumOp> {
+struct RowSumOp final : Op<RowSumOp, ConvertingOp> {
   static constexpr std::string_view kName = "row_sum";
   static constexpr int kSum = 1;
 
@@ -118,8 +118,8 @@ struct RowSumOp final : Op<RowSumOp> {
   void Gradient(Backprop& backprop) const override;
   void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override;
-  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const override {
-    return !target.is_gpu && HasBFloat16At(inputs, {0}) && HasBFloat16At(outputs, {});
+  bool Converts(InputSpecs inputs, InputSpecs outputs) const override {
+    return HasBFloat16At(inputs, {0}) && HasBFloat16At(outputs, {});
   }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cfloat>
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <random>
 
 #include "tally/base/message.h"
 #include "tally/ndarray/runtime_state.h"
+#include "tests/support/close.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/simd_targets.h"
 
@@ -26,17 +29,21 @@ TEST_P(BFloat16OnTarget, VectorsRoundAsOneElementDoes) {
   std::vector<uint32_t> bits = {0x7F800001, 0xFFFFFFFF, 0x7F7FFFFF, 0xFF800000,
                                 0x3F808000, 0x3F818000, 0x00018000, 0x80000000};
   for (std::mt19937 random(1); bits.size() < 1003;) bits.push_back(random());
-  Floats values(bits.size());
-  std::ranges::transform(bits, values.begin(), [](uint32_t b) { return std::bit_cast<float>(b); });
   Runtime runtime({.threads = 1});
-  const NDArray x = FromVector(runtime.cpu(), values, {std::ssize(values)});
   const auto there_and_back = [](const NDArray& array) { return Wide(Narrow(array)); };
-  for (const NDArray& result : {there_and_back(x), Capture(there_and_back)(x)}) {
-    const Floats rounded = Values(result);
-    for (size_t i = 0; i < values.size(); ++i) {
-      ASSERT_EQ(std::bit_cast<uint32_t>(rounded[i]),
-                uint32_t{internal::BFloat16(values[i]).bits} << 16)
-          << std::hex << bits[i];
+  // A run without NaN or overflow takes a quicker way.
+  for (const uint32_t mask : {0xFFFFFFFF, 0xBFFFFFFF}) {
+    Floats values(bits.size());
+    std::ranges::transform(bits, values.begin(),
+                           [&](uint32_t b) { return std::bit_cast<float>(b & mask); });
+    const NDArray x = FromVector(runtime.cpu(), values, {std::ssize(values)});
+    for (const NDArray& result : {there_and_back(x), Capture(there_and_back)(x)}) {
+      const Floats rounded = Values(result);
+      for (size_t i = 0; i < values.size(); ++i) {
+        ASSERT_EQ(std::bit_cast<uint32_t>(rounded[i]),
+                  uint32_t{internal::BFloat16(values[i]).bits} << 16)
+            << std::hex << bits[i];
+      }
     }
   }
 }
@@ -85,6 +92,34 @@ TEST_F(BFloat16Arrays, PromoteAsInPyTorch) {
   EXPECT_THAT(Values(narrow), ElementsAre(1, 256));
 }
 
+TEST_F(BFloat16Arrays, NumbersStayFiniteAndThoseOfAPowerAreNotRounded) {
+  const NDArray x = Narrow(Vector({1, 0x1p60}));
+  EXPECT_THAT(Values(Softmax(Where(x < 0, x, -FLT_MAX))), ElementsAre(0.5, 0.5));
+  EXPECT_THAT(Values(Where(x < 0, x, -INFINITY)), ::testing::Each(-INFINITY));
+  const NDArray root = Pow(x, 1.0 / 3);
+  EXPECT_EQ(root.dtype(), DType::kBFloat16);
+  EXPECT_THAT(Values(root), ElementsAre(1, 0x1p20));
+  EXPECT_THAT(Values(Pow(1.001, Narrow(Vector({1024})))), ElementsAre(2.78125));
+}
+
+TEST_F(BFloat16Arrays, TabulatedFormulasAreFloat32RoundedForEveryValue) {
+  Floats all((1 << 16) + 3);
+  for (uint32_t i = 0; i < all.size(); ++i) all[i] = std::bit_cast<float>((i + 0x3F80) << 16);
+  const NDArray values = FromVector(cpu_, all, {std::ssize(all)});
+  const NDArray head = Narrow(RandomNormal(cpu_, values.shape()));
+  for (const auto function : {Gelu, GeluTanh}) {
+    const auto run = [&](DType dtype) {
+      NDArray x = Cast(values, dtype);
+      x.AttachGrad();
+      const Record record;
+      const NDArray y = Narrow(function(x, {}));
+      y.Backward(head);
+      return Concat({y, Narrow(x.grad())}, 0);
+    };
+    EXPECT_TRUE(IsCloseTo(run(DType::kBFloat16), run(DType::kFloat32), 0, 0));
+  }
+}
+
 TEST_F(BFloat16Arrays, GradientsOfAnyOrderHaveTheirArraysTypes) {
   NDArray narrow = Narrow(Vector({1, 2}));
   narrow.AttachGrad();
@@ -100,7 +135,7 @@ TEST_F(BFloat16Arrays, GradientsOfAnyOrderHaveTheirArraysTypes) {
   EXPECT_THAT(Values(wide.grad()), ElementsAre(2, 4));
 }
 
-// Each is large enough to be cut, in uneven parts.
+// Each that is widened is large enough to be cut, in uneven parts.
 TEST_F(BFloat16Arrays, LargeCallsHaveTheBitsOfFloat32Rounded) {
   const NDArray labels = RandomInt(cpu_, {701}, 0, 601);
   NDArray scale = Wide(Narrow(RandomNormal(cpu_, {601})));
@@ -108,7 +143,9 @@ TEST_F(BFloat16Arrays, LargeCallsHaveTheBitsOfFloat32Rounded) {
   const std::vector<std::function<NDArray(const NDArray&)>> calls = {
       [&](const NDArray& x) { return CrossEntropy(x, labels); },
       [&](const NDArray& x) { return ApplyLayerNorm(x, scale, scale); },
+      [&](const NDArray& x) { return ApplyLayerNorm(x, Narrow(scale.Detach()), scale); },
       [&](const NDArray& x) { return Sum(x, 0); },
+      [&](const NDArray& x) { return Sum(x, 1); },
       [&](const NDArray& x) { return ApplyDropout(x, 0.5); },
       [&](const NDArray& x) { return MaxPool(Reshape(x, {701, 1, 601}), 2); }};
   const NDArray values = Narrow(RandomNormal(cpu_, {701, 601}));
@@ -128,12 +165,26 @@ TEST_F(BFloat16Arrays, LargeCallsHaveTheBitsOfFloat32Rounded) {
   }
 }
 
-TEST_F(BFloat16Arrays, ABadLabelInALaterPartHasItsOwnRow) {
-  const NDArray labels = Full(cpu_, {701}, 0, DType::kInt64);
-  Slice(labels, 0, 700, 701) += 601;
-  const NDArray loss = CrossEntropy(Full(cpu_, {701, 601}, 0, DType::kBFloat16), labels);
-  EXPECT_THROW_WITH(Values(loss), InvalidArgument, "row 700 has label 601");
-  EXPECT_THROW(runtime_.WaitAll(), InvalidArgument);
+// Short rows are widened on the threads' stacks, and long ones in the workspace.
+TEST_F(BFloat16Arrays, ALossInPartsHasTheBitsAndTheFirstErrorOfTheWhole) {
+  for (const Shape& shape : {Shape{701, 601}, Shape{11, 40000}}) {
+    const int64_t rows = shape[0];
+    const NDArray logits = Narrow(RandomNormal(cpu_, shape));
+    const NDArray labels = Full(cpu_, {rows}, 0, DType::kInt64);
+    EXPECT_EQ(Values(CrossEntropy(logits, labels)), Values(CrossEntropy(Wide(logits), labels)));
+    EXPECT_TRUE(Values(Softmax(logits)) == Values(Narrow(Softmax(Wide(logits)))));
+    Slice(labels, 0, rows / 2, rows) += 50000;
+    EXPECT_THROW_WITH(Values(CrossEntropy(logits, labels)), InvalidArgument,
+                      internal::Message("row ", rows / 2, " has label 50000"));
+    EXPECT_THROW(runtime_.WaitAll(), InvalidArgument);
+  }
+}
+
+TEST_F(BFloat16Arrays, ShortRowsAreWidenedWithoutAWorkspace) {
+  const NDArray x = Full(cpu_, {512, 1024}, 1, DType::kBFloat16);
+  const MemoryScope scope(cpu_);
+  Softmax(x);
+  EXPECT_EQ(scope.peak_bytes(), 512 * 1024 * 2);
 }
 
 TEST(BFloat16Loss, NeedsLittleMoreThanHalfTheMemory) {

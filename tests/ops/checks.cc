@@ -74,6 +74,34 @@ void ExpectGradientsClose(const Outcome& actual, const Outcome& expected, DType 
   }
 }
 
+constexpr double kRoundingTolerance = 0x1p-6;
+
+// Updates take only float32.
+bool TakesBFloat16(const Case& row) { return std::ranges::count_if(row.types, IsFloating) > 1; }
+
+HostValues DrawBFloat16(const Case& row, int64_t n) {
+  HostValues values = Draw(row.inputs, DType::kFloat32, n);
+  for (size_t i = 0; i < row.inputs.size(); ++i) {
+    if (row.inputs[i].dtype) continue;
+    for (double& value : values.tensors[i].values) {
+      value = static_cast<float>(internal::BFloat16(static_cast<float>(value)));
+    }
+  }
+  return values;
+}
+
+// `expected` is the outcome in float32.
+void ExpectRounded(const Outcome& actual, const Outcome& expected) {
+  EXPECT_EQ(internal::Widened(actual.dtype), expected.dtype);
+  ExpectClose(actual.result, expected.result, IsFloating(actual.dtype) ? kRoundingTolerance : 0);
+  for (size_t i = 0; i < expected.gradients.size(); ++i) {
+    SCOPED_TRACE(Message("gradient ", i));
+    // Its terms were rounded before they cancelled, so the error follows the largest.
+    const double largest = std::max(Largest(expected.gradients[i]), Largest(expected.result));
+    ExpectClose(actual.gradients[i], expected.gradients[i], 2 * kRoundingTolerance, largest);
+  }
+}
+
 // Wants every gradient that the row has.
 Trial FullTrial(const Case& row, DType dtype) {
   Trial trial{.dtype = dtype};
@@ -233,34 +261,61 @@ void CheckFloatGradients(const Device& device, const Case& row, int64_t n) {
 }
 
 void CheckBFloat16(const Device& device, const Case& row, Layout layout) {
-  constexpr double kTolerance = 0x1p-6;
-  if (std::ranges::count_if(row.types, IsFloating) < 2) return;  // Updates take only float32.
+  if (!TakesBFloat16(row)) return;
   for (const int64_t n : {int64_t{row.refuses_empty ? 1 : 0}, kFew}) {
     SCOPED_TRACE(Message("kN = ", n));
-    HostValues values = Draw(row.inputs, DType::kFloat32, n);
-    for (size_t i = 0; i < row.inputs.size(); ++i) {
-      if (row.inputs[i].dtype) continue;
-      for (double& value : values.tensors[i].values) {
-        value = static_cast<float>(internal::BFloat16(static_cast<float>(value)));
-      }
-    }
-    const Outcome expected = Run(device, row, values, FullTrial(row, DType::kFloat32));
+    const HostValues values = DrawBFloat16(row, n);
     Trial trial = FullTrial(row, DType::kBFloat16);
     trial.layouts = {layout, Layout::kRowMajor};
     trial.head_layout = layout;
     const Outcome eager = Run(device, row, values, trial);
-    EXPECT_EQ(internal::Widened(eager.dtype), expected.dtype);
-    ExpectClose(eager.result, expected.result, IsFloating(eager.dtype) ? kTolerance : 0);
-    for (size_t i = 0; i < expected.gradients.size(); ++i) {
-      SCOPED_TRACE(Message("gradient ", i));
-      // Its terms were rounded before they cancelled, so the error follows the largest.
-      const double largest = std::max(Largest(expected.gradients[i]), Largest(expected.result));
-      ExpectClose(eager.gradients[i], expected.gradients[i], 2 * kTolerance, largest);
-    }
+    ExpectRounded(eager, Run(device, row, values, FullTrial(row, DType::kFloat32)));
     trial.captured = true;
     const Outcome captured = Run(device, row, values, trial);
     ExpectClose(captured.result, eager.result, 0);
     ExpectGradientsClose(captured, eager, trial.dtype);
+  }
+}
+
+void CheckMixedTypes(const Device& device, const Case& row) {
+  if (!TakesBFloat16(row)) return;
+  const HostValues values = DrawBFloat16(row, kFew);
+  const Trial wide = FullTrial(row, DType::kFloat32);
+  const Outcome expected = Run(device, row, values, wide);
+  for (size_t i = 0; row.inputs.size() > 1 && i < row.inputs.size(); ++i) {
+    if (row.inputs[i].dtype) continue;
+    for (const auto& [one, others] : {std::pair(DType::kBFloat16, DType::kFloat32),
+                                      std::pair(DType::kFloat32, DType::kBFloat16)}) {
+      SCOPED_TRACE(Message("input ", i, " alone is ", one));
+      Case mixed = row;
+      mixed.inputs[i].dtype = one;
+      EXPECT_NO_THROW(
+          ExpectRounded(Run(device, mixed, values, FullTrial(mixed, others)), expected));
+    }
+  }
+  const Autocast autocast(DType::kBFloat16);
+  ExpectRounded(Run(device, row, values, wide), expected);
+}
+
+void CheckHigherDerivativesInBFloat16(const Device& device, const Case& row) {
+  constexpr int kOrder = 2;
+  if (!TakesBFloat16(row) || !row.differentiable || !row.smooth) return;
+  const HostValues values = DrawBFloat16(row, 2);
+  const auto derivatives = [&](DType dtype, bool captured) {
+    return Derivatives{device, row, FullTrial(row, dtype), values}.Along(0, kOrder, captured);
+  };
+  std::vector<double> expected;
+  try {
+    expected = derivatives(DType::kFloat32, /*captured=*/false);
+  } catch (const InvalidArgument&) {
+    return;  // CheckHigherDerivatives has these refusals.
+  }
+  const std::vector<double> eager = derivatives(DType::kBFloat16, /*captured=*/false);
+  const std::vector<double> captured = derivatives(DType::kBFloat16, /*captured=*/true);
+  const double size = 1 + Largest({{kOrder + 1}, expected});
+  for (int order = 1; order <= kOrder; ++order) {
+    EXPECT_NEAR(eager[order], expected[order], 4 * kRoundingTolerance * size) << order;
+    EXPECT_NEAR(captured[order], eager[order], kRoundingTolerance * size) << order;
   }
 }
 

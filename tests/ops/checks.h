@@ -31,6 +31,12 @@ void CheckFloatGradients(const Device& device, const Case& row, int64_t n);
 // for rounding, and captured they have the same bits. Every other input has `layout`.
 void CheckBFloat16(const Device& device, const Case& row, Layout layout);
 
+// The same with each input in another type than the rest, and with float32 under Autocast.
+void CheckMixedTypes(const Device& device, const Case& row);
+
+// The first two recorded derivatives are close to those in float32, eager and captured.
+void CheckHigherDerivativesInBFloat16(const Device& device, const Case& row);
+
 // No layout of the inputs or of the head gradient changes the result or the gradients.
 void CheckLayouts(const Device& device, const Case& row);
 

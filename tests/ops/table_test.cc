@@ -111,6 +111,16 @@ TEST(OperatorTable, BFloat16IsFloat32Rounded) {
   });
 }
 
+TEST(OperatorTable, BFloat16MixesWithFloat32) {
+  const Guarded cpu;
+  ForEachCase([&](const Case& row) { CheckMixedTypes(cpu.device, row); });
+}
+
+TEST(OperatorTable, BFloat16HasHigherDerivatives) {
+  Runtime runtime({.threads = 1});
+  ForEachCase([&](const Case& row) { CheckHigherDerivativesInBFloat16(runtime.cpu(), row); });
+}
+
 TEST(OperatorTable, LayoutsChangeNothing) {
   const Guarded cpu;
   ForEachCase([&](const Case& row) { CheckLayouts(cpu.device, row); });

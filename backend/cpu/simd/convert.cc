@@ -14,9 +14,26 @@ HWY_FLATTEN void WidenVectors(const BFloat16* from, int64_t size, float* to) {
                           HWY_ATTR { Store(Load(from + i, count), to + i, count); });
 }
 
+// Two vectors fill one of halves, and a NaN is looked for once in the whole run. That takes a third
+// fewer instructions than Store, which does the rest, or else the whole run again.
 HWY_FLATTEN void NarrowVectors(const float* from, int64_t size, BFloat16* to) {
-  ForEachVector(size, [=](int64_t i, int64_t count)
-                          HWY_ATTR { Store(Load(from + i, count), to + i, count); });
+  int64_t done = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::Repartition<uint16_t, FloatTag> halves;
+  FloatVec sum(0);
+  for (; done + 2 * kFloatLanes <= size; done += 2 * kFloatLanes) {
+    const FloatVec low = Load(from + done);
+    const FloatVec high = Load(from + done + kFloatLanes);
+    sum = sum + (low + high);
+    hn::StoreU(hn::ConcatOdd(halves, hn::BitCast(halves, RoundedInUpperHalf(high)),
+                             hn::BitCast(halves, RoundedInUpperHalf(low))),
+               halves, &to[done].bits);
+  }
+  if (!hn::AllFalse(FloatTag(), IsNan(sum).raw)) done = 0;
+#endif
+  ForEachVector(size - done, [=](int64_t i, int64_t count) HWY_ATTR {
+    Store(Load(from + done + i, count), to + done + i, count);
+  });
 }
 
 HWY_FLATTEN void RoundVectors(const float* from, int64_t size, float* to) {

@@ -9,7 +9,8 @@ namespace tally::internal {
 
 void WidenFloats(const BFloat16* from, int64_t size, float* to);
 void NarrowFloats(const float* from, int64_t size, BFloat16* to);
-void RoundFloats(const float* from, int64_t size,
-                 float* to);  // There and back. It may be in place.
+
+// There and back. Only this one may work in place.
+void RoundFloats(const float* from, int64_t size, float* to);
 
 }  // namespace tally::internal

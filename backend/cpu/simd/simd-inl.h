@@ -140,14 +140,20 @@ inline void Store(FloatVec x, float* to, int64_t count = kFloatLanes) {
 using FloatBitsTag = hn::RebindToUnsigned<FloatTag>;
 using BFloat16Tag = hn::Rebind<uint16_t, FloatTag>;
 
-// Each lane as BFloat16 rounds it.
-inline FloatVec RoundedToBFloat16(FloatVec x) {
+// The upper half of each lane gets the nearest bfloat16, unless the lane is NaN.
+inline hn::Vec<FloatBitsTag> RoundedInUpperHalf(FloatVec x) {
   const FloatBitsTag tag;
   const auto bits = hn::BitCast(tag, x.raw);
   const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(tag, 1));
-  const auto number = hn::Add(hn::Add(bits, hn::Set(tag, 0x7FFF)), odd);
-  const auto either = hn::IfThenElse(hn::RebindMask(tag, IsNan(x).raw),
-                                     hn::Or(bits, hn::Set(tag, 0x400000)), number);
+  return hn::Add(hn::Add(bits, hn::Set(tag, 0x7FFF)), odd);
+}
+
+// Each lane as BFloat16 rounds it.
+inline FloatVec RoundedToBFloat16(FloatVec x) {
+  const FloatBitsTag tag;
+  const auto quiet = hn::Or(hn::BitCast(tag, x.raw), hn::Set(tag, 0x400000));
+  const auto either =
+      hn::IfThenElse(hn::RebindMask(tag, IsNan(x).raw), quiet, RoundedInUpperHalf(x));
   return hn::BitCast(FloatTag(), hn::And(either, hn::Set(tag, 0xFFFF0000)));
 }
 
