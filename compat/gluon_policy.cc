@@ -71,7 +71,7 @@ class GluonPolicy final : public GraphPolicy {
     return std::make_unique<GluonDropout>(device);
   }
 
-  Ir Rewrite(Ir ir) const override { return ir; }
+  Ir Rewrite(Ir ir, const Target& /*target*/) const override { return ir; }
 
   // One stage. Inputs and results lie in no slot, and only a first input is written over.
   Plan MakePlan(const Ir& ir, const PlanOptions& /*options*/) const override {

@@ -15,9 +15,8 @@ class GraphPolicy : public Policy {
     return static_cast<const GraphPolicy&>(device.runtime.policy);
   }
 
-  virtual Ir Rewrite(Ir ir) const {
-    for (const auto pass : kPasses) ir = pass(std::move(ir));
-    return ir;
+  virtual Ir Rewrite(Ir ir, const Target& target) const {
+    return FuseEpilogues(FuseChains(FuseCasts(RemoveDeadCode(std::move(ir)), target)));
   }
   virtual Plan MakePlan(const Ir& ir, const PlanOptions& options) const {
     return PlanMemory(ir, options);

@@ -1,4 +1,4 @@
-// What the two fusion passes share.
+// What the fusion passes share.
 #pragma once
 
 #include <cstdint>

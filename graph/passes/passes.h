@@ -9,15 +9,16 @@ namespace tally::internal {
 // one that draws random numbers or could report a bad index.
 Ir RemoveDeadCode(Ir ir);
 
+// Leaves out a cast between float32 and bfloat16 if a ConvertingOp makes its input, or only such
+// operators read its result. Neither this pass nor the next two raise the peak of memory.
+Ir FuseCasts(Ir ir, const Target& target);
+
 // Joins elementwise calls into a ChainOp wherever the values between them can vanish. It has the
-// label of the last. Neither this pass nor the next raises the peak of memory.
+// label of the last.
 Ir FuseChains(Ir ir);
 
 // Joins a chain, or one elementwise call, and the Producer that makes the last of its inputs into
 // an EpilogueOp, which has the producer's label.
 Ir FuseEpilogues(Ir ir);
-
-// In the order in which they run.
-inline constexpr Ir (*kPasses[])(Ir) = {RemoveDeadCode, FuseChains, FuseEpilogues};
 
 }  // namespace tally::internal

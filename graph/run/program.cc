@@ -39,7 +39,7 @@ std::shared_ptr<const Program> Program::Compile(Ir traced, DeviceState& device,
   std::optional<Ir> kept = family.options.check ? std::optional(traced) : std::nullopt;
   const auto finish = [&](Ir ir, bool one_stage) {
     const GraphPolicy& policy = GraphPolicy::Of(device);
-    ir = policy.Rewrite(std::move(ir));
+    ir = policy.Rewrite(std::move(ir), device.target);
     Plan plan = policy.MakePlan(
         ir, {device.pool, device.backend->alignment(), ArenaLabel(ir, family.where), one_stage});
     const size_t need = plan.peak_bytes + StepTableBytes(ir, device);

@@ -26,5 +26,24 @@ TEST_F(GpuFit, AgreesWithThePlainStepToRoundingAndWithItsDryRunExactly) {
   EXPECT_GE(fitted, 6);
 }
 
+TEST_F(GpuFit, UnderAutocastAgreesWithTheCpuToRoundingAndWithItsDryRunExactly) {
+  int fitted = 0;
+  for (int seed = 0; seed < RandomNet::kFamilies; ++seed) {
+    SCOPED_TRACE(seed);
+    FittedRunOptions options{.autocast = DType::kBFloat16};
+    const FittedRun on_cpu = RunRandomNet(seed, options).value();
+    options.on_gpu = options.dry_run = true;
+    options.budget = RunRandomNet(seed, options).value().memory.peak_bytes * 9 / 10;
+    const auto dry = RunRandomNet(seed, options);
+    if (!dry) continue;
+    ++fitted;
+    options.dry_run = false;
+    const FittedRun real = RunRandomNet(seed, options).value();
+    EXPECT_THAT(real.values, ::testing::Pointwise(::testing::FloatNear(0x1p-5), on_cpu.values));
+    EXPECT_EQ(real.memory.peak_bytes, dry->memory.peak_bytes);
+  }
+  EXPECT_GE(fitted, 3);
+}
+
 }  // namespace
 }  // namespace tally::testing

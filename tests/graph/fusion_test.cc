@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -50,6 +51,37 @@ TEST_F(FusionTest, TheTextGivesEveryStage) {
                         "multiply_scalar=[0], number=2, where=[3, 4, 1], dtype=int32}(%0, %1)"));
   EXPECT_THAT(TextOf([](A x, A y) { return y - Linear(x, y); }),
               HasSubstr("{has_bias=false, product=1, subtract=[0, 1]}(%0, %1, %1)"));
+}
+
+TEST_F(FusionTest, ACastJoinsTheCallThatMakesItsInputOrThoseThatReadIt) {
+  const NDArray scale = RandomNormal(cpu_, {16});
+  const auto narrow = [](A x, const Name& name = {}) { return Cast(x, DType::kBFloat16, name); };
+  const auto norm = [&](A x, const Name& name = {}) {
+    return ApplyLayerNorm(x, scale, scale, 1e-5, name);
+  };
+  // The peak is at the end, and has room for a norm that cannot work in place.
+  const auto tall = [](A x) { return Repeat(x, {4, 1}); };
+  const auto copies = [&](const auto& function) {
+    return std::ranges::count(CallsOf(function), "copy") -
+           std::ranges::count(CallsOf([&](A x, A /*y*/) { return tall(x); }), "copy");
+  };
+  EXPECT_EQ(copies([&](A x, A /*y*/) { return tall(narrow(norm(x))); }), 0);
+  EXPECT_EQ(copies([&](A x, A /*y*/) { return tall(Transpose(narrow(Transpose(norm(x))))); }), 0);
+  EXPECT_EQ(copies([&](A x, A /*y*/) { return tall(narrow(norm(x, "kept"))); }), 1);
+  EXPECT_EQ(copies([&](A x, A /*y*/) { return tall(narrow(norm(x), "stored")); }), 0);
+  EXPECT_EQ(copies([&](A x, A /*y*/) { return tall(narrow(Slice(norm(x), 0, 8, 16))); }), 1);
+
+  // The gradient of the norm arrives as a part of a bfloat16 array.
+  const auto gradient = [&](A x, A y) {
+    NDArray leaf = x.Detach();
+    leaf.AttachGrad();
+    const Record record;
+    const NDArray both = Concat({narrow(y), narrow(norm(leaf))}, 0);
+    const NDArray loss = Sum(Softmax(both) * both);
+    const PauseRecording pause;
+    return Grad(loss, {leaf}).front();
+  };
+  EXPECT_THAT(TextOf(gradient), HasSubstr("layer_norm_gradient{bfloat16_inputs=[0]}"));
 }
 
 TEST_F(FusionTest, MembersNeedNotBeAdjacentAndMayShareAValue) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <iterator>
 #include <optional>
+#include <string>
 
 #include "hwy/targets.h"
 #include "tally/backend/cpu/gemm/mixed_kernel.h"
@@ -75,6 +76,29 @@ TEST_F(Autocasting, SavesHalfTheBytesAndNoWeights) {
   const Record record;
   const NDArray y = net(x);
   EXPECT_EQ(ActualBytes(Live()) - before, 4 * 32 * 64 * 2);  // The input's cast and three results.
+}
+
+TEST(AutocastNets, ATransformerNeedsAThirdLessForItsStepAndFusesTheCastsOfItsNorms) {
+  const auto step_bytes = [](DType dtype) {
+    Runtime runtime({.dry_run = true});
+    nn::Sequential net;
+    for (int i = 0; i < 4; ++i) {
+      net.Add(nn::TransformerLayer(64, 4, {.feedforward = 256, .norm_first = true}));
+    }
+    net.Initialize(runtime.cpu());
+    const NDArray x = Ones(runtime.cpu(), {64, 64, 64});
+    const Autocast autocast(dtype);
+    const auto step = Capture([&] {
+      const Record record;
+      Mean(net(x)).Backward();
+    });
+    step();
+    for (const char* unfused : {"layer_norm{epsilon=1e-05}", "layer_norm_gradient("}) {
+      EXPECT_EQ(step.GraphText().find(unfused) == std::string::npos, dtype == kNarrow) << unfused;
+    }
+    return runtime.cpu().memory().peak_bytes;
+  };
+  EXPECT_LT(step_bytes(kNarrow), step_bytes(DType::kFloat32) * 2 / 3);
 }
 
 TEST_F(Autocasting, IsPartOfAGraphsKey) {
