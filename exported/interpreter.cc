@@ -136,13 +136,19 @@ void Interpreter::RunStep(const Step& step, std::span<Datum> data, const Device&
   // A graph takes a constant as it does any array from outside.
   const Override tracer(context.tracer, step.constant ? nullptr : context.tracer);
   // It also serves later calls outside an Autocast.
-  const Override autocast(context.autocast, context.autocast && !step.constant);
+  const Override autocast(context.autocast,
+                          context.autocast && !step.constant && !step.node.no_autocast);
+  const OpScope scope(step.op.name, context.block.site,
+                      step.constant ? Role::kState : Role::kActivation);
+  if (step.node.no_autocast) {
+    ForEachOperand(step.node, [&](const Argument& /*argument*/, ValueId id) {
+      if (auto* x = std::get_if<NDArray>(&data[id.index])) *x = WidenedArray(std::move(*x));
+    });
+  }
   const bool keeps_statistics =
       step.op.name.find("batch_norm") != std::string_view::npos && step.block.frozen.Get();
   const ModeGuard mode(
       {context.recording && !step.node.no_grad, context.training && !keeps_statistics});
-  const OpScope scope(step.op.name, context.block.site,
-                      step.constant ? Role::kState : Role::kActivation);
   AtenCall(model_, step.node, data, step.last_uses, device).Run(step.op);
 }
 

@@ -60,6 +60,7 @@ struct Node {
   std::string module;  // The innermost: "encoder.layer.0".
   SourceLine line;
   bool no_grad = false;
+  bool no_autocast = false;   // The model turned it off around this call.
   bool hides_change = false;  // Tally lacks it, and a change in place may be lost without it.
 };
 

@@ -199,7 +199,7 @@ class ModelReader {
     for (const Json& spec : ItemsOf(signature.at("input_specs"))) {
       AddInput(spec, program.at("range_constraints"), scope);
     }
-    AddNodes(graph, scope, /*no_grad=*/false, /*depth=*/0);
+    AddNodes(graph, scope, Nesting());
     for (const Json& spec : ItemsOf(signature.at("output_specs"))) AddOutput(spec, scope);
     return std::move(model_);
   }
@@ -344,14 +344,23 @@ class ModelReader {
     model_.tensors.push_back(std::move(tensor));
   }
 
-  void AddNodes(const Json& graph, Scope& scope, bool no_grad, int depth) {
+  // What the `with` blocks around a call have set.
+  struct Nesting {
+    bool no_grad = false;
+    bool no_autocast = false;
+    int depth = 0;
+  };
+
+  void AddNodes(const Json& graph, Scope& scope, const Nesting& nesting) {
     for (const Json& json : ItemsOf(graph.at("nodes"))) {
       std::string_view target = TextOf(json.at("target"));
+      const auto is_off = [&](size_t setting) {
+        return !json.at("inputs").at(setting).at("arg").at("as_bool").get<bool>();
+      };
       if (target == "torch.ops.higher_order.wrap_with_set_grad_enabled") {
-        const bool enabled = json.at("inputs").at(0).at("arg").at("as_bool").get<bool>();
-        Inline(json, scope, !enabled, depth + 1);
+        Inline(json, scope, {is_off(0), nesting.no_autocast, nesting.depth + 1});
       } else if (target == "torch.ops.higher_order.wrap_with_autocast") {
-        Inline(json, scope, no_grad, depth + 1);
+        Inline(json, scope, {nesting.no_grad, is_off(2), nesting.depth + 1});
       } else {
         constexpr std::string_view kAten = "torch.ops.aten.";
         if (target.starts_with(kAten))
@@ -360,7 +369,8 @@ class ModelReader {
         Node node{.op = std::string(target),
                   .module = InnermostModule(metadata.value("nn_module_stack", "")),
                   .line = InnermostLine(metadata.value("stack_trace", "")),
-                  .no_grad = no_grad};
+                  .no_grad = nesting.no_grad,
+                  .no_autocast = nesting.no_autocast};
         for (const Json& input : ItemsOf(json.at("inputs"))) {
           node.arguments.push_back({TextOf(input.at("name")), AtomsOf(input.at("arg"), scope)});
         }
@@ -373,8 +383,9 @@ class ModelReader {
   }
 
   // Takes the calls of a `with` block, whose node has settings, a graph and that graph's inputs.
-  void Inline(const Json& node, Scope& outer, bool no_grad, int depth) {
-    if (depth > kMostNestedGraphs) Reject("its graphs nest over ", kMostNestedGraphs, " deep");
+  void Inline(const Json& node, Scope& outer, const Nesting& nesting) {
+    if (nesting.depth > kMostNestedGraphs)
+      Reject("its graphs nest over ", kMostNestedGraphs, " deep");
     const Json* graph = nullptr;
     std::vector<ValueId> operands;
     for (const Json& input : ItemsOf(node.at("inputs"))) {
@@ -391,7 +402,7 @@ class ModelReader {
     };
     Scope inner(model_, *graph);
     bind(inner, graph->at("inputs"), operands);
-    AddNodes(*graph, inner, no_grad, depth);
+    AddNodes(*graph, inner, nesting);
     std::vector<ValueId> results;
     for (const std::string& name : NamesIn(graph->at("outputs")))
       results.push_back(inner.Find(name));

@@ -92,6 +92,12 @@ NDArray Clamp(AtenCall& call) {
   return x;
 }
 
+// Masks hold the lowest float32, which bfloat16 would make an infinity.
+NDArray Chosen(AtenCall& call, std::string_view condition, std::string_view a, std::string_view b) {
+  return Where(call.Operand(condition, DType::kBool), WidenedArray(call.Operand(a)),
+               WidenedArray(call.Operand(b)));
+}
+
 NDArray HardSigmoid(const NDArray& x) { return Clip(x + 3, 0, 6) / 6; }
 
 NDArray ScaledElu(const NDArray& x, double alpha, double scale) {
@@ -190,12 +196,8 @@ void AddLogic(AtenTable& table) {
             [](AtenCall& c) { return Where(Truth(c, "self"), 1, Truth(c, "other")); });
   table.Add("logical_xor bitwise_xor __xor__",
             [](AtenCall& c) { return NotEqual(Truth(c, "self"), Truth(c, "other")); });
-  table.Add("where", [](AtenCall& c) {
-    return Where(c.Operand("condition", DType::kBool), c.Operand("self"), c.Operand("other"));
-  });
-  table.Add("masked_fill", [](AtenCall& c) {
-    return Where(c.Operand("mask", DType::kBool), c.Operand("value"), c.Operand("self"));
-  });
+  table.Add("where", [](AtenCall& c) { return Chosen(c, "condition", "self", "other"); });
+  table.Add("masked_fill", [](AtenCall& c) { return Chosen(c, "mask", "value", "self"); });
 }
 
 }  // namespace

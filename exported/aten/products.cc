@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "tally/base/context.h"
 #include "tally/base/message.h"
 #include "tally/exported/aten/call.h"
 #include "tally/ops/arithmetic.h"
@@ -16,6 +17,13 @@
 
 namespace tally::internal::exported {
 namespace {
+
+// Autocast gains nothing where no sum is taken, and rotary embeddings make their angles that way.
+NDArray Product(const NDArray& a, const NDArray& b) {
+  const bool sums = a.shape().rank() > 0 && a.shape()[-1] > 1;
+  const Override autocast(context.autocast, context.autocast && sums);
+  return MatMul(a, b);
+}
 
 NDArray AddProduct(AtenCall& call, std::string_view left, std::string_view right) {
   NDArray product = MatMul(call.Tensor(left), call.Tensor(right));
@@ -77,7 +85,7 @@ Lettered Contract(Lettered a, Lettered b, const std::string& needed) {
       sizes.push_back(Shape(x.SizesOf(part)).num_elements());
     return Regroup(x.InOrder(batch + first + second), Shape(sizes));
   };
-  const NDArray product = MatMul(matrices(a, rows, inner), matrices(b, inner, columns));
+  const NDArray product = Product(matrices(a, rows, inner), matrices(b, inner, columns));
   Sizes sizes(product.shape().dims().begin(), product.shape().dims().end() - 2);
   std::ranges::copy(a.SizesOf(rows), std::back_inserter(sizes));
   std::ranges::copy(b.SizesOf(columns), std::back_inserter(sizes));
@@ -146,8 +154,8 @@ void AddProducts(AtenTable& table) {
     return c.Has("bias") ? Linear(c.Self(), c.Tensor("weight"), c.Tensor("bias"))
                          : Linear(c.Self(), c.Tensor("weight"));
   });
-  table.Add("matmul", [](AtenCall& c) { return MatMul(c.Self(), c.Tensor("other")); });
-  table.Add("mm bmm", [](AtenCall& c) { return MatMul(c.Self(), c.Tensor("mat2")); });
+  table.Add("matmul", [](AtenCall& c) { return Product(c.Self(), c.Tensor("other")); });
+  table.Add("mm bmm", [](AtenCall& c) { return Product(c.Self(), c.Tensor("mat2")); });
   table.Add("addmm", [](AtenCall& c) { return AddProduct(c, "mat1", "mat2"); });
   table.Add("baddbmm", [](AtenCall& c) { return AddProduct(c, "batch1", "batch2"); });
   table.Add("outer",

@@ -50,6 +50,19 @@ std::pair<Floats, size_t> TrainExported(const std::filesystem::path& path,
   return {options.dry_run ? Floats() : Weights(net), cpu.memory().peak_bytes};
 }
 
+TEST_F(ExportedTest, KeepsBFloat16BetweenItsCallsUnderAutocast) {
+  nn::ExportedModule net(Written(MlpPt2(64, 64, 64)));
+  net.Initialize(cpu_);
+  const NDArray x = Full(cpu_, {32, 64}, 1, DType::kBFloat16);
+  const Autocast autocast(DType::kBFloat16);
+  net(x);
+  const size_t before = ActualBytes(Live());
+  const Record record;
+  const NDArray y = net(x);
+  EXPECT_EQ(y.dtype(), DType::kBFloat16);
+  EXPECT_EQ(ActualBytes(Live()) - before, 2 * 32 * 64 * 2);
+}
+
 TEST_F(ExportedTest, IsTheNetWrittenByHand) {
   nn::ExportedModule net(Written(MlpPt2()));
   net.Initialize(cpu_);

@@ -66,6 +66,29 @@ class PyTorchExports : public PyTorchTest {
     }
   }
 
+  // Evaluates and differentiates, in graphs that are checked against eager code.
+  void CompareUnderAutocast(const std::string& name) {
+    SCOPED_TRACE(name + ", under Autocast");
+    const auto answers = io::Load(cpu_, folder_.path() / (name + ".answers"));
+    nn::ExportedModule net(folder_.path() / (name + ".pt2"));
+    net.Initialize(cpu_);
+    std::vector<NDArray> inputs;
+    for (size_t i = 0; i < net.inputs().size(); ++i)
+      inputs.push_back(answers.at(Message("input ", i)));
+    net.Hybridize({.check = true});
+    const Autocast autocast(DType::kBFloat16);
+    const Record record({.training = false});
+    const double tolerance = name == "exact" ? 1e-5 : 0x1p-3;
+    NDArray loss = Zeros(cpu_, {});
+    for (size_t i = 0; const NDArray& y : net(inputs)) {
+      const NDArray wide = Cast(y, internal::Widened(y.dtype()));
+      EXPECT_TRUE(IsCloseTo(wide, answers.at(Message("evaluation ", i)), tolerance, tolerance))
+          << i;
+      if (answers.contains(Message("head ", i++))) loss = loss + Sum(y);
+    }
+    loss.Backward();
+  }
+
   std::string GraphOf(const std::string& name, const std::vector<NDArray>& inputs) {
     nn::ExportedModule net(folder_.path() / (name + ".pt2"));
     net.Initialize(cpu_);
@@ -84,10 +107,11 @@ TEST_F(PyTorchExports, RunTrainAndLoadBack) {
   std::set<std::string> names;
   for (const auto& file : std::filesystem::directory_iterator(folder_.path()))
     names.insert(file.path().stem());
-  EXPECT_EQ(names.size(), 11);
+  EXPECT_EQ(names.size(), 12);
   for (const std::string& name : names) {
     for (const bool hybridized : {false, true}) EXPECT_NO_THROW(Compare(name, hybridized));
     EXPECT_NO_THROW(CompareNarrow(name));
+    EXPECT_NO_THROW(CompareUnderAutocast(name));
   }
   const std::string loaded = RunPython("load_exports.py");
   for (const std::string& name : names) EXPECT_THAT(loaded, HasSubstr(name + "\n"));

@@ -123,6 +123,16 @@ def unrecorded(w, x):
     return a * w, row * w, b * w, c
 
 
+def exact(w, x):
+    """Autocast must round none of these."""
+    yield x[..., :1] @ w[None]
+    yield x * (torch.linspace(1, 2, 6) @ torch.linspace(0, 1, 36).view(6, 6))
+    with torch.autocast("cpu", enabled=False):
+        product = x @ w
+    yield product
+    yield (x @ w).masked_fill(x[..., 0] < 9, torch.finfo(torch.float32).min)
+
+
 class Remembers(nn.Module):
     """Overwrites buffers that the backward pass and another buffer still need."""
 
@@ -240,6 +250,7 @@ EXPORTS = {
     "movement": (lambda: Calls(movement, 6), lambda n: (*rows(n), torch.randint(4, (n + 2,)))),
     "reductions": (lambda: Calls(reductions, 6), rows),
     "in_place": (lambda: Calls(in_place, 6), rows),
+    "exact": (lambda: Calls(exact, 6), rows),
     "remembers": (Remembers, rows),
     "images": (Images, images),
     "decoder": (Decoder, text),
