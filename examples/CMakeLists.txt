@@ -57,6 +57,8 @@ if(TALLY_BUILD_TESTS)
   if(NOT TALLY_SANITIZE)
     tally_add_example_test(FitABudget.GivesEqualWeights
       "sliced in .*weights are equal to the bit" fit_a_budget --steps=2)
+    tally_add_example_test(FitABudget.GivesEqualWeightsInBFloat16
+      "sliced in .*weights are equal to the bit" fit_a_budget --steps=2 --bfloat16)
     tally_add_example_test(Pinn.SolvesTheHeatEquation "largest error 0\\.00" pinn)
 
     # The logits, the tokens and the first loss are those of PyTorch 2.14 for the published model.

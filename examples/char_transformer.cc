@@ -17,7 +17,6 @@ ABSL_FLAG(int, context, 64, "How many characters the net looks back");
 ABSL_FLAG(int, layers, 2, "Transformer layers");
 ABSL_FLAG(int, epochs, 10, "Rounds of training");
 ABSL_FLAG(int, steps, 150, "Batches of 16 passages in an epoch");
-ABSL_FLAG(bool, bfloat16, false, "Whether to compute under Autocast");
 ABSL_FLAG(int, sample, 400, "Characters to write");
 ABSL_FLAG(double, temperature, 0.7, "Higher writes more boldly");
 
@@ -78,7 +77,6 @@ void Train() {
 
   Runtime runtime;
   const Device device = ChosenDevice(runtime);
-  const Autocast autocast(absl::GetFlag(FLAGS_bfloat16) ? DType::kBFloat16 : DType::kFloat32);
   Writer net(std::ssize(alphabet), context, Positive(FLAGS_layers));
   net.Initialize(device);
   nn::AdamW optimizer(net.Parameters());

@@ -10,7 +10,6 @@
 #include "examples/run_example.h"
 
 ABSL_FLAG(int, batch, 64, "Images in a step");
-ABSL_FLAG(bool, bfloat16, false, "Whether to compute under Autocast");
 ABSL_FLAG(int, epochs, 4, "Passes over the training images");
 ABSL_FLAG(std::string, save, "", "Where to write the trained weights, as safetensors");
 ABSL_FLAG(int, threads, 0, "Threads to compute on; 0 is one for each core");
@@ -42,7 +41,6 @@ void Train() {
   const int batch = Positive(FLAGS_batch);
   Runtime runtime({.threads = absl::GetFlag(FLAGS_threads)});
   const Device device = ChosenDevice(runtime);
-  const Autocast autocast(absl::GetFlag(FLAGS_bfloat16) ? DType::kBFloat16 : DType::kFloat32);
   const auto [images, labels] = LoadFashionMnist(device, "train");
   const auto [test_images, test_labels] = LoadFashionMnist(device, "t10k");
 

@@ -9,7 +9,6 @@
 #include "examples/progress.h"
 #include "examples/run_example.h"
 
-ABSL_FLAG(bool, bfloat16, false, "Whether to compute under Autocast");
 ABSL_FLAG(int, epochs, 5, "Passes over the training images");
 ABSL_FLAG(std::string, report, "", "Where to write a profile of the first steps, as HTML");
 ABSL_FLAG(int, threads, 0, "Threads to compute on; 0 is one for each core");
@@ -27,7 +26,6 @@ void Train() {
   const int epochs = Positive(FLAGS_epochs);
   Runtime runtime({.threads = absl::GetFlag(FLAGS_threads)});
   const Device device = ChosenDevice(runtime);
-  const Autocast autocast(absl::GetFlag(FLAGS_bfloat16) ? DType::kBFloat16 : DType::kFloat32);
   const auto [images, labels] = LoadFashionMnist(device, "train");
   const auto [test_images, test_labels] = LoadFashionMnist(device, "t10k");
 

@@ -14,9 +14,11 @@
 #include "absl/flags/usage.h"
 #include "examples/choose_device.h"
 
-// Each example is one source file, so this is defined once.
-// NOLINTNEXTLINE(misc-definitions-in-headers)
+// Each example is one source file, so these are defined once.
+// NOLINTBEGIN(misc-definitions-in-headers)
 ABSL_FLAG(std::string, device, "cpu", kDeviceHelp);
+ABSL_FLAG(bool, bfloat16, false, "Whether to compute under Autocast");
+// NOLINTEND(misc-definitions-in-headers)
 
 inline tally::Device ChosenDevice(tally::Runtime& runtime) {
   return ChooseDevice(runtime, absl::GetFlag(FLAGS_device));
@@ -38,6 +40,8 @@ inline int RunExample(int argc, char** argv, const char* purpose, void (*example
   if (const auto words = absl::ParseCommandLine(argc, argv); words.size() > 1) {
     throw tally::InvalidArgument(std::string(words[1]) + " is not a flag; see --helpfull");
   }
+  const tally::Autocast autocast(absl::GetFlag(FLAGS_bfloat16) ? tally::DType::kBFloat16
+                                                               : tally::DType::kFloat32);
   example();
   return 0;
 } catch (const tally::Error& error) {
