@@ -77,7 +77,9 @@ class Rehearsal {
   // Returns the outputs, or none if a graph could not cut the call so.
   Views InParts(const Operator& op, const Split& split) {
     Views outputs;
-    for (const TensorView& output : args_.outputs) outputs.push_back(Poisoned(output));
+    for (const TensorView& output : args_.outputs) {
+      outputs.push_back(op.traits().updates_state ? CopyOf(output) : Poisoned(output));
+    }
     const Views inputs(args_.inputs.begin(), args_.inputs.end());
     EXPECT_EQ(split.input_axes.size(), inputs.size());
     EXPECT_EQ(split.output_axes.size(), outputs.size());
@@ -104,6 +106,12 @@ class Rehearsal {
     return {spec, std::memset(blocks_.back().data(), 0xff, bytes)};
   }
 
+  TensorView CopyOf(const TensorView& dense) {
+    const TensorView copy = Poisoned(dense);
+    std::copy_n(dense.As<std::byte>(), dense.bytes(), copy.As<std::byte>());
+    return copy;
+  }
+
   void Launch(const Operator& op, const Views& inputs, const Views& outputs) {
     const std::vector<TensorSpec> specs = SpecsOfViews(inputs);
     const internal::Specs results = op.Infer(specs);
@@ -114,6 +122,7 @@ class Rehearsal {
     backend_.Launch(op, {.inputs = inputs,
                          .outputs = outputs,
                          .workspace = {workspace.As<std::byte>(), bytes},
+                         .step = args_.step,
                          .label = args_.label});
   }
 
@@ -141,10 +150,7 @@ class Rehearsal {
       later.resize(split.sum + 1);
       later[split.sum] = outputs[0];
     }
-    for (const auto& [input, output] : split.carries) {
-      later[input] = Poisoned(outputs[output]);
-      std::memcpy(later[input].data, outputs[output].data, outputs[output].bytes());
-    }
+    for (const auto& [input, output] : split.carries) later[input] = CopyOf(outputs[output]);
     RunPart(op, later, outputs, ascends ? high : low, depth);
     return true;
   }
