@@ -59,6 +59,13 @@ inline SharedText CurrentScope() {
   return context.scope != nullptr ? *context.scope : SharedText();
 }
 
+// `where`, unless this thread has a line of its own.
+inline SourceLine CurrentLine(std::source_location where) {
+  if (context.source_line != nullptr) [[unlikely]]
+    return *context.source_line;
+  return {where.file_name(), where.line()};
+}
+
 // Gives a variable, such as a field of the context, another value while it lives.
 template <typename T>
 class Override {

@@ -99,7 +99,11 @@ class Tracer {
 };
 
 // 0 unless this thread is tracing.
-inline uint64_t CurrentTrace() { return context.tracer != nullptr ? context.tracer->id() : 0; }
+inline uint64_t CurrentTrace() {
+  if (context.tracer != nullptr) [[unlikely]]
+    return context.tracer->id();
+  return 0;
+}
 
 // For a call whose effect on the host a replay could not repeat.
 void RejectWhileTracing(std::string_view call);

@@ -19,9 +19,7 @@ std::string_view ToString(Role role) {
   return kNames.at(static_cast<size_t>(role));
 }
 
-SourceLine::SourceLine(std::source_location where)
-    : SourceLine(context.source_line != nullptr ? *context.source_line
-                                                : SourceLine(where.file_name(), where.line())) {}
+SourceLine::SourceLine(std::source_location where) : SourceLine(CurrentLine(where)) {}
 
 std::string Label::FullName() const { return std::string(name.view()).append(suffix); }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -16,14 +15,17 @@ namespace tally::internal {
 class OpScope {
  public:
   // For a call of `op`, which must be a literal. Inside another scope it keeps that one's label.
-  [[nodiscard]] OpScope(std::string_view op, const Name& name, Role role = Role::kActivation)
-      : op_(op), label_(outer_ != nullptr ? outer_->label_ : NewLabel(name, role)) {
+  [[nodiscard, gnu::always_inline]] OpScope(std::string_view op, const Name& name,
+                                            Role role = Role::kActivation)
+      : op_(op),
+        own_label_(outer_ != nullptr ? Label() : NewLabel(op, name, role)),
+        label_(outer_ != nullptr ? outer_->label_ : &own_label_) {
     context.op = this;
   }
 
   // For work under a label that exists, such as a parameter's or that of a node on the tape.
   [[nodiscard]] explicit OpScope(Label label, std::string_view op = {})
-      : own_label_(std::move(label)), op_(op), label_(&*own_label_) {
+      : op_(op), own_label_(std::move(label)), label_(&own_label_) {
     context.op = this;
   }
 
@@ -32,7 +34,7 @@ class OpScope {
     context.op = this;
   }
 
-  ~OpScope() { context.op = outer_; }
+  [[gnu::always_inline]] ~OpScope() { context.op = outer_; }
   OpScope(const OpScope&) = delete;
   OpScope& operator=(const OpScope&) = delete;
 
@@ -40,19 +42,20 @@ class OpScope {
   std::string_view op() const { return op_; }
 
  private:
-  const Label* NewLabel(const Name& name, Role role) {
+  static Label NewLabel(std::string_view op, const Name& name, Role role) {
     const bool named = !name.text().empty();
-    return &own_label_.emplace(CurrentScope(), named ? name.text() : SharedText::Static(op_),
-                               std::string_view(), role,
-                               named                 ? Label::Naming::kByUser
-                               : IsLayerOutput(name) ? Label::Naming::kByLayer
-                                                     : Label::Naming::kByOperator,
-                               name.where());
+    return {.scope = CurrentScope(),
+            .name = named ? name.text() : SharedText::Static(op),
+            .role = role,
+            .naming = named                 ? Label::Naming::kByUser
+                      : IsLayerOutput(name) ? Label::Naming::kByLayer
+                                            : Label::Naming::kByOperator,
+            .where = CurrentLine(name.where())};
   }
 
   const OpScope* const outer_ = context.op;
-  std::optional<Label> own_label_;
   const std::string_view op_;
+  const Label own_label_{};
   const Label* const label_;
 };
 

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "absl/base/config.h"
-#include "absl/container/inlined_vector.h"
 
 namespace tally::internal {
 
@@ -22,7 +21,7 @@ class SpareBlocks {
   static constexpr size_t kBytesPerShelf = size_t{64} << 10;
 #endif
 
-  static void* Take(size_t bytes) {
+  [[gnu::always_inline]] static void* Take(size_t bytes) {
     if (bytes > BlockBytes(kShelves - 1)) return New(bytes);
     Shelf& shelf = shelves_[ShelfFor(bytes)];
     if (shelf.first == nullptr) return New(BlockBytes(ShelfFor(bytes)));
@@ -81,10 +80,6 @@ struct Recycled {
 
 template <typename T>
 using RecycledVector = std::vector<T, Recycled<T>>;
-
-// Holds `kInline` elements in itself.
-template <typename T, size_t kInline>
-using SmallVector = absl::InlinedVector<T, kInline, Recycled<T>>;
 
 template <typename T, typename... Arguments>
 std::shared_ptr<T> MakeRecycled(Arguments&&... arguments) {

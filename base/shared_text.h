@@ -1,7 +1,6 @@
 #pragma once
 
-#include <memory>
-#include <string>
+#include <cstddef>
 #include <string_view>
 #include <utility>
 
@@ -14,37 +13,58 @@ namespace tally::internal {
 class SharedText {
  public:
   SharedText() = default;
-  explicit SharedText(std::string text)
-      : owner_(std::make_shared<const std::string>(std::move(text))), view_(*owner_) {}
-  SharedText(const SharedText&) = default;
-  SharedText(SharedText&& other) noexcept
-      : owner_(std::move(other.owner_)), view_(std::exchange(other.view_, {})) {}
-  SharedText& operator=(const SharedText&) = default;
-  SharedText& operator=(SharedText&& other) noexcept {
-    owner_ = std::move(other.owner_);
-    view_ = std::exchange(other.view_, {});
+  explicit SharedText(std::string_view text);
+  SharedText(const SharedText& other) : text_(other.text_) {
+    if (counted()) Retain(text_.data);
+  }
+  SharedText(SharedText&& other) noexcept : text_(std::exchange(other.text_, {})) {}
+  SharedText& operator=(const SharedText& other) {
+    if (this == &other) return *this;
+    if (text_.data != other.text_.data) {
+      if (other.counted()) Retain(other.text_.data);
+      if (counted()) Release(text_.data);
+    }
+    text_ = other.text_;
     return *this;
   }
-  ~SharedText() = default;
+  SharedText& operator=(SharedText&& other) noexcept {
+    const Text old = std::exchange(text_, std::exchange(other.text_, {}));
+    if (old.size < 0) Release(old.data);
+    return *this;
+  }
+  [[gnu::always_inline]] ~SharedText() {
+    if (counted()) Release(text_.data);
+  }
 
   // Throws OutOfMemory if the heap has no room.
   static SharedText Copy(std::string_view text) {
-    return WithHeapErrors([&] { return SharedText(std::string(text)); });
+    return WithHeapErrors([&] { return SharedText(text); });
   }
 
   // For text that lives as long as the program.
   static SharedText Static(std::string_view text) {
     SharedText result;
-    result.view_ = text;
+    result.text_ = {text.data(), static_cast<ptrdiff_t>(text.size())};
     return result;
   }
 
-  std::string_view view() const { return view_; }
-  bool empty() const { return view_.empty(); }
+  std::string_view view() const {
+    return {text_.data, static_cast<size_t>(counted() ? -text_.size : text_.size)};
+  }
+  bool empty() const { return text_.size == 0; }
 
  private:
-  std::shared_ptr<const std::string> owner_;
-  std::string_view view_;
+  struct Text {
+    const char* data;
+    ptrdiff_t size;  // Negated if the text is counted. The count then lies in front of it.
+  };
+
+  bool counted() const { return text_.size < 0; }
+
+  static void Retain(const char* data) noexcept;
+  static void Release(const char* data) noexcept;
+
+  Text text_{};
 };
 
 }  // namespace tally::internal

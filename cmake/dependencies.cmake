@@ -12,6 +12,5 @@ find_path(TALLY_DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
 find_path(TALLY_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)  # A header, needed only to build.
 
 set(TALLY_DEPENDENCIES
-  absl::hash absl::inlined_vector
-  absl::str_format absl::strings
+  absl::hash absl::str_format absl::strings
   hwy::hwy TBB::tbb Threads::Threads ZLIB::ZLIB tally::zip tally::dnnl ${CMAKE_DL_LIBS})

@@ -63,9 +63,9 @@ std::string GluonName(const Label& label) {
 // MXNet has no arrays outside a graph. It books one as what it last was to a graph.
 Label GluonLabel(const ChunkReport& chunk) {
   Label label = chunk.row.label;
-  const auto as_argument = [&](std::string name) {
+  const auto as_argument = [&](std::string_view name) {
     if (std::exchange(label.role, Role::kParameter) == Role::kParameter) return;
-    label.name = SharedText(std::move(name));
+    label.name = SharedText(name);
     label.suffix = {};
   };
   switch (chunk.usage.kind) {

@@ -114,9 +114,9 @@ NDArray Averager::MemoryFor(size_t bucket, int64_t size) {
   return Alias(memories_[bucket], TensorSpec::RowMajor(DType::kFloat32, {size}));
 }
 
-Label Averager::LabelOf(std::string name) const {
+Label Averager::LabelOf(std::string_view name) const {
   return {.scope = SharedText::Static("data_parallel"),
-          .name = SharedText(std::move(name)),
+          .name = SharedText(name),
           .role = Role::kWorkspace,
           .where = where_};
 }

@@ -51,4 +51,8 @@ void Request::Enqueue(ReadyList& ready) noexcept {
   for (const Claim& claim : claims_) GrantWaiting(*claim.variable, ready);
 }
 
+void Request::GrantWaiting(Variable& variable, ReadyList& ready) {
+  while (const Claim* claim = variable.GrantNext()) claim->request->CountGrant(ready);
+}
+
 }  // namespace tally::internal

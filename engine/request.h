@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <span>
 
-#include "tally/base/recycled.h"
+#include "tally/base/small_vector.h"
 
 namespace tally::internal {
 
@@ -42,11 +43,13 @@ class Variable {
   Variable(const Variable&) = delete;
   Variable& operator=(const Variable&) = delete;
 
-  // Whether `use` could begin without overtaking anyone.
-  bool IsFreeFor(Use use) const { return first_ == nullptr && Admits(use); }
+  bool is_awaited() const { return first_ != nullptr; }
 
-  void Acquire(Use use) { ++(Writes(use) ? writers_ : readers_); }
-  void Release(Use use) { --(Writes(use) ? writers_ : readers_); }
+  // Whether `use` could begin without overtaking anyone.
+  bool IsFreeFor(Use use) const { return !is_awaited() && Admits(use); }
+
+  void Acquire(Use use) { holds_ += HoldFor(use); }
+  void Release(Use use) { holds_ -= HoldFor(use); }
 
   Claim* last_in_queue() const { return last_; }
 
@@ -75,10 +78,14 @@ class Variable {
   }
 
  private:
-  bool Admits(Use use) const { return writers_ == 0 && (readers_ == 0 || !Writes(use)); }
+  // Readers are counted in the lower half of `holds_`, and writers in the upper. There are several
+  // writers only if a single holder lists the variable repeatedly.
+  static constexpr uint64_t kWriter = uint64_t{1} << 32;
 
-  int readers_ = 0;
-  int writers_ = 0;  // Above one only if a single holder lists the variable repeatedly.
+  static uint64_t HoldFor(Use use) { return Writes(use) ? kWriter : 1; }
+  bool Admits(Use use) const { return holds_ < (Writes(use) ? 1 : kWriter); }
+
+  uint64_t holds_ = 0;
   Claim* first_ = nullptr;
   Claim* last_ = nullptr;
   std::exception_ptr failure_;
@@ -110,9 +117,7 @@ class Request {
   std::span<const Claim> claims() const { return claims_; }
 
   // Lets in whoever can now use `variable`. Needs the scheduler's mutex.
-  static void GrantWaiting(Variable& variable, ReadyList& ready) {
-    while (const Claim* claim = variable.GrantNext()) claim->request->CountGrant(ready);
-  }
+  static void GrantWaiting(Variable& variable, ReadyList& ready);
 
  protected:
   ~Request() = default;
@@ -153,7 +158,8 @@ template <typename Accesses>
   ReadyList ready;
   for (const Access& access : held) {
     access.variable->Release(access.use);
-    Request::GrantWaiting(*access.variable, ready);
+    if (access.variable->is_awaited()) [[unlikely]]
+      Request::GrantWaiting(*access.variable, ready);
   }
   return ready;
 }

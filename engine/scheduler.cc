@@ -175,22 +175,34 @@ void Scheduler::Push(std::unique_ptr<Task> task, std::span<const Access> accesse
 bool Scheduler::TryRun(absl::FunctionRef<void()> work, std::span<const Access> accesses,
                        bool tracks_failures) {
   RejectIfInherited();
-  std::unique_lock lock(mutex_);
-  for (const auto& [variable, use] : accesses) {
-    if (!variable->IsFreeFor(use)) return false;
+  bool any_failed = false;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [variable, use] : accesses) {
+      if (!variable->IsFreeFor(use)) [[unlikely]]
+        return false;
+      if (variable->failure()) any_failed = true;
+    }
+    for (const auto& [variable, use] : accesses) variable->Acquire(use);
   }
-  for (const auto& [variable, use] : accesses) variable->Acquire(use);
-  lock.unlock();
 
-  std::exception_ptr failure = tracks_failures ? nullptr : FailureOfInputs(accesses);
-  const bool runs = !failure;
-  if (runs) failure = FailureOf(work);
+  std::exception_ptr failure;
+  if (any_failed && !tracks_failures) [[unlikely]]
+    failure = FailureOfInputs(accesses);
+  bool threw = false;
+  try {
+    if (!failure) work();
+  } catch (...) {
+    failure = std::current_exception();
+    threw = true;
+  }
 
-  lock.lock();
-  if (failure && runs && !unreported_failure_) unreported_failure_ = failure;
-  if (!tracks_failures) RecordOutcome(accesses, failure);
+  mutex_.lock();
+  if (threw && !unreported_failure_) unreported_failure_ = failure;
+  if ((threw || any_failed) && !tracks_failures) [[unlikely]]
+    RecordOutcome(accesses, failure);
   ReadyList ready = Release(accesses);
-  lock.unlock();
+  mutex_.unlock();
   if (!ready.empty()) Submit(ready);
   return true;
 }

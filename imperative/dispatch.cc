@@ -1,60 +1,49 @@
 #include <utility>
 
-#include "absl/container/fixed_array.h"
 #include "tally/imperative/invoke.h"
 
 namespace tally::internal {
 namespace {
 
-// A kernel's arguments, by value.
-struct Operands {
-  SmallVector<TensorView, 4> views;  // The inputs, then the outputs.
-  size_t input_count = 0;
-  std::span<std::byte> workspace;
-  StepValues step;
-};
-
-KernelArgs ArgsOf(const Operands& operands, const Label& label) {
-  const std::span<const TensorView> views = operands.views;
-  return {.inputs = views.first(operands.input_count),
-          .outputs = views.subspan(operands.input_count),
-          .workspace = operands.workspace,
-          .step = operands.step,
-          .label = &label};
-}
+using KernelViews = SmallVector<TensorView, 4>;  // The inputs, then the outputs.
 
 class KernelTask final : public Task {
  public:
-  KernelTask(const Call& call, Operands operands)
+  [[gnu::noinline]] KernelTask(const Call& call, const KernelArgs& args, KernelViews&& views)
       : backend_(*call.device.backend),
         op_(call.op.Clone()),
         label_(call.label),
-        operands_(std::move(operands)) {}
+        views_(std::move(views)),
+        args_{.inputs = std::span(views_).first(args.inputs.size()),
+              .outputs = std::span(views_).last(args.outputs.size()),
+              .workspace = args.workspace,
+              .step = args.step,
+              .label = &label_} {}
 
   void Run() override {
     const OpScope scope(&label_, op_->name());
-    op_->Execute(backend_, ArgsOf(operands_, label_));
+    op_->Execute(backend_, args_);
   }
 
  private:
   Backend& backend_;
   std::shared_ptr<const Operator> op_;
   Label label_;
-  Operands operands_;
+  KernelViews views_;
+  KernelArgs args_;
 };
 
 }  // namespace
 
 void Dispatch(const Call& call) {
   const OpTraits traits = call.op.traits();
-  Operands operands;
-  operands.input_count = call.inputs.size();
-  absl::FixedArray<Access, 8, Recycled<Access>> accesses(call.inputs.size() + call.outputs.size() +
-                                                         (call.workspace ? 1 : 0));
-  Access* access = accesses.data();
+  KernelViews views;
+  SmallVector<Access, 8> accesses;
   const auto add = [&](const ArrayState& array, Use use) {
-    operands.views.emplace_back(array.spec, array.data());
-    *access++ = {&array.buffer->variable(), use};
+    Variable* const variable = &array.buffer->variable();
+    std::byte* const data = array.data();
+    views.emplace_back(array.spec, data);
+    accesses.emplace_back(variable, use);
   };
   for (const NDArray& input : call.inputs) add(*Handles::Of(input), Use::kRead);
   for (const NDArray& array : call.outputs) {
@@ -63,23 +52,27 @@ void Dispatch(const Call& call) {
                 : !call.in_place || output.CoversBuffer() ? Use::kOverwrite
                                                           : Use::kUpdate);
   }
-  if (call.workspace) {
-    operands.workspace = {call.workspace->data(), call.workspace->bytes()};
-    *access = {&call.workspace->variable(), Use::kOverwrite};
+  KernelArgs args{.inputs = {views.data(), call.inputs.size()},
+                  .outputs = {views.data() + call.inputs.size(), call.outputs.size()},
+                  .label = &call.label};
+  if (call.workspace) [[unlikely]] {
+    args.workspace = {call.workspace->data(), call.workspace->bytes()};
+    accesses.emplace_back(&call.workspace->variable(), Use::kOverwrite);
   }
   RuntimeState& runtime = call.device.runtime;
-  if (traits.uses_step()) operands.step = call.op.NextStep(runtime.random);
+  if (traits.uses_step()) [[unlikely]]
+    args.step = call.op.NextStep(runtime.random);
 
   Scheduler& scheduler = runtime.scheduler;
-  const auto launch = [&] { call.op.Execute(*call.device.backend, ArgsOf(operands, call.label)); };
+  const auto launch = [&] { call.op.Execute(*call.device.backend, args); };
   using enum Operator::Placement;
   const Operator::Placement placement = traits.has_side_effects ? call.op.placement() : kAny;
   if (placement == kCaller && &call.device == &runtime.cpu) return scheduler.Run(launch, accesses);
   if (placement != kWorker && call.device.PrefersCaller(call.cost, traits.checks_indices) &&
-      scheduler.TryRun(launch, accesses)) {
+      scheduler.TryRun(launch, accesses)) [[likely]] {
     return;
   }
-  scheduler.Push(std::make_unique<KernelTask>(call, std::move(operands)), accesses);
+  scheduler.Push(std::make_unique<KernelTask>(call, args, std::move(views)), accesses);
 }
 
 }  // namespace tally::internal

@@ -19,7 +19,7 @@ using Arrays = SmallVector<NDArray, 3>;
 
 // Unlike a braced list, this moves the handles that it can, so that temporaries stay unshared.
 template <typename... Handles>
-Arrays Pack(Handles&&... handles) {
+[[gnu::always_inline]] inline Arrays Pack(Handles&&... handles) {
   Arrays arrays;
   (arrays.push_back(std::forward<Handles>(handles)), ...);
   return arrays;

@@ -16,6 +16,7 @@
 #include "tally/backend/backend.h"
 #include "tally/base/message.h"
 #include "tally/base/recycled.h"
+#include "tally/base/small_vector.h"
 #include "tally/base/tensor_spec.h"
 #include "tally/imperative/split.h"
 

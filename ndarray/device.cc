@@ -10,6 +10,15 @@
 #include "tally/ndarray/runtime_state.h"
 
 namespace tally::internal {
+namespace {
+
+[[gnu::noinline]] std::shared_ptr<Buffer> NewPlaceholder(std::shared_ptr<Pool> pool, size_t bytes,
+                                                         const Label& label) {
+  return std::make_shared<Buffer>(std::move(pool), bytes,
+                                  std::make_unique<Placeholder>(CurrentTrace(), label));
+}
+
+}  // namespace
 
 DeviceState::DeviceState(RuntimeState& runtime, std::string name, Target target,
                          std::unique_ptr<Backend> backend)
@@ -30,16 +39,9 @@ Device DeviceState::Handle() { return Device({runtime.shared_from_this(), this})
 std::shared_ptr<Buffer> DeviceState::NewBuffer(size_t bytes, const Label& label,
                                                const LedgerParts& parts, PackedShape shape) {
   std::shared_ptr<Pool> owner(runtime.shared_from_this(), &pool);
-  if (const uint64_t trace = CurrentTrace()) {
-    return std::make_shared<Buffer>(std::move(owner), bytes,
-                                    std::make_unique<Placeholder>(trace, label));
-  }
+  if (context.tracer != nullptr) [[unlikely]]
+    return NewPlaceholder(std::move(owner), bytes, label);
   return MakeRecycled<Buffer>(std::move(owner), bytes, label, parts, shape);
-}
-
-bool DeviceState::PrefersCaller(int64_t cost, bool checks_indices) const {
-  if (runtime.options.dry_run) return true;
-  return target.is_gpu ? !checks_indices : runtime.scheduler.executor().PrefersCaller(cost);
 }
 
 }  // namespace tally::internal

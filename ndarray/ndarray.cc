@@ -11,7 +11,7 @@ void RejectUndefined() {
   Reject("the NDArray holds no array: it was never assigned, or was moved from");
 }
 
-NDArray NewArray(DeviceState& device, const TensorSpec& spec, const Label& label) {
+[[gnu::flatten]] NDArray NewArray(DeviceState& device, const TensorSpec& spec, const Label& label) {
   auto state = MakeRecycled<ArrayState>(
       device, device.NewBuffer(spec.bytes(), label, nullptr, PackedShape(spec)), 0, spec,
       label.name);

@@ -43,11 +43,8 @@ class Registration {
  public:
   // Does nothing without a detector, or a second time.
   void Enter(ObjectRegistry& registry, const Object& object, const DeviceState& device) {
-    if (registry.detectors.load(std::memory_order_relaxed) == 0 || registry_ != nullptr) return;
-    const std::scoped_lock lock(registry.mutex);
-    registry.objects.emplace(&object,
-                             ObjectRegistry::Entry{typeid(Object), registry.clock, &device});
-    registry_ = &registry;
+    if (registry.detectors.load(std::memory_order_relaxed) > 0 && registry_ == nullptr) [[unlikely]]
+      Add(registry, object, device);
   }
 
   void SetMaker(const Object& object, const Label& maker) {
@@ -57,12 +54,25 @@ class Registration {
   }
 
   void Leave(const Object& object) {
-    if (registry_ == nullptr || registry_->mutex.inherited()) return;
+    if (registry_ != nullptr) [[unlikely]]
+      Remove(object);
+  }
+
+ private:
+  [[gnu::noinline]] void Add(ObjectRegistry& registry, const Object& object,
+                             const DeviceState& device) {
+    const std::scoped_lock lock(registry.mutex);
+    registry.objects.emplace(&object,
+                             ObjectRegistry::Entry{typeid(Object), registry.clock, &device});
+    registry_ = &registry;
+  }
+
+  [[gnu::noinline]] void Remove(const Object& object) {
+    if (registry_->mutex.inherited()) return;
     const std::scoped_lock lock(registry_->mutex);
     registry_->objects.erase(&object);
   }
 
- private:
   ObjectRegistry* registry_ = nullptr;
 };
 

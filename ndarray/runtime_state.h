@@ -121,6 +121,11 @@ struct RuntimeState : std::enable_shared_from_this<RuntimeState> {
   std::map<int, DeviceState> gpus_;
 };
 
+inline bool DeviceState::PrefersCaller(int64_t cost, bool checks_indices) const {
+  if (runtime.options.dry_run) return true;
+  return target.is_gpu ? !checks_indices : runtime.scheduler.executor().PrefersCaller(cost);
+}
+
 // For a report of `runtime`'s profiler. Throws InvalidArgument for a device of another runtime.
 const Pool& PoolOf(const RuntimeState& runtime, const Device& device);
 

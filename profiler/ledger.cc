@@ -51,37 +51,19 @@ std::vector<LedgerRow> Itemize(std::vector<LedgerRow> rows) {
 }
 
 Ledger::Row Ledger::Add(size_t actual_bytes) {
-  return closed_.insert(closed_.end(), {.actual_bytes = actual_bytes});
-}
-
-void Ledger::Open(Row row, const Label& label, size_t requested_bytes, bool reused) noexcept {
-  live_.splice(live_.end(), closed_, row);
-  row->label = label;
-  row->requested_bytes = requested_bytes;
-  row->reused = reused;
-  row->serial = ++allocations_;
-  row->renamed_after_peak = 0;
-  live_bytes_ += row->actual_bytes;
-  if (live_bytes_ > peak_bytes_) ResetPeak();
-  for (LedgerWatch* watch : watches_) watch->peak_bytes = std::max(watch->peak_bytes, live_bytes_);
-}
-
-void Ledger::Close(Row row) noexcept {
-  live_bytes_ -= row->actual_bytes;
-  closed_.splice(closed_.end(), live_, row);
-  KeepForPeak(*row);
+  return rows_.insert(rows_.end(), {.actual_bytes = actual_bytes});
 }
 
 void Ledger::KeepForPeak(const LedgerRow& row) noexcept {
   try {
-    if (IsInPeak(row)) closed_since_peak_.push_back(row);
+    closed_since_peak_.push_back(row);
   } catch (const std::bad_alloc&) {
     // Freeing an array must work without heap, at the price of this row in the peak's report.
   }
 }
 
 void Ledger::Relabel(Row row, const Label& label) noexcept {
-  KeepForPeak(*row);
+  if (IsInPeak(*row)) KeepForPeak(*row);
   row->renamed_after_peak = peaks_;
   row->label = label;
 }
@@ -101,16 +83,19 @@ void Ledger::Watch(LedgerWatch& watch) {
 }
 
 std::vector<Allocation> Ledger::Live(uint64_t after_serial) const {
-  return Report(Itemize(
-      {std::ranges::upper_bound(live_, after_serial, {}, &LedgerRow::serial), live_.end()}));
+  std::vector<LedgerRow> rows;
+  for (const LedgerRow& row : rows_) {
+    if (row.is_open && row.serial > after_serial) rows.push_back(row);
+  }
+  return Report(Itemize(std::move(rows)));
 }
 
 std::vector<Allocation> Ledger::AtPeak() const { return Report(RowsAtPeak()); }
 
 std::vector<LedgerRow> Ledger::RowsAtPeak() const {
   std::vector<LedgerRow> rows = closed_since_peak_;
-  for (const LedgerRow& row : live_) {
-    if (IsInPeak(row)) rows.push_back(row);
+  for (const LedgerRow& row : rows_) {
+    if (row.is_open && IsInPeak(row)) rows.push_back(row);
   }
   return Itemize(std::move(rows));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -32,6 +33,7 @@ struct LedgerRow {
   size_t actual_bytes = 0;
   PackedShape shape;
   bool reused = false;
+  bool is_open = false;
   int history_event = -1;           // That which began its lease, while there is a history.
   uint64_t serial = 0;              // Its place in allocation order, from 1.
   uint64_t renamed_after_peak = 0;  // Which peak, if any, knows it by an earlier label.
@@ -62,9 +64,24 @@ class Ledger {
   // A row stands for one piece of memory, and is opened for each lease on it. While it is closed
   // it counts for nothing, and describes the last of them.
   Row Add(size_t actual_bytes);
-  void Open(Row row, const Label& label, size_t requested_bytes, bool reused) noexcept;
-  void Close(Row row) noexcept;
-  void Remove(Row closed) noexcept { closed_.erase(closed); }
+  void Open(Row row, const Label& label, size_t requested_bytes, bool reused) noexcept {
+    row->label = label;
+    row->requested_bytes = requested_bytes;
+    row->reused = reused;
+    row->is_open = true;
+    row->serial = ++allocations_;
+    row->renamed_after_peak = 0;
+    live_bytes_ += row->actual_bytes;
+    if (live_bytes_ > peak_bytes_) ResetPeak();
+    for (LedgerWatch* watch : watches_)
+      watch->peak_bytes = std::max(watch->peak_bytes, live_bytes_);
+  }
+  void Close(Row row) noexcept {
+    live_bytes_ -= row->actual_bytes;
+    row->is_open = false;
+    if (IsInPeak(*row)) KeepForPeak(*row);
+  }
+  void Remove(Row closed) noexcept { rows_.erase(closed); }
 
   void Relabel(Row row, const Label& label) noexcept;  // The peak keeps the label that it saw.
   void ResetPeak() noexcept;
@@ -75,8 +92,6 @@ class Ledger {
   size_t live_bytes() const { return live_bytes_; }
   size_t peak_bytes() const { return peak_bytes_; }
   uint64_t allocations() const { return allocations_; }
-
-  const Rows& rows() const { return live_; }
 
   // Itemized.
   std::vector<Allocation> Live(uint64_t after_serial = 0) const;
@@ -89,8 +104,7 @@ class Ledger {
   }
   void KeepForPeak(const LedgerRow& row) noexcept;
 
-  Rows live_;
-  Rows closed_;
+  Rows rows_;
   // Copies. The nodes of a list would fill the gaps that arrays leave in the heap, and keep its
   // pages.
   std::vector<LedgerRow> closed_since_peak_;

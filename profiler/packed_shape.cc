@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "absl/numeric/int128.h"
 #include "tally/base/message.h"
 
 namespace tally::internal {

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <string>
 
-#include "absl/numeric/int128.h"
 #include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
@@ -17,16 +16,13 @@ class PackedShape {
 
   explicit PackedShape(const TensorSpec& spec) {
     const int width = kWidths[spec.shape.rank()];
-    absl::uint128 bits = 0;
     uint64_t all_sizes = 0;
     for (const int64_t size : spec.shape.dims()) {
-      bits = bits << width | static_cast<uint64_t>(size);
+      Append(static_cast<uint64_t>(size), width);
       all_sizes |= static_cast<uint64_t>(size);
     }
     const int rank = all_sizes >> width == 0 ? spec.shape.rank() : kTooLarge;
-    bits = bits << 8 | (static_cast<int>(spec.dtype) + 1) << 4 | rank;
-    high_ = absl::Uint128High64(bits);
-    low_ = absl::Uint128Low64(bits);
+    Append(static_cast<uint64_t>((static_cast<int>(spec.dtype) + 1) << 4 | rank), 8);
   }
 
   std::string Text() const;  // "float32 [32, 10]", or empty.
@@ -38,6 +34,11 @@ class PackedShape {
   static constexpr std::array<uint8_t, Shape::kMaxRank + 1> kWidths = {60, 60, 60, 40, 30,
                                                                        24, 20, 17, 15};
   static constexpr int kTooLarge = 15;  // In place of the rank.
+
+  void Append(uint64_t bits, int width) {
+    high_ = high_ << width | low_ >> (64 - width);
+    low_ = low_ << width | bits;
+  }
 
   uint64_t high_ = 0;
   uint64_t low_ = 0;

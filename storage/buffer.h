@@ -42,10 +42,10 @@ class Buffer {
         bytes_(bytes),
         loan_(std::move(loan)) {}
   ~Buffer() {
-    if (loan_) {
+    if (loan_) [[unlikely]] {
       pool_->GiveBack(lease_);
       if (loan_->release) loan_->release();
-    } else if (!placeholder_) {
+    } else if (!placeholder_) [[likely]] {
       pool_->Release(lease_);
     }
   }
@@ -81,7 +81,9 @@ class Buffer {
 
   // Throws for a placeholder that has escaped from its trace.
   void RequireInReach() const {
-    if (placeholder_ && placeholder_->trace != CurrentTrace()) RejectPlaceholder();
+    if (placeholder_) [[unlikely]] {
+      if (placeholder_->trace != CurrentTrace()) RejectPlaceholder();
+    }
   }
   [[noreturn, gnu::noinline]] void RejectPlaceholder() const {
     Reject(placeholder_->label.Path(), " was made while tracing, at ", placeholder_->label.Source(),
@@ -117,7 +119,7 @@ class Buffer {
 
  private:
   const Lease& lease() const {
-    if (placeholder_) RejectPlaceholder();
+    if (lease_.chunk == nullptr) RejectPlaceholder();
     return lease_;
   }
 

@@ -8,6 +8,7 @@
 #include <new>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/hash/hash.h"
 #include "tally/base/context.h"
 #include "tally/base/heap.h"
 #include "tally/base/message.h"
@@ -31,23 +32,22 @@ constexpr int64_t kWorkspaceLane = INT64_MIN;  // No Lane guard can choose it.
 constexpr size_t kPage = size_t{4} << 10;      // Nominal, so that books are alike on all machines.
 constexpr size_t kRecordBytes = 512;           // Likewise: the heap that a Chunk and its row take.
 
+[[gnu::noinline]] size_t CoarseChunkSize(size_t bytes, PoolRounding rounding) {
+  constexpr size_t kLargePage = size_t{2} << 20;
+  constexpr size_t kLastPowerOfTwo = size_t{16} << 20;
+  if (rounding == PoolRounding::kUnpooled) return bytes;
+  if (rounding == PoolRounding::kNaive)
+    return AlignUp(bytes, bytes > kLargePage ? kLargePage : kPage);
+  return AlignUp(bytes, std::clamp(std::bit_ceil(bytes), kPage, kLastPowerOfTwo));
+}
+
 }  // namespace
 
 size_t ChunkSize(size_t bytes, PoolRounding rounding, size_t alignment) {
-  constexpr size_t kLargePage = size_t{2} << 20;
-  constexpr size_t kLastPowerOfTwo = size_t{16} << 20;
   bytes = std::max<size_t>(bytes, 1);
-  switch (rounding) {
-    case PoolRounding::kSizeClasses:
-      return AlignUp(bytes, std::max(alignment, std::bit_floor(bytes) / 8));
-    case PoolRounding::kNaive:
-      return AlignUp(bytes, bytes > kLargePage ? kLargePage : kPage);
-    case PoolRounding::kRound:
-      return AlignUp(bytes, std::clamp(std::bit_ceil(bytes), kPage, kLastPowerOfTwo));
-    case PoolRounding::kUnpooled:
-      break;
-  }
-  return bytes;
+  if (rounding != PoolRounding::kSizeClasses) [[unlikely]]
+    return CoarseChunkSize(bytes, rounding);
+  return AlignUp(bytes, std::max(alignment, std::bit_floor(bytes) / 8));
 }
 
 Pool::Pool(std::string device_name, MemorySource& source, Scheduler& scheduler, PoolPolicy policy)
@@ -59,39 +59,70 @@ Pool::Pool(std::string device_name, MemorySource& source, Scheduler& scheduler, 
 
 Pool::~Pool() {
   scheduler_.Drain();
-  for (const auto& chunk : cached_) source_.Free(chunk->data, chunk->size);
+  for (const auto& chunk : chunks_) source_.Free(chunk->data, chunk->size);
 }
 
-Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts, PackedShape shape) {
+inline FreeList*& Pool::RecentList(FreeList::Key key) {
+  constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+  return recent_lists_[(static_cast<uint64_t>(key.first) + key.second) * kGoldenRatio >> 56];
+}
+
+inline Chunk* Pool::FindCached(FreeList::Key key) {
+  // The pool is over its budget only if that was set below what was live.
+  if (reserved_bytes_ > budget_) return nullptr;
+  FreeList*& list = RecentList(key);
+  if (list == nullptr || list->key != key) [[unlikely]] {
+    const auto found = free_lists_.find(key);
+    if (found == free_lists_.end()) return nullptr;
+    list = &found->second;
+  }
+  return list->cached.newest();
+}
+
+inline void Pool::Cache(Chunk& chunk) noexcept {
+  chunk.released_at = ++releases_;
+  chunk.free_list->cached.Append(chunk);
+  cache_.Append(chunk);
+  ++cached_chunks_;
+}
+
+inline void Pool::Uncache(Chunk& chunk) noexcept {
+  chunk.released_at = 0;
+  chunk.free_list->cached.Remove(chunk);
+  cache_.Remove(chunk);
+  --cached_chunks_;
+}
+
+[[gnu::flatten]] Lease Pool::Acquire(size_t bytes, const Label& label, const LedgerParts& parts,
+                                     PackedShape shape) {
   const size_t size = parts ? SizeForArena(bytes) : SizeFor(bytes);
   const bool apart = policy_.separate_workspaces && label.role == Role::kWorkspace;
   const FreeList::Key key{apart ? kWorkspaceLane : context.lane, size};
   std::unique_lock lock(mutex_);
-  Chunk* chunk = nullptr;
-  bool reused = true;
-  for (int attempt = 0;; ++attempt) {
-    const auto found = free_lists_.find(key);
-    // The pool is over its budget only if that was set below what was live.
-    if (found != free_lists_.end() && reserved_bytes_ <= budget_) chunk = found->second.newest;
-    if (chunk != nullptr) break;
-    lock.unlock();
-    const Growth growth = WithHeapErrors([&] { return Grow(key, lock); });
-    if (growth == Growth::kDone) {
-      chunk = cached_.back().get();
-      reused = false;
-      break;
-    }
-    if (!RelievePressure(bytes, attempt))
-      RefuseRequest(bytes, label, growth == Growth::kOverBudget);
-    lock.lock();
-  }
-  Uncache(*chunk, leased_);  // Nothing throws from here on.
+  Chunk* const cached = FindCached(key);
+  const auto [chunk, reused] =
+      cached != nullptr ? Obtained{cached, true} : Obtain(key, bytes, label, lock);
+  Uncache(*chunk);  // Nothing throws from here on.
   ledger_.Open(chunk->row, label, bytes, reused);
   chunk->row->parts = parts;
   chunk->row->shape = shape;
   chunk->usage.store({}, std::memory_order_relaxed);
-  if (history_ != nullptr) history_->AddLease(device_name_, *chunk->row);
+  if (history_ != nullptr) [[unlikely]]
+    history_->AddLease(device_name_, *chunk->row);
   return {chunk};
+}
+
+[[gnu::noinline]] Pool::Obtained Pool::Obtain(FreeList::Key key, size_t bytes, const Label& label,
+                                              std::unique_lock<SpinMutex>& lock) {
+  for (int attempt = 0;; ++attempt) {
+    lock.unlock();
+    const Growth growth = WithHeapErrors([&] { return Grow(key, lock); });
+    if (growth == Growth::kDone) return {cache_.newest(), false};
+    if (!RelievePressure(bytes, attempt))
+      RefuseRequest(bytes, label, growth == Growth::kOverBudget);
+    lock.lock();
+    if (Chunk* const cached = FindCached(key)) return {cached, true};
+  }
 }
 
 size_t Pool::SizeForArena(size_t bytes) const {
@@ -120,7 +151,7 @@ Pool::Growth Pool::Grow(FreeList::Key key, std::unique_lock<SpinMutex>& lock) {
   for (bool refused = false;;) {
     std::unique_lock source_lock(source_mutex_);
     lock.lock();
-    const bool has_room = cached_.empty() || HasRoomFor(size);
+    const bool has_room = cached_chunks_ == 0 || HasRoomFor(size);
     lock.unlock();
     if (has_room) {
       const Growth growth = AddChunk(key, lock);
@@ -149,8 +180,8 @@ bool Pool::HasRoomFor(size_t size) const {
 size_t Pool::CacheOverhead() const {
   if (!policy_.on_host) return 0;
   const size_t overhead =
-      cached_.size() * kRecordBytes +
-      std::min<uint64_t>(cached_.size() * 3 * kPage, evicted_from_shared_pages_);
+      cached_chunks_ * kRecordBytes +
+      std::min<uint64_t>(cached_chunks_ * 3 * kPage, evicted_from_shared_pages_);
   const size_t allowance = (size_t{4} << 20) + budget_ / 128;
   return overhead - std::min(overhead, allowance);
 }
@@ -172,7 +203,8 @@ Pool::Growth Pool::AddChunk(FreeList::Key key, std::unique_lock<SpinMutex>& lock
   };
   chunk.row = ledger_.Add(size);
   absl::Cleanup remove_row = [&] { ledger_.Remove(chunk.row); };
-  chunk.free_list = &free_lists_.try_emplace(key, FreeList{key}).first->second;
+  chunk.free_list = &free_lists_[key];
+  chunk.free_list->key = key;
   std::move(remove_row).Cancel();
   std::move(give_back).Cancel();
 
@@ -181,26 +213,12 @@ Pool::Growth Pool::AddChunk(FreeList::Key key, std::unique_lock<SpinMutex>& lock
   reserved_bytes_ += size;
   ReportReserved(static_cast<int64_t>(size));
   peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes_);
-  Cache(chunk, fresh);
-  most_chunks_ = std::max(most_chunks_, leased_.size() + cached_.size());
+  chunks_.splice(chunks_.end(), fresh);
+  Cache(chunk);
+  most_chunks_ = std::max(most_chunks_, chunks_.size());
   return Growth::kDone;
 } catch (const std::bad_alloc&) {
   return Growth::kSystemRefused;
-}
-
-void Pool::Cache(Chunk& chunk, Chunk::List& from) noexcept {
-  cached_.splice(cached_.end(), from, chunk.position);
-  chunk.released_at = ++releases_;
-  chunk.newer = nullptr;
-  chunk.older = std::exchange(chunk.free_list->newest, &chunk);
-  if (chunk.older != nullptr) chunk.older->newer = &chunk;
-}
-
-void Pool::Uncache(Chunk& chunk, Chunk::List& to) noexcept {
-  to.splice(to.end(), cached_, chunk.position);
-  chunk.released_at = 0;
-  (chunk.newer != nullptr ? chunk.newer->older : chunk.free_list->newest) = chunk.older;
-  if (chunk.older != nullptr) chunk.older->newer = chunk.newer;
 }
 
 bool Pool::RelievePressure(size_t requested, int attempt) const {
@@ -212,12 +230,14 @@ bool Pool::RelievePressure(size_t requested, int attempt) const {
 }
 
 void Pool::Release(const Lease& lease) noexcept {
-  if (mutex_.inherited()) return;
+  if (mutex_.inherited()) [[unlikely]]
+    return;
   {
     const std::scoped_lock lock(mutex_);
-    if (history_ != nullptr) history_->AddRelease(device_name_, *lease.chunk->row);
+    if (history_ != nullptr) [[unlikely]]
+      history_->AddRelease(device_name_, *lease.chunk->row);
     ledger_.Close(lease.chunk->row);
-    Cache(*lease.chunk, leased_);
+    Cache(*lease.chunk);
   }
   if (policy_.rounding != PoolRounding::kUnpooled) return;
   try {
@@ -234,8 +254,8 @@ Lease Pool::Borrow(void* data, size_t bytes, const Label& label) {
   chunk.data = data;
   const std::scoped_lock lock(mutex_);
   chunk.row = ledger_.Add(0);
-  leased_.splice(leased_.end(), fresh);
-  most_chunks_ = std::max(most_chunks_, leased_.size() + cached_.size());
+  chunks_.splice(chunks_.end(), fresh);
+  most_chunks_ = std::max(most_chunks_, chunks_.size());
   ledger_.Open(chunk.row, label, bytes, /*reused=*/false);
   return {&chunk};
 }
@@ -247,7 +267,7 @@ void Pool::GiveBack(const Lease& lease) noexcept {
   const std::scoped_lock lock(mutex_);
   ledger_.Close(lease.chunk->row);
   ledger_.Remove(lease.chunk->row);
-  ended.splice(ended.end(), leased_, lease.chunk->position);
+  ended.splice(ended.end(), chunks_, lease.chunk->position);
 }
 
 Label Pool::LabelOf(const Lease& lease) const {
@@ -282,8 +302,10 @@ void Pool::ReportTo(History* history) {
   history_ = history;
   if (history == nullptr) return;
   history->AddReserved(device_name_, static_cast<int64_t>(reserved_bytes_), /*from_before=*/true);
-  for (const auto& chunk : leased_)
-    history->AddLease(device_name_, *chunk->row, /*from_before=*/true);
+  chunks_.sort([](const auto& a, const auto& b) { return a->row->serial < b->row->serial; });
+  for (const auto& chunk : chunks_) {
+    if (chunk->row->is_open) history->AddLease(device_name_, *chunk->row, /*from_before=*/true);
+  }
 }
 
 void Pool::VisitHistory(absl::FunctionRef<void(History&)> visit) {
@@ -298,8 +320,8 @@ void Pool::ReportReserved(int64_t change) const {
 void Pool::TrimUntil(absl::FunctionRef<bool()> is_enough) {
   std::unique_lock lock(mutex_);
   const uint64_t horizon = releases_;  // Or other threads could keep this going for ever.
-  for (; !cached_.empty() && !is_enough(); lock.lock()) {
-    const std::shared_ptr<Chunk> oldest = cached_.front();
+  for (; cached_chunks_ > 0 && !is_enough(); lock.lock()) {
+    const std::shared_ptr<Chunk> oldest = *cache_.oldest()->position;
     const uint64_t released_at = oldest->released_at;
     if (released_at > horizon) break;
     lock.unlock();
@@ -309,7 +331,7 @@ void Pool::TrimUntil(absl::FunctionRef<bool()> is_enough) {
   }
   // Unless it is asked, malloc keeps the memory of these chunks' records, and of their arrays'.
   constexpr size_t kWorthTrimming = 2048;
-  const size_t chunks = leased_.size() + cached_.size();
+  const size_t chunks = chunks_.size();
   if (most_chunks_ - chunks < kWorthTrimming) return;
   most_chunks_ = chunks;
   lock.unlock();
@@ -322,8 +344,12 @@ void Pool::Evict(Chunk& chunk, uint64_t released_at) {
   {
     const std::scoped_lock lock(mutex_);
     if (chunk.released_at != released_at) return;  // Somebody has leased or evicted it since.
-    Uncache(chunk, evicted);
-    if (--chunk.free_list->chunks == 0) free_lists_.erase(free_lists_.find(chunk.free_list->key));
+    Uncache(chunk);
+    evicted.splice(evicted.end(), chunks_, chunk.position);
+    if (const FreeList::Key key = chunk.free_list->key; --chunk.free_list->chunks == 0) {
+      RecentList(key) = nullptr;
+      free_lists_.erase(key);
+    }
     ledger_.Remove(chunk.row);
     reserved_bytes_ -= chunk.size;
     evicted_from_shared_pages_ +=
@@ -407,10 +433,9 @@ std::vector<Allocation> Pool::AtPeak() const {
 std::vector<ChunkReport> Pool::Chunks() const {
   const std::scoped_lock lock(mutex_);
   std::vector<ChunkReport> reports;
-  for (const Chunk::List* chunks : {&leased_, &cached_}) {
-    for (const auto& chunk : *chunks) {
-      reports.push_back({*chunk->row, chunk->usage.load(), chunk->usage_label});
-    }
+  reports.reserve(chunks_.size());
+  for (const auto& chunk : chunks_) {
+    reports.push_back({*chunk->row, chunk->usage.load(), chunk->usage_label});
   }
   return reports;
 }

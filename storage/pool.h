@@ -2,19 +2,19 @@
 
 #include <oneapi/tbb/spin_mutex.h>
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "absl/hash/hash.h"
 #include "tally/base/label.h"
 #include "tally/engine/fork.h"
 #include "tally/engine/scheduler.h"
@@ -22,20 +22,13 @@
 #include "tally/profiler/ledger.h"
 #include "tally/storage/memory_source.h"
 #include "tally/storage/pressure.h"
+#include "tally/storage/ring.h"
 #include "tally/storage/rounding.h"
 
 namespace tally::internal {
 
-struct Chunk;
-
-// The chunks of one lane and size. It exists only while the pool has such a chunk.
-struct FreeList {
-  using Key = std::pair<int64_t, size_t>;
-
-  Key key;
-  Chunk* newest = nullptr;  // Of those that are cached.
-  size_t chunks = 0;        // Leased or cached.
-};
+struct FreeList;
+class Pool;
 
 // What a lease has last served as, since it got its label. Only reports read this.
 struct alignas(int64_t) Usage {
@@ -53,7 +46,7 @@ struct alignas(int64_t) Usage {
 
 // Memory, and the variable that orders its users. The variable stays with the memory from one
 // lease to the next, so a chunk can be leased again while kernels are still pending on it.
-struct Chunk {
+struct Chunk : RingLink<FreeList>, RingLink<Pool> {
   using List = std::list<std::shared_ptr<Chunk>>;
 
   void* data = nullptr;
@@ -63,13 +56,20 @@ struct Chunk {
 
   // The rest is the pool's.
   Ledger::Row row;
-  List::iterator position;  // Among the leased or the cached chunks.
+  List::iterator position;
   FreeList* free_list = nullptr;
-  Chunk* older = nullptr;  // Its neighbours in the free list.
-  Chunk* newer = nullptr;
   uint64_t released_at = 0;  // 0 unless it is cached.
   std::atomic<size_t> usage_label_hash = 0;
   Label usage_label;
+};
+
+// The chunks of one lane and size. It exists only while the pool has such a chunk.
+struct FreeList {
+  using Key = std::pair<int64_t, size_t>;
+
+  Key key;
+  Ring<Chunk, FreeList> cached;
+  size_t chunks = 0;  // Leased or cached.
 };
 
 struct ChunkReport {
@@ -153,13 +153,24 @@ class Pool {
 
   enum class Growth { kDone, kOverBudget, kSystemRefused };
 
+  FreeList*& RecentList(FreeList::Key key);
+  Chunk* FindCached(FreeList::Key key);
+
+  // For a request that the cache cannot serve. It lets go of `lock` meanwhile.
+  struct Obtained {
+    Chunk* chunk;
+    bool reused;
+  };
+  Obtained Obtain(FreeList::Key key, size_t bytes, const Label& label,
+                  std::unique_lock<SpinMutex>& lock);
+
   // Caches a new chunk. It takes `lock` for that, and if done returns with it held.
   Growth Grow(FreeList::Key key, std::unique_lock<SpinMutex>& lock);
   Growth AddChunk(FreeList::Key key, std::unique_lock<SpinMutex>& lock);
   bool HasRoomFor(size_t size) const;
   size_t CacheOverhead() const;
-  void Cache(Chunk& chunk, Chunk::List& from) noexcept;
-  void Uncache(Chunk& chunk, Chunk::List& to) noexcept;
+  void Cache(Chunk& chunk) noexcept;
+  void Uncache(Chunk& chunk) noexcept;
   bool RelievePressure(size_t requested, int attempt) const;
   void ReportReserved(int64_t change) const;
 
@@ -180,10 +191,11 @@ class Pool {
   RuntimeMutex<> source_mutex_;
   mutable SpinMutex mutex_;  // Taken twice by every operator, so see SchedulerMutex.
 
-  // Not one of Abseil's maps, which an insertion that runs out of heap leaves corrupt.
-  std::unordered_map<FreeList::Key, FreeList, absl::Hash<FreeList::Key>> free_lists_;
-  Chunk::List leased_;
-  Chunk::List cached_;  // Oldest first.
+  std::map<FreeList::Key, FreeList> free_lists_;
+  std::array<FreeList*, 256> recent_lists_{};  // By a hash of the key. They spare most searches.
+  Chunk::List chunks_;                         // Leased or cached.
+  Ring<Chunk, Pool> cache_;
+  size_t cached_chunks_ = 0;
   Ledger ledger_;
   uint64_t releases_ = 0;
   size_t most_chunks_ = 0;  // Since the heap was last trimmed.

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "absl/container/inlined_vector.h"
-
 #include "tally/base/message.h"
+#include "tally/base/small_vector.h"
 #include "tally/ops/size2d.h"
 
 namespace tally::internal {
@@ -17,7 +16,7 @@ AxisSplit::AxisSplit(const Shape& shape, int axis) : length(shape[axis]) {
 
 Shape ReplaceAxis(const Shape& shape, int axis, const Shape& sizes) {
   const int position = shape.ResolveAxis(axis);
-  absl::InlinedVector<int64_t, Shape::kMaxRank> dims;
+  SmallVector<int64_t, Shape::kMaxRank> dims;
   for (const auto part :
        {shape.dims().first(position), sizes.dims(), shape.dims().subspan(position + 1)}) {
     for (const int64_t size : part) dims.push_back(size);

@@ -103,7 +103,7 @@ void RequireSlidable(const Shape& x, const Shape& weight, const ConvolutionOptio
 }
 
 Convolution ConvolutionPassOp::Planned(InputSpecs inputs) const {
-  absl::InlinedVector<TensorView, 4> views;
+  SmallVector<TensorView, 4> views;
   for (const TensorSpec& spec : inputs) views.push_back({spec});
   for (const TensorSpec& spec : Infer(inputs)) views.push_back({spec});
   const std::span<const TensorView> all = views;

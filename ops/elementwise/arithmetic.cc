@@ -10,15 +10,20 @@ namespace tally {
 namespace internal {
 namespace {
 
-NDArray Combine(const Operator& op, NDArray a, NDArray b, const Name& name) {
-  if (!a.defined() || !b.defined() || SpecOf(a).shape != SpecOf(b).shape) {
+[[gnu::always_inline]] inline NDArray ApplyToPair(const Operator& op, NDArray a, NDArray b,
+                                                  const Name& name) {
+  if (!a.defined() || !b.defined() || SpecOf(a).shape != SpecOf(b).shape) [[unlikely]] {
     return ApplyBroadcast(op, Pack(std::move(a), std::move(b)), name);
   }
-  return Apply(op, name, std::move(a), std::move(b));
+  return std::move(Invoke(op, Pack(std::move(a), std::move(b)), name).front());
+}
+
+NDArray Combine(const Operator& op, const NDArray& a, const NDArray& b, const Name& name) {
+  return ApplyToPair(op, a, b, name);
 }
 
 NDArray Combine(const Operator& op, Operand& a, Operand& b) {
-  return Combine(op, Take(a), Take(b), LineOf(a));
+  return ApplyToPair(op, Take(a), Take(b), LineOf(a));
 }
 
 NDArray Map(const Operator& op, Operand& x) { return Apply(op, LineOf(x), Take(x)); }

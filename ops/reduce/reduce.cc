@@ -109,7 +109,7 @@ Splits ReductionOp::SplitsOf(InputSpecs inputs, InputSpecs /*outputs*/) const {
 }
 
 Shape ReductionOp::ResultShape(const Shape& input) const {
-  absl::InlinedVector<int64_t, Shape::kMaxRank> dims;
+  SmallVector<int64_t, Shape::kMaxRank> dims;
   for (int axis = 0; axis < input.rank(); ++axis) {
     if (!axes[axis]) dims.push_back(input[axis]);
     if (retained[axis]) dims.push_back(1);

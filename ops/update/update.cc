@@ -10,7 +10,7 @@ Specs TargetsLike(InputSpecs gradients, int per_parameter) {
     if (gradient.dtype != DType::kFloat32) {
       Reject("a gradient is ", gradient.dtype, " ", gradient.shape, ", but must be float32");
     }
-    targets.insert(targets.end(), per_parameter, gradient.Compacted());
+    for (int i = 0; i < per_parameter; ++i) targets.push_back(gradient.Compacted());
   }
   return targets;
 }

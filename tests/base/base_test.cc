@@ -1,4 +1,13 @@
+#include <algorithm>
+#include <memory>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
 #include "tally/base/message.h"
+#include "tally/base/shared_text.h"
+#include "tally/base/small_vector.h"
 #include "tally/base/tensor_spec.h"
 #include "tests/support/runtime_test.h"
 
@@ -37,6 +46,56 @@ TEST(TensorSpec, ABroadcastIsNotDenseAndCompactsToRowMajor) {
   const TensorSpec broadcast{.shape = {4, 3}, .strides = {0, 1}};
   EXPECT_FALSE(broadcast.IsDense());
   EXPECT_TRUE(broadcast.Compacted().IsRowMajor());
+}
+
+TEST(SharedText, OutlivesItsSourceAndTheOtherCopies) {
+  SharedText kept = SharedText::Static("static");
+  EXPECT_EQ(kept.view(), "static");
+  {
+    const std::string source("with\0zero", 9);
+    const SharedText first(source);
+    SharedText second = first;
+    kept = second;
+    second = first;
+    second = SharedText("other");
+    EXPECT_EQ(kept.view().data(), first.view().data());
+    EXPECT_EQ(second.view(), "other");
+  }
+  EXPECT_EQ(kept.view(), std::string("with\0zero", 9));
+  kept = SharedText("");
+  EXPECT_TRUE(kept.empty());
+}
+
+TEST(SmallVector, DoesWhatAVectorDoesOnBothSidesOfItsOwnRoom) {
+  using Element = std::shared_ptr<int>;
+  std::mt19937 random(1);
+  SmallVector<Element, 3> small;
+  std::vector<Element> plain;
+  for (int step = 0; step < 2000; ++step) {
+    const auto at = static_cast<ptrdiff_t>(random() % (plain.size() + 1));
+    const auto fresh = std::make_shared<int>(step);
+    const auto change = [&, choice = random() % 7]<typename Vector>(Vector& vector) {
+      if (choice == 0) vector.insert(vector.begin() + at, fresh);
+      if (choice == 1) vector.push_back(vector.empty() ? fresh : std::as_const(vector).front());
+      if (choice == 2) vector.erase(vector.begin() + at / 2, vector.begin() + at);
+      if (choice == 3) vector.resize(step % 9, fresh);
+      if (choice == 4) vector = Vector(vector);
+      if (choice == 5) {
+        Vector taken = std::move(vector);
+        vector = std::move(taken);
+      }
+      if (choice == 6) vector = Vector(vector.begin() + at, vector.end());
+    };
+    const std::vector<Element> before = plain;
+    change(small);
+    change(plain);
+    ASSERT_TRUE(std::ranges::equal(small, plain)) << "step " << step;
+    for (const Element& element : before) {
+      const auto holders =
+          std::ranges::count(before, element) + 2 * std::ranges::count(plain, element);
+      ASSERT_EQ(element.use_count(), holders) << "step " << step;
+    }
+  }
 }
 
 TEST(FormatBytes, PicksAReadableUnit) {

@@ -115,6 +115,26 @@ TEST_F(PoolTest, LanesDoNotShareChunks) {
   EXPECT_EQ(pool_.stats().system_allocations, 2);
 }
 
+TEST_F(PoolTest, EachOfVeryManyLanesFindsItsOwnChunk) {
+  constexpr int kLanes = 1000;
+  const auto lease_all = [&] {
+    std::vector<const Chunk*> chunks;
+    std::vector<Lease> leases;
+    for (int number = 0; number < kLanes; ++number) {
+      const Lane lane(number);
+      chunks.push_back(leases.emplace_back(Acquire(64)).chunk);
+    }
+    for (const Lease& lease : leases) pool_.Release(lease);
+    return chunks;
+  };
+  for (const int round : {1, 2}) {
+    const std::vector<const Chunk*> first = lease_all();
+    EXPECT_EQ(lease_all(), first);
+    EXPECT_EQ(pool_.stats().system_allocations, round * kLanes);
+    pool_.ReleaseCached();
+  }
+}
+
 TEST_F(PoolTest, TrimsTheCacheToStayWithinTheBudget) {
   pool_.SetBudget(4096);
   Cycle(3072);
