@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
@@ -20,6 +21,9 @@ struct ConvolutionAxis {
 
   int64_t input, output, kernel, stride, padding, dilation;
 };
+
+// Takes a range of a result's pixels, which are counted through the batch.
+using PixelFinish = absl::FunctionRef<void(int64_t first, int64_t count)>;
 
 using ConvolutionKey = std::array<int64_t, 22>;
 
@@ -59,6 +63,11 @@ struct Convolution {
   int64_t groups;
   int64_t whole_batch = 0;  // If this is a part of a call, whose bits the CPU then gives.
   bool winograd = true;  // Whether an algorithm may transform the operands, as that or an FFT does.
+  DType bias_type = DType::kFloat32;  // On the CPU, each operand may be float32 or bfloat16.
+
+  // On the CPU, this gets each pixel of a result of images once, as soon as all its channels are
+  // final and while they are in the cache. It may change them. Float64 never calls it.
+  const PixelFinish* finish = nullptr;
 };
 
 // A dense array whose second axis is the innermost in memory.

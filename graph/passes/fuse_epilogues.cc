@@ -159,7 +159,7 @@ class EpilogueFuser {
     if (!stores_product) producer.outputs.clear();
     producer.outputs.insert(producer.outputs.begin(), node.outputs.front());
     producer.cost += node.cost;
-    producer.fused = node.fused;
+    producer.fused.insert(producer.fused.end(), node.fused.begin(), node.fused.end());
     producer.fused.push_back(node.label);
     producer.op = std::make_shared<EpilogueOp>(std::move(parts));
   }

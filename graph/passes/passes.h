@@ -10,12 +10,16 @@ namespace tally::internal {
 Ir RemoveDeadCode(Ir ir);
 
 // Leaves out a cast between float32 and bfloat16 if a ConvertingOp makes its input, or only such
-// operators read its result. Neither this pass nor the next two raise the peak of memory.
+// operators read its result. No pass from here on raises the peak of memory.
 Ir FuseCasts(Ir ir, const Target& target);
 
 // Joins elementwise calls into a ChainOp wherever the values between them can vanish. It has the
 // label of the last.
 Ir FuseChains(Ir ir);
+
+// Joins a convolution and a BatchNorm that alone reads its result, as one does in inference, into a
+// NormalizedConvolutionOp. That has the convolution's label.
+Ir FuseNormalizations(Ir ir);
 
 // Joins a chain, or one elementwise call, and the Producer that makes the last of its inputs into
 // an EpilogueOp, which has the producer's label.

@@ -58,7 +58,7 @@ TensorView AsImages(const TensorView& view) {
 }
 
 Convolution MakeConvolution(Pass pass, const ConvolutionOptions& options, const TensorView& x,
-                            const TensorView& weight, const TensorView& y, void* bias,
+                            const TensorView& weight, const TensorView& y, const TensorView& bias,
                             int64_t whole_batch = 0) {
   const auto axis = [&](int index, int64_t Size2d::* along) {
     return ConvolutionAxis{x.shape[index],        y.shape[index],         weight.shape[index],
@@ -69,12 +69,13 @@ Convolution MakeConvolution(Pass pass, const ConvolutionOptions& options, const 
       .x = AsImages(x),
       .weight = AsImages(weight),
       .y = AsImages(y),
-      .bias = bias,
+      .bias = bias.data,
       .rows = x.shape.rank() == 4 ? axis(2, &Size2d::height) : ConvolutionAxis{1, 1, 1, 1, 0, 1},
       .columns = axis(-1, &Size2d::width),
       .groups = options.groups,
       .whole_batch = whole_batch,
-      .winograd = options.winograd};
+      .winograd = options.winograd,
+      .bias_type = bias.dtype};
 }
 
 }  // namespace
@@ -118,6 +119,15 @@ int64_t ConvolutionPassOp::Cost(InputSpecs inputs, InputSpecs /*outputs*/) const
   return Planned(inputs).Cost();
 }
 
+// Only oneDNN is quick with one channel to a group. And a workspace is planned for images of the
+// type that Infer gives.
+bool ConvolutionPassOp::TakesBFloat16(InputSpecs inputs, InputSpecs outputs,
+                                      const Target& target) const {
+  const Convolution conv = Planned(inputs);
+  return !target.is_gpu && !conv.IsDepthwise() &&
+         (conv.pass == Pass::kWeightGradient || conv.result().dtype == outputs[0].dtype);
+}
+
 // Each pass is linear in both its operands, and its gradients are the other two passes.
 void ConvolutionPassOp::Save(Saver& saver) const {
   if (saver.Wants(0)) saver.Input(1);
@@ -152,7 +162,7 @@ Specs ConvolutionOp::Infer(InputSpecs inputs) const {
 
 Convolution ConvolutionOp::Describe(const KernelArgs& args) const {
   return MakeConvolution(Pass::kForward, options, args.inputs[0], args.inputs[1], args.outputs[0],
-                         has_bias ? args.inputs[kBias].data : nullptr, whole_batch);
+                         has_bias ? args.inputs[kBias] : TensorView(), whole_batch);
 }
 
 std::shared_ptr<const Operator> ConvolutionOp::ForPart(const CallPart& part) const {
@@ -211,7 +221,7 @@ void ConvolutionInputGradientOp::Gradient(Backprop& backprop) const {
 
 Convolution ConvolutionInputGradientOp::Describe(const KernelArgs& args) const {
   return MakeConvolution(Pass::kInputGradient, options, args.outputs[0], args.inputs[1],
-                         args.inputs[0], /*bias=*/nullptr, whole_batch);
+                         args.inputs[0], /*bias=*/{}, whole_batch);
 }
 
 Specs ConvolutionWeightGradientOp::Infer(InputSpecs inputs) const {
@@ -234,7 +244,7 @@ void ConvolutionWeightGradientOp::Gradient(Backprop& backprop) const {
 
 Convolution ConvolutionWeightGradientOp::Describe(const KernelArgs& args) const {
   return MakeConvolution(Pass::kWeightGradient, options, args.inputs[0], args.outputs[0],
-                         args.inputs[1], has_bias ? args.outputs[1].data : nullptr);
+                         args.inputs[1], has_bias ? args.outputs[1] : TensorView());
 }
 
 }  // namespace internal

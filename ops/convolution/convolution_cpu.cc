@@ -22,8 +22,14 @@ Splits ImagePassOp::SplitsOf(InputSpecs inputs, InputSpecs outputs) const {
   return splits;
 }
 
-void ConvolutionPassOp::Run(const CpuCall& call) const {
-  ConvolveOnCpu(Describe(call), call.workspace, call.parallel);
+void ConvolutionPassOp::Run(const CpuCall& call, const Epilogue& epilogue) const {
+  Convolution conv = Describe(call);
+  const auto apply = [&, channels = conv.result().shape[1]](int64_t first, int64_t count) {
+    epilogue.Apply({first * channels, count * channels});
+  };
+  const PixelFinish finish = apply;
+  if (!epilogue.empty()) conv.finish = &finish;
+  ConvolveOnCpu(conv, call.workspace, call.parallel);
 }
 
 }  // namespace tally::internal

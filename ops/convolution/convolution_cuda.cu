@@ -17,7 +17,7 @@ void ClearEmptyConvolution(const Convolution& conv, const CudaCall& call) {
 
 }  // namespace
 
-void ConvolutionPassOp::Run(const CudaCall& call) const {
+void ConvolutionPassOp::Run(const CudaCall& call, const Epilogue& epilogue) const {
   const Convolution given = Describe(call);
   if (given.batch() == 0) return ClearEmptyConvolution(given, call);
   const CopyOp copy(given.x.dtype);
@@ -37,6 +37,7 @@ void ConvolutionPassOp::Run(const CudaCall& call) const {
   }
   call.convolution.Run(conv, workspace.first(CudnnScratchBytes(conv)));
   if (conv.result().data != given.result().data) RunOn(copy, call, {conv.result()}, given.result());
+  epilogue.Apply(call);
 }
 
 }  // namespace tally::internal

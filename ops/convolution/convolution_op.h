@@ -3,6 +3,7 @@
 #include "tally/backend/convolution.h"
 #include "tally/imperative/operator.h"
 #include "tally/ops/convolution.h"
+#include "tally/ops/fused/epilogue.h"
 
 namespace tally::internal {
 
@@ -23,7 +24,7 @@ Shape TransposedConvolutionShape(const Shape& x, const Shape& weight,
 void RequireSlidable(const Shape& x, const Shape& weight, const ConvolutionOptions& options);
 
 // What the three passes share. Each says which Convolution its operands make.
-struct ConvolutionPassOp : Operator {
+struct ConvolutionPassOp : Producer {
   explicit ConvolutionPassOp(const ConvolutionOptions& options) : options(options) {}
 
   virtual Convolution Describe(const KernelArgs& args) const = 0;
@@ -33,8 +34,9 @@ struct ConvolutionPassOp : Operator {
   size_t GpuWorkspaceBytes(InputSpecs inputs, const Target& target) const final;
   int64_t Cost(InputSpecs inputs, InputSpecs outputs) const final;
   void Save(Saver& saver) const final;
-  void Run(const CpuCall& call) const;
-  void Run(const CudaCall& call) const;
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const final;
+  void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
+  void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
 
   ConvolutionOptions options;
 };
@@ -57,13 +59,13 @@ struct ImagePassOp : ConvolutionPassOp {
 };
 
 // Takes an input, a weight and, optionally, a bias.
-struct ConvolutionOp final : Op<ConvolutionOp, ImagePassOp> {
+struct ConvolutionOp final : ProducerOp<ConvolutionOp, ImagePassOp> {
   static constexpr std::string_view kName = "convolution";
   static constexpr OpTraits kTraits{.uses_heap = true};
   static constexpr int kBias = 2;
 
   ConvolutionOp(const ConvolutionOptions& options, bool has_bias)
-      : Op(options), has_bias(has_bias) {}
+      : ProducerOp(options), has_bias(has_bias) {}
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int input, const TensorSpec& spec) const override {
@@ -79,12 +81,12 @@ struct ConvolutionOp final : Op<ConvolutionOp, ImagePassOp> {
 };
 
 // Takes the output's gradient and the weight.
-struct ConvolutionInputGradientOp final : Op<ConvolutionInputGradientOp, ImagePassOp> {
+struct ConvolutionInputGradientOp final : ProducerOp<ConvolutionInputGradientOp, ImagePassOp> {
   static constexpr std::string_view kName = "convolution_input_gradient";
   static constexpr OpTraits kTraits{.uses_heap = true};
 
   ConvolutionInputGradientOp(const ConvolutionOptions& options, const Shape& input_shape)
-      : Op(options), input_shape(input_shape) {}
+      : ProducerOp(options), input_shape(input_shape) {}
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
@@ -100,16 +102,18 @@ struct ConvolutionInputGradientOp final : Op<ConvolutionInputGradientOp, ImagePa
 };
 
 // Takes the input and the output's gradient. The bias's gradient is an optional second output.
-struct ConvolutionWeightGradientOp final : Op<ConvolutionWeightGradientOp, ConvolutionPassOp> {
+struct ConvolutionWeightGradientOp final
+    : ProducerOp<ConvolutionWeightGradientOp, ConvolutionPassOp> {
   static constexpr std::string_view kName = "convolution_weight_gradient";
   static constexpr OpTraits kTraits{.uses_heap = true};
 
   ConvolutionWeightGradientOp(const ConvolutionOptions& options, const Shape& weight_shape,
                               bool has_bias)
-      : Op(options), weight_shape(weight_shape), has_bias(has_bias) {}
+      : ProducerOp(options), weight_shape(weight_shape), has_bias(has_bias) {}
 
   Specs Infer(InputSpecs inputs) const override;
   bool AcceptsLayout(int /*input*/, const TensorSpec& /*spec*/) const override { return true; }
+  bool TakesEpilogue() const override { return false; }
   void Gradient(Backprop& backprop) const override;
   void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override {

@@ -15,6 +15,9 @@ struct Epilogue {
   // still in the cache.
   void Apply(const LoopRows& elements) const;
 
+  // On a GPU, this applies it to all of an output that a library has stored.
+  void Apply(const CudaCall& call) const;
+
   const Chain* chain = nullptr;
   const LoopNest* nest = nullptr;
   LoopOperands
@@ -25,7 +28,7 @@ struct Epilogue {
 // An operator whose kernels take an epilogue. Derive from ProducerOp.
 class Producer : public Operator {
  public:
-  bool TakesEpilogue() const final { return true; }
+  bool TakesEpilogue() const override { return true; }
 
   virtual void Produce(const CpuCall& call, const Epilogue& epilogue) const = 0;
   virtual void Produce(const CudaCall& call, const Epilogue& epilogue) const = 0;
@@ -33,9 +36,11 @@ class Producer : public Operator {
 
 // `Derived` is pure, has one output and takes no indices. Its two `Run`s end in
 // `const Epilogue& epilogue = {}`.
-template <typename Derived>
-class ProducerOp : public Op<Derived, Producer> {
+template <typename Derived, typename Base = Producer>
+class ProducerOp : public Op<Derived, Base> {
  public:
+  using Op<Derived, Base>::Op;
+
   void Produce(const CpuCall& call, const Epilogue& epilogue) const final {
     static_assert(Derived::kTraits.pure() && !Derived::kTraits.checks_indices);
     static_cast<const Derived&>(*this).Run(call, epilogue);

@@ -18,6 +18,13 @@ void ChainOp::Run(const CudaCall& call) const {
                GpuChain({&chain_, &nest, OperandsOf(result, call.inputs)}));
 }
 
+void Epilogue::Apply(const CudaCall& call) const {
+  const int64_t size = call.outputs[0].size();
+  if (empty() || size == 0) return;
+  LaunchKernel(call, ChainKernel, BlocksFor(QuadsIn(size)), kBlockThreads, size,
+               GpuChain({chain, nest, operands}));
+}
+
 void EpilogueOp::Run(const CudaCall& call) const { Produce(call); }
 
 }  // namespace tally::internal

@@ -9,6 +9,8 @@
 #include <random>
 
 #include "tally/backend/cpu/convolution/convolve.h"
+#include "tally/backend/cpu/convolution/image_bands.h"
+#include "tally/imperative/invoke.h"
 #include "tally/ndarray/runtime_state.h"
 #include "tally/ops/convolution/convolution_op.h"
 #include "tests/ops/guarded_backend.h"
@@ -33,24 +35,45 @@ std::string TrialText(const ConvolutionTrial& t) {
                            t.channels_last ? ", channels last" : "");
 }
 
+// Values that bfloat16 can hold, if `rounded`.
+NDArray DrawOperand(Runtime& runtime, const Shape& shape, DType dtype, bool rounded) {
+  const NDArray values = RandomUniform(runtime.cpu(), shape, -1, 1);
+  return Cast(rounded ? Cast(values, DType::kBFloat16) : values, dtype);
+}
+
+NDArray DrawImages(Runtime& runtime, const ConvolutionTrial& t, const Shape& s, DType dtype,
+                   bool rounded) {
+  if (!t.channels_last) return DrawOperand(runtime, s, dtype, rounded);
+  return Permute(DrawOperand(runtime, {s[0], s[2], s[3], s[1]}, dtype, rounded), {0, 3, 1, 2});
+}
+
+struct OperandTypes {
+  DType images;
+  DType parameters = images;
+  bool rounded_images = false;
+  bool rounded_weight = false;
+};
+
+// The input, the weight and the bias.
+std::vector<NDArray> DrawOperands(Runtime& runtime, const ConvolutionTrial& t,
+                                  const OperandTypes& types) {
+  runtime.Seed(1);
+  const int64_t outputs = t.group_outputs * t.options.groups;
+  const Shape x = {t.batch, t.group_inputs * t.options.groups, t.image.height, t.image.width};
+  const Shape weight = {outputs, t.group_inputs, t.kernel.height, t.kernel.width};
+  return {DrawImages(runtime, t, x, types.images, types.rounded_images),
+          DrawOperand(runtime, weight, types.parameters, types.rounded_weight),
+          DrawOperand(runtime, {outputs}, types.parameters, /*rounded=*/true)};
+}
+
 // The result, then the gradients of the input, the weight and the bias.
 std::vector<Floats> ConvolveAndDifferentiate(Runtime& runtime, const ConvolutionTrial& t,
-                                             DType dtype) {
-  runtime.Seed(1);
-  const auto draw = [&](const Shape& shape) {
-    return Cast(RandomUniform(runtime.cpu(), shape, -1, 1), dtype);
-  };
-  const auto images = [&](const Shape& s) {
-    return t.channels_last ? Permute(draw({s[0], s[2], s[3], s[1]}), {0, 3, 1, 2}) : draw(s);
-  };
-  const int64_t outputs = t.group_outputs * t.options.groups;
-  std::vector<NDArray> leaves = {
-      images({t.batch, t.group_inputs * t.options.groups, t.image.height, t.image.width}),
-      draw({outputs, t.group_inputs, t.kernel.height, t.kernel.width}), draw({outputs})};
+                                             const OperandTypes& types) {
+  std::vector<NDArray> leaves = DrawOperands(runtime, t, types);
   for (NDArray& leaf : leaves) leaf.AttachGrad();
   const Record record;
   const NDArray y = Convolve(leaves[0], leaves[1], leaves[2], t.options);
-  y.Backward(images(y.shape()));
+  y.Backward(DrawImages(runtime, t, y.shape(), types.images, types.rounded_images));
   std::vector<Floats> results;
   for (const NDArray& result : {y, leaves[0].grad(), leaves[1].grad(), leaves[2].grad()}) {
     results.push_back(Values(Cast(result, DType::kFloat32)));
@@ -58,18 +81,44 @@ std::vector<Floats> ConvolveAndDifferentiate(Runtime& runtime, const Convolution
   return results;
 }
 
+Runtime GuardedRuntime() {
+  return Runtime({.threads = 1}, {.wrap_backend = [](std::unique_ptr<internal::Backend> inner) {
+                   return std::make_unique<GuardedBackend>(std::move(inner));
+                 }});
+}
+
+bool AreWithin(const Floats& got, const Floats& want, float relative) {
+  return std::ranges::equal(got, want, [=](float a, float b) {
+    return std::abs(a - b) <= 2e-4F * (1 + std::abs(b)) + relative * std::abs(b);
+  });
+}
+
 void ExpectFloat32Agrees(const ConvolutionTrial& trial) {
   SCOPED_TRACE(TrialText(trial));
-  Runtime guarded({.threads = 1}, {.wrap_backend = [](std::unique_ptr<internal::Backend> inner) {
-                    return std::make_unique<GuardedBackend>(std::move(inner));
-                  }});
-  const std::vector<Floats> got = ConvolveAndDifferentiate(guarded, trial, DType::kFloat32);
-  const std::vector<Floats> want = ConvolveAndDifferentiate(guarded, trial, DType::kFloat64);
+  Runtime guarded = GuardedRuntime();
+  const std::vector<Floats> got = ConvolveAndDifferentiate(guarded, trial, {DType::kFloat32});
+  const std::vector<Floats> want = ConvolveAndDifferentiate(guarded, trial, {DType::kFloat64});
   for (size_t i = 0; i < want.size(); ++i) {
-    const auto close = [](float a, float b) {
-      return std::abs(a - b) <= 2e-4F * (1 + std::abs(b));
-    };
-    EXPECT_TRUE(std::ranges::equal(got[i], want[i], close)) << "result " << i;
+    EXPECT_TRUE(AreWithin(got[i], want[i], 0)) << "result " << i;
+  }
+}
+
+// A float32 weight is rounded as it is read, and each bfloat16 result is rounded once.
+void ExpectBFloat16Agrees(const ConvolutionTrial& trial) {
+  using enum DType;
+  SCOPED_TRACE(TrialText(trial));
+  Runtime guarded = GuardedRuntime();
+  const std::vector<Floats> want = ConvolveAndDifferentiate(
+      guarded, trial, {.images = kFloat32, .rounded_images = true, .rounded_weight = true});
+  for (const OperandTypes& types :
+       {OperandTypes{kBFloat16, kFloat32}, OperandTypes{kBFloat16, kBFloat16},
+        OperandTypes{.images = kFloat32, .parameters = kBFloat16, .rounded_images = true}}) {
+    const std::vector<Floats> got = ConvolveAndDifferentiate(guarded, trial, types);
+    for (size_t i = 0; i < want.size(); ++i) {
+      const bool rounded = (i < 2 ? types.images : types.parameters) == kBFloat16;
+      EXPECT_TRUE(AreWithin(got[i], want[i], rounded ? 0x1p-8F : 0))
+          << "result " << i << " of " << types.images << " by " << types.parameters;
+    }
   }
 }
 
@@ -110,6 +159,10 @@ std::vector<ConvolutionTrial> DividedTrials() {
           {7, 16, 16, 10, {3, 2}, {.padding = 1}},
           {1, 13, 83, {25, 26}, 3, {.padding = 1}},
           {1, 35, 21, 12, 5, {}},
+          {1, 70, 99, 8, 3, {.padding = 1}},
+          {2, 12, 99, {13, 14}, 3, {.padding = 1}},
+          {2, 16, 144, 9, 3, {.stride = 2, .padding = 1}},
+          {3, 3, 9, {40, 33}, 3, {.padding = 1}, /*channels_last=*/false},
           {2, 19, 3, {21, 30}, {3, 4}, {.padding = {1, 5}, .dilation = {1, 2}}},
           {1, 5, 3, {1, 9001}, {1, 9}, {.padding = {0, 11}}},
           {1, 30, 7, {2, 1201}, {2, 3}, {.stride = {1, 5}, .padding = 1, .groups = 2}},
@@ -135,9 +188,18 @@ TEST_P(ConvolutionOnTarget, WinogradMatchesFloat64AtEveryKindOfEdge) {
   for (const ConvolutionTrial& trial :
        {ConvolutionTrial{2, 16, 32, {6, 8}, 3, {.padding = 1}},
         ConvolutionTrial{3, 13, 19, {7, 9}, 3, {}},
-        ConvolutionTrial{1, 25, 12, {4, 5}, 3, {.padding = {3, 2}}}}) {
+        ConvolutionTrial{1, 25, 12, {4, 5}, 3, {.padding = {3, 2}}},
+        // These have tiles of 4 x 4.
+        ConvolutionTrial{3, 33, 12, 8, 3, {.padding = 1}},
+        ConvolutionTrial{1, 13, 17, {9, 61}, 3, {}},
+        ConvolutionTrial{1, 12, 35, {4, 5}, 3, {.padding = {7, 6}}}}) {
     ExpectFloat32Agrees(trial);
+    ExpectBFloat16Agrees(trial);
   }
+}
+
+TEST_P(ConvolutionOnTarget, BFloat16MatchesFloat32ForRandomShapes) {
+  for (unsigned seed = 0; seed < 16; ++seed) ExpectBFloat16Agrees(DrawTrial(seed));
 }
 
 INSTANTIATE_TEST_SUITE_P(Simd, ConvolutionOnTarget, SimdTargets(), SimdTargetName);
@@ -145,14 +207,56 @@ INSTANTIATE_TEST_SUITE_P(Simd, ConvolutionOnTarget, SimdTargets(), SimdTargetNam
 TEST(Convolution, DividedWorkIsRightAndEqualOnAnySchedule) {
   Runtime serial({.threads = 1});
   Runtime threaded({.threads = 3});
+  Runtime crowded({.threads = 9});
   Runtime shuffled({}, {.executor = internal::MakeShuffledExecutor(5)});
   for (const ConvolutionTrial& trial : DividedTrials()) {
     ExpectFloat32Agrees(trial);
-    const std::vector<Floats> expected = ConvolveAndDifferentiate(serial, trial, DType::kFloat32);
-    for (Runtime* runtime : {&threaded, &shuffled}) {
-      EXPECT_TRUE(ConvolveAndDifferentiate(*runtime, trial, DType::kFloat32) == expected)
+    ExpectBFloat16Agrees(trial);
+    const std::vector<Floats> expected = ConvolveAndDifferentiate(serial, trial, {DType::kFloat32});
+    for (Runtime* runtime : {&threaded, &crowded, &shuffled}) {
+      EXPECT_TRUE(ConvolveAndDifferentiate(*runtime, trial, {DType::kFloat32}) == expected)
           << TrialText(trial);
     }
+  }
+}
+
+TEST(Convolution, EveryKernelFinishesEachPixelOnce) {
+  Runtime runtime({.threads = 3});
+  for (const ConvolutionTrial& trial : DividedTrials()) {
+    for (const DType dtype : {DType::kFloat32, DType::kBFloat16}) {
+      if (dtype == DType::kBFloat16 && trial.group_inputs == 1) continue;  // It is widened.
+      SCOPED_TRACE(internal::Message(TrialText(trial), ", ", dtype));
+      const std::vector<NDArray> operands = DrawOperands(runtime, trial, {dtype, DType::kFloat32});
+      const NDArray& weight = operands[1];
+      const NDArray& bias = operands[2];
+      const auto forward = [&](const NDArray& x) {
+        const NDArray y = Convolve(x, weight, bias, trial.options);
+        return Tanh(ApplyBatchNorm(y, bias, bias, bias, bias, {.epsilon = 9}) / 4);
+      };
+      const auto backward = [&](const NDArray& y) {
+        const internal::ConvolutionInputGradientOp op(trial.options, operands[0].shape());
+        return internal::Apply(op, {}, y, weight) / 4;
+      };
+      const auto expect_fused = [](const auto& function, const NDArray& input, const char* name) {
+        const auto captured = Capture(function);
+        EXPECT_TRUE(Values(captured(input)) == Values(function(input))) << name;
+        EXPECT_THAT(captured.GraphText(), ::testing::HasSubstr(name));
+      };
+      expect_fused(forward, operands[0], "convolution+batch_norm+divide_scalar+tanh");
+      expect_fused(backward, forward(operands[0]), "convolution_input_gradient+divide_scalar");
+    }
+  }
+}
+
+TEST(Convolution, ALargeCallHasTasksForManyThreadsInASmallWorkspace) {
+  const internal::TensorSpec x = internal::WithChannelsLast(DType::kFloat32, {256, 64, 56, 56});
+  const internal::TensorSpec weight = internal::TensorSpec::RowMajor(x.dtype, {64, 64, 3, 3});
+  const internal::ConvolutionAxis axis{56, 56, 3, 1, 1, 1};
+  using Pass = internal::Convolution::Pass;
+  for (const Pass pass : {Pass::kForward, Pass::kInputGradient, Pass::kWeightGradient}) {
+    const internal::Convolution conv{pass, {x}, {weight}, {x}, nullptr, axis, axis, 1};
+    EXPECT_GE(internal::Bands(conv, 1).slices(), 128);
+    EXPECT_LT(internal::CpuWorkspaceBytes(conv), x.bytes() / 3);
   }
 }
 

@@ -339,6 +339,9 @@ TEST_P(SplitsOnTarget, OfConvolutions) {
   // Winograd's method: an image alone has too few tiles for it in the first.
   EXPECT_EQ(convolve({7, 16, 5, 5}, {32, 16, 3, 3}, {.padding = 1}), 2);
   EXPECT_EQ(convolve({5, 13, 17, 12}, {19, 13, 3, 3}, {}), 2);
+  // An image alone would have small tiles in the first, and transform them first in the second.
+  EXPECT_EQ(convolve({5, 12, 8, 8}, {12, 12, 3, 3}, {.padding = 1}), 2);
+  EXPECT_EQ(convolve({7, 12, 13, 14}, {97, 12, 3, 3}, {.padding = 1}), 2);
   // The direct kernels: an image alone would suit oneDNN, or have its row cut elsewhere.
   EXPECT_EQ(convolve({3, 16, 18, 18}, {16, 16, 3, 3}, {.stride = 2}), 2);
   EXPECT_EQ(convolve({7, 5, 701}, {40, 5, 41}, {.padding = 3}), 2);

@@ -24,6 +24,13 @@ inline std::vector<FusionCase> FusionCases() {
   const auto normalized = [row](A x, A y) {
     return ApplyBatchNorm(x, row(y), row(x), row(y), row(Abs(y, "variance")));
   };
+  const auto pair = [row](A y) { return Slice(row(y), 0, 0, 2); };
+  const auto convolved = [pair](A x, A y) {
+    return Convolve(Reshape(x, {1, 1, x.shape()[0], -1}), Reshape(pair(y), {2, 1, 1, 1}), pair(x));
+  };
+  const auto by_channel = [pair](A x, A y) {
+    return ApplyBatchNorm(x, pair(y), pair(y), pair(y), pair(y), {.epsilon = 9});
+  };
   return {
       {[row](A x, A y) { return Relu(y + Linear(x, y, row(x))); }, {"dense+add+relu"}},
       {[](A x, A y) { return Reshape(y, {-1}) - Reshape(MatMul(x, y), {-1}) * Reshape(x, {-1}); },
@@ -55,6 +62,15 @@ inline std::vector<FusionCase> FusionCases() {
          return Where(positive, normal, normal * Reshape(row(y), {-1, 1}));
        },
        {"abs", "batch_norm+compare+multiply+where"}},
+      // A convolution takes BatchNorm too, unless its own result is needed.
+      {[convolved](A x, A y) { return Relu(convolved(x, y)); }, {"convolution+relu"}},
+      {[convolved, by_channel](A x, A y) { return Relu(by_channel(convolved(x, y), y) + x); },
+       {"convolution+batch_norm+add+relu"}},
+      {[convolved, by_channel](A x, A y) {
+         const NDArray product = convolved(x, y);
+         return by_channel(product, y) * product;
+       },
+       {"convolution", "batch_norm+multiply"}},
       // Constants, casts and results of other types.
       {[](A x, A /*y*/) { return Clip(x * 2, 0, 1); }, {"multiply_scalar+clip"}},
       {[](A x, A /*y*/) { return Clip(x, 0, 1, "named"); }, {"clip"}},

@@ -45,7 +45,7 @@ void ClearResult(const Convolution& conv) {
   if (result.size() == 0) return;
   std::memset(result.data, 0, result.bytes());
   if (conv.pass == Convolution::Pass::kWeightGradient && conv.bias != nullptr) {
-    std::memset(conv.bias, 0, result.shape[0] * SizeOf(result.dtype));
+    std::memset(conv.bias, 0, result.shape[0] * SizeOf(conv.bias_type));
   }
 }
 
@@ -70,10 +70,13 @@ bool HasFewPixels(const Convolution& conv) { return conv.y.size() <= 128 * conv.
 // oneDNN needs channels that fill its vectors, or one to a group. It has a thread only for whole
 // images, whereas the direct kernels also share out their rows.
 bool SuitsOneDnn(const Convolution& conv) {
+  for (const DType dtype : {conv.x.dtype, conv.weight.dtype, conv.y.dtype, conv.bias_type}) {
+    if (dtype != DType::kFloat32) return false;
+  }
   if (!HasChannelsLast(conv.x) || !HasChannelsLast(conv.y) || !conv.weight.IsDense()) return false;
   if (conv.IsDepthwise()) return true;
   return conv.group_inputs() % 16 == 0 && conv.group_outputs() % 16 == 0 &&
-         (conv.batch() >= 4 || HasFewPixels(conv));
+         (HasFewPixels(conv) ? !StreamsWeight(conv) : conv.batch() >= 4);
 }
 
 // Of the convolutions that suit it. Without AVX-512, the direct kernels win two of the passes. And
@@ -106,14 +109,21 @@ Convolution ForDirectKernels(const Convolution& conv) {
                      {shape[1], shape[0], shape[2], shape[3]},
                      {strides[1], strides[0], -strides[2], -strides[3]}}};
   if (conv.weight.data != nullptr) {
-    weight.data =
-        conv.weight.As<float>() + (shape[2] - 1) * strides[2] + (shape[3] - 1) * strides[3];
+    const int64_t last_tap = (shape[2] - 1) * strides[2] + (shape[3] - 1) * strides[3];
+    weight.data = conv.weight.As<std::byte>() + last_tap * SizeOf(weight.dtype);
   }
-  return {Convolution::Pass::kForward, conv.y, weight, conv.x, nullptr, turn(conv.rows),
-          turn(conv.columns),          1};
+  return {.pass = Convolution::Pass::kForward,
+          .x = conv.y,
+          .weight = weight,
+          .y = conv.x,
+          .bias = nullptr,
+          .rows = turn(conv.rows),
+          .columns = turn(conv.columns),
+          .groups = 1,
+          .finish = conv.finish};
 }
 
-bool IsOfDoubles(const Convolution& conv) { return ByPrecision(conv.x.dtype, false, true); }
+bool IsOfDoubles(const Convolution& conv) { return conv.x.dtype == DType::kFloat64; }
 
 }  // namespace
 

@@ -20,13 +20,17 @@ void ConvolveOnCpu(const Convolution& conv, std::span<std::byte> workspace,
 // cannot be relied on to, because it compiles a kernel for each number of images.
 bool KeepsBitsInParts(const Convolution& conv);
 
-// Tally's own float32 convolution. It takes any shape and layout, and stays quick with few
-// channels.
+// Tally's own convolution, which adds in float32. It takes any shape and layout, and stays quick
+// with few channels.
 size_t DirectWorkspaceBytes(const Convolution& conv);
 void ConvolveDirectly(const Convolution& conv, std::span<std::byte> workspace,
                       const Parallel& parallel);
 
-// Float32 convolution by 3 x 3 kernels, with fewer than half the multiplications. It suits those
+// Whether the direct kernels give each task some output channels of all pixels, so that few pixels
+// need no packed copy of the whole weight.
+bool StreamsWeight(const Convolution& conv);
+
+// The same for 3 x 3 kernels, with fewer than half the multiplications. It suits those
 // with enough channels and pixels to repay its transforms, and may be given no others.
 bool SuitsWinograd(const Convolution& conv);
 size_t WinogradWorkspaceBytes(const Convolution& conv);
@@ -42,8 +46,9 @@ size_t OneDnnWorkspaceBytes(const Convolution& conv);
 inline constexpr size_t kMostPlanBytes = size_t{8} << 20;
 
 // x and y have channels last. Returns false, having done nothing, unless oneDNN has a compiled
-// kernel for this processor that keeps within the allowance and takes little memory itself. A lack
-// of memory throws std::bad_alloc instead, because another algorithm would give other bits.
+// kernel for this processor that keeps within the allowance, takes little memory itself and can be
+// held to one thread. A lack of memory throws std::bad_alloc instead, because another algorithm
+// would give other bits.
 bool TryOneDnn(const Convolution& conv, std::span<std::byte> workspace, const Parallel& parallel);
 
 }  // namespace tally::internal

@@ -1,7 +1,7 @@
 #include "tally/backend/cpu/convolution/image_bands.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <cstring>
 
 namespace tally::internal {
@@ -10,23 +10,47 @@ namespace {
 constexpr int64_t kBandFloats = 8192;  // Of input and output: a first-level cache.
 constexpr int64_t kLeastBandPixels = 64;
 
-constexpr int64_t kMostSlices = 16;
-constexpr int64_t kLeastSliceCost = int64_t{1} << 19;
-constexpr int64_t kLeastWeightSlicePixels = 512;
+void CopyElements(const float* from, int64_t size, float* to) { std::copy_n(from, size, to); }
+void CopyElements(const BFloat16* from, int64_t size, float* to) { WidenFloats(from, size, to); }
+void CopyElements(const float* from, int64_t size, BFloat16* to) { NarrowFloats(from, size, to); }
+
+template <typename From, typename To>
+void CopyRowOfPixels(const Pixels& from, const Pixels& to, int64_t width, int64_t channels) {
+  constexpr int64_t kRun = 4;
+  const From* source = from.data.As<From>();
+  To* target = to.data.As<To>();
+  const bool channels_adjoin =
+      channels == 1 || (from.channel_stride == 1 && to.channel_stride == 1);
+  if (channels_adjoin && from.column_stride == channels && to.column_stride == channels) {
+    return CopyElements(source, width * channels, target);
+  }
+  if (channels_adjoin && channels % kRun == 0) {  // Copies of a fixed size are inlined.
+    for (int64_t column = 0; column < width; ++column) {
+      for (int64_t channel = 0; channel < channels; channel += kRun) {
+        std::array<From, kRun> run;
+        std::memcpy(run.data(), source + column * from.column_stride + channel, sizeof(run));
+        std::ranges::transform(run, target + column * to.column_stride + channel,
+                               [](From value) { return static_cast<To>(value); });
+      }
+    }
+    return;
+  }
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    const From* first = source + channel * from.channel_stride;
+    if (from.column_stride == 1 && to.column_stride == 1) {
+      CopyElements(first, width, target + channel * to.channel_stride);
+      continue;
+    }
+    for (int64_t column = 0; column < width; ++column) {
+      target[column * to.column_stride + channel * to.channel_stride] =
+          static_cast<To>(first[column * from.column_stride]);
+    }
+  }
+}
 
 }  // namespace
 
-void ForEachPanel(int64_t columns, int64_t rows, const Parallel& parallel,
-                  absl::FunctionRef<void(int64_t, int64_t)> visit) {
-  const int64_t grain = WholePanels(DivideUp(kTaskElements / 2, rows));
-  parallel.ForRanges(columns, grain, [&](int64_t begin, int64_t end) {
-    for (int64_t first = begin; first < end; first += kPanelColumns) {
-      visit(first, std::min(kPanelColumns, end - first));
-    }
-  });
-}
-
-Bands::Bands(const Convolution& conv, int64_t most_slices) : groups_(conv.groups) {
+Bands::Bands(const Convolution& conv, int64_t least) : groups_(conv.groups) {
   const bool of_x = conv.pass == Convolution::Pass::kInputGradient;
   height_ = of_x ? conv.rows.input : conv.rows.output;
   width_ = of_x ? conv.columns.input : conv.columns.output;
@@ -35,7 +59,7 @@ Bands::Bands(const Convolution& conv, int64_t most_slices) : groups_(conv.groups
   // Where a row of x is cut decides the order of its sums, so a part is cut as the whole call is.
   const Convolution whole = conv.Whole();
   const int64_t for_threads = of_x ? DivideUp(WorthwhileSlices(whole), whole.batch() * groups_)
-                                   : DivideUp(most_slices, conv.batch() * groups_);
+                                   : DivideUp(least, conv.batch() * groups_);
   const int64_t wanted =
       std::max(DivideUp(conv.rows.output * conv.columns.output, pixels), for_threads);
   rows_ = DivideUp(height_, wanted);
@@ -47,7 +71,14 @@ Bands::Bands(const Convolution& conv, int64_t most_slices) : groups_(conv.groups
       DivideUp(width_, std::max<int64_t>(std::min(wanted / height_, width_ / least_columns), 1));
   across_ = DivideUp(width_, columns_);
   count_ = conv.batch() * down_ * across_ * groups_;
-  slices_ = std::min(count_, most_slices);
+
+  scratch_ = rows_ * columns_ * conv.group_outputs() +
+             std::min(conv.rows.Reach(rows_), conv.rows.input) *
+                 std::min(conv.columns.Reach(columns_), conv.columns.input) * conv.group_inputs();
+  slices_ = std::min(count_, conv.pass == Convolution::Pass::kWeightGradient
+                                 ? std::min(MostSlices(conv, scratch_ + conv.weight.size()),
+                                            MostWeightSlices(conv))
+                                 : MostSlices(conv, scratch_));
 }
 
 Band Bands::At(int64_t index) const {
@@ -67,62 +98,20 @@ void Bands::ForEachIn(int64_t slice, absl::FunctionRef<void(const Band&)> visit)
   for (int64_t i = FirstIn(slice); i < end; ++i) visit(At(i));
 }
 
-int64_t WorthwhileSlices(const Convolution& conv) {
-  const auto slices = std::clamp<int64_t>(conv.Cost() / kLeastSliceCost, 1, kMostSlices);
-  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(slices)));  // Shares out evenly.
-}
-
-int64_t WorthwhileWeightSlices(const Convolution& conv) {
-  const int64_t pixels = conv.y.size() / conv.y.shape[1];
-  const auto slices = static_cast<uint64_t>(DivideUp(pixels, kLeastWeightSlicePixels));
-  return std::min(static_cast<int64_t>(std::bit_floor(slices)), WorthwhileSlices(conv));
-}
-
-void AddSlices(float* first, int64_t stride, int64_t slices, int64_t size,
-               const Parallel& parallel) {
-  if (slices == 1) return;
-  parallel.ForRanges(size, 4 * kTaskElements / kMostSlices, [=](int64_t begin, int64_t end) {
-    for (int64_t slice = 1; slice < slices; ++slice) {
-      for (int64_t i = begin; i < end; ++i) first[i] += first[slice * stride + i];
-    }
-  });
-}
-
 Pixels Pixels::Of(const TensorView& images, const Band& band, int64_t channels) {
   const Strides& strides = images.strides;
-  return {images.As<float>() + band.image * strides[0] + band.group * channels * strides[1] +
-              band.first_row * strides[2] + band.first_column * strides[3],
+  return {ElementsOf(images) + (band.image * strides[0] + band.group * channels * strides[1] +
+                                band.first_row * strides[2] + band.first_column * strides[3]),
           strides[2], strides[3], strides[1]};
 }
 
 void CopyPixels(const Pixels& from, const Pixels& to, int64_t rows, int64_t width,
                 int64_t channels) {
-  constexpr int64_t kRun = 4;
-  const bool channels_adjoin =
-      channels == 1 || (from.channel_stride == 1 && to.channel_stride == 1);
-  const bool pixels_adjoin = from.column_stride == channels && to.column_stride == channels;
+  const auto copy_row = !from.data.is_float() ? CopyRowOfPixels<BFloat16, float>
+                        : to.data.is_float()  ? CopyRowOfPixels<float, float>
+                                              : CopyRowOfPixels<float, BFloat16>;
   for (int64_t row = 0; row < rows; ++row) {
-    const float* source = from.From(row, 0).data;
-    float* target = to.From(row, 0).data;
-    if (channels_adjoin && pixels_adjoin) {
-      std::copy_n(source, width * channels, target);
-      continue;
-    }
-    if (channels_adjoin && channels % kRun == 0) {  // Copies of a fixed size are inlined.
-      for (int64_t column = 0; column < width; ++column) {
-        for (int64_t channel = 0; channel < channels; channel += kRun) {
-          std::memcpy(target + column * to.column_stride + channel,
-                      source + column * from.column_stride + channel, kRun * sizeof(float));
-        }
-      }
-      continue;
-    }
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      for (int64_t column = 0; column < width; ++column) {
-        target[column * to.column_stride + channel * to.channel_stride] =
-            source[column * from.column_stride + channel * from.channel_stride];
-      }
-    }
+    copy_row(from.From(row, 0), to.From(row, 0), width, channels);
   }
 }
 
@@ -134,22 +123,33 @@ Patches::Strips::Strips(const ConvolutionAxis& axis, int64_t outputs)
   length = tap_step = under_a_tap;
 }
 
-Patches::Patches(const Convolution& conv, const Bands& bands, int64_t tasks,
+Patches::Patches(const Convolution& conv, const Bands& bands, int64_t slots,
                  WorkspaceCutter& workspace)
     : conv_(conv),
       band_rows_(bands.rows()),
       band_columns_(bands.columns()),
-      pads_(conv.rows.padding > 0 || conv.columns.padding > 0),
+      copies_(conv.rows.padding > 0 || conv.columns.padding > 0 || conv.x.dtype != DType::kFloat32),
       down_(conv.rows, band_rows_),
       across_(conv.columns, band_columns_),
       corners_(workspace.Take<int64_t>(bands.pixels())),
       taps_(workspace.Take<int64_t>(conv.patch_size())),
-      padded_(workspace, tasks, pads_ ? down_.size() * across_.size() * conv.group_inputs() : 0) {}
+      padded_(workspace, slots, copies_ ? down_.size() * across_.size() * conv.group_inputs() : 0) {
+}
+
+// A few planes, such as those of a photograph, are quicker to copy than to interleave.
+Pixels Patches::Padded(float* data) const {
+  constexpr int64_t kMostPlanes = 4;
+  if (conv_.x.strides[3] == 1 && conv_.group_inputs() <= kMostPlanes) {
+    return {data, across_.size(), 1, down_.size() * across_.size()};
+  }
+  return Pixels::Dense(data, across_.size(), conv_.group_inputs());
+}
 
 void Patches::FillTables() const {
-  const Pixels x = pads_ ? Padded(nullptr) : Pixels::Of(conv_.x, {}, 0);
-  const int64_t row_step = (pads_ ? down_.tap_step : conv_.rows.dilation) * x.row_stride;
-  const int64_t column_step = (pads_ ? across_.tap_step : conv_.columns.dilation) * x.column_stride;
+  const Pixels x = copies_ ? Padded(nullptr) : Pixels::Of(conv_.x, {}, 0);
+  const int64_t row_step = (copies_ ? down_.tap_step : conv_.rows.dilation) * x.row_stride;
+  const int64_t column_step =
+      (copies_ ? across_.tap_step : conv_.columns.dilation) * x.column_stride;
   int64_t* corner = corners_;
   for (int64_t row = 0; row < band_rows_; ++row) {
     for (int64_t column = 0; column < band_columns_; ++column) {
@@ -167,16 +167,19 @@ void Patches::FillTables() const {
   }
 }
 
-const float* Patches::Load(int64_t task, const Band& band) const {
+const float* Patches::Loaded(int64_t slot, const Band& band) const {
+  if (copies_) return padded_[slot];
+  return Pixels::Of(conv_.x, {band.image, band.group}, conv_.group_inputs())
+      .From(band.first_row * conv_.rows.stride, band.first_column * conv_.columns.stride)
+      .floats();
+}
+
+const float* Patches::Load(int64_t slot, const Band& band) const {
+  if (!copies_) return Loaded(slot, band);
   const int64_t channels = conv_.group_inputs();
   const Pixels x = Pixels::Of(conv_.x, {band.image, band.group}, channels);
-  if (!pads_) {
-    return x.From(band.first_row * conv_.rows.stride, band.first_column * conv_.columns.stride)
-        .data;
-  }
-
-  const Pixels padded = Padded(padded_[task]);
-  std::fill_n(padded.data, down_.size() * padded.row_stride, 0.0F);
+  const Pixels padded = Padded(padded_[slot]);
+  std::fill_n(padded_[slot], down_.size() * across_.size() * channels, 0.0F);
   for (int64_t i = 0; i < down_.count; ++i) {
     const int64_t top = conv_.rows.Position(band.first_row, i);
     const int64_t row = std::max<int64_t>(top, 0);
@@ -191,7 +194,7 @@ const float* Patches::Load(int64_t task, const Band& band) const {
                  rows, columns, channels);
     }
   }
-  return padded.data;
+  return padded_[slot];
 }
 
 }  // namespace tally::internal

@@ -16,7 +16,7 @@
 
 #include "absl/hash/hash.h"
 #include "oneapi/dnnl/dnnl.hpp"
-#include "tally/backend/cpu/convolution/image_bands.h"
+#include "tally/backend/cpu/convolution/slices.h"
 #include "tally/profiler/outside_pool.h"
 #include "tally/storage/host_memory.h"
 
@@ -27,6 +27,11 @@ using DnnLayout = dnnl::memory::desc;
 using DnnTag = dnnl::memory::format_tag;
 
 constexpr auto kDnnFloat = dnnl::memory::data_type::f32;
+
+// With any other runtime, such as oneTBB, oneDNN would divide a slice among threads of its
+// choosing.
+constexpr bool kDnnKeepsToOneThread = DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_OMP ||
+                                      DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_SEQ;
 
 // oneDNN sizes its kernels, and orders its sums, by the OpenMP threads that the caller may start.
 // The functions are looked up, to get the OpenMP runtime that oneDNN was built with, if any.
@@ -56,7 +61,8 @@ class OneOpenMpThread {
 struct DnnSlices {
   DnnSlices(const Convolution& conv, WorkspaceCutter& workspace) {
     const bool sums = conv.pass == Convolution::Pass::kWeightGradient;
-    images = DivideUp(conv.batch(), sums ? WorthwhileWeightSlices(conv) : WorthwhileSlices(conv));
+    const int64_t most = MostSlices(conv, kScratchBytes / 4 + (sums ? conv.weight.size() : 0));
+    images = DivideUp(conv.batch(), sums ? std::min(most, MostWeightSlices(conv)) : most);
     count = DivideUp(conv.batch(), images);
 
     // oneDNN pads channels to whole vectors and, where it reads the weight, to blocks of them.
@@ -344,6 +350,9 @@ void RunSlice(const Convolution& conv, const DnnSlices& slices, const DnnPlan& p
        {sums ? DNNL_ARG_DIFF_BIAS : DNNL_ARG_BIAS, kernel.bias,
         sums ? weight + slices.weight_size : conv.bias},
        {DNNL_ARG_SCRATCHPAD, kernel.scratch, slices.scratch + slice * DnnSlices::kScratchBytes}});
+  const int64_t pixels = conv.result().shape[2] * conv.result().shape[3];
+  const int64_t first = slice * slices.images;
+  FinishPixels(conv, first * pixels, std::min(slices.images, conv.batch() - first) * pixels);
 }
 
 void RunPlan(const Convolution& conv, const DnnSlices& slices, const DnnPlan& plan,
@@ -376,6 +385,7 @@ size_t OneDnnWorkspaceBytes(const Convolution& conv) {
 
 bool TryOneDnn(const Convolution& conv, std::span<std::byte> workspace,
                const Parallel& parallel) try {
+  if (!kDnnKeepsToOneThread) return false;
   WorkspaceCutter cutter(workspace.data());
   const DnnSlices slices(conv, cutter);
   const std::shared_ptr<const DnnPlan> plan = [&] {

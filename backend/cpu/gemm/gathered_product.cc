@@ -8,12 +8,12 @@
 #define HWY_TARGET_INCLUDE "tally/backend/cpu/gemm/gathered_product.cc"
 #include "hwy/foreach_target.h"  // Must precede highway.h.
 #include "hwy/highway.h"
+#include "tally/backend/cpu/gemm/gemm_pack-inl.h"
+#include "tally/backend/cpu/simd/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::CappedTag<float, kPanelColumns>;
 using Vector = hn::Vec<Floats>;
@@ -54,8 +54,8 @@ HWY_INLINE void SumTile(Tag d, const GatheredProduct& p, const int64_t* rows, co
 
 // All the rows of `kVectors` vectors of columns. A tile that overhangs the last row repeats it.
 template <int64_t kRows, int64_t kVectors, bool kAdds, typename Tag = Floats>
-HWY_NOINLINE void MultiplyColumns(const GatheredProduct& product, int64_t column,
-                                  const float* bias) {
+HWY_NOINLINE HWY_FLATTEN void MultiplyColumns(const GatheredProduct& product, int64_t column,
+                                              const float* bias) {
   const Tag d;
   const GatheredProduct p = product;  // No store can change this one.
   const float* b = ColumnOfB(p, column);
@@ -70,12 +70,19 @@ HWY_NOINLINE void MultiplyColumns(const GatheredProduct& product, int64_t column
       rows = last_rows;
     }
     hn::Vec<Tag> sums[kRows][kVectors];
-    HWY_UNROLL(9)
-    for (int64_t r = 0; r < kRows; ++r) {
-      HWY_UNROLL(2)
-      for (int64_t v = 0; v < kVectors; ++v) {
-        sums[r][v] = kAdds ? hn::Zero(d) : hn::LoadU(d, bias + column + v * kLanes);
+    const auto start = [&](const auto& first_of) HWY_ATTR {
+      HWY_UNROLL(9)
+      for (int64_t r = 0; r < kRows; ++r) {
+        HWY_UNROLL(2)
+        for (int64_t v = 0; v < kVectors; ++v) {
+          sums[r][v] = kAdds ? hn::Zero(d) : hn::LoadU(d, first_of(r) + column + v * kLanes);
+        }
       }
+    };
+    if (kAdds || bias != nullptr) {
+      start([&](int64_t /*r*/) { return bias; });
+    } else {
+      start([&](int64_t r) { return p.c + c_rows[std::min(r, left - 1)]; });
     }
     SumTile(d, p, rows, b, sums);
     HWY_UNROLL(9)
@@ -128,7 +135,58 @@ void MultiplyAllColumns(const GatheredProduct& p, const float* bias) {
   for (; vectors > 0; vectors -= 2) MultiplyTwoVectors<kAdds>(p, (vectors - 2) * kLanes, bias);
 }
 
+// Element l of each run goes to rows[l]. The last quad steps back to fit.
+HWY_INLINE void TransposeLine(const float* from, int64_t stride, int64_t count, int64_t size,
+                              float* const* rows) {
+  int64_t column = 0;
+#if HWY_TARGET != HWY_SCALAR
+  for (; size >= 4 && column + gemm::kGroupColumns <= count; column += gemm::kGroupColumns) {
+    for (int64_t next = 0; next < size; next += 4) {
+      const int64_t l = std::min(next, size - 4);
+      hn::Vec<gemm::Group> quad[4];
+      gemm::LoadTransposed(from + column * stride + l, stride, quad);
+      HWY_UNROLL(4)
+      for (int64_t i = 0; i < 4; ++i) hn::StoreU(quad[i], gemm::Group(), rows[l + i] + column);
+    }
+  }
+#endif
+  for (; column < count; ++column) {
+    for (int64_t l = 0; l < size; ++l) rows[l][column] = from[column * stride + l];
+  }
+}
+
 }  // namespace
+
+// A cache line of each run at a time, as runs may be so far apart that they evict each other.
+void TransposeToPanelOnTarget(MixedInput from, int64_t stride, int64_t count, int64_t size,
+                              float* panel, int64_t period) {
+  constexpr int64_t kLine = 16;
+  if (count < kPanelColumns) std::fill_n(panel, size * kPanelColumns, 0.0F);
+  const int64_t step = size / period * kPanelColumns;
+  int64_t phase = 0;
+  for (int64_t first = 0; first < size; first += kLine) {
+    const int64_t length = std::min(kLine, size - first);
+    float* rows[kLine];
+    for (int64_t l = 0; l < length; ++l) {
+      rows[l] = panel + phase * step;
+      if (++phase < period) continue;
+      phase = 0;
+      panel += kPanelColumns;
+    }
+    if (from.is_float()) {
+      TransposeLine(from.As<float>() + first, stride, count, length, rows);
+      continue;
+    }
+    float widened[kPanelColumns * kLine];
+    for (int64_t column = 0; column < count; ++column) {
+      const BFloat16* run = from.As<BFloat16>() + column * stride + first;
+      ForEachVector(length, [&](int64_t l, int64_t lanes) HWY_ATTR {
+        Store(Load(run + l, lanes), widened + column * kLine + l);
+      });
+    }
+    TransposeLine(widened, kLine, count, length, rows);
+  }
+}
 
 void StoreProductOnTarget(const GatheredProduct& product, const float* bias) {
   MultiplyAllColumns<false>(product, bias);
@@ -163,6 +221,7 @@ namespace tally::internal {
 HWY_EXPORT(StoreProductOnTarget);
 HWY_EXPORT(AddProductOnTarget);
 HWY_EXPORT(AddRowsOfBOnTarget);
+HWY_EXPORT(TransposeToPanelOnTarget);
 
 void StoreProduct(const GatheredProduct& product, const float* bias) {
   HWY_DYNAMIC_DISPATCH(StoreProductOnTarget)(product, bias);
@@ -174,6 +233,11 @@ void AddProduct(const GatheredProduct& product) {
 
 void AddRowsOfB(const GatheredProduct& product, float* sums) {
   HWY_DYNAMIC_DISPATCH(AddRowsOfBOnTarget)(product, sums);
+}
+
+void TransposeToPanel(MixedInput from, int64_t stride, int64_t count, int64_t size, float* panel,
+                      int64_t period) {
+  HWY_DYNAMIC_DISPATCH(TransposeToPanelOnTarget)(from, stride, count, size, panel, period);
 }
 
 }  // namespace tally::internal
