@@ -1,7 +1,6 @@
 #include "tally/ops/pool.h"
 
 #include <cstdint>
-#include <limits>
 #include <utility>
 #include <vector>
 
@@ -68,8 +67,7 @@ Specs MaxPoolOp::Infer(InputSpecs inputs) const {
   RequireFloating(x, "the input");
   const Shape shape = window.ResultShape(x.shape);
   const int64_t taps = window.kernel.width * (shape.rank() == 4 ? window.kernel.height : 1);
-  constexpr int64_t kMaxTaps = int64_t{1}
-                               << std::numeric_limits<float>::digits;  // Kernels count in floats.
+  constexpr int64_t kMaxTaps = int64_t{1} << 24;
   if (taps > kMaxTaps) Reject("a window has ", taps, " elements, but the limit is ", kMaxTaps);
   Specs outputs = {WithChannelsLast(x.dtype, shape)};
   if (notes_taps)

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 
 #include "tally/backend/cpu/cpu_call.h"
@@ -20,7 +21,25 @@ FloatMask BeatsMaximum(FloatVec x, FloatVec best) {
   return hn::Or(hn::Gt(x.raw, best.raw), hn::IsNaN(x.raw));
 }
 
-// MaxPoolOp's second output. Kernels hold taps as floating numbers, to select them with the values.
+using TapTag = hn::Rebind<int32_t, FloatTag>;
+
+// A tap for each lane. Those of floats are integers in disguise, to be selected with the values.
+template <typename T>
+LanesOf<T> SameTap(int64_t tap) {
+  if constexpr (std::same_as<T, double>) {
+    return static_cast<double>(tap);
+  } else {
+    return hn::BitCast(FloatTag(), hn::Set(TapTag(), static_cast<int32_t>(tap)));
+  }
+}
+
+bool AreSameTaps(double a, double b) { return a == b; }
+FloatMask AreSameTaps(FloatVec a, FloatVec b) {
+  return hn::RebindMask(FloatTag(),
+                        hn::Eq(hn::BitCast(TapTag(), a.raw), hn::BitCast(TapTag(), b.raw)));
+}
+
+// MaxPoolOp's second output.
 class NotedTaps {
  public:
   explicit NotedTaps(const TensorView& taps)
@@ -29,43 +48,42 @@ class NotedTaps {
 
   template <typename T>
   LanesOf<T> Read(int64_t offset, int64_t count) const {
-    if constexpr (kLanesOf<T> > 1) {
-      if (count == kFloatLanes) {
-        return hn::ConvertTo(FloatTag(),
-                             bytes_ != nullptr
-                                 ? hn::PromoteTo(WordTag(), hn::LoadU(ByteTag(), bytes_ + offset))
-                                 : hn::LoadU(WordTag(), words_ + offset));
+    if constexpr (std::same_as<T, double>) {
+      return At(offset);
+    } else {
+      if (count == kFloatLanes && bytes_ != nullptr) {
+        return hn::BitCast(FloatTag(),
+                           hn::PromoteTo(TapTag(), hn::LoadU(ByteTag(), bytes_ + offset)));
       }
+      int32_t lanes[kFloatLanes] = {};
+      for (int64_t i = 0; i < count; ++i) lanes[i] = At(offset + i);
+      return hn::BitCast(FloatTag(), hn::LoadU(TapTag(), lanes));
     }
-    T lanes[kLanesOf<T>] = {};
-    for (int64_t i = 0; i < count; ++i)
-      lanes[i] = bytes_ != nullptr ? bytes_[offset + i] : words_[offset + i];
-    return Load(lanes);
   }
 
-  template <typename T>
-  void Write(const LanesOf<T>& taps, int64_t offset, int64_t count) const {
-    if constexpr (kLanesOf<T> > 1) {
-      if (count == kFloatLanes) {
-        const auto words = hn::ConvertTo(WordTag(), taps.raw);
-        if (bytes_ != nullptr)
-          hn::StoreU(hn::U8FromU32(hn::BitCast(hn::RebindToUnsigned<WordTag>(), words)), ByteTag(),
-                     bytes_ + offset);
-        if (words_ != nullptr) hn::StoreU(words, WordTag(), words_ + offset);
-        return;
-      }
+  void Write(double tap, int64_t offset, int64_t /*count*/) const {
+    Set(offset, static_cast<int32_t>(tap));
+  }
+
+  void Write(FloatVec taps, int64_t offset, int64_t count) const {
+    if (count == kFloatLanes && bytes_ != nullptr) {
+      return hn::StoreU(hn::U8FromU32(hn::BitCast(FloatBitsTag(), taps.raw)), ByteTag(),
+                        bytes_ + offset);
     }
-    T lanes[kLanesOf<T>];
-    Store(taps, lanes);
-    for (int64_t i = 0; i < count; ++i) {
-      if (bytes_ != nullptr) bytes_[offset + i] = static_cast<uint8_t>(lanes[i]);
-      if (words_ != nullptr) words_[offset + i] = static_cast<int32_t>(lanes[i]);
-    }
+    if (bytes_ == nullptr && words_ == nullptr) return;
+    int32_t lanes[kFloatLanes];
+    hn::StoreU(hn::BitCast(TapTag(), taps.raw), TapTag(), lanes);
+    for (int64_t i = 0; i < count; ++i) Set(offset + i, lanes[i]);
   }
 
  private:
   using ByteTag = hn::Rebind<uint8_t, FloatTag>;
-  using WordTag = hn::Rebind<int32_t, FloatTag>;
+
+  int32_t At(int64_t offset) const { return bytes_ != nullptr ? bytes_[offset] : words_[offset]; }
+  void Set(int64_t offset, int32_t tap) const {
+    if (bytes_ != nullptr) bytes_[offset] = static_cast<uint8_t>(tap);
+    if (words_ != nullptr) words_[offset] = tap;
+  }
 
   // Both are null if there is no such output.
   uint8_t* bytes_;
@@ -75,6 +93,10 @@ class NotedTaps {
 template <typename T>
 LanesOf<T> Whole(int64_t number) {
   return LanesOf<T>(static_cast<T>(number));
+}
+
+LoopRows InputRows(const Pooling& pooling, int64_t begin, int64_t end) {
+  return {pooling.InputAt(0, begin, 0), pooling.InputAt(0, end - begin, 0)};
 }
 
 // Where windows overlap, adding each gradient to its own maximum beats visiting every tap with
@@ -105,11 +127,12 @@ HWY_NOINLINE void ScatterToMaxima(Pooling pooling, int64_t begin, int64_t end, c
 }
 
 template <typename T>
-void ScatterMaxPoolGradient(const CpuCall& call, const Pooling& pooling) {
+void ScatterMaxPoolGradient(const CpuCall& call, const Pooling& pooling, const Epilogue& epilogue) {
   const auto scatter = [&](auto distance) {
     ForInputRows(call.parallel, pooling, [&](int64_t begin, int64_t end) {
       ScatterToMaxima(pooling, begin, end, call.inputs[0].As<T>(), call.outputs[0].As<T>(),
                       distance);
+      epilogue.Apply(InputRows(pooling, begin, end));
     });
   };
   const auto distance_of = [&](int64_t tap) {
@@ -130,55 +153,63 @@ void ScatterMaxPoolGradient(const CpuCall& call, const Pooling& pooling) {
 
 void RunMaxPool(const CpuCall& call, const Pooling& pooling) {
   const NotedTaps taps(call.outputs.size() > 1 ? call.outputs[1] : TensorView());
-  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
-    const T* x = call.inputs[0].As<T>();
-    T* result = call.outputs[0].As<T>();
-    const auto reduce = [=](const ClippedWindow& window, int64_t input, int64_t output,
-                            int64_t count) HWY_ATTR {
-      LanesOf<T> best = Load(x + input, count);
-      LanesOf<T> best_tap = Whole<T>(window.first_tap);
-      window.ForEachTap([&](int64_t distance, int64_t tap) HWY_ATTR {
-        if (tap == window.first_tap) return;
-        const LanesOf<T> value = Load(x + input + distance, count);
-        const auto beats = BeatsMaximum(value, best);
-        best = Select(beats, value, best);
-        best_tap = Select(beats, Whole<T>(tap), best_tap);
-      });
-      Store(best, result + output, count);
-      taps.Write<T>(best_tap, output, count);
-    };
+  VisitStorage(call.inputs[0].dtype, [&]<typename S>() {
+    using T = Computed<S>;
+    const S* x = call.inputs[0].As<S>();
+    S* result = call.outputs[0].As<S>();
+    const auto reduce = [=](const auto& window, int64_t input, int64_t output, int64_t count)
+                            HWY_ATTR {
+                              LanesOf<T> best = Load(x + input, count);
+                              LanesOf<T> best_tap = SameTap<T>(window.first_tap);
+                              window.ForEachLaterTap([&](int64_t distance, int64_t tap) HWY_ATTR {
+                                const LanesOf<T> value = Load(x + input + distance, count);
+                                const auto beats = BeatsMaximum(value, best);
+                                best = Select(beats, value, best);
+                                best_tap = Select(beats, SameTap<T>(tap), best_tap);
+                              });
+                              PrefetchForWriting(result + output, kPoolPrefetchBytes);
+                              Store(best, result + output, count);
+                              taps.Write(best_tap, output, count);
+                            };
     ReduceWindows<T>(call.parallel, pooling, reduce);
   });
 }
 
-void RunMaxPoolGradient(const CpuCall& call, const Pooling& pooling) {
+void RunMaxPoolGradient(const CpuCall& call, const Pooling& pooling, const Epilogue& epilogue) {
+  if (!pooling.IsTiled()) {
+    return VisitFloating(call.inputs[0].dtype,
+                         [&]<typename T>() { ScatterMaxPoolGradient<T>(call, pooling, epilogue); });
+  }
   const NotedTaps taps(call.inputs[1]);
-  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
-    if (!pooling.rows.IsTiled() || !pooling.columns.IsTiled()) {
-      return ScatterMaxPoolGradient<T>(call, pooling);
-    }
-    const T* gradient = call.inputs[0].As<T>();
-    const auto share = [=](int64_t /*divisor*/, int64_t output, int64_t count) HWY_ATTR {
+  VisitStorage(call.inputs[0].dtype, [&]<typename S>() {
+    using T = Computed<S>;
+    const S* gradient = call.inputs[0].As<S>();
+    const auto share = [=](int64_t /*divisor*/, int64_t output, int64_t count,
+                           const auto& use) HWY_ATTR {
       const LanesOf<T> noted = taps.Read<T>(output, count);
       const LanesOf<T> whole = Load(gradient + output, count);
-      return [=](int64_t tap)
-                 HWY_ATTR { return Select(noted == Whole<T>(tap), whole, LanesOf<T>(0)); };
+      use([&](int64_t tap) HWY_ATTR {
+        return Select(AreSameTaps(noted, SameTap<T>(tap)), whole, LanesOf<T>(0));
+      });
     };
     ForInputRows(call.parallel, pooling, [&](int64_t begin, int64_t end) {
-      SpreadOverTiles(pooling, begin, end, call.outputs[0].As<T>(), share);
+      SpreadOverTiles(pooling, begin, end, call.outputs[0].As<S>(), share);
+      epilogue.Apply(InputRows(pooling, begin, end));
     });
   });
 }
 
 void RunAveragePool(const CpuCall& call, const Pooling& pooling) {
-  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
-    const T* x = call.inputs[0].As<T>();
-    T* result = call.outputs[0].As<T>();
-    const auto reduce = [=](const ClippedWindow& window, int64_t input, int64_t output,
+  VisitStorage(call.inputs[0].dtype, [&]<typename S>() {
+    using T = Computed<S>;
+    const S* x = call.inputs[0].As<S>();
+    S* result = call.outputs[0].As<S>();
+    const auto reduce = [=](const auto& window, int64_t input, int64_t output,
                             int64_t count) HWY_ATTR {
-      LanesOf<T> sum(0);
-      window.ForEachTap([&](int64_t distance, int64_t /*tap*/)
-                            HWY_ATTR { sum = sum + Load(x + input + distance, count); });
+      LanesOf<T> sum = LanesOf<T>(0) + Load(x + input, count);
+      window.ForEachLaterTap([&](int64_t distance, int64_t /*tap*/)
+                                 HWY_ATTR { sum = sum + Load(x + input + distance, count); });
+      PrefetchForWriting(result + output, kPoolPrefetchBytes);
       Store(sum / Whole<T>(window.divisor), result + output, count);
     };
     ReduceWindows<T>(call.parallel, pooling, reduce);
@@ -186,13 +217,15 @@ void RunAveragePool(const CpuCall& call, const Pooling& pooling) {
 }
 
 void RunAveragePoolGradient(const CpuCall& call, const Pooling& pooling) {
-  VisitFloating(call.inputs[0].dtype, [&]<typename T>() {
-    const T* gradient = call.inputs[0].As<T>();
-    const auto share = [=](int64_t divisor, int64_t output, int64_t count) HWY_ATTR {
+  VisitStorage(call.inputs[0].dtype, [&]<typename S>() {
+    using T = Computed<S>;
+    const S* gradient = call.inputs[0].As<S>();
+    const auto share = [=](int64_t divisor, int64_t output, int64_t count,
+                           const auto& use) HWY_ATTR {
       const LanesOf<T> part = Load(gradient + output, count) / Whole<T>(divisor);
-      return [=](int64_t /*tap*/) HWY_ATTR { return part; };
+      use([&](int64_t /*tap*/) HWY_ATTR { return part; });
     };
-    SpreadWindows(call.parallel, pooling, call.outputs[0].As<T>(), share);
+    SpreadWindows(call.parallel, pooling, call.outputs[0].As<S>(), share);
   });
 }
 
@@ -211,8 +244,8 @@ void MaxPoolOp::Run(const CpuCall& call) const {
   HWY_DYNAMIC_DISPATCH(RunMaxPool)(call, window.Over(call.inputs[0].shape));
 }
 
-void MaxPoolGradientOp::Run(const CpuCall& call) const {
-  HWY_DYNAMIC_DISPATCH(RunMaxPoolGradient)(call, window.Over(input_shape));
+void MaxPoolGradientOp::Run(const CpuCall& call, const Epilogue& epilogue) const {
+  HWY_DYNAMIC_DISPATCH(RunMaxPoolGradient)(call, window.Over(input_shape), epilogue);
 }
 
 void AveragePoolOp::Run(const CpuCall& call) const {

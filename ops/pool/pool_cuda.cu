@@ -106,12 +106,13 @@ void MaxPoolOp::Run(const CudaCall& call) const {
   });
 }
 
-void MaxPoolGradientOp::Run(const CudaCall& call) const {
+void MaxPoolGradientOp::Run(const CudaCall& call, const Epilogue& epilogue) const {
   VisitMaxPool(call.inputs[0].dtype, call.inputs[1].dtype, [&]<typename T, typename Tap>() {
     LaunchForEachResult(call, MaxPoolGradientKernel<T, Tap>, window.Over(input_shape),
                         call.inputs[0].As<const T>(), call.inputs[1].As<const Tap>(),
                         call.outputs[0].As<T>());
   });
+  epilogue.Apply(call);
 }
 
 void AveragePoolOp::Run(const CudaCall& call) const {

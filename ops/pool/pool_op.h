@@ -4,6 +4,7 @@
 #include "tally/backend/convolution.h"
 #include "tally/imperative/operator.h"
 #include "tally/ops/common/splits.h"
+#include "tally/ops/fused/epilogue.h"
 #include "tally/ops/pool/pool_window.h"
 
 namespace tally::internal {
@@ -11,8 +12,16 @@ namespace tally::internal {
 // `x` if it lies so, and else a copy that does.
 NDArray ChannelsLast(NDArray x);
 
-template <typename Derived>
-struct PoolOp : Op<Derived> {
+template <typename Derived, typename Base = Op<Derived>>
+struct PoolOp : Base {
+  bool TakesBFloat16(InputSpecs inputs, InputSpecs outputs, const Target& target) const final {
+    return !target.is_gpu && inputs[0].dtype == outputs[0].dtype && Converts();
+  }
+
+  // Whether the CPU's kernel converts bfloat16. One that adds to its result cannot, as it would
+  // round several times.
+  virtual bool Converts() const { return false; }
+
   bool AcceptsLayout(int /*input*/, const TensorSpec& spec) const final {
     return HasChannelsLast(spec);
   }
@@ -35,6 +44,7 @@ struct MaxPoolOp final : PoolOp<MaxPoolOp> {
   Attributes attributes() const override {
     return Joined(window.attributes(), {{"notes_taps", notes_taps}});
   }
+  bool Converts() const override { return true; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -43,7 +53,7 @@ struct MaxPoolOp final : PoolOp<MaxPoolOp> {
 };
 
 // Takes the result's gradient, and the taps.
-struct MaxPoolGradientOp final : PoolOp<MaxPoolGradientOp> {
+struct MaxPoolGradientOp final : PoolOp<MaxPoolGradientOp, ProducerOp<MaxPoolGradientOp>> {
   static constexpr std::string_view kName = "max_pool_gradient";
 
   MaxPoolGradientOp(const PoolWindow& window, const Shape& input_shape)
@@ -59,8 +69,9 @@ struct MaxPoolGradientOp final : PoolOp<MaxPoolGradientOp> {
   Attributes attributes() const override {
     return Joined(window.attributes(), {{"input_shape", ListOf(input_shape)}});
   }
-  void Run(const CpuCall& call) const;
-  void Run(const CudaCall& call) const;
+  bool Converts() const override { return window.Over(input_shape).IsTiled(); }
+  void Run(const CpuCall& call, const Epilogue& epilogue = {}) const;
+  void Run(const CudaCall& call, const Epilogue& epilogue = {}) const;
 
   PoolWindow window;
   Shape input_shape;
@@ -75,6 +86,7 @@ struct AveragePoolOp final : PoolOp<AveragePoolOp> {
   void Gradient(Backprop& backprop) const override;
   void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override { return window.attributes(); }
+  bool Converts() const override { return true; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -96,6 +108,7 @@ struct AveragePoolGradientOp final : PoolOp<AveragePoolGradientOp> {
   Attributes attributes() const override {
     return Joined(pool.attributes(), {{"input_shape", ListOf(input_shape)}});
   }
+  bool Converts() const override { return pool.window.Over(input_shape).IsTiled(); }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 
@@ -113,6 +126,7 @@ struct UpsampleOp final : PoolOp<UpsampleOp> {
   void Gradient(Backprop& backprop) const override;
   void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
   Attributes attributes() const override { return {{"factor", ListOf(sum.window.kernel)}}; }
+  bool Converts() const override { return true; }
   void Run(const CpuCall& call) const;
   void Run(const CudaCall& call) const;
 

@@ -13,28 +13,20 @@
 #endif
 
 #include <algorithm>
+#include <concepts>
 #include <cstdint>
+#include <type_traits>
 
 #include "tally/backend/cpu/cpu_call.h"
+#include "tally/backend/cpu/prefetch.h"
 #include "tally/backend/cpu/simd/simd-inl.h"
+#include "tally/ops/common/storage.h"
 #include "tally/ops/pool/pool_window.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tally::internal::HWY_NAMESPACE {
 
-// Calls body(channel, count) for each vector of a pixel. `room` is how many elements may be touched
-// from its first channel on: at least its own.
-template <typename T, typename Body>
-HWY_INLINE void ForEachVectorOfPixel(int64_t channels, int64_t room, const Body& body) {
-  int64_t channel = 0;
-  do {
-    if (HWY_UNLIKELY(channel + kLanesOf<T> > room)) {
-      if constexpr (kLanesOf<T> > 1) body(channel, channels - channel);
-      return;
-    }
-    body(channel, kLanesOf<T>);
-  } while ((channel += kLanesOf<T>) < channels);
-}
+inline constexpr uintptr_t kPoolPrefetchBytes = 2048;
 
 // Neighbouring windows of one row, which the input's edges clip alike.
 struct WindowRun {
@@ -58,36 +50,55 @@ HWY_INLINE void ForEachRun(const Pooling& pooling, int64_t image, int64_t y, con
   }
 }
 
-// Calls body(offset in the input, offset of the result, room) for each window of `run`. The first
-// is at `input`, and each uses pixels up to `reach` elements further on. The arrays may be touched
-// up to their two ends.
-template <typename Body>
-HWY_INLINE void ForEachWindow(const Pooling& pooling, const WindowRun& run, int64_t input,
-                              int64_t reach, int64_t input_end, int64_t output_end,
-                              const Body& body) {
+// Calls body(offset in the input, offset of the result, channel, count) for each vector of each
+// window of `run`. The first is at `input`, and each uses pixels up to `reach` elements further on.
+// The arrays may be touched up to their two ends.
+//
+// This stands alone, with a copy of `body`, so that all its loop needs stays in registers. A
+// pixel's last vector goes first, as it runs on into the next pixel.
+template <typename T, typename Body>
+HWY_NOINLINE HWY_FLATTEN void ForEachWindowVector(const Pooling& pooling, const WindowRun& run,
+                                                  int64_t input, int64_t reach, int64_t input_end,
+                                                  int64_t output_end, const Body& shared_body) {
+  const Body body = shared_body;
+  const int64_t channels = pooling.channels;
   const int64_t step = pooling.InputAt(0, 0, pooling.columns.stride);
-  const int64_t last = run.output + (run.length - 1) * pooling.channels;
+  const int64_t last_vector = (channels - 1) / kLanesOf<T> * kLanesOf<T>;
+  const int64_t last = run.output + (run.length - 1) * channels;
   const int64_t limit =
       std::min(output_end, last + input_end - (input + (run.length - 1) * step + reach));
-  for (int64_t output = run.output; output <= last; output += pooling.channels, input += step) {
-    body(input, output, limit - output);
+  const int64_t last_whole = std::min(last, limit - last_vector - kLanesOf<T>);
+  int64_t output = run.output;
+  for (; output <= last_whole; output += channels, input += step) {
+    body(input + last_vector, output + last_vector, last_vector, kLanesOf<T>);
+    for (int64_t c = 0; c < last_vector; c += kLanesOf<T>)
+      body(input + c, output + c, c, kLanesOf<T>);
+  }
+  for (; kLanesOf<T> > 1 && output <= last; output += channels, input += step) {
+    for (int64_t c = last_vector; c >= 0; c -= kLanesOf<T>) {
+      body(input + c, output + c, c, std::min(kLanesOf<T>, channels - c));
+    }
   }
 }
 
+// The commonest window is so small that loops over it would double its time.
+inline constexpr std::integral_constant<int64_t, 2> kTwoTaps;
+
 // The part of a window that lies in the input.
+template <typename Size>
 struct ClippedWindow {
-  // Calls body(distance in the input from this part's corner, tap).
+  // Calls body(distance in the input from this part's corner, tap) for each tap but the first.
   template <typename Body>
-  HWY_INLINE void ForEachTap(const Body& body) const {
+  HWY_INLINE void ForEachLaterTap(const Body& body) const {
     for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t column = row == 0 ? 1 : 0; column < columns; ++column) {
         body(row * row_step + column * column_step, first_tap + row * kernel_width + column);
       }
     }
   }
 
-  int64_t rows;
-  int64_t columns;
+  Size rows;
+  Size columns;
   int64_t row_step;
   int64_t column_step;
   int64_t first_tap;
@@ -95,10 +106,9 @@ struct ClippedWindow {
   int64_t divisor;
 };
 
-// Rows are counted through all images. Arguments are copies, so that no store can seem to change
-// them.
+// Rows are counted through all images.
 template <typename T, typename Reduce>
-HWY_FLATTEN void ReduceWindowsInRows(Pooling pooling, int64_t begin, int64_t end, Reduce reduce) {
+void ReduceWindowsInRows(const Pooling& pooling, int64_t begin, int64_t end, const Reduce& reduce) {
   const PoolAxis& rows = pooling.rows;
   const int64_t row_step = pooling.InputAt(0, rows.dilation, 0);
   const int64_t column_step = pooling.InputAt(0, 0, pooling.columns.dilation);
@@ -107,26 +117,24 @@ HWY_FLATTEN void ReduceWindowsInRows(Pooling pooling, int64_t begin, int64_t end
     const int64_t y = row % rows.output;
     const PoolAxis::Range down = rows.Taps(y);
     ForEachRun(pooling, image, y, [&](const WindowRun& run) HWY_ATTR {
-      const auto reduce_run = [&](int64_t height, int64_t width) HWY_ATTR {
-        const ClippedWindow window{height,
-                                   width,
-                                   row_step,
-                                   column_step,
-                                   pooling.Tap(down.begin, run.across.begin),
-                                   pooling.columns.kernel,
-                                   run.divisor};
-        const auto reduce_window = [&](int64_t input, int64_t output, int64_t room) HWY_ATTR {
-          ForEachVectorOfPixel<T>(pooling.channels, room, [&](int64_t c, int64_t count) HWY_ATTR {
-            reduce(window, input + c, output + c, count);
-          });
-        };
-        ForEachWindow(pooling, run,
-                      pooling.InputAt(image, rows.Position(y, down.begin), run.column),
-                      (height - 1) * row_step + (width - 1) * column_step, pooling.input_size(),
-                      pooling.OutputAt(0, end, 0), reduce_window);
+      const auto reduce_run = [&]<typename Size>(Size height, Size width) HWY_ATTR {
+        const ClippedWindow<Size> window{height,
+                                         width,
+                                         row_step,
+                                         column_step,
+                                         pooling.Tap(down.begin, run.across.begin),
+                                         pooling.columns.kernel,
+                                         run.divisor};
+        ForEachWindowVector<T>(
+            pooling, run, pooling.InputAt(image, rows.Position(y, down.begin), run.column),
+            (height - 1) * row_step + (width - 1) * column_step, pooling.input_size(),
+            pooling.OutputAt(0, end, 0),
+            [=](int64_t input, int64_t output, int64_t /*channel*/, int64_t count)
+                HWY_ATTR { reduce(window, input, output, count); });
       };
-      // The commonest window is so small that loops over it would double its time.
-      if (kLanesOf<T> > 1 && down.size() == 2 && run.across.size() == 2) return reduce_run(2, 2);
+      if constexpr (kLanesOf<T> > 1) {
+        if (down.size() == 2 && run.across.size() == 2) return reduce_run(kTwoTaps, kTwoTaps);
+      }
       reduce_run(down.size(), run.across.size());
     });
   }
@@ -145,44 +153,52 @@ void ReduceWindows(const Parallel& parallel, const Pooling& pooling, const Reduc
 }
 
 // Each element is in one window at most, so it is written once and never read.
-template <typename T, typename Share>
-HWY_FLATTEN void SpreadOverTiles(Pooling pooling, int64_t begin, int64_t end, T* result,
-                                 Share share) {
+template <typename S, typename Share>
+void SpreadOverTiles(const Pooling& pooling, int64_t begin, int64_t end, S* result,
+                     const Share& share) {
+  using T = Computed<S>;
+  const PoolAxis& rows = pooling.rows;
+  const PoolAxis& columns = pooling.columns;
   const int64_t channels = pooling.channels;
-  const int64_t last_vector = (channels - 1) / kLanesOf<T> * kLanesOf<T>;
+  const int64_t whole = columns.input / columns.kernel;
+  const int64_t covered = std::min(columns.output * columns.kernel, columns.input);
+  int64_t image = begin / rows.input;
+  int64_t y = begin % rows.input / rows.kernel;
+  int64_t down = begin % rows.input % rows.kernel;
   for (int64_t row = begin; row < end; ++row) {
-    const int64_t position = row % pooling.rows.input;
-    const int64_t y = position / pooling.rows.kernel;
-    const int64_t first_tap = pooling.Tap(position % pooling.rows.kernel, 0);
-    int64_t covered = 0;
-    const auto spread_run = [&](const WindowRun& run, int64_t width) HWY_ATTR {
-      const auto spread_window = [&](int64_t input, int64_t output, int64_t room) HWY_ATTR {
-        const auto spread_vector = [&](int64_t c, int64_t count) HWY_ATTR {
-          const auto share_of = share(run.divisor, output + c, count);
+    const auto spread_run = [&](int64_t x, int64_t length, auto width) HWY_ATTR {
+      const int64_t first_tap = pooling.Tap(down, 0);
+      const int64_t divisor = pooling.Divisor(y, x);
+      const auto spread = [=](int64_t input, int64_t output, int64_t /*channel*/,
+                              int64_t count) HWY_ATTR {
+        PrefetchForWriting(result + input, kPoolPrefetchBytes);
+        share(divisor, output, count, [&](const auto& share_of) HWY_ATTR {
           for (int64_t i = 0; i < width; ++i) {
-            Store(share_of(first_tap + i), result + input + i * channels + c, count);
+            Store(share_of(first_tap + i), result + input + i * channels, count);
           }
-        };
-        // The last vector goes first, as it runs on into the other pixels of the window.
-        if (HWY_LIKELY(last_vector + kLanesOf<T> <= room)) {
-          spread_vector(last_vector, kLanesOf<T>);
-        } else if constexpr (kLanesOf<T> > 1) {
-          spread_vector(last_vector, channels - last_vector);
-        }
-        for (int64_t c = 0; c < last_vector; c += kLanesOf<T>) spread_vector(c, kLanesOf<T>);
+        });
       };
-      ForEachWindow(pooling, run, pooling.InputAt(0, row, run.column), (width - 1) * channels,
-                    pooling.InputAt(0, end, 0), pooling.output_size(), spread_window);
-      covered += run.length * width;
+      ForEachWindowVector<T>(pooling, {length, pooling.OutputAt(image, y, x)},
+                             pooling.InputAt(0, row, x * columns.kernel), (width - 1) * channels,
+                             pooling.InputAt(0, end, 0), pooling.output_size(), spread);
     };
-    if (y < pooling.rows.output) {
-      ForEachRun(pooling, row / pooling.rows.input, y, [&](const WindowRun& run) HWY_ATTR {
-        if (kLanesOf<T> > 1 && run.across.size() == 2) return spread_run(run, 2);
-        spread_run(run, run.across.size());
-      });
+    if (y < rows.output) {
+      if (kLanesOf<T> > 1 && columns.kernel == 2) {
+        spread_run(0, whole, kTwoTaps);
+      } else {
+        spread_run(0, whole, columns.kernel);
+      }
+      if (whole < columns.output) spread_run(whole, 1, covered - whole * columns.kernel);
     }
-    std::fill(result + pooling.InputAt(0, row, covered), result + pooling.InputAt(0, row + 1, 0),
-              0);
+    std::fill(result + pooling.InputAt(0, row, y < rows.output ? covered : 0),
+              result + pooling.InputAt(0, row + 1, 0), S());
+    if (y * rows.kernel + ++down == rows.input) {
+      ++image;
+      y = down = 0;
+    } else if (down == rows.kernel) {
+      ++y;
+      down = 0;
+    }
   }
 }
 
@@ -193,19 +209,20 @@ inline FloatVec FirstLanes(FloatVec x, int64_t count) {
 
 // Adds to each row what the windows over it give, a tap at a time.
 template <typename T, typename Share>
-HWY_FLATTEN void SpreadOverRows(Pooling pooling, int64_t begin, int64_t end, T* result,
-                                Share share) {
+void SpreadOverRows(const Pooling& pooling, int64_t begin, int64_t end, T* result,
+                    const Share& share) {
   const int64_t tail = pooling.channels % kLanesOf<T>;
   const int64_t input_end = pooling.InputAt(0, end, 0);
   const auto add_tap = [&](const WindowRun& run, int64_t first, int64_t tap) HWY_ATTR {
-    const auto add_window = [&](int64_t input, int64_t output, int64_t room) HWY_ATTR {
-      ForEachVectorOfPixel<T>(pooling.channels, room, [&](int64_t c, int64_t count) HWY_ATTR {
-        LanesOf<T> terms = share(run.divisor, output + c, count)(tap);
-        if (c + tail == pooling.channels) terms = FirstLanes(terms, tail);
-        Store(Load(result + input + c, count) + terms, result + input + c, count);
+    const auto add = [=, channels = pooling.channels, divisor = run.divisor](
+                         int64_t input, int64_t output, int64_t channel, int64_t count) HWY_ATTR {
+      share(divisor, output, count, [&](const auto& share_of) HWY_ATTR {
+        LanesOf<T> terms = share_of(tap);
+        if (channel + tail == channels) terms = FirstLanes(terms, tail);
+        Store(Load(result + input, count) + terms, result + input, count);
       });
     };
-    ForEachWindow(pooling, run, first, 0, input_end, pooling.output_size(), add_window);
+    ForEachWindowVector<T>(pooling, run, first, 0, input_end, pooling.output_size(), add);
   };
   std::fill(result + pooling.InputAt(0, begin, 0), result + input_end, 0);
   for (int64_t row = begin; row < end; ++row) {
@@ -232,15 +249,16 @@ void ForInputRows(const Parallel& parallel, const Pooling& pooling, const Body& 
   parallel.ForRanges(pooling.batch * pooling.rows.input, grain, body);
 }
 
-// Sets each element of `result`, which has the input's shape, to the sum over the taps on it of
-// share(its window's divisor, the offset of that window's result, count)(tap).
-template <typename T, typename Share>
-void SpreadWindows(const Parallel& parallel, const Pooling& pooling, T* result,
+// Sets each element of `result`, which has the input's shape, to the sum of the shares of the taps
+// on it. share(a window's divisor, the offset of its result, count, use) calls `use` with a
+// function from a tap to its share. With bfloat16, the windows must be tiled.
+template <typename S, typename Share>
+void SpreadWindows(const Parallel& parallel, const Pooling& pooling, S* result,
                    const Share& share) {
   ForInputRows(parallel, pooling, [&](int64_t begin, int64_t end) {
-    if (pooling.rows.IsTiled() && pooling.columns.IsTiled()) {
+    if (pooling.IsTiled()) {
       SpreadOverTiles(pooling, begin, end, result, share);
-    } else {
+    } else if constexpr (std::floating_point<S>) {
       SpreadOverRows(pooling, begin, end, result, share);
     }
   });

@@ -81,6 +81,8 @@ struct Pooling {
     return ((image * rows.output + y) * columns.output + x) * channels;
   }
 
+  constexpr bool IsTiled() const { return rows.IsTiled() && columns.IsTiled(); }
+
   constexpr int64_t Tap(int64_t row, int64_t column) const { return row * columns.kernel + column; }
   constexpr int64_t Divisor(int64_t y, int64_t x) const {
     return rows.Count(y, divisor) * columns.Count(x, divisor);
