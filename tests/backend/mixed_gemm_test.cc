@@ -319,6 +319,21 @@ TEST_P(MixedGemmTest, RoundsFactorsAndResultsAsBFloat16Does) {
   }
 }
 
+// Which columns lie at the edge of a vector depends on the number of threads.
+TEST_P(MixedGemmTest, GivesAZeroTheSameSignInEveryColumn) {
+  constexpr int64_t kHeight = 7, kWidth = 67, kDepth = 16;
+  const std::vector<float> ones(kHeight * kDepth, 1.0F), bias(kWidth, -0.0F);
+  for (const float zero : {-0.0F, -1e-39F}) {
+    const std::vector<float> b(kDepth * kWidth, zero);
+    MixedProblem p{kHeight, kWidth, kDepth, {ones.data(), kDepth, 1}, {b.data(), kWidth, 1}};
+    p.c_row_stride = kWidth;
+    p.bias = bias.data();
+    p.kernel = kernel_;
+    const std::vector<float> c = Result(p, *executor_);
+    for (const float sum : c) ASSERT_EQ(std::signbit(sum), std::signbit(c.front())) << zero;
+  }
+}
+
 TEST_P(MixedGemmTest, WithoutRoundingIsTheFloat32Product) {
   for (MixedProblem p : Problems({{21, 43, 270}, {3, 43, 70}})) {
     p.rounds = false;

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <utility>
 
 #include "tally/backend/cpu/gemm/gemm_kernel.h"
 #include "tally/backend/cpu/gemm/mixed_kernel.h"
@@ -321,17 +320,21 @@ void WriteEmptySums(const MixedProblem& p) {
   if (p.finish != nullptr) (*p.finish)(0, p.m, 0, p.n);
 }
 
+// Not inlined, so that the stack holds the blocks of one product at a time.
+[[gnu::noinline]] void MultiplyInBlocks(const MixedProblem& p, const Method& method,
+                                        const GemmPart& part) {
+  if (part.columns > 0) BlockedProduct(p, method, part).Run();
+}
+
 // `parallel` may be null.
 void MultiplyInParts(const MixedProblem& p, const Parallel* parallel) {
   const Method method = ChooseMethod(p);
-  const auto multiply = [&](GemmPart part) {
+  const auto multiply = [&](const GemmPart& part) {
+    const auto [row, rows, column, columns] = part;
     // Packing the last few columns changes no bit.
-    const int64_t rest = method.in_place && !method.by_dots ? part.columns % kInPlaceColumns : 0;
-    part.columns -= rest;
-    if (part.columns > 0) BlockedProduct(p, method, part).Run();
-    if (rest == 0) return;
-    part.first_column += std::exchange(part.columns, rest);
-    BlockedProduct(p, {method.kernel}, part).Run();
+    const int64_t rest = method.in_place && !method.by_dots ? columns % kInPlaceColumns : 0;
+    MultiplyInBlocks(p, method, {row, rows, column, columns - rest});
+    MultiplyInBlocks(p, {method.kernel}, {row, rows, column + columns - rest, rest});
   };
   if (parallel == nullptr) return multiply({0, p.m, 0, p.n});
   const int64_t grain = p.packed_b != nullptr ? kWidestPanel : kInPlaceColumns;

@@ -174,7 +174,8 @@ struct Pairs {
 
   HWY_INLINE static uint32_t Bits(BFloat16 x) { return x.bits; }
   HWY_INLINE static uint32_t Bits(float x) {
-    return std::abs(x) < std::numeric_limits<float>::min() ? 0 : BFloat16(x).bits;
+    const bool is_flushed = std::abs(x) < std::numeric_limits<float>::min();
+    return BFloat16(is_flushed ? std::copysign(0.0F, x) : x).bits;
   }
 
   template <typename Tag>
