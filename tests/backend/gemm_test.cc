@@ -1,8 +1,5 @@
 #include "tally/backend/cpu/gemm/gemm.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -11,7 +8,6 @@
 #include <limits>
 #include <memory>
 #include <random>
-#include <span>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -19,74 +15,22 @@
 #include "gtest/gtest.h"
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/engine/executor.h"
+#include "tests/backend/matrix_layouts.h"
 #include "tests/support/simd_targets.h"
 
 namespace tally::internal {
 namespace {
 
-// Ends at an inaccessible page, since sanitizers do not see masked vector loads and stores.
-template <typename T>
-class FencedArray {
- public:
-  FencedArray(int64_t size, T value)
-      : page_(sysconf(_SC_PAGESIZE)),
-        bytes_((size * sizeof(T) / page_ + 2) * page_),
-        mapping_(
-            mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
-    T* fence = static_cast<T*>(mapping_) + (bytes_ - page_) / sizeof(T);
-    EXPECT_EQ(mprotect(fence, page_, PROT_NONE), 0);
-    values_ = {fence - size, fence};
-    std::ranges::fill(values_, value);
-  }
-  ~FencedArray() { munmap(mapping_, bytes_); }
-  FencedArray(const FencedArray&) = delete;
-  FencedArray& operator=(const FencedArray&) = delete;
-
-  std::span<T> values() const { return values_; }
-
- private:
-  size_t page_, bytes_;
-  void* mapping_;
-  std::span<T> values_;
-};
-
-enum class Layout : uint8_t {
-  kRows,
-  kColumns,
-  kWideRows,
-  kWideColumns,
-  kGaps,
-  kReversed,
-  kRepeated
-};
-constexpr int kLayouts = 7;
-
-std::array<int64_t, 2> Strides(Layout layout, int64_t rows, int64_t columns) {
-  switch (layout) {
-    case Layout::kRows:
-      return {columns, 1};
-    case Layout::kColumns:
-      return {1, rows};
-    case Layout::kWideRows:
-      return {1024, 1};
-    case Layout::kWideColumns:
-      return {1, 1024};
-    case Layout::kGaps:
-      return {2 * columns + 3, 2};
-    case Layout::kReversed:
-      return {-columns, 1};
-    case Layout::kRepeated:
-      break;
-  }
-  return {0, 1};
-}
+using testing::FencedArray;
+using testing::kLayouts;
+using testing::Layout;
 
 // Holds small integers, whose sums are exact in any order, and NaN in the gaps between them.
 template <typename T>
 class Operand {
  public:
   Operand(int64_t rows, int64_t columns, Layout layout, std::mt19937& random)
-      : strides_(Strides(layout, rows, columns)),
+      : strides_(testing::Strides(layout, rows, columns)),
         storage_(rows * columns == 0
                      ? 0
                      : (rows - 1) * std::abs(strides_[0]) + (columns - 1) * strides_[1] + 1,
