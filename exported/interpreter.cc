@@ -6,6 +6,7 @@
 
 #include "tally/base/op_scope.h"
 #include "tally/imperative/record.h"
+#include "tally/ops/cast.h"
 #include "tally/profiler/scope.h"
 
 namespace tally::internal::exported {
@@ -16,6 +17,14 @@ bool ReadsOnlyShape(const Node& node, const AtenOp& op, const Argument& argument
     return &argument == node.arguments.data() && argument.name == "self";
   return argument.name == "other" &&
          (op.kind == AtenOp::Kind::kLikeOther || op.kind == AtenOp::Kind::kIdentity);
+}
+
+// Whether a call on float32 gives the same result if this argument stays bfloat16. The first
+// argument of a layer or a product decides its type, and elementwise calls widen their operands.
+bool MayStayBFloat16(const AtenOp& op, const Argument& argument) {
+  if (op.kind != AtenOp::Kind::kPlain && op.kind != AtenOp::Kind::kRandom) return true;
+  const std::string_view name = argument.name;
+  return name == "weight" || name == "bias" || name == "mat2" || name == "other";
 }
 
 // BatchNorm changes these itself, and only while it trains.
@@ -140,9 +149,11 @@ void Interpreter::RunStep(const Step& step, std::span<Datum> data, const Device&
                           context.autocast && !step.constant && !step.node.no_autocast);
   const OpScope scope(step.op.name, context.block.site,
                       step.constant ? Role::kState : Role::kActivation);
-  if (step.node.no_autocast) {
-    ForEachOperand(step.node, [&](const Argument& /*argument*/, ValueId id) {
-      if (auto* x = std::get_if<NDArray>(&data[id.index])) *x = WidenedArray(std::move(*x));
+  if (!context.autocast) {
+    ForEachOperand(step.node, [&](const Argument& argument, ValueId id) {
+      auto* x = std::get_if<NDArray>(&data[id.index]);
+      if (x == nullptr || x->dtype() != DType::kBFloat16) return;
+      if (!MayStayBFloat16(step.op, argument)) *x = Cast(*x, DType::kFloat32);
     });
   }
   const bool keeps_statistics =
@@ -214,7 +225,7 @@ std::vector<NDArray> Interpreter::Run(std::span<const NDArray> inputs) {
     const bool shared =
         role == Role::kState || role == Role::kParameter ||
         std::ranges::any_of(inputs, [&](const NDArray& x) { return StateOf(x).buffer == buffer; });
-    outputs.push_back(shared ? output.Clone() : output);
+    outputs.push_back(shared ? As(output.Clone(), Widened(output.dtype())) : output);
   }
   StoreUpdates(data);
   return outputs;

@@ -14,7 +14,7 @@ namespace tally::internal {
 namespace {
 
 std::map<std::string, NDArray> LoadArrays(DeviceState& device, const std::filesystem::path& path,
-                                          const io::LoadOptions& options, const Name& name) {
+                                          DType bfloat16_as, const Name& name) {
   ArrayFile content = OpenArrayFile(path, &device.runtime);
   const bool lone = content.arrays.size() == 1;
   const std::string given(name.text().view());
@@ -28,9 +28,7 @@ std::map<std::string, NDArray> LoadArrays(DeviceState& device, const std::filesy
     const Override untraced(context.tracer, nullptr);
     PendingWrites writes(&device.runtime, name.where());
     for (auto& [key, values] : content.arrays) {
-      if (values.dtype() == DType::kBFloat16 && !options.keep_bfloat16) {
-        values.type = &ReadAs(*values.type, DType::kFloat32);
-      }
+      if (values.dtype() == DType::kBFloat16) values.type = &ReadAs(*values.type, bfloat16_as);
       arrays.emplace(key, writes.AddNew(device, std::move(values), row_name(key)));
     }
     writes.Commit();
@@ -49,19 +47,19 @@ std::map<std::string, NDArray> LoadArrays(DeviceState& device, const std::filesy
 
 namespace tally::io {
 
-template <typename>
-std::map<std::string, NDArray> Load(const Device& device, const std::filesystem::path& path,
-                                    const LoadOptions& options, const Name& name) {
-  return internal::ReadWithinMemory(
-      path, [&] { return internal::LoadArrays(internal::StateOf(device), path, options, name); });
-}
-
-template std::map<std::string, NDArray> Load<>(const Device&, const std::filesystem::path&,
-                                               const LoadOptions&, const Name&);
-
 std::map<std::string, NDArray> Load(const Device& device, const std::filesystem::path& path,
                                     const Name& name) {
-  return Load(device, path, LoadOptions(), name);
+  return internal::ReadWithinMemory(path, [&] {
+    return internal::LoadArrays(internal::StateOf(device), path, DType::kFloat32, name);
+  });
+}
+
+std::map<std::string, NDArray> LoadKeepingBFloat16(const Device& device,
+                                                   const std::filesystem::path& path,
+                                                   const Name& name) {
+  return internal::ReadWithinMemory(path, [&] {
+    return internal::LoadArrays(internal::StateOf(device), path, DType::kBFloat16, name);
+  });
 }
 
 std::map<std::string, std::string> LoadMetadata(const std::filesystem::path& path) {

@@ -8,10 +8,6 @@
 
 namespace tally::io {
 
-struct LoadOptions {
-  bool keep_bfloat16 = false;  // Otherwise it is widened to float32.
-};
-
 // The arrays in a file, whose format is told by its content. It may be safetensors, the index.json
 // of safetensors in shards, .npy, .npz, MXNet .params or IDX. Arrays without a name are keyed "0",
 // "1" and so on, and an .npz's members of text are left out. Narrow types are widened: 16-bit
@@ -25,10 +21,10 @@ struct LoadOptions {
 std::map<std::string, NDArray> Load(const Device& device, const std::filesystem::path& path,
                                     const Name& name = {});
 
-// It is a template only so that a third argument of {} is a Name.
-template <typename = void>
-std::map<std::string, NDArray> Load(const Device& device, const std::filesystem::path& path,
-                                    const LoadOptions& options, const Name& name = {});
+// As Load, but bfloat16 is not widened.
+std::map<std::string, NDArray> LoadKeepingBFloat16(const Device& device,
+                                                   const std::filesystem::path& path,
+                                                   const Name& name = {});
 
 // The metadata of safetensors, or of an index of shards. No array is read. Throws IoError for any
 // other format.

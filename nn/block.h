@@ -71,9 +71,9 @@ class Block {
   void Unfreeze();
   bool frozen() const;
 
-  // Also stores the parameters as `dtype`, as Parameter::Freeze does. State keeps its type. Before
+  // Freezes it, and stores its parameters as Parameter::FreezeAs does. State keeps its type. Before
   // Initialize, this spares the memory of float32 values altogether.
-  void Freeze(DType dtype);
+  void FreezeAs(DType dtype);
 
   // A table of the blocks below this one, with their parameters. Given inputs, it first calls the
   // block on them, outside training, and shows each block's results too.

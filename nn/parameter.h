@@ -22,7 +22,7 @@ ParameterState& StateOf(const nn::Parameter& parameter);
 namespace nn {
 
 // A handle to a trained float32 array and its gradient. The gradient takes memory from its first
-// use, by Backward or grad(). Neither moves while a handle holds it, unless Freeze changes the
+// use, by Backward or grad(). Neither moves while a handle holds it, unless FreezeAs changes the
 // type.
 class Parameter {
  public:
@@ -46,9 +46,9 @@ class Parameter {
   void Unfreeze() const;
   bool frozen() const;
 
-  // Also stores it as `dtype`, bfloat16 or float32. Values that it has are converted into a new
+  // Freezes it, and stores it as bfloat16 or float32. Values that it has are converted into a new
   // array. Unfreeze refuses bfloat16 values, and makes a parameter that has none yet float32 again.
-  void Freeze(DType dtype) const;
+  void FreezeAs(DType dtype) const;
 
   // Gives a parameter that was added without an initializer its values. Does nothing if it has
   // them.

@@ -175,10 +175,6 @@ NDArray As(NDArray x, DType dtype) {
   return passes ? std::move(x) : Cast(x, dtype);
 }
 
-NDArray WidenedArray(NDArray x) {
-  return x.dtype() == DType::kBFloat16 ? Cast(x, DType::kFloat32) : std::move(x);
-}
-
 void AtenTable::Add(std::string_view names, AtenOp::Function function, AtenOp::Kind kind) {
   while (!names.empty()) {
     const std::string_view name = names.substr(0, names.find(' '));

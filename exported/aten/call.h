@@ -91,9 +91,6 @@ class AtenCall {
 // `x` itself if it has this type. Under Autocast, bfloat16 passes for float32.
 NDArray As(NDArray x, DType dtype);
 
-// `x` itself unless it is bfloat16, and then as float32.
-NDArray WidenedArray(NDArray x);
-
 struct AtenOp {
   enum class Kind {
     kPlain,

@@ -7,6 +7,7 @@
 #include <numbers>
 #include <utility>
 
+#include "tally/base/context.h"
 #include "tally/base/message.h"
 #include "tally/exported/aten/call.h"
 #include "tally/ops/activation.h"
@@ -94,8 +95,8 @@ NDArray Clamp(AtenCall& call) {
 
 // Masks hold the lowest float32, which bfloat16 would make an infinity.
 NDArray Chosen(AtenCall& call, std::string_view condition, std::string_view a, std::string_view b) {
-  return Where(call.Operand(condition, DType::kBool), WidenedArray(call.Operand(a)),
-               WidenedArray(call.Operand(b)));
+  const Override exact(context.autocast, false);
+  return Where(call.Operand(condition, DType::kBool), call.Operand(a), call.Operand(b));
 }
 
 NDArray HardSigmoid(const NDArray& x) { return Clip(x + 3, 0, 6) / 6; }

@@ -163,10 +163,10 @@ Parameter Block::AddState(std::string name, const Shape& known_sizes) {
 
 void Block::Freeze() { BlockTree::SetFrozen(state(), true); }
 
-void Block::Freeze(DType dtype) {
-  internal::RequireFloat32OrBFloat16(dtype, "Freeze: the type");
+void Block::FreezeAs(DType dtype) {
+  internal::RequireFloat32OrBFloat16(dtype, "FreezeAs: the type");
   Freeze();
-  for (const auto& [key, parameter] : Parameters()) parameter.Freeze(dtype);
+  for (const auto& [key, parameter] : Parameters()) parameter.FreezeAs(dtype);
 }
 
 void Block::Unfreeze() {

@@ -87,12 +87,12 @@ void ParameterState::SetFrozen(bool to) {
 void ParameterState::RequireTrainable() const {
   if (label.role != Role::kParameter || !has_value || dtype == DType::kFloat32) return;
   Reject(label.Path(), " is ", dtype, ", which is too coarse to be trained; unfreeze it before it ",
-         "has values, or call Freeze(DType::kFloat32) first");
+         "has values, or call FreezeAs(DType::kFloat32) first");
 }
 
 void ParameterState::SetType(DType to) {
   if (label.role != Role::kParameter || dtype == to) return;
-  if (device) RejectWhileTracing("Freeze");
+  if (device) RejectWhileTracing("FreezeAs");
   if (has_value) {
     const OpScope scope(label);
     value = Apply(CopyOp(to), {}, value);
@@ -145,8 +145,8 @@ NDArray Parameter::grad() const {
 
 void Parameter::Freeze() const { state_->SetFrozen(true); }
 
-void Parameter::Freeze(DType dtype) const {
-  internal::RequireFloat32OrBFloat16(dtype, "Freeze: the type");
+void Parameter::FreezeAs(DType dtype) const {
+  internal::RequireFloat32OrBFloat16(dtype, "FreezeAs: the type");
   Freeze();
   state_->SetType(dtype);
 }

@@ -107,7 +107,7 @@ TEST(Ranks, StartFromRankZerosBFloat16Weights) {
   DataParallel parallel(kSmallBuckets);
   Runtime runtime({.seed = static_cast<uint64_t>(parallel.rank())});
   nn::Dense layer(3, {.in_features = 5});
-  layer.Freeze(DType::kBFloat16);
+  layer.FreezeAs(DType::kBFloat16);
   layer.Initialize(runtime.cpu());
   const Floats expected = OnRankZero(Weights(layer));
   parallel.Replicate(layer);

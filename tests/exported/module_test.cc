@@ -87,7 +87,7 @@ TEST_F(ExportedTest, ReadsFrozenWeightsAsBFloat16AndNeverWidensThem) {
             {{"self", Pt2::Tensor("body")}, {"mat2", Pt2::Tensor("turned")}})
       .Output("y");
   nn::ExportedModule net(Written(file));
-  net.Freeze(DType::kBFloat16);
+  net.FreezeAs(DType::kBFloat16);
   net.Submodule("body").Unfreeze();
   net.Initialize(cpu_);
   EXPECT_LT(cpu_.memory().peak_bytes, 4 << 20);
@@ -101,6 +101,33 @@ TEST_F(ExportedTest, ReadsFrozenWeightsAsBFloat16AndNeverWidensThem) {
   EXPECT_EQ(Values(y), Values(wide(x)));
   const Autocast autocast(DType::kBFloat16);
   EXPECT_EQ(net(x).dtype(), DType::kBFloat16);
+}
+
+TEST_F(ExportedTest, ComputesInFloat32WhereverABFloat16WeightStands) {
+  Pt2 file;
+  file.Input("x", {3, 3})
+      .Parameter("w", {3, 3})
+      .Call("view", {3, 3}, "t", {{"self", Pt2::Tensor("w")}})
+      .Call("left", {3, 3}, "mm", {{"self", Pt2::Tensor("view")}, {"mat2", Pt2::Tensor("x")}})
+      .Call("soft", {3, 3}, "softplus", {{"self", Pt2::Tensor("w")}})
+      .Parameter("v", {3})
+      .Call("row", {1, 3}, "unsqueeze", {{"self", Pt2::Tensor("v")}, {"dim", Pt2::Int(0)}})
+      .Output("left")
+      .Output("soft")
+      .Output("row");
+  const auto path = Written(file);
+  const auto results = [&](DType stored) {
+    nn::ExportedModule net(path);  // Its values are exact in bfloat16.
+    net.FreezeAs(stored);
+    net.Initialize(cpu_);
+    std::vector<Floats> values;
+    for (const NDArray& result : net(std::vector{Counting({3, 3}) / 7})) {
+      EXPECT_EQ(result.dtype(), DType::kFloat32);
+      values.push_back(Values(result));
+    }
+    return values;
+  };
+  EXPECT_EQ(results(DType::kBFloat16), results(DType::kFloat32));
 }
 
 TEST_F(ExportedTest, TrainsAlikeEagerCapturedFittedAndDry) {

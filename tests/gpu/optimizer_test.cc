@@ -18,7 +18,7 @@ TEST_F(GpuOptimizers, BFloat16MomentsAreRoundedByTheirNoise) { ExpectMomentsRoun
 TEST_F(GpuOptimizers, TrainBesideBFloat16WeightsAsOnTheCpu) {
   const auto weights = [](bool on_gpu) {
     OptimizerRun run(on_gpu);
-    run.net.Parameters()[2].parameter.Freeze(DType::kBFloat16);
+    run.net.Parameters()[2].parameter.FreezeAs(DType::kBFloat16);
     nn::Sgd sgd(run.net.Parameters(), {.learning_rate = 0.1});
     TrainStep(run.net, sgd, run.x, run.labels);
     return Weights(run.net);

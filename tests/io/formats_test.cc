@@ -62,7 +62,7 @@ TEST_F(FormatsTest, SavesBFloat16AndKeepsItIfAsked) {
     const NDArray narrow = Cast(FromVector<float>(device, {1, 2, -2.5}, {3}), DType::kBFloat16);
     io::Save(path, {{"narrow", narrow}, {"wide", Ones(device, {})}});
     EXPECT_EQ(io::Load(device, path, {}).at("narrow").dtype(), DType::kFloat32);
-    const auto kept = io::Load(device, path, {.keep_bfloat16 = true}, "old");
+    const auto kept = io::LoadKeepingBFloat16(device, path, "old");
     EXPECT_EQ(kept.at("narrow").dtype(), DType::kBFloat16);
     EXPECT_EQ(kept.at("wide").dtype(), DType::kFloat32);
     EXPECT_THROW_WITH(io::Save(folder_.path() / "a.npy", {{"0", narrow}}), InvalidArgument,
@@ -71,9 +71,8 @@ TEST_F(FormatsTest, SavesBFloat16AndKeepsItIfAsked) {
   EXPECT_THAT(ContentsOf(path), HasSubstr(R"([4,10],"dtype":"BF16","shape":[3])"));
   EXPECT_TRUE(
       ContentsOf(path).ends_with(Packed<uint16_t, uint16_t, uint16_t>(0x3f80, 0x4000, 0xc020)));
-  for (const bool keep : {false, true}) {
-    EXPECT_THAT(testing::Values(io::Load(cpu_, path, {.keep_bfloat16 = keep}).at("narrow")),
-                ElementsAre(1, 2, -2.5));
+  for (const auto load : {&io::Load, &io::LoadKeepingBFloat16}) {
+    EXPECT_THAT(testing::Values(load(cpu_, path, {}).at("narrow")), ElementsAre(1, 2, -2.5));
   }
 }
 

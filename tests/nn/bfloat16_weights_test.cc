@@ -1,5 +1,7 @@
 // Frozen parameters that are stored as bfloat16.
 
+#include <type_traits>
+
 #include "tests/io/array_files.h"
 #include "tests/support/runtime_test.h"
 #include "tests/support/scratch_folder.h"
@@ -43,7 +45,7 @@ TEST_F(BFloat16Weights, TrainTheRestAsTheirValuesInFloat32Do) {
   const auto train = [](DType stored, std::optional<CaptureOptions> capture) {
     Runtime runtime;
     MixedNet net;
-    net.Freeze(DType::kBFloat16);
+    net.FreezeAs(DType::kBFloat16);
     net.first.Unfreeze();
     net.head.Unfreeze();
     net.Initialize(runtime.cpu());
@@ -51,8 +53,8 @@ TEST_F(BFloat16Weights, TrainTheRestAsTheirValuesInFloat32Do) {
     const NDArray tokens = RandomInt(runtime.cpu(), {4, 5}, 0, 11);
     const NDArray labels = RandomInt(runtime.cpu(), {4}, 0, 3);
     EXPECT_EQ(net(tokens).dtype(), DType::kFloat32);
-    net.words.Freeze(stored);
-    net.body.Freeze(stored);
+    net.words.FreezeAs(stored);
+    net.body.FreezeAs(stored);
     const Floats start = Weights(net.first);
     std::function<void()> step = [&] { TrainStep(net, adam, tokens, labels); };
     if (capture) step = Capture(step, *capture);
@@ -71,7 +73,7 @@ TEST_F(BFloat16Weights, StartAsFloat32Rounded) {
     const auto start = [&](DType dtype) {
       runtime_.Seed(1);
       nn::Embedding layer(7, 13, {.padding_index = 2, .initializer = initializer});
-      layer.Freeze(dtype);
+      layer.FreezeAs(dtype);
       layer.Initialize(cpu_);
       EXPECT_EQ(layer.weight().value().dtype(), dtype);
       return Weights(layer);
@@ -88,7 +90,7 @@ TEST_F(BFloat16Weights, AreLoadedAndSavedWithoutAFloat32Copy) {
   const auto peak = [&](bool dry) {
     Runtime runtime({.seed = 1, .dry_run = dry});
     nn::Dense narrow(1024, {.in_features = kWidth});
-    narrow.Freeze(DType::kBFloat16);
+    narrow.FreezeAs(DType::kBFloat16);
     narrow.Initialize(runtime.cpu());
     narrow.Load(file_);
     narrow.Save(folder_.path() / "narrow");
@@ -106,7 +108,7 @@ TEST_F(BFloat16Weights, AreLoadedAndSavedWithoutAFloat32Copy) {
 
 TEST_F(BFloat16Weights, TakeAnyFloatingTypeFromAFile) {
   nn::Dense layer(1);
-  layer.Freeze(DType::kBFloat16);
+  layer.FreezeAs(DType::kBFloat16);
   layer.Initialize(cpu_);
   const auto load = [&](const char* bias_type) {
     const std::string header = "{" + Entry("weight", "F64", "[1,1]", 0, 8) + "," +
@@ -133,7 +135,7 @@ TEST_F(BFloat16Weights, AChangeOfTypeKeepsTheNameAndReachesGraphsAndCheckpoints)
   const Floats before = Values(predict());
   const auto owners = Owners(Live());
 
-  net.Freeze(DType::kBFloat16);
+  net.FreezeAs(DType::kBFloat16);
   EXPECT_NE(Values(predict()), before);
   EXPECT_THAT(Owners(Live()), ::testing::UnorderedElementsAreArray(owners));
   EXPECT_EQ(Values(predict()), Values(net(x)));
@@ -141,7 +143,7 @@ TEST_F(BFloat16Weights, AChangeOfTypeKeepsTheNameAndReachesGraphsAndCheckpoints)
   checkpoint.Save(file_);
   EXPECT_EQ(Weights(net), Rounded(wide));
 
-  net.Freeze(DType::kFloat32);
+  net.FreezeAs(DType::kFloat32);
   net.Unfreeze();
   TrainStep(net, adam, x, labels);
   EXPECT_NE(Weights(net), Rounded(wide));
@@ -149,16 +151,39 @@ TEST_F(BFloat16Weights, AChangeOfTypeKeepsTheNameAndReachesGraphsAndCheckpoints)
   EXPECT_EQ(Weights(net), Rounded(wide));
 }
 
+// Programs point to Freeze without a cast, so it must have no overload.
+static_assert(std::is_member_function_pointer_v<decltype(&nn::Block::Freeze)>);
+static_assert(std::is_member_function_pointer_v<decltype(&nn::Parameter::Freeze)>);
+
+TEST_F(BFloat16Weights, AreCopiedFromAndToFloat32AndTransposedFromAFile) {
+  nn::Dense wide(3, {.in_features = 3});
+  nn::Dense narrow(3, {.in_features = 3});
+  narrow.FreezeAs(DType::kBFloat16);
+  wide.Initialize(cpu_);
+  narrow.Initialize(cpu_);
+  const Floats expected = Rounded(Weights(wide));
+  narrow.CopyFrom(wide);
+  EXPECT_EQ(Weights(narrow), expected);
+  wide.CopyFrom(narrow);
+  EXPECT_EQ(Weights(wide), expected);
+
+  io::Save(file_, {{"weight", Transpose(narrow.weight().value())}});
+  narrow.weight().value() *= 0;
+  narrow.Load(file_, {.strict = false, .transpose = [](const std::string&) { return true; }});
+  EXPECT_EQ(Weights(narrow), expected);
+}
+
 TEST_F(BFloat16Weights, AreNotTrained) {
   nn::Dense layer(2, {.in_features = 2});
   layer.Initialize(cpu_);
-  EXPECT_THROW_WITH(layer.Freeze(DType::kInt32), InvalidArgument, "must be float32 or bfloat16");
+  EXPECT_THROW_WITH(layer.FreezeAs(DType::kInt32), InvalidArgument, "must be float32 or bfloat16");
   EXPECT_FALSE(layer.frozen());
   layer.Freeze();
-  EXPECT_THROW_WITH(Capture([&] { layer.Freeze(DType::kBFloat16); })(), InvalidArgument, "Freeze");
+  EXPECT_THROW_WITH(Capture([&] { layer.FreezeAs(DType::kBFloat16); })(), InvalidArgument,
+                    "Freeze");
   const nn::Parameter bias = layer.Parameters()[1].parameter;
-  bias.Freeze(DType::kBFloat16);
-  EXPECT_THROW_WITH(bias.Unfreeze(), InvalidArgument, "call Freeze(DType::kFloat32) first");
+  bias.FreezeAs(DType::kBFloat16);
+  EXPECT_THROW_WITH(bias.Unfreeze(), InvalidArgument, "call FreezeAs(DType::kFloat32) first");
   EXPECT_THROW_WITH(layer.Unfreeze(), InvalidArgument, "dense:bias is bfloat16");
   EXPECT_TRUE(layer.frozen() && layer.weight().frozen());
 }

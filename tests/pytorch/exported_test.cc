@@ -51,7 +51,7 @@ class PyTorchExports : public PyTorchTest {
     SCOPED_TRACE(name + ", in bfloat16");
     const auto answers = io::Load(cpu_, folder_.path() / (name + ".answers"));
     nn::ExportedModule net(folder_.path() / (name + ".pt2"));
-    net.Freeze(DType::kBFloat16);
+    net.FreezeAs(DType::kBFloat16);
     net.Initialize(cpu_);
     net.Save(folder_.path() / (name + ".narrow"));
     std::vector<NDArray> inputs;
