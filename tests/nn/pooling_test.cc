@@ -73,5 +73,23 @@ TEST_F(PoolingTest, ChannelsLastAreNeverCopiedAndMaximaSaveAByteEach) {
   EXPECT_EQ(cpu_.memory().peak_bytes - before, pooled.shape().num_elements() * (sizeof(float) + 1));
 }
 
+// It is large enough for several tasks. The windows are tiled, and then overlap.
+TEST_F(PoolingTest, TheGradientOfMaximaTakesThatOfAnActivation) {
+  const NDArray images = Permute(RandomNormal(cpu_, {9, 41, 38, 6}), {0, 3, 1, 2});
+  for (const int64_t kernel : {2, 3}) {
+    const auto gradient = [kernel](const NDArray& input) {
+      NDArray x = input.Detach();
+      x.AttachGrad();
+      const Record record;
+      const NDArray pooled = MaxPool(Tanh(x), {kernel, kernel}, {.stride = 2});
+      Sum(pooled * pooled).Backward();
+      return x.grad();
+    };
+    const auto captured = Capture(gradient);
+    EXPECT_TRUE(Values(captured(images)) == Values(gradient(images))) << kernel;
+    EXPECT_THAT(captured.GraphText(), ::testing::HasSubstr("max_pool_gradient+tanh_gradient"));
+  }
+}
+
 }  // namespace
 }  // namespace tally::testing
