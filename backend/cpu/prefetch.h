@@ -17,4 +17,14 @@ inline void PrefetchForWriting(const void* data, uintptr_t ahead = 0) {
 #endif
 }
 
+// Asks for the elements [begin, end) to be brought into the second cache, in order to read them.
+template <typename T>
+void PrefetchElements(const T* data, int64_t begin, int64_t end) {
+  constexpr int64_t kLineElements = 64 / sizeof(T);
+  for (int64_t i = begin; i < end; i += kLineElements) {
+    __builtin_prefetch(data + i, /*rw=*/0, /*locality=*/2);
+    asm volatile("");  // Else GCC may drop a function that only prefetches.
+  }
+}
+
 }  // namespace tally::internal

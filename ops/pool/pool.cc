@@ -67,6 +67,7 @@ Specs MaxPoolOp::Infer(InputSpecs inputs) const {
   RequireFloating(x, "the input");
   const Shape shape = window.ResultShape(x.shape);
   const int64_t taps = window.kernel.width * (shape.rank() == 4 ? window.kernel.height : 1);
+  // The tap of a maximum is noted as an int32, and this keeps it well within that range.
   constexpr int64_t kMaxTaps = int64_t{1} << 24;
   if (taps > kMaxTaps) Reject("a window has ", taps, " elements, but the limit is ", kMaxTaps);
   Specs outputs = {WithChannelsLast(x.dtype, shape)};

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <memory>
 #include <random>
 
 #include "tally/backend/cpu/convolution/convolve.h"
@@ -162,6 +163,8 @@ std::vector<ConvolutionTrial> DividedTrials() {
           {1, 70, 99, 8, 3, {.padding = 1}},
           {2, 12, 99, {13, 14}, 3, {.padding = 1}},
           {2, 16, 144, 9, 3, {.stride = 2, .padding = 1}},
+          {8, 12, 129, 6, 3, {.padding = 1}},
+          {1, 9, 400, 5, 3, {.stride = 2}},
           {3, 3, 9, {40, 33}, 3, {.padding = 1}, /*channels_last=*/false},
           {2, 19, 3, {21, 30}, {3, 4}, {.padding = {1, 5}, .dilation = {1, 2}}},
           {1, 5, 3, {1, 9001}, {1, 9}, {.padding = {0, 11}}},
@@ -248,16 +251,80 @@ TEST(Convolution, EveryKernelFinishesEachPixelOnce) {
   }
 }
 
-TEST(Convolution, ALargeCallHasTasksForManyThreadsInASmallWorkspace) {
-  const internal::TensorSpec x = internal::WithChannelsLast(DType::kFloat32, {256, 64, 56, 56});
-  const internal::TensorSpec weight = internal::TensorSpec::RowMajor(x.dtype, {64, 64, 3, 3});
-  const internal::ConvolutionAxis axis{56, 56, 3, 1, 1, 1};
-  using Pass = internal::Convolution::Pass;
-  for (const Pass pass : {Pass::kForward, Pass::kInputGradient, Pass::kWeightGradient}) {
-    const internal::Convolution conv{pass, {x}, {weight}, {x}, nullptr, axis, axis, 1};
-    EXPECT_GE(internal::Bands(conv, 1).slices(), 128);
-    EXPECT_LT(internal::CpuWorkspaceBytes(conv), x.bytes() / 3);
+using Pass = internal::Convolution::Pass;
+
+// A float32 call without data, whose padding keeps the size of its square images.
+internal::Convolution PlannedCall(Pass pass, int64_t batch, int64_t inputs, int64_t outputs,
+                                  int64_t size, int64_t kernel = 3) {
+  const internal::ConvolutionAxis axis{size, size, kernel, 1, kernel / 2, 1};
+  return {pass,
+          {internal::WithChannelsLast(DType::kFloat32, {batch, inputs, size, size})},
+          {internal::TensorSpec::RowMajor(DType::kFloat32, {outputs, inputs, kernel, kernel})},
+          {internal::WithChannelsLast(DType::kFloat32, {batch, outputs, size, size})},
+          nullptr,
+          axis,
+          axis,
+          1};
+}
+
+// Notes how many tasks each loop has, and runs none of them.
+struct TaskCounter final : internal::Executor {
+  void Submit(internal::Job& /*job*/) override { ADD_FAILURE(); }
+  void Wait(absl::FunctionRef<void(internal::Waker&)> /*arm*/) override { ADD_FAILURE(); }
+  void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> /*body*/) override {
+    counts.push_back(count);
   }
+  int threads() const override { return 256; }
+  bool PrefersCaller(int64_t /*cost*/) const override { return false; }
+
+  std::vector<int64_t> counts;
+};
+
+// Those of the loop that multiplies: the first for a weight's gradient, and else the last.
+int64_t WinogradTasks(internal::Convolution conv) {
+  EXPECT_TRUE(internal::SuitsWinograd(conv));
+  // A loop of one task runs without the executor, so every array needs memory.
+  const size_t bytes = std::max(
+      {internal::CpuWorkspaceBytes(conv), conv.x.bytes(), conv.y.bytes(), conv.weight.bytes()});
+  const auto operands = std::make_unique_for_overwrite<std::byte[]>(bytes);
+  const auto workspace = std::make_unique_for_overwrite<std::byte[]>(bytes);
+  conv.x.data = conv.weight.data = conv.y.data = operands.get();
+  TaskCounter counter;
+  internal::ConvolveOnCpu(conv, {workspace.get(), bytes}, internal::Parallel(counter));
+  return counter.counts.at(conv.pass == Pass::kWeightGradient ? 0 : counter.counts.size() - 1);
+}
+
+TEST(Convolution, ALargeCallHasTasksForManyThreadsInASmallWorkspace) {
+  for (const Pass pass : {Pass::kForward, Pass::kInputGradient, Pass::kWeightGradient}) {
+    internal::Convolution conv = PlannedCall(pass, 256, 64, 64, 56);
+    EXPECT_GE(WinogradTasks(conv), 120);
+    EXPECT_LT(internal::CpuWorkspaceBytes(conv), conv.x.bytes() / 3);
+    conv.winograd = false;
+    EXPECT_GE(internal::Bands(conv, 1).slices(), 128);
+    EXPECT_LT(internal::CpuWorkspaceBytes(conv), conv.x.bytes() / 3);
+  }
+}
+
+TEST(Convolution, WinogradSharesOutOneSmallImage) {
+  EXPECT_EQ(WinogradTasks(PlannedCall(Pass::kForward, 1, 128, 32, 24)), 6);  // Of 6 tiles.
+  EXPECT_EQ(WinogradTasks(PlannedCall(Pass::kForward, 1, 128, 32, 14)), 2);  // Of 16 outputs.
+  EXPECT_EQ(WinogradTasks(PlannedCall(Pass::kForward, 1, 2048, 96, 16)), 6);
+}
+
+TEST(Convolution, ALargeWeightIsNotCopied) {
+  for (const internal::Convolution& conv :
+       {PlannedCall(Pass::kForward, 1, 1024, 2048, 7, /*kernel=*/1),
+        PlannedCall(Pass::kForward, 1, 2048, 96, 16),
+        PlannedCall(Pass::kInputGradient, 1, 96, 2048, 16),
+        PlannedCall(Pass::kForward, 16, 1024, 1024, 32),
+        PlannedCall(Pass::kInputGradient, 20, 1024, 1024, 32)}) {
+    EXPECT_LT(internal::CpuWorkspaceBytes(conv), conv.weight.bytes()) << conv.x.shape;
+  }
+}
+
+TEST(Convolution, ASmallCallHasASmallWorkspace) {
+  EXPECT_LT(internal::CpuWorkspaceBytes(PlannedCall(Pass::kWeightGradient, 8, 64, 64, 16)),
+            size_t{2} << 20);
 }
 
 TEST(Convolution, AnInfiniteGradientReachesOnlyItsOwnPatch) {
@@ -309,7 +376,6 @@ TEST(Convolution, OneDnnTakesWideChannelsAndLeavesOpenMpAsItWas) {
     GTEST_SKIP() << "this needs AVX2, and a oneDNN that is built on OpenMP";
   }
   set_threads(5);
-  using Pass = internal::Convolution::Pass;
   const auto executor = internal::MakeShuffledExecutor(1);
   const Shape shape = {1, 16, 4, 4};
   for (const Pass pass : {Pass::kForward, Pass::kInputGradient, Pass::kWeightGradient}) {

@@ -27,7 +27,7 @@ void ConvolveDirectly(const Convolution& conv, std::span<std::byte> workspace,
                       const Parallel& parallel);
 
 // Whether the direct kernels give each task some output channels of all pixels, so that few pixels
-// need no packed copy of the whole weight.
+// need no packed copy of a large weight.
 bool StreamsWeight(const Convolution& conv);
 
 // The same for 3 x 3 kernels, with fewer than half the multiplications. It suits those

@@ -149,7 +149,8 @@ class StreamedForwardPass {
       : conv_(conv),
         bands_(conv, 1),
         patches_(conv, bands_, bands_.count(), workspace),
-        slots_(DivideUp(conv.group_outputs(), kPartColumns)),
+        slots_(std::min(DivideUp(conv.group_outputs(), kPartColumns),
+                        MostSlices(conv, kPartColumns * conv.patch_size()))),
         weights_(workspace.Take<float>(slots_ * kPartColumns * conv.patch_size())),
         result_rows_(workspace.Take<int64_t>(bands_.pixels())),
         in_place_(OutputIsInPanels(conv)),
@@ -162,7 +163,7 @@ class StreamedForwardPass {
     // With threads to spare, twice as many slots take half as many channels.
     const int64_t width = parallel.threads() > slots_ ? kPanelColumns : kPartColumns;
     const int64_t parts = DivideUp(conv_.group_outputs(), width);
-    ForEachInSlots(parts, parts, parallel, [&](int64_t part, int64_t slot) {
+    ForEachInSlots(parts, slots_ * kPartColumns / width, parallel, [&](int64_t part, int64_t slot) {
       RunPart(part * width, std::min(width, conv_.group_outputs() - part * width),
               weights_ + slot * width * conv_.patch_size(), staged_[slot]);
     });

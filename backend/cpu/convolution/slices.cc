@@ -9,9 +9,11 @@
 namespace tally::internal {
 namespace {
 
+constexpr int64_t kLeastSlices = 4;  // Whatever space they need, if the work repays them.
 constexpr int64_t kUsualSlices = 16;
 constexpr int64_t kLeastSliceCost = int64_t{1} << 19;
 constexpr int64_t kMostSlices = 256;
+constexpr int64_t kSpareFloats = int64_t{1} << 19;  // So much workspace is small beside any call.
 constexpr int64_t kLeastWeightSlicePixels = 512;
 
 // So many tasks share out evenly among the usual numbers of threads.
@@ -26,12 +28,16 @@ int64_t WorthwhileSlices(const Convolution& conv) {
   return EvenCount(std::min(conv.Cost() / kLeastSliceCost, kUsualSlices));
 }
 
-int64_t AffordableSlices(const Convolution& conv, int64_t scratch) {
-  const int64_t room = conv.x.size() / 8 + conv.y.size() / 8;
+int64_t MostSlices(const Convolution& conv, int64_t scratch) {
+  // In eighths, so that a dry run of any size cannot overflow.
+  const int64_t images = conv.x.size() / 8 + conv.y.size() / 8;
+  const int64_t operands = images + conv.weight.size() / 16 + kSpareFloats / 8;
+  const int64_t usual =
+      std::min(WorthwhileSlices(conv), std::max(operands / DivideUp(scratch, 8), kLeastSlices));
   // Slices grow in number as they do in size.
   const auto repaid =
       static_cast<int64_t>(std::sqrt(static_cast<double>(conv.Cost()) / kLeastSliceCost));
-  return EvenCount(std::min({repaid, room / scratch, kMostSlices}));
+  return EvenCount(std::max(usual, std::min({repaid, images / scratch, kMostSlices})));
 }
 
 int64_t MostWeightSlices(const Convolution& conv) {

@@ -50,20 +50,18 @@ class SliceArrays {
 // How many tasks the work repays, whatever they need.
 int64_t WorthwhileSlices(const Convolution& conv);
 
-// How many it repays of tasks that need `scratch` floats each. That is more for a large call, as
-// far as its workspace stays small beside its images.
-int64_t AffordableSlices(const Convolution& conv, int64_t scratch);
-
-inline int64_t MostSlices(const Convolution& conv, int64_t scratch) {
-  return std::max(WorthwhileSlices(conv), AffordableSlices(conv, scratch));
-}
+// How many it may have of tasks that need `scratch` floats each: the worthwhile ones, as far as
+// they need little more than its images and half its weight. A large call has more, as far as they
+// stay small beside its images.
+int64_t MostSlices(const Convolution& conv, int64_t scratch);
 
 // The limit for a weight's gradient, where each task also has sums to clear and to add up.
 int64_t MostWeightSlices(const Convolution& conv);
 
 // Calls body(index, slot) for each index below `count`, in parallel. No two calls that overlap have
 // the same of the `slots`. Only as many are used as there are threads, so scratch space that goes
-// with them stays in the cache.
+// with them stays in the cache. A body must neither throw nor start a loop on other threads: its
+// slot would stay taken while another call spins for one.
 void ForEachInSlots(int64_t count, int64_t slots, const Parallel& parallel,
                     absl::FunctionRef<void(int64_t, int64_t)> body);
 

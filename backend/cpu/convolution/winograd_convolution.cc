@@ -1,118 +1,21 @@
-// Each pass transforms a block of tiles at a time, and takes a GatheredProduct for each point.
+// Winograd's two passes whose result is images.
 
 #include "tally/backend/cpu/convolution/convolve.h"
 
 #include <algorithm>
 
-#include "tally/backend/cpu/convolution/panels.h"
-#include "tally/backend/cpu/convolution/slices.h"
-#include "tally/backend/cpu/convolution/winograd_transforms.h"
+#include "tally/backend/cpu/convolution/winograd_tiles.h"
+#include "tally/backend/cpu/convolution/winograd_weight_gradient.h"
 #include "tally/backend/cpu/gemm/gathered_product.h"
 
 namespace tally::internal {
 namespace {
 
-constexpr int64_t kFilterTaps = 9;
-
-int64_t TileCount(const TensorView& outputs, int64_t side) {
-  return outputs.shape[0] * DivideUp(outputs.shape[2], side) * DivideUp(outputs.shape[3], side);
-}
-
-// Large tiles round more, and have more filter to transform, so they must be several and save a
-// fifth of the products.
-int64_t TileSide(const Convolution& conv) {
-  const Convolution whole = conv.Whole();
-  const int64_t tiles = TileCount(whole.y, 4);
-  const bool saves = 5 * tiles * PointCount(4) <= 4 * TileCount(whole.y, 2) * PointCount(2);
-  return saves && tiles >= 12 ? 4 : 2;
-}
-
-// `images`, under the tiles that cover `outputs`.
-TiledImages TilesOf(const TensorView& images, const TensorView& outputs, int64_t side,
-                    int64_t top = 0, int64_t left = 0) {
-  return {.data = ElementsOf(images),
-          .batch = images.shape[0],
-          .height = images.shape[2],
-          .width = images.shape[3],
-          .pixel_stride = images.shape[1],
-          .channels = images.shape[1],
-          .top = top,
-          .left = left,
-          .side = side,
-          .tiles_down = DivideUp(outputs.shape[2], side),
-          .tiles_across = DivideUp(outputs.shape[3], side)};
-}
-
-// Several PointMatrices. The outer stride is an odd number of cache lines, so that what lies along
-// it does not evict itself.
-class PointArrays {
- public:
-  enum Order { kByPoint, kByRow };  // Which is outermost in memory.
-
-  PointArrays(WorkspaceCutter& workspace, Order order, int64_t side, int64_t count, int64_t rows,
-              int64_t columns)
-      : row_stride_(WholePanels(columns)), point_stride_(row_stride_) {
-    if (order == kByPoint) {
-      point_stride_ = (rows * row_stride_) | kPanelColumns;
-      size_ = PointCount(side) * point_stride_;
-    } else {
-      row_stride_ = (PointCount(side) * point_stride_) | kPanelColumns;
-      size_ = rows * row_stride_;
-    }
-    data_ = workspace.Take<float>(count * size_);
-  }
-
-  int64_t row_stride() const { return row_stride_; }
-  int64_t size() const { return size_; }
-  PointMatrices operator[](int64_t index) const {
-    return {data_ + index * size_, point_stride_, row_stride_};
-  }
-
- private:
-  int64_t row_stride_, point_stride_, size_;
-  float* data_;
-};
-
-void PrefetchElements(MixedInput data, int64_t begin, int64_t end) {
-  VisitElements(data, [=]<typename T>(const T* elements) {
-    for (int64_t i = begin; i < end; i += kCpuAlignment / sizeof(T)) {
-      __builtin_prefetch(elements + i, /*rw=*/0, /*locality=*/2);
-      asm volatile("");  // Else GCC may drop a function that only prefetches.
-    }
-  });
-}
-
-// Transforms wait for memory, and products leave it idle. So each product fetches a share of the
-// pixels that the next block will be the first to touch.
-class NextPixels {
- public:
-  // For `count` tiles from `tile` on, which are `height` pixels high.
-  NextPixels(const TiledImages& images, int64_t height, int64_t tile, int64_t count, int64_t shares)
-      : data_(images.data),
-        size_(images.batch * images.height * images.width * images.pixel_stride),
-        share_(WholePanels(count * images.side * images.side * images.pixel_stride / shares)) {
-    const int64_t row = tile / images.tiles_across;
-    const int64_t y = row / images.tiles_down * images.height +
-                      row % images.tiles_down * images.side + images.top + height - images.side;
-    const int64_t pixel = y * images.width + tile % images.tiles_across * images.side * images.side;
-    next_ = std::max<int64_t>(pixel, 0) * images.pixel_stride;
-  }
-
-  void Fetch() {
-    PrefetchElements(data_, next_, std::min(next_ + share_, size_));
-    next_ += share_;
-  }
-
- private:
-  MixedInput data_;
-  int64_t size_, share_, next_;
-};
-
 // At each point, to [tiles, outputs] = from [tiles, inputs] by filters [inputs, outputs]. The
 // input's gradient is such a convolution too: of y, by filters that are turned around.
 //
-// The smaller factor is transformed first, and the other a little at a time, in the cache. The two
-// orders give the same bits.
+// One factor is transformed first, and the other a little at a time, in the cache. The two orders
+// give the same bits.
 struct WinogradImages {
   explicit WinogradImages(const Convolution& conv)
       : conv(conv),
@@ -122,10 +25,19 @@ struct WinogradImages {
                  ? TilesOf(conv.x, conv.y, side, -conv.rows.padding, -conv.columns.padding)
                  : TilesOf(conv.y, conv.x, side, conv.rows.padding - 2, conv.columns.padding - 2)),
         to(TilesOf(conv.result(), conv.result(), side)),
-        parts(DivideUp(to.channels, kPartColumns)),
-        part_size(std::min(kPartColumns, to.channels)) {}
+        // Where tasks share out few outputs, they take narrower parts.
+        part_size(std::min(to.channels, CopiesFilters() || to.channels >= 4 * kPartColumns
+                                            ? kPartColumns
+                                            : kPanelColumns)),
+        parts(DivideUp(to.channels, part_size)) {}
 
-  bool HasFewTiles() const { return to.tiles() <= to.channels && parts >= 4; }
+  // Whether all transformed filters are smaller than the transformed inputs, and small beside the
+  // images. A copy that the last cache holds is quicker than transforming them again and again.
+  bool CopiesFilters() const {
+    constexpr int64_t kCachedFloats = int64_t{1} << 21;
+    const int64_t room = kCachedFloats + conv.x.size() / 4 + conv.y.size() / 4;
+    return to.channels < to.tiles() && from.channels * to.channels <= room / PointCount(side);
+  }
 
   MixedInput Filter(int64_t output, int64_t input) const {
     return ElementsOf(conv.weight) + (output * output_stride() + input * input_stride());
@@ -139,8 +51,8 @@ struct WinogradImages {
                    int64_t depth) const {
     constexpr int64_t kInputs = 16;
     alignas(kCpuAlignment) float taps[kInputs * kFilterTaps * kPanelColumns];
-    const int64_t last = std::min((part + 1) * kPartColumns, to.channels);
-    for (int64_t output = part * kPartColumns; output < last; output += kPanelColumns) {
+    const int64_t last = std::min((part + 1) * part_size, to.channels);
+    for (int64_t output = part * part_size; output < last; output += kPanelColumns) {
       for (int64_t input = begin; input < end; input += kInputs) {
         const int64_t inputs = std::min(kInputs, end - input);
         GatherTaps(Filter(output, input), std::min(kPanelColumns, last - output), inputs, taps);
@@ -179,13 +91,13 @@ struct WinogradImages {
             .c_rows = FillMultiples(tables + tiles, tiles, outputs.row_stride()).data()};
   }
 
-  TiledImages Part(int64_t part) const { return to.Channels(part * kPartColumns, kPartColumns); }
+  TiledImages Part(int64_t part) const { return to.Channels(part * part_size, part_size); }
 
   void StorePart(int64_t part, int64_t begin, int64_t end, const PointMatrices& points) const {
     const TiledImages images = Part(part);
     float biases[kPartColumns];
     for (int64_t i = 0; i < images.channels; i += kPanelColumns) {
-      GatherBiases(conv, part * kPartColumns + i, std::min(kPanelColumns, images.channels - i),
+      GatherBiases(conv, part * part_size + i, std::min(kPanelColumns, images.channels - i),
                    biases + i);
     }
     PointsToOutputs(images, begin, end, points, biases);
@@ -197,7 +109,7 @@ struct WinogradImages {
   bool forward;
   int64_t side;
   TiledImages from, to;
-  int64_t parts, part_size;  // Of the outputs.
+  int64_t part_size, parts;  // Of the outputs.
 };
 
 // For many tiles: all filters are transformed, and a task takes blocks of tiles.
@@ -205,9 +117,8 @@ class WinogradPassByTiles : WinogradImages {
  public:
   WinogradPassByTiles(const WinogradImages& images, WorkspaceCutter& workspace)
       : WinogradImages(images),
-        block_(side == 2 ? 18 : 12),  // Whole tiles of a GatheredProduct.
-        blocks_(DivideUp(to.tiles(), block_)),
-        slots_(std::min(blocks_,
+        block_((side == 2 ? 3 : 2) * kRun),
+        slots_(std::min(DivideUp(to.tiles(), kRun),
                         MostSlices(conv, PointCount(side) * block_ * (from.channels + part_size)))),
         inputs_(workspace, PointArrays::kByRow, side, slots_, block_, from.channels),
         outputs_(workspace, PointArrays::kByRow, side, slots_, block_, part_size),
@@ -229,11 +140,18 @@ class WinogradPassByTiles : WinogradImages {
 
  private:
   static constexpr int64_t kChunk = 32;
+  static constexpr int64_t kRun = 6;  // The rows that a GatheredProduct multiplies at once.
+
+  // Each block reads all filters, so slices have whole blocks if there are enough to go round.
+  int64_t FirstTileOf(int64_t slice) const {
+    const int64_t step = to.tiles() >= slots_ * block_ ? block_ : kRun;
+    return std::min(DivideUp(to.tiles(), step) * slice / slots_ * step, to.tiles());
+  }
 
   // Whole rows of tiles are finished at a time if possible, because their pixels adjoin.
   void ConvolveSlice(int64_t slice, int64_t slot, const GatheredProduct& product) const {
-    const int64_t end = std::min(blocks_ * (slice + 1) / slots_ * block_, to.tiles());
-    int64_t finished = blocks_ * slice / slots_ * block_;
+    const int64_t end = FirstTileOf(slice + 1);
+    int64_t finished = FirstTileOf(slice);
     for (int64_t tile = finished; tile < end; tile += block_) {
       const int64_t next = std::min(tile + block_, end);
       ConvolveBlock(slot, tile, next, product);
@@ -277,40 +195,34 @@ class WinogradPassByTiles : WinogradImages {
     }
   }
 
-  int64_t block_, blocks_, slots_;
+  int64_t block_, slots_;
   PointArrays inputs_, outputs_, filters_;  // The filters are packed panel after panel.
   int64_t* tables_;
 };
 
-// For few tiles: all of them are transformed, and a task takes a part of the outputs for a group of
-// them. It transforms filters for a chunk of the inputs at a time, and so never copies the weight.
+// For a large weight: a round of tiles is transformed, and a task takes a part of the outputs for a
+// group of them. It transforms filters for a chunk of the inputs at a time, and so never copies the
+// weight. A round has only the groups that it takes to give each slot a task.
 class WinogradPassByFilters : WinogradImages {
  public:
   WinogradPassByFilters(const WinogradImages& images, WorkspaceCutter& workspace)
       : WinogradImages(images),
         chunks_(DivideUp(from.channels, kChunk)),
-        least_groups_(DivideUp(to.tiles(), kMostGroupTiles)),
-        group_(DivideUp(to.tiles(), least_groups_)),
+        group_(DivideUp(to.tiles(), DivideUp(to.tiles(), kMostGroupTiles))),
         slots_(std::min(parts * DivideUp(to.tiles(), kLeastGroupTiles),
-                        MostSlices(conv, PointCount(side) * (kChunk + group_) * part_size))),
+                        MostSlices(conv, SlotFloats()))),
+        round_(std::min(to.tiles(), DivideUp(slots_, parts) * group_)),
         filters_(workspace, PointArrays::kByPoint, side, slots_, kChunk, part_size),
         outputs_(workspace, PointArrays::kByPoint, side, slots_, group_, part_size),
-        inputs_(workspace, PointArrays::kByPoint, side, chunks_, to.tiles(), kChunk),
+        inputs_(workspace, PointArrays::kByPoint, side, chunks_, round_, kChunk),
         tables_(workspace.Take<int64_t>(2 * group_ + kChunk)) {}
 
   void Run(const Parallel& parallel) const {
     const GatheredProduct product = Product(group_, kChunk, inputs_, outputs_, tables_);
-    const int64_t wanted = DivideUp(std::min<int64_t>(parallel.threads(), slots_), parts);
-    const int64_t groups = std::max(least_groups_, wanted);
-    const auto first_of = [&](int64_t group) { return to.tiles() * group / groups; };
-    parallel.For(groups * chunks_, [&](int64_t task) {
-      const int64_t begin = first_of(task / chunks_);
-      InputsToPoints(from.Channels(task % chunks_ * kChunk, kChunk), begin,
-                     first_of(task / chunks_ + 1), inputs_[task % chunks_].From(begin));
-    });
-    ForEachInSlots(groups * parts, slots_, parallel, [&](int64_t task, int64_t slot) {
-      ConvolvePart(slot, task % parts, first_of(task / parts), first_of(task / parts + 1), product);
-    });
+    const int64_t rounds = DivideUp(to.tiles(), round_);
+    for (int64_t i = 0; i < rounds; ++i) {
+      RunRound(to.tiles() * i / rounds, to.tiles() * (i + 1) / rounds, product, parallel);
+    }
     FinishAllPixels(conv, parallel);
   }
 
@@ -319,7 +231,29 @@ class WinogradPassByFilters : WinogradImages {
   static constexpr int64_t kLeastGroupTiles = 32;  // Each group transforms the filters again.
   static constexpr int64_t kMostGroupTiles = 64;
 
-  void ConvolvePart(int64_t slot, int64_t part, int64_t begin, int64_t end,
+  // With its share of the round's inputs.
+  int64_t SlotFloats() const {
+    return PointCount(side) * ((kChunk + group_) * part_size + group_ * chunks_ * kChunk / parts);
+  }
+
+  void RunRound(int64_t first, int64_t last, const GatheredProduct& product,
+                const Parallel& parallel) const {
+    const int64_t wanted = DivideUp(std::min<int64_t>(parallel.threads(), slots_), parts);
+    const int64_t groups = std::max(DivideUp(last - first, group_), wanted);
+    const auto row_of = [&](int64_t group) { return (last - first) * group / groups; };
+    parallel.For(groups * chunks_, [&](int64_t task) {
+      const int64_t row = row_of(task / chunks_);
+      InputsToPoints(from.Channels(task % chunks_ * kChunk, kChunk), first + row,
+                     first + row_of(task / chunks_ + 1), inputs_[task % chunks_].From(row));
+    });
+    ForEachInSlots(groups * parts, slots_, parallel, [&](int64_t task, int64_t slot) {
+      const int64_t row = row_of(task / parts);
+      ConvolvePart(slot, task % parts, row, first + row, first + row_of(task / parts + 1), product);
+    });
+  }
+
+  // The inputs of the tiles [begin, end) start at `row` of the round's.
+  void ConvolvePart(int64_t slot, int64_t part, int64_t row, int64_t begin, int64_t end,
                     GatheredProduct product) const {
     const PointMatrices filters = filters_[slot];
     product.rows = product.rows.first(end - begin);
@@ -330,7 +264,7 @@ class WinogradPassByFilters : WinogradImages {
       product.depth = product.depth.first(next - chunk * kChunk);
       for (int64_t point = 0; point < PointCount(side); ++point) {
         FetchFilters(part, next, point);
-        product.a = inputs_[chunk].From(begin)[point];
+        product.a = inputs_[chunk].From(row)[point];
         product.b = filters[point];
         product.c = outputs_[slot][point];
         StoreProduct(product, chunk == 0 ? kZeros : nullptr);
@@ -343,132 +277,25 @@ class WinogradPassByFilters : WinogradImages {
   void FetchFilters(int64_t part, int64_t input, int64_t point) const {
     if (conv.weight.strides[1] != kFilterTaps) return;
     const int64_t inputs = std::min(kChunk, from.channels - input);
-    const int64_t outputs = std::min(kPartColumns, to.channels - part * kPartColumns);
+    const int64_t outputs = Part(part).channels;
     for (int64_t row = point; row < (forward ? outputs : inputs); row += PointCount(side)) {
-      PrefetchElements(Filter(part * kPartColumns, input) + row * conv.weight.strides[0], 0,
-                       (forward ? inputs : outputs) * kFilterTaps);
+      VisitElements(Filter(part * part_size, input) + row * conv.weight.strides[0],
+                    [&](const auto* taps) {
+                      PrefetchElements(taps, 0, (forward ? inputs : outputs) * kFilterTaps);
+                    });
     }
   }
 
-  int64_t chunks_, least_groups_, group_, slots_;
+  int64_t chunks_, group_, slots_, round_;
   PointArrays filters_, outputs_, inputs_;
-  int64_t* tables_;
-};
-
-// At each point, sums [inputs, outputs] = x [inputs, tiles] by y [tiles, outputs]. A task has a
-// slice of the tiles and a square of the sums, which stays in the cache. It leaves them as taps.
-class WinogradWeightPass {
- public:
-  WinogradWeightPass(const Convolution& conv, WorkspaceCutter& workspace)
-      : conv_(conv),
-        side_(TileSide(conv)),
-        x_(TilesOf(conv.x, conv.y, side_, -conv.rows.padding, -conv.columns.padding)),
-        y_(TilesOf(conv.y, conv.y, side_)),
-        rows_(std::min(kPartColumns, x_.channels)),
-        columns_(std::min(kPartColumns, WholePanels(y_.channels))),
-        across_(DivideUp(y_.channels, columns_)),
-        squares_(DivideUp(x_.channels, rows_) * across_),
-        panel_size_((conv.patch_size() + 1) * kPanelColumns),
-        slice_size_(DivideUp(y_.channels, kPanelColumns) * panel_size_),
-        slices_(std::min(DivideUp(MostSlots(), squares_), MostWeightSlices(conv))),
-        slots_(std::min(MostSlots(), slices_ * squares_)),
-        inputs_(workspace, PointArrays::kByRow, side_, slots_, kBlock, rows_),
-        outputs_(workspace, PointArrays::kByRow, side_, slots_, kBlock, columns_),
-        sums_(workspace, PointArrays::kByPoint, side_, slots_, rows_, columns_),
-        taps_(workspace.Take<float>(slices_ * slice_size_)),
-        tables_(workspace.Take<int64_t>(2 * rows_ + kBlock)) {}
-
-  void Run(const Parallel& parallel) const {
-    const GatheredProduct shared{
-        .rows = FillMultiples(tables_, rows_, 1),
-        .depth = FillMultiples(tables_ + 2 * rows_, kBlock, inputs_.row_stride()),
-        .b_row_stride = outputs_.row_stride(),
-        .b_panel_stride = kPanelColumns,
-        .c_rows = FillMultiples(tables_ + rows_, rows_, columns_).data()};
-    ForEachInSlots(slices_ * squares_, slots_, parallel, [&](int64_t task, int64_t slot) {
-      const int64_t square = task % squares_;
-      Sum(task / squares_, square / across_ * rows_, square % across_ * columns_, slot, shared);
-    });
-    AddSlices(taps_, slice_size_, slices_, slice_size_, parallel);
-    ForEachPanel(y_.channels, conv_.patch_size(), parallel,
-                 [this](int64_t first, int64_t count) { Unpack(first, count); });
-  }
-
- private:
-  static constexpr int64_t kBlock = 24;
-
-  int64_t MostSlots() const {
-    const int64_t points = rows_ * columns_ + kBlock * (rows_ + columns_);
-    return MostSlices(conv_, PointCount(side_) * points + slice_size_ / squares_);
-  }
-
-  // A panel for each tap of each input, and then one for the biases.
-  float* TapsOf(int64_t slice, int64_t output) const {
-    return taps_ + slice * slice_size_ + output / kPanelColumns * panel_size_;
-  }
-
-  void Sum(int64_t slice, int64_t input, int64_t output, int64_t slot,
-           GatheredProduct product) const {
-    const TiledImages x = x_.Channels(input, rows_);
-    const TiledImages y = y_.Channels(output, columns_);
-    PointMatrices sums = sums_[slot];
-    float biases[kPartColumns] = {};
-    std::fill_n(sums.data, sums_.size(), 0.0F);
-    product.rows = product.rows.first(x.channels);
-    product.columns = y.channels;
-    const int64_t end = y.tiles() * (slice + 1) / slices_;
-    for (int64_t tile = y.tiles() * slice / slices_; tile < end; tile += kBlock) {
-      const int64_t count = std::min(kBlock, end - tile);
-      InputsToPoints(x, tile, tile + count, inputs_[slot]);
-      OutputGradientsToPoints(y, tile, tile + count, outputs_[slot], biases);
-      product.depth = product.depth.first(count);
-      NextPixels next_x(x_, side_ + 2, tile + count, kBlock, PointCount(side_));
-      NextPixels next_y(y_, side_, tile + count, kBlock, PointCount(side_));
-      for (int64_t point = 0; point < PointCount(side_); ++point) {
-        if (squares_ == 1) {
-          next_x.Fetch();
-          next_y.Fetch();
-        }
-        product.a = inputs_[slot][point];
-        product.b = outputs_[slot][point];
-        product.c = sums[point];
-        AddProduct(product);
-      }
-    }
-    for (int64_t i = 0; i < y.channels; i += kPanelColumns, sums.data += kPanelColumns) {
-      float* taps = TapsOf(slice, output + i);
-      PointsToFilterGradients(side_, sums, x.channels, taps + input * kFilterTaps * kPanelColumns);
-      if (input == 0) std::copy_n(biases + i, kPanelColumns, taps + panel_size_ - kPanelColumns);
-    }
-  }
-
-  void Unpack(int64_t first, int64_t count) const {
-    const float* taps = TapsOf(0, first);
-    const int64_t size = conv_.patch_size();
-    const MixedOutput filters = ElementsOf(conv_.weight) + first * size;
-    for (int64_t tap = 0; tap < size; ++tap) {
-      ScatterPanel(taps + tap * kPanelColumns, count, filters + tap, size);
-    }
-    ScatterBiases(conv_, taps + size * kPanelColumns, first, count);
-  }
-
-  const Convolution& conv_;
-  int64_t side_;
-  TiledImages x_, y_;
-  int64_t rows_, columns_, across_, squares_, panel_size_, slice_size_, slices_, slots_;
-  PointArrays inputs_, outputs_, sums_;
-  float* taps_;
   int64_t* tables_;
 };
 
 template <typename Use>
 void WithWinogradPass(const Convolution& conv, WorkspaceCutter& workspace, Use use) {
-  if (conv.pass == Convolution::Pass::kWeightGradient) {
-    return use(WinogradWeightPass(conv, workspace));
-  }
   const WinogradImages images(conv);
-  if (images.HasFewTiles()) return use(WinogradPassByFilters(images, workspace));
-  use(WinogradPassByTiles(images, workspace));
+  if (images.CopiesFilters()) return use(WinogradPassByTiles(images, workspace));
+  use(WinogradPassByFilters(images, workspace));
 }
 
 }  // namespace
@@ -484,6 +311,7 @@ bool SuitsWinograd(const Convolution& conv) {
 }
 
 size_t WinogradWorkspaceBytes(const Convolution& conv) {
+  if (conv.pass == Convolution::Pass::kWeightGradient) return WinogradWeightGradientBytes(conv);
   WorkspaceCutter sizes;
   WithWinogradPass(conv, sizes, [](const auto& /*pass*/) {});
   return sizes.bytes();
@@ -491,6 +319,9 @@ size_t WinogradWorkspaceBytes(const Convolution& conv) {
 
 void ConvolveByWinograd(const Convolution& conv, std::span<std::byte> workspace,
                         const Parallel& parallel) {
+  if (conv.pass == Convolution::Pass::kWeightGradient) {
+    return WinogradWeightGradient(conv, workspace, parallel);
+  }
   WorkspaceCutter cutter(workspace.data());
   WithWinogradPass(conv, cutter, [&](const auto& pass) { pass.Run(parallel); });
 }

@@ -105,6 +105,8 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyColumns(const GatheredProduct& product, in
 // Tiles of four rows finish what tiles of six would overhang by more.
 template <bool kAdds>
 void MultiplyTwoVectors(const GatheredProduct& p, int64_t column, const float* bias) {
+  // How many rows go to tiles of four, by the remainder of six. One or two left over take a tile of
+  // six with them, so that they fill two of four.
   constexpr size_t kLastRows[] = {0, 7, 8, 3, 4, 0};
   const size_t last = std::min(kLastRows[p.rows.size() % 6], p.rows.size());
   if (last == 0) return MultiplyColumns<6, 2, kAdds>(p, column, bias);
