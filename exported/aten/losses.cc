@@ -1,5 +1,6 @@
 // ATen's losses.
 
+#include "tally/base/context.h"
 #include "tally/exported/aten/call.h"
 #include "tally/ops/activation.h"
 #include "tally/ops/arithmetic.h"
@@ -26,7 +27,13 @@ NDArray ReducedLosses(AtenCall& call, const NDArray& losses) {
   return TakesMean(call) ? Mean(losses) : Sum(losses);
 }
 
-NDArray ErrorsIn(AtenCall& call) { return call.Self() - call.Tensor("target"); }
+// A loss that is made of several calls would round bfloat16 between them.
+NDArray WidePrediction(AtenCall& call) {
+  const Override exact(context.autocast, false);
+  return call.Operand("self");
+}
+
+NDArray ErrorsIn(AtenCall& call) { return WidePrediction(call) - call.Tensor("target"); }
 
 NDArray HuberOfErrors(AtenCall& call, double delta) {
   const NDArray errors = ErrorsIn(call);
@@ -66,9 +73,9 @@ void AddLosses(AtenTable& table) {
                         : ReducedLosses(c, Abs(ErrorsIn(c)));
   });
   table.Add("binary_cross_entropy_with_logits", [](AtenCall& c) {
-    const NDArray x = c.Self();
-    return TakesMean(c) ? BinaryCrossEntropy(x, c.Operand("target"))
-                        : ReducedLosses(c, Softplus(x) - x * c.Operand("target"));
+    if (TakesMean(c)) return BinaryCrossEntropy(c.Self(), c.Operand("target"));
+    const NDArray x = WidePrediction(c);
+    return ReducedLosses(c, Softplus(x) - x * c.Operand("target"));
   });
   table.Add("huber_loss", [](AtenCall& c) { return HuberOfErrors(c, c.Real("delta", 1)); });
   table.Add("smooth_l1_loss",

@@ -63,6 +63,28 @@ TEST_F(ExportedTest, KeepsBFloat16BetweenItsCallsUnderAutocast) {
   EXPECT_EQ(ActualBytes(Live()) - before, 2 * 32 * 64 * 2);
 }
 
+TEST_F(ExportedTest, ComputesLossesInFloat32UnderAutocast) {
+  for (const char* loss : {"mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss",
+                           "binary_cross_entropy_with_logits"}) {
+    SCOPED_TRACE(loss);
+    Pt2 file;
+    file.Input("x", {3, 3})
+        .Input("y", {3, 3})
+        .Call(
+            "losses", {3, 3}, loss,
+            {{"self", Pt2::Tensor("x")}, {"target", Pt2::Tensor("y")}, {"reduction", Pt2::Int(0)}})
+        .Output("losses");
+    nn::ExportedModule net(Written(file));
+    net.Initialize(cpu_);
+    const NDArray x = Counting({3, 3});
+    const NDArray y = Full(cpu_, {3, 3}, 255.0 / 256);  // Both are exact in bfloat16.
+    const Floats expected = Values(net(std::vector{x, y}).front());
+    const Autocast autocast(DType::kBFloat16);
+    const std::vector narrow{Cast(x, DType::kBFloat16), Cast(y, DType::kBFloat16)};
+    EXPECT_EQ(Values(net(narrow).front()), expected);
+  }
+}
+
 TEST_F(ExportedTest, IsTheNetWrittenByHand) {
   nn::ExportedModule net(Written(MlpPt2()));
   net.Initialize(cpu_);
