@@ -83,12 +83,13 @@ NDArray FirstGradient(const NDArray& head, const NDArray* given, const Nodes& no
   const bool will_be_overwritten = std::ranges::any_of(nodes, [&](const auto& node) {
     return node->slot && StateOf(node->slot->gradient()).buffer == StateOf(*given).buffer;
   });
-  return will_be_overwritten ? Apply(CopyOp(given->dtype()), {}, *given) : *given;
+  if (!will_be_overwritten && given->dtype() == head.dtype()) return *given;
+  return Apply(CopyOp(head.dtype()), {}, *given);
 }
 
 void RequireHeadGradient(const ArrayState& head, const ArrayState& gradient) {
-  if (gradient.spec.dtype != head.spec.dtype || gradient.spec.shape != head.spec.shape ||
-      gradient.device != head.device) {
+  if (Widened(gradient.spec.dtype) != Widened(head.spec.dtype) ||
+      gradient.spec.shape != head.spec.shape || gradient.device != head.device) {
     Reject("Backward: the head gradient is ", gradient.spec.dtype, " ", gradient.spec.shape, " on ",
            gradient.device->name, ", but ", head.name.view(), " is ", head.spec.dtype, " ",
            head.spec.shape, " on ", head.device->name);

@@ -65,6 +65,18 @@ TEST_F(Autocasting, DoesNotReachIntoBackward) {
   EXPECT_THAT(Values(weight.grad()), ElementsAre(514));
 }
 
+TEST_F(Autocasting, RoundsAFloat32HeadGradient) {
+  NDArray weight = Ones(cpu_, {1, 1});
+  weight.AttachGrad();
+  const Autocast autocast(kNarrow);
+  const Record record;
+  const NDArray y = Linear(Ones(cpu_, {1, 1}), weight);
+  EXPECT_THROW_WITH(y.Backward(Full(cpu_, {1, 1}, 1, DType::kFloat64)), InvalidArgument,
+                    "head gradient is float64");
+  y.Backward(Full(cpu_, {1, 1}, 257));
+  EXPECT_THAT(Values(weight.grad()), ElementsAre(256));
+}
+
 TEST_F(Autocasting, SavesHalfTheBytesAndNoWeights) {
   nn::Sequential net("mlp");
   for (int i = 0; i < 3; ++i) net.Add(nn::Dense(64, {.activation = nn::Act::kRelu}));
