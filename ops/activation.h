@@ -9,7 +9,7 @@ inline constexpr double kDefaultLeakySlope = 0.01;
 
 }  // namespace internal
 
-// For float32 and float64. NaN stays NaN.
+// For floating types. NaN stays NaN.
 NDArray Relu(const NDArray& x, const Name& name = {});
 NDArray Tanh(const NDArray& x, const Name& name = {});
 NDArray Sigmoid(const NDArray& x, const Name& name = {});

@@ -4,8 +4,8 @@
 
 namespace tally {
 
-// Two arrays must have one type, and their shapes broadcast as in NumPy. Integers wrap around, and
-// cannot be divided.
+// Two arrays must have one type, or float32 and bfloat16, and their shapes broadcast as in NumPy.
+// Integers wrap around, and cannot be divided.
 NDArray Add(const NDArray& a, const NDArray& b, const Name& name = {});
 NDArray Subtract(const NDArray& a, const NDArray& b, const Name& name = {});
 NDArray Multiply(const NDArray& a, const NDArray& b, const Name& name = {});

@@ -10,8 +10,8 @@ namespace tally {
 // Its gradient at zero is zero.
 NDArray Abs(const NDArray& x, const Name& name = {});
 
-// Of each pair of elements. Two arrays must have one type, and their shapes broadcast. At a tie,
-// each side gets half the gradient.
+// Of each pair of elements. Two arrays must have one type, or float32 and bfloat16, and their
+// shapes broadcast. At a tie, each side gets half the gradient.
 NDArray Maximum(const NDArray& a, const NDArray& b, const Name& name = {});
 NDArray Minimum(const NDArray& a, const NDArray& b, const Name& name = {});
 NDArray Maximum(const NDArray& x, double number, const Name& name = {});

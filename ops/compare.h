@@ -4,8 +4,8 @@
 
 namespace tally {
 
-// Comparisons give bool. Two arrays must have one type, which may be any, and their shapes
-// broadcast. NaN is unequal to everything, and neither less nor greater.
+// Comparisons give bool. Two arrays must have one type, which may be any, or float32 and bfloat16,
+// and their shapes broadcast. NaN is unequal to everything, and neither less nor greater.
 NDArray Equal(const NDArray& a, const NDArray& b, const Name& name = {});
 NDArray NotEqual(const NDArray& a, const NDArray& b, const Name& name = {});
 NDArray Less(const NDArray& a, const NDArray& b, const Name& name = {});

@@ -6,7 +6,7 @@
 
 namespace tally {
 
-// Both copy one array or more, of one type, into a new one.
+// Both copy one array or more, of one type or of float32 and bfloat16, into a new one.
 
 // End to end along `axis`, the only one in which the shapes may differ.
 NDArray Concat(const std::vector<NDArray>& arrays, int axis = 0, const Name& name = {});

@@ -4,7 +4,7 @@
 
 namespace tally {
 
-// For float32 and float64. Angles are in radians, and may have any size.
+// For floating types. Angles are in radians, and may have any size.
 NDArray Sin(const NDArray& x, const Name& name = {});
 NDArray Cos(const NDArray& x, const Name& name = {});
 NDArray Erf(const NDArray& x, const Name& name = {});

@@ -4,7 +4,7 @@
 
 namespace tally {
 
-// For float32 and float64. Outside its domain, each gives NaN.
+// For floating types. Outside its domain, each gives NaN.
 NDArray Exp(const NDArray& x, const Name& name = {});
 NDArray Log(const NDArray& x, const Name& name = {});
 NDArray Sqrt(const NDArray& x, const Name& name = {});

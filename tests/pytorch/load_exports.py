@@ -1,4 +1,4 @@
-"""load_exports.py FOLDER loads each NAME.saved and NAME.narrow into its model, and prints the names."""
+"""load_exports.py FOLDER loads each NAME.saved and NAME.narrow into its model, and prints NAME."""
 
 import sys
 from pathlib import Path
