@@ -97,7 +97,8 @@ class SmallVector {
     if (first != last) Truncate(std::move(last, end(), first));
   }
 
-  void resize(size_t size, T value = T()) {
+  // `value` is not one of the elements.
+  void resize(size_t size, const T& value = T()) {
     if (size < size_) return Truncate(data_ + size);
     reserve(size);
     while (size_ < size) push_back(value);

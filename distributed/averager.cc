@@ -121,9 +121,9 @@ Label Averager::LabelOf(std::string_view name) const {
           .where = where_};
 }
 
-NDArray Averager::NewBuffer(std::string name, const Shape& shape, double value) const {
+NDArray Averager::NewBuffer(std::string_view name, const Shape& shape, double value) const {
   const Override untraced(context.tracer, nullptr);
-  const OpScope scope(LabelOf(std::move(name)));
+  const OpScope scope(LabelOf(name));
   return Filled(StateOf(device_), TensorSpec::RowMajor(DType::kFloat32, shape), value, {});
 }
 

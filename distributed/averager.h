@@ -34,7 +34,7 @@ class Averager final : BackwardDriver {
  private:
   void Drive(NodeSpan nodes, absl::FunctionRef<void(NodeSpan)> propagate) override;
   Label LabelOf(std::string_view name) const;
-  NDArray NewBuffer(std::string name, const Shape& shape, double value) const;
+  NDArray NewBuffer(std::string_view name, const Shape& shape, double value) const;
   NDArray MemoryFor(size_t bucket, int64_t size);
   void Send(const Bucket& bucket, const NDArray& memory);
 

@@ -27,8 +27,8 @@ namespace nn {
 class Parameter {
  public:
   // One that belongs to no block. It is initialized at once, in the current scope.
-  Parameter(const Device& device, std::string name, const Shape& shape, Initializer initializer,
-            std::source_location where = std::source_location::current());
+  Parameter(const Device& device, const std::string& name, const Shape& shape,
+            Initializer initializer, std::source_location where = std::source_location::current());
   explicit Parameter(std::shared_ptr<internal::ParameterState> state) : state_(std::move(state)) {}
   Parameter(const Parameter&) = default;  // There is no move, so a handle is never empty.
   Parameter& operator=(const Parameter&) = default;

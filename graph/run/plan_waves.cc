@@ -6,6 +6,7 @@
 #include <iterator>
 #include <numeric>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "tally/graph/run/waves.h"
@@ -145,11 +146,11 @@ class WavePlanner {
   // The calls that one with this use must follow, in the last wave that has any.
   std::vector<const Placed*> LatestConflicts(const MemoryUse& use) const {
     std::vector<const Placed*> latest;
-    for (auto other = placed_.rbegin(); other != placed_.rend(); ++other) {
+    for (const Placed& other : std::views::reverse(placed_)) {
       const size_t wave = latest.empty() ? 0 : latest.front()->place.wave;
-      if (other->place.wave < wave || !other->whole.Conflicts(use)) continue;
-      if (other->place.wave > wave) latest.clear();
-      latest.push_back(&*other);
+      if (other.place.wave < wave || !other.whole.Conflicts(use)) continue;
+      if (other.place.wave > wave) latest.clear();
+      latest.push_back(&other);
     }
     return latest;
   }

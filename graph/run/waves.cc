@@ -49,7 +49,8 @@ size_t Segment::HostBytes() const {
              (cut.part_ops.size() + (cut.own_op ? 1 : 0)) * kOperatorBytes;
   }
   for (const Wave& wave : waves) {
-    for (const Strand& strand : wave) bytes += sizeof strand + ElementBytes(strand);
+    bytes += ElementBytes(wave);
+    for (const Strand& strand : wave) bytes += ElementBytes(strand);
   }
   return bytes;
 }

@@ -127,7 +127,7 @@ bool Widening::TryCut(const Split& split, size_t part_bytes, int64_t most_parts)
     if (operand.is_copied) cut_bytes += Float32CopyOf(operand.spec).ExtentBytes();
   }
   if (first_length == 0) return false;
-  parts_ = std::min({static_cast<int64_t>(DivideUp(cut_bytes, part_bytes)), most_parts,
+  parts_ = std::min({DivideUp(cut_bytes, part_bytes), most_parts,
                      units_ / DivideUp(split.least_length, first_length / units_)});
   if (parts_ < 2) return false;
   const int64_t longest = DivideUp(units_, parts_);

@@ -30,9 +30,10 @@ void BlockTree::Initialize(nn::Block& root, const Device& device, std::source_lo
   Place(state, keeps_path ? std::string(state.path.view()) : state.kind, where, run);
 }
 
-void BlockTree::Place(BlockState& block, std::string path, SourceLine where, Initialization& run) {
+void BlockTree::Place(BlockState& block, std::string_view path, SourceLine where,
+                      Initialization& run) {
   if (block.declared.line() != 0) where = block.declared;
-  const SharedText scope(std::move(path));
+  const SharedText scope(path);
   for (BlockState::Member& member : block.members) {
     ParameterState& parameter = StateOf(member.parameter);
     member.names_it |= !std::exchange(parameter.in_block, true);

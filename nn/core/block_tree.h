@@ -109,7 +109,8 @@ class BlockTree {
   struct Initialization;
 
   // `where` stands in if the block's own line is unknown.
-  static void Place(BlockState& block, std::string path, SourceLine where, Initialization& run);
+  static void Place(BlockState& block, std::string_view path, SourceLine where,
+                    Initialization& run);
   static void Collect(const BlockState& block, const std::string& prefix,
                       std::vector<nn::NamedParameter>& members);
 };

@@ -110,7 +110,7 @@ void RequireFloat32OrBFloat16(DType dtype, std::string_view what) {
 
 namespace nn {
 
-Parameter::Parameter(const Device& device, std::string name, const Shape& shape,
+Parameter::Parameter(const Device& device, const std::string& name, const Shape& shape,
                      Initializer initializer, std::source_location where)
     : state_(std::make_shared<internal::ParameterState>()) {
   if (name.empty()) internal::Reject("a Parameter needs a name");
@@ -118,7 +118,7 @@ Parameter::Parameter(const Device& device, std::string name, const Shape& shape,
   state_->initializer = initializer;
   state_->Place(device,
                 {.scope = internal::CurrentScope(),
-                 .name = internal::SharedText(std::move(name)),
+                 .name = internal::SharedText(name),
                  .role = Role::kParameter,
                  .where = where},
                 internal::StateOf(device).runtime.random.Draw());
