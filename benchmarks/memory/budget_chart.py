@@ -71,7 +71,7 @@ def _panel(left: int, net: str, points: list[Point]) -> list[str]:
                 parts.append(
                     _text(
                         x + (-6 if point == own[0] else 6),
-                        y + (18 if below else -9),
+                        max(place[1] for place in places) + 18 if below else y - 9,
                         f"{point.mib:,.0f}",
                         f'text-anchor="middle" fill="{color}"',
                     )
