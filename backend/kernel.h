@@ -62,9 +62,6 @@ struct OpTraits {
   // Whether a graph may make the call again, or in parts.
   constexpr bool may_repeat() const { return pure() || repeatable; }
 
-  // Whether it may throw although its inputs have not failed.
-  constexpr bool can_fail() const { return checks_indices || has_side_effects || uses_heap; }
-
   bool random = false;
   bool reads_learning_rate = false;
   bool updates_state = false;     // It reads its targets too, and a failure leaves them unchanged.
@@ -72,7 +69,7 @@ struct OpTraits {
   bool has_side_effects = false;  // It may do more than write its outputs.
   bool fits_cuda_graph = true;    // A GPU may repeat it from a CUDA graph, without its host side.
   bool repeatable = false;  // Its side effects, if it has any, do not matter when it is repeated.
-  bool uses_heap = false;   // On the CPU, it calls a library that may find no room there.
+  bool uses_heap = false;   // On the CPU, its kernel may ask for heap, and fail for lack of it.
 };
 
 // The part of an operator that a backend runs. It allocates nothing and reads no thread-local.

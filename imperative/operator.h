@@ -122,7 +122,7 @@ class Operator : public GradientRule, public Kernel {
     return target.is_gpu ? GpuWorkspaceBytes(inputs, target) : CpuWorkspaceBytes(inputs);
   }
 
-  // Roughly, in multiply-adds. It decides only whether the caller runs the kernel itself.
+  // Roughly, in multiply-adds. It guides threads and fit, and changes no result.
   virtual int64_t Cost(InputSpecs inputs, InputSpecs outputs) const;
 
   // An input in a layout that the kernel does not accept is copied to row-major order first.

@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include "tally/graph/ir/fallibility.h"
 #include "tally/graph/passes/fuse.h"
 #include "tally/graph/passes/passes.h"
 #include "tally/imperative/builtin/basic_ops.h"
@@ -62,7 +63,7 @@ class CastFuser {
 
   void TryInReaders(const Node& cast) {
     // The gradient of a named call has that name too, but is not the value that the user meant.
-    if (IsNamedByUser(cast) && cast.label.suffix.empty()) return;
+    if (IsNamedByUser(cast) && !IsBackward(cast.label)) return;
     const ValueId narrow = cast.inputs.front();
     const ValueId base = ir_.BaseOf(narrow);
     if (ir_.values[base].replaced_by != kNoId) return;

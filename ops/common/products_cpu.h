@@ -30,8 +30,7 @@ void VisitProblem(const KernelArgs& args, const Visitor& visit) {
 template <typename Problem>
 decltype(Problem::c) ElementsOf(const TensorView& view) {
   if constexpr (std::same_as<Problem, MixedProblem>) {
-    if (view.dtype == DType::kBFloat16) return view.As<BFloat16>();
-    return view.As<float>();
+    return ElementsAt(view.data, view.dtype);
   } else {
     return static_cast<decltype(Problem::c)>(view.data);
   }

@@ -19,11 +19,6 @@ inline int64_t WholePanels(int64_t columns) {
   return DivideUp(columns, kPanelColumns) * kPanelColumns;
 }
 
-inline MixedOutput ElementsAt(void* data, DType dtype) {
-  if (dtype == DType::kBFloat16) return static_cast<BFloat16*>(data);
-  return static_cast<float*>(data);
-}
-
 inline MixedOutput ElementsOf(const TensorView& view) { return ElementsAt(view.data, view.dtype); }
 
 // Calls visit with a pointer of the elements' type.

@@ -8,6 +8,7 @@
 #include "tally/backend/cpu/cpu_call.h"
 #include "tally/backend/cpu/gemm/gemm.h"
 #include "tally/base/bfloat16.h"
+#include "tally/base/dtype.h"
 
 namespace tally::internal {
 
@@ -49,6 +50,11 @@ class MixedPointer {
 
 using MixedInput = MixedPointer<true>;
 using MixedOutput = MixedPointer<false>;
+
+inline MixedOutput ElementsAt(void* data, DType dtype) {
+  if (dtype == DType::kBFloat16) return static_cast<BFloat16*>(data);
+  return static_cast<float*>(data);
+}
 
 struct MixedView {
   MixedInput data;
