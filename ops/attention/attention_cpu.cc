@@ -125,13 +125,14 @@ struct Tile {
   // a query get zeros.
   void Dots(const HeadMatrices& at_keys, const HeadMatrices& at_queries, T* pairs) const {
     if (queries % kLanesOf<T> != 0) std::fill_n(pairs, keys * kQueryBlock, T{0});
-    SolveProblem(Product{.m = keys,
-                         .n = queries,
-                         .k = at_keys.width,
-                         .a = {at_keys.At<Stored>(sample, head, first_key), at_keys.row_stride, 1},
-                         .b = {QueryRow(at_queries), 1, at_queries.row_stride},
-                         .c = pairs,
-                         .c_row_stride = kQueryBlock});
+    Gemm(Product{.m = keys,
+                 .n = queries,
+                 .k = at_keys.width,
+                 .a = {at_keys.At<Stored>(sample, head, first_key), at_keys.row_stride, 1},
+                 .b = {QueryRow(at_queries), 1, at_queries.row_stride},
+                 .c = pairs,
+                 .c_row_stride = kQueryBlock},
+         Parallel::Alone());
   }
 
   // Fills `weights`, and returns the scale that they have yet to be multiplied by.
@@ -174,27 +175,29 @@ struct Tile {
 
   // Gives each query the rows at the keys, weighted by `pairs`. Later tiles add to the first.
   void SumOverKeys(const T* pairs, const HeadMatrices& at_keys, const RowSums<Stored>& sums) const {
-    SolveProblem(Product{.m = queries,
-                         .n = sums.width,
-                         .k = keys,
-                         .a = {pairs, 1, kQueryBlock},
-                         .b = {at_keys.At<Stored>(sample, head, first_key), at_keys.row_stride, 1},
-                         .c = sums.data,
-                         .c_row_stride = sums.row_stride(),
-                         .accumulate = first_key > 0});
+    Gemm(Product{.m = queries,
+                 .n = sums.width,
+                 .k = keys,
+                 .a = {pairs, 1, kQueryBlock},
+                 .b = {at_keys.At<Stored>(sample, head, first_key), at_keys.row_stride, 1},
+                 .c = sums.data,
+                 .c_row_stride = sums.row_stride(),
+                 .accumulate = first_key > 0},
+         Parallel::Alone());
   }
 
   // Adds to each key the rows at the queries, weighted by `pairs`.
   void SumOverQueries(const T* pairs, const HeadMatrices& at_queries,
                       const RowSums<Stored>& sums) const {
-    SolveProblem(Product{.m = keys,
-                         .n = sums.width,
-                         .k = queries,
-                         .a = {pairs, kQueryBlock, 1},
-                         .b = {QueryRow(at_queries), at_queries.row_stride, 1},
-                         .c = sums.Row(first_key),
-                         .c_row_stride = sums.row_stride(),
-                         .accumulate = true});
+    Gemm(Product{.m = keys,
+                 .n = sums.width,
+                 .k = queries,
+                 .a = {pairs, kQueryBlock, 1},
+                 .b = {QueryRow(at_queries), at_queries.row_stride, 1},
+                 .c = sums.Row(first_key),
+                 .c_row_stride = sums.row_stride(),
+                 .accumulate = true},
+         Parallel::Alone());
   }
 
   // The scaled scores of the queries from `lane` on, or minus infinity where they are masked.

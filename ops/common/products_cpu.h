@@ -44,14 +44,4 @@ void SetRounding(const KernelArgs& args, Problem& problem) {
   }
 }
 
-// `parallel` is one Parallel, or nothing for this thread alone.
-template <typename Problem>
-void SolveProblem(const Problem& problem, const auto&... parallel) {
-  if constexpr (std::same_as<Problem, MixedProblem>) {
-    MixedGemm(problem, parallel...);
-  } else {
-    Gemm(problem, parallel...);
-  }
-}
-
 }  // namespace tally::internal

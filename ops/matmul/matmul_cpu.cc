@@ -43,7 +43,7 @@ void MultiplyAndFinish(Problem problem, const CpuCall& call, const Epilogue& epi
   const GemmFinish finish = apply;
   if (!epilogue.empty()) problem.finish = &finish;
   SetRounding(call, problem);
-  SolveProblem(problem, call.parallel);
+  Gemm(problem, call.parallel);
 }
 
 }  // namespace

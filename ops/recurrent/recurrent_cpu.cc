@@ -123,8 +123,7 @@ struct RowGroup {
     product.m = end - begin;
     product.a.data += begin * product.a.row_stride;
     product.c += begin * product.c_row_stride;
-    if (shared == nullptr) return SolveProblem(product);
-    SolveProblem(product, *shared);
+    Gemm(product, shared != nullptr ? *shared : Parallel::Alone());
   }
 
   template <typename Step>
@@ -161,10 +160,8 @@ template <typename Problem>
 void PackWeight(const CpuCall& call, size_t bytes, Problem& product) {
   if (bytes == 0) return;
   auto* packed = reinterpret_cast<float*>(call.workspace.data());
-  if constexpr (std::same_as<Problem, MixedProblem>) {
-    PackMixedFactor(product, packed, call.parallel);
-  } else if constexpr (std::same_as<Problem, GemmProblem<float>>) {
-    PackFactor(product.b, product.k, product.n, packed, call.parallel);
+  if constexpr (!std::same_as<Problem, GemmProblem<double>>) {
+    PackFactor(product, packed, call.parallel);
   }
   product.packed_b = packed;
 }

@@ -84,7 +84,7 @@ class GemmTest : public testing::EachSimdTarget {
     const FencedArray<float> packed(packs_ ? PackedFloats(k, n) : 0, NAN);
     if constexpr (std::is_same_v<T, float>) {
       if (packs_) {
-        PackFactor(problem.b, k, n, packed.values().data(), Parallel(*executor_));
+        PackFactor(problem, packed.values().data(), Parallel(*executor_));
         problem.packed_b = packed.values().data();
       }
     }

@@ -160,7 +160,7 @@ class MixedGemmTest : public ::testing::TestWithParam<Variant> {
 
     const FencedArray<float> packed(packs_ ? MixedPackedFloats(k, n) : 0, NAN);
     if (packs_) {
-      PackMixedFactor(p, packed.values().data(), Parallel(*executor_));
+      PackFactor(p, packed.values().data(), Parallel(*executor_));
       p.packed_b = packed.values().data();
     }
     const auto halve = [&](int64_t row, int64_t rows, int64_t column, int64_t columns) {
@@ -170,7 +170,7 @@ class MixedGemmTest : public ::testing::TestWithParam<Variant> {
     };
     const GemmFinish finish = halve;
     if (Toss()) p.finish = &finish;
-    MixedGemm(p, Parallel(*executor_));
+    Gemm(p, Parallel(*executor_));
 
     for (int64_t i = 0; i < m && n > 0; ++i) {
       for (int64_t j = 0; j < (i + 1 < m ? stride : n); ++j) {
@@ -209,7 +209,7 @@ class MixedGemmTest : public ::testing::TestWithParam<Variant> {
   static std::vector<float> Result(MixedProblem problem, Executor& executor) {
     std::vector<float> c(problem.m * problem.n);
     problem.c = c.data();
-    MixedGemm(problem, Parallel(executor));
+    Gemm(problem, Parallel(executor));
     return c;
   }
 
@@ -313,7 +313,7 @@ TEST_P(MixedGemmTest, RoundsFactorsAndResultsAsBFloat16Does) {
       p.b.data = zeros.data();
       p.bias = bias.data();
       p.c = c.data();
-      MixedGemm(p, Parallel(*executor_));
+      Gemm(p, Parallel(*executor_));
       for (const BFloat16 sum : c) ASSERT_TRUE(is_rounded(float{sum}, value)) << value;
     }
   }
@@ -376,7 +376,7 @@ TEST_P(MixedGemmTest, ARowDoesNotDependOnTheOthers) {
       part.m = std::min(rows, whole.m - row);
       part.a.data = whole.a.data + row * whole.a.row_stride;
       part.c = c.data() + row * whole.n;
-      MixedGemm(part, Parallel(*executor_));
+      Gemm(part, Parallel(*executor_));
       row += part.m;
     }
     ASSERT_TRUE(c == Result(whole, *executor_)) << whole.n << " columns";
@@ -395,7 +395,7 @@ TEST_P(MixedGemmTest, ASumInOrderCanBeCut) {
       part.a.data = whole.a.data + done * whole.a.column_stride;
       part.b.data = whole.b.data + done * whole.b.row_stride;
       part.accumulate = done > 0;
-      MixedGemm(part, Parallel(*executor_));
+      Gemm(part, Parallel(*executor_));
       done += part.k;
     }
     ASSERT_TRUE(c == Result(whole, *executor_)) << whole.m << " by " << whole.n;

@@ -61,7 +61,7 @@ void MultiplyRowsPlainly(const GemmProblem<double>& p, int64_t begin, int64_t en
       result = sum;
     }
   }
-  if (p.finish != nullptr && begin < end && p.n > 0) (*p.finish)(begin, end - begin, 0, p.n);
+  if (p.finish != nullptr) (*p.finish)(begin, end - begin, 0, p.n);
 }
 
 // For a depth of zero.
@@ -77,29 +77,9 @@ void WriteEmptySums(const GemmProblem<float>& p) {
   if (p.finish != nullptr) (*p.finish)(0, p.m, 0, p.n);
 }
 
-// Vectors run along the rows of c, so a single column is better computed as a single row.
-template <typename Multiply>
-void MultiplyOriented(const GemmProblem<float>& p, const Multiply& multiply) {
-  if (p.m == 0 || p.n == 0) return;
-  if (p.k == 0) return WriteEmptySums(p);
-  if (p.n > 1 || p.c_row_stride != 1 || p.bias != nullptr || p.packed_b != nullptr ||
-      PrefersDots(p)) {
-    return multiply(p);
-  }
-  const auto finish_rows = [&](int64_t, int64_t, int64_t first, int64_t count) {
-    (*p.finish)(first, count, 0, 1);
-  };
-  const GemmFinish finish = finish_rows;
-  multiply({.m = 1,
-            .n = p.m,
-            .k = p.k,
-            .a = {p.b.data, p.b.column_stride, p.b.row_stride},
-            .b = {p.a.data, p.a.column_stride, p.a.row_stride},
-            .c = p.c,
-            .c_row_stride = p.m,
-            .accumulate = p.accumulate,
-            .in_order = p.in_order,
-            .finish = p.finish != nullptr ? &finish : nullptr});
+void MultiplyInParts(const GemmProblem<float>& p, const Parallel& parallel) {
+  ForEachPart(p.m, p.n, p.k, p.packed_b != nullptr ? kPackedColumns : kColumnGrain, parallel,
+              [&](const GemmPart& part) { MultiplyPart(p, part); });
 }
 
 }  // namespace
@@ -128,10 +108,13 @@ void ForEachPart(int64_t m, int64_t n, int64_t k, int64_t grain, const Parallel&
 
 void Gemm(const GemmProblem<float>& problem, const Parallel& parallel) {
   const FlushDenormals flush;
-  MultiplyOriented(problem, [&](const GemmProblem<float>& p) {
-    ForEachPart(p.m, p.n, p.k, p.packed_b != nullptr ? kPackedColumns : kColumnGrain, parallel,
-                [&](const GemmPart& part) { MultiplyPart(p, part); });
-  });
+  if (problem.m == 0 || problem.n == 0) return;
+  if (problem.k == 0) return WriteEmptySums(problem);
+  if (problem.n > 1 || problem.c_row_stride != 1 || problem.bias != nullptr ||
+      problem.packed_b != nullptr || PrefersDots(problem)) {
+    return MultiplyInParts(problem, parallel);
+  }
+  MultiplyColumnAsRow(problem, parallel, MultiplyInParts);
 }
 
 void Gemm(const GemmProblem<double>& problem, const Parallel& parallel) {
@@ -140,21 +123,16 @@ void Gemm(const GemmProblem<double>& problem, const Parallel& parallel) {
                      [&](int64_t begin, int64_t end) { MultiplyRowsPlainly(problem, begin, end); });
 }
 
-void Gemm(const GemmProblem<float>& problem) {
-  MultiplyOriented(problem, [](const GemmProblem<float>& p) { MultiplyPart(p, {0, p.m, 0, p.n}); });
-}
-
-void Gemm(const GemmProblem<double>& problem) { MultiplyRowsPlainly(problem, 0, problem.m); }
-
 int64_t PackedFloats(int64_t k, int64_t n) {
   return k * DivideUp(n, kPackedColumns) * kPackedColumns;
 }
 
-void PackFactor(const MatrixView<float>& b, int64_t k, int64_t n, float* packed,
-                const Parallel& parallel) {
-  const int64_t grain = DivideUp(2 * kTaskElements, (k + 1) * kPackedColumns) * kPackedColumns;
-  parallel.ForRanges(n, grain,
-                     [&](int64_t begin, int64_t end) { PackPart(b, k, n, begin, end, packed); });
+void PackFactor(const GemmProblem<float>& problem, float* packed, const Parallel& parallel) {
+  const int64_t grain =
+      DivideUp(2 * kTaskElements, (problem.k + 1) * kPackedColumns) * kPackedColumns;
+  parallel.ForRanges(problem.n, grain, [&](int64_t begin, int64_t end) {
+    PackPart(problem.b, problem.k, problem.n, begin, end, packed);
+  });
 }
 
 }  // namespace tally::internal

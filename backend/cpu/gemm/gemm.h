@@ -47,15 +47,11 @@ struct GemmProblem {
 void Gemm(const GemmProblem<float>& problem, const Parallel& parallel);
 void Gemm(const GemmProblem<double>& problem, const Parallel& parallel);
 
-// The same on this thread, from inside a kernel's own parallel loop.
-void Gemm(const GemmProblem<float>& problem);
-void Gemm(const GemmProblem<double>& problem);
-
 // The size of a k by n matrix once it is packed. It is the same on every processor.
 int64_t PackedFloats(int64_t k, int64_t n);
 
-// Arranges `b` as products read it, which pays if several will. `packed` is aligned to 64 bytes.
-void PackFactor(const MatrixView<float>& b, int64_t k, int64_t n, float* packed,
-                const Parallel& parallel);
+// Arranges `b` as products read it, which pays if several will. They may differ from `problem` in
+// m, a and the result. `packed` is aligned to 64 bytes.
+void PackFactor(const GemmProblem<float>& problem, float* packed, const Parallel& parallel);
 
 }  // namespace tally::internal

@@ -21,6 +21,24 @@ struct GemmPart {
 void ForEachPart(int64_t m, int64_t n, int64_t k, int64_t grain, const Parallel& parallel,
                  absl::FunctionRef<void(const GemmPart&)> multiply);
 
+// Vectors run along the rows of c, so a single column is better computed as a single row. This
+// calls `multiply` with the transpose of `p`, which has one contiguous column, and neither a bias
+// nor a packed factor.
+template <typename Problem, typename Multiply>
+void MultiplyColumnAsRow(const Problem& p, const Parallel& parallel, const Multiply& multiply) {
+  const auto finish_rows = [&](int64_t, int64_t, int64_t first, int64_t count) {
+    (*p.finish)(first, count, 0, 1);
+  };
+  const GemmFinish finish = finish_rows;
+  Problem row = p;
+  row.m = 1;
+  row.n = row.c_row_stride = p.m;
+  row.a = {p.b.data, p.b.column_stride, p.b.row_stride};
+  row.b = {p.a.data, p.a.column_stride, p.a.row_stride};
+  if (p.finish != nullptr) row.finish = &finish;
+  multiply(row, parallel);
+}
+
 // Whether a's rows and b's columns are contiguous, and there is a single row, which cannot repay a
 // transposition, or too few columns to fill a vector.
 inline bool PrefersDots(const GemmProblem<float>& p) {

@@ -326,8 +326,7 @@ void WriteEmptySums(const MixedProblem& p) {
   if (part.columns > 0) BlockedProduct(p, method, part).Run();
 }
 
-// `parallel` may be null.
-void MultiplyInParts(const MixedProblem& p, const Parallel* parallel) {
+void MultiplyInParts(const MixedProblem& p, const Parallel& parallel) {
   const Method method = ChooseMethod(p);
   const auto multiply = [&](const GemmPart& part) {
     const auto [row, rows, column, columns] = part;
@@ -336,46 +335,28 @@ void MultiplyInParts(const MixedProblem& p, const Parallel* parallel) {
     MultiplyInBlocks(p, method, {row, rows, column, columns - rest});
     MultiplyInBlocks(p, {method.kernel}, {row, rows, column + columns - rest, rest});
   };
-  if (parallel == nullptr) return multiply({0, p.m, 0, p.n});
   const int64_t grain = p.packed_b != nullptr ? kWidestPanel : kInPlaceColumns;
-  ForEachPart(p.m, p.n, p.k, grain, *parallel, multiply);
-}
-
-// Vectors run along the rows of c, so a single column is better computed as a single row.
-void MultiplyOriented(const MixedProblem& p, const Parallel* parallel) {
-  if (p.m == 0 || p.n == 0) return;
-  if (p.k == 0) return WriteEmptySums(p);
-  if (p.n > 1 || p.c_row_stride != 1 || p.bias || p.packed_b != nullptr) {
-    return MultiplyInParts(p, parallel);
-  }
-  const auto finish_rows = [&](int64_t, int64_t, int64_t first, int64_t count) {
-    (*p.finish)(first, count, 0, 1);
-  };
-  const GemmFinish finish = finish_rows;
-  MixedProblem turned = p;
-  turned.m = 1;
-  turned.n = turned.c_row_stride = p.m;
-  turned.a = {p.b.data, p.b.column_stride, p.b.row_stride};
-  turned.b = {p.a.data, p.a.column_stride, p.a.row_stride};
-  if (p.finish != nullptr) turned.finish = &finish;
-  MultiplyInParts(turned, parallel);
+  ForEachPart(p.m, p.n, p.k, grain, parallel, multiply);
 }
 
 }  // namespace
 }  // namespace mixed
 
-void MixedGemm(const MixedProblem& problem, const Parallel& parallel) {
+void Gemm(const MixedProblem& problem, const Parallel& parallel) {
   const FlushDenormals flush;
-  mixed::MultiplyOriented(problem, &parallel);
+  if (problem.m == 0 || problem.n == 0) return;
+  if (problem.k == 0) return mixed::WriteEmptySums(problem);
+  if (problem.n > 1 || problem.c_row_stride != 1 || problem.bias || problem.packed_b != nullptr) {
+    return mixed::MultiplyInParts(problem, parallel);
+  }
+  MultiplyColumnAsRow(problem, parallel, mixed::MultiplyInParts);
 }
-
-void MixedGemm(const MixedProblem& problem) { mixed::MultiplyOriented(problem, nullptr); }
 
 int64_t MixedPackedFloats(int64_t k, int64_t n) {
   return mixed::RoundedUp(k, mixed::kTermGrain) * mixed::RoundedUp(n, mixed::kWidestPanel);
 }
 
-void PackMixedFactor(const MixedProblem& problem, float* packed, const Parallel& parallel) {
+void PackFactor(const MixedProblem& problem, float* packed, const Parallel& parallel) {
   if (problem.k == 0) return;
   const MixedKernel& kernel = mixed::KernelOf(problem);
   const int64_t words = mixed::WordsFor(problem.k, kernel);

@@ -86,15 +86,9 @@ struct MixedProblem {
   const MixedKernel* kernel = nullptr;  // By default, the quickest on this processor.
 };
 
-// These promise what Gemm does.
-void MixedGemm(const MixedProblem& problem, const Parallel& parallel);
-void MixedGemm(const MixedProblem& problem);
-
-// The size of a k by n factor once it is packed. It is the same on every processor.
+// These promise what their float32 forms in gemm.h do.
+void Gemm(const MixedProblem& problem, const Parallel& parallel);
 int64_t MixedPackedFloats(int64_t k, int64_t n);
-
-// Arranges `b` for products that differ from this one only in m, a and the result. `packed` is
-// aligned to 64 bytes.
-void PackMixedFactor(const MixedProblem& problem, float* packed, const Parallel& parallel);
+void PackFactor(const MixedProblem& problem, float* packed, const Parallel& parallel);
 
 }  // namespace tally::internal
