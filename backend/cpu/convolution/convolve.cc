@@ -6,6 +6,7 @@
 
 #include "hwy/targets.h"
 #include "tally/backend/cpu/convolution/onednn_slices.h"
+#include "tally/backend/cpu/convolution/slices.h"
 #include "tally/base/heap.h"
 
 namespace tally::internal {
@@ -136,9 +137,11 @@ size_t OneDnnWorkspaceBytes(const Convolution& conv) {
 
 size_t CpuWorkspaceBytes(const Convolution& conv) {
   if (conv.batch() == 0 || IsOfDoubles(conv)) return 0;
-  if (SuitsWinograd(conv.Whole())) return WinogradWorkspaceBytes(conv);
-  return std::max(DirectWorkspaceBytes(ForDirectKernels(conv)),
-                  SuitsOneDnn(conv.Whole()) ? OneDnnWorkspaceBytes(conv) : 0);
+  const Convolution whole = conv.Whole();
+  if (SuitsWinograd(whole)) return WinogradAlgorithm(conv).workspace_bytes(conv);
+  const Convolution direct = ForDirectKernels(conv);
+  return std::max(DirectAlgorithm(direct).workspace_bytes(direct),
+                  SuitsOneDnn(whole) ? OneDnnWorkspaceBytes(conv) : 0);
 }
 
 bool KeepsBitsInParts(const Convolution& conv) {
@@ -150,10 +153,11 @@ void ConvolveOnCpu(const Convolution& conv, std::span<std::byte> workspace,
                    const Parallel& parallel) try {
   if (conv.batch() == 0) return ClearResult(conv);
   if (IsOfDoubles(conv)) return ConvolveDoubles(conv, parallel);
-  if (SuitsWinograd(conv.Whole())) return ConvolveByWinograd(conv, workspace, parallel);
-  if (SuitsOneDnn(conv.Whole()) && OneDnnIsQuicker(conv) && TryOneDnn(conv, workspace, parallel))
-    return;
-  ConvolveDirectly(ForDirectKernels(conv), workspace, parallel);
+  const Convolution whole = conv.Whole();
+  if (SuitsWinograd(whole)) return WinogradAlgorithm(conv).run(conv, workspace, parallel);
+  if (SuitsOneDnn(whole) && OneDnnIsQuicker(conv) && TryOneDnn(conv, workspace, parallel)) return;
+  const Convolution direct = ForDirectKernels(conv);
+  DirectAlgorithm(direct).run(direct, workspace, parallel);
 } catch (const std::bad_alloc&) {
   ThrowOutOfHeap();
 }

@@ -9,7 +9,9 @@
 
 namespace tally::internal {
 
-// For a batch that is not empty. It depends on neither the processor nor the number of threads.
+struct ConvolutionAlgorithm;
+
+// It depends on neither the processor nor the number of threads.
 size_t CpuWorkspaceBytes(const Convolution& conv);
 
 // No bit of the result depends on the number of threads.
@@ -22,20 +24,16 @@ bool KeepsBitsInParts(const Convolution& conv);
 
 // Tally's own convolution, which adds in float32. It takes any shape and layout, and stays quick
 // with few channels.
-size_t DirectWorkspaceBytes(const Convolution& conv);
-void ConvolveDirectly(const Convolution& conv, std::span<std::byte> workspace,
-                      const Parallel& parallel);
+const ConvolutionAlgorithm& DirectAlgorithm(const Convolution& conv);
 
 // Whether the direct kernels give each task some output channels of all pixels, so that few pixels
 // need no packed copy of a large weight.
 bool StreamsWeight(const Convolution& conv);
 
-// The same for 3 x 3 kernels, with fewer than half the multiplications. It suits those
-// with enough channels and pixels to repay its transforms, and may be given no others.
+// Winograd's convolution, for 3 x 3 kernels, takes fewer than half the multiplications. It suits
+// those with enough channels and pixels to repay its transforms, and may be given no others.
 bool SuitsWinograd(const Convolution& conv);
-size_t WinogradWorkspaceBytes(const Convolution& conv);
-void ConvolveByWinograd(const Convolution& conv, std::span<std::byte> workspace,
-                        const Parallel& parallel);
+const ConvolutionAlgorithm& WinogradAlgorithm(const Convolution& conv);
 
 // Float32 convolution by oneDNN 2.6 or 3, which runs on one thread for each slice of the batch. Its
 // workspace is an allowance, from shapes alone: what it asks for depends on its version and the

@@ -5,15 +5,6 @@
 #include "tally/backend/cpu/convolution/convolve.h"
 
 namespace tally::internal {
-namespace {
-
-const DirectPass& DirectPassFor(const Convolution& conv) {
-  if (conv.pass == Convolution::Pass::kInputGradient) return kDirectInputGradient;
-  if (conv.pass == Convolution::Pass::kWeightGradient) return kDirectWeightGradient;
-  return StreamsWeight(conv) ? kDirectStreamedForward : kDirectForward;
-}
-
-}  // namespace
 
 void ForEachOutputPanel(const Convolution& conv, const Parallel& parallel,
                         absl::FunctionRef<void(int64_t, int64_t, int64_t)> visit) {
@@ -47,13 +38,10 @@ bool StreamsWeight(const Convolution& conv) {
          conv.x.size() <= conv.weight.size();
 }
 
-size_t DirectWorkspaceBytes(const Convolution& conv) {
-  return DirectPassFor(conv).workspace_bytes(conv);
-}
-
-void ConvolveDirectly(const Convolution& conv, std::span<std::byte> workspace,
-                      const Parallel& parallel) {
-  DirectPassFor(conv).run(conv, workspace, parallel);
+const ConvolutionAlgorithm& DirectAlgorithm(const Convolution& conv) {
+  if (conv.pass == Convolution::Pass::kInputGradient) return kDirectInputGradient;
+  if (conv.pass == Convolution::Pass::kWeightGradient) return kDirectWeightGradient;
+  return StreamsWeight(conv) ? kDirectStreamedForward : kDirectForward;
 }
 
 }  // namespace tally::internal

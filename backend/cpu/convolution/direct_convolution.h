@@ -1,38 +1,17 @@
 // What the direct kernels share. Each pass is a GatheredProduct for each band of an image.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include "absl/functional/function_ref.h"
 #include "tally/backend/cpu/convolution/image_bands.h"
 
 namespace tally::internal {
 
-struct DirectPass {
-  // The constructor of `Pass` cuts up the workspace.
-  template <typename Pass>
-  static constexpr DirectPass Of() {
-    return {[](const Convolution& conv) {
-              WorkspaceCutter sizes;
-              const Pass pass(conv, sizes);
-              return sizes.bytes();
-            },
-            [](const Convolution& conv, std::span<std::byte> workspace, const Parallel& parallel) {
-              WorkspaceCutter cutter(workspace.data());
-              Pass(conv, cutter).Run(parallel);
-            }};
-  }
-
-  size_t (*workspace_bytes)(const Convolution& conv);
-  void (*run)(const Convolution& conv, std::span<std::byte> workspace, const Parallel& parallel);
-};
-
-extern const DirectPass kDirectForward;
-extern const DirectPass kDirectStreamedForward;
-extern const DirectPass kDirectInputGradient;
-extern const DirectPass kDirectWeightGradient;
+extern const ConvolutionAlgorithm kDirectForward;
+extern const ConvolutionAlgorithm kDirectStreamedForward;
+extern const ConvolutionAlgorithm kDirectInputGradient;
+extern const ConvolutionAlgorithm kDirectWeightGradient;
 
 // The weights of one output channel, as pixels.
 inline Pixels FilterOf(const Convolution& conv, int64_t output) {

@@ -158,7 +158,8 @@ class StreamedForwardPass {
 
 }  // namespace
 
-constexpr DirectPass kDirectForward = DirectPass::Of<ForwardPass>();
-constexpr DirectPass kDirectStreamedForward = DirectPass::Of<StreamedForwardPass>();
+constexpr ConvolutionAlgorithm kDirectForward = ConvolutionAlgorithm::Of<ForwardPass>();
+constexpr ConvolutionAlgorithm kDirectStreamedForward =
+    ConvolutionAlgorithm::Of<StreamedForwardPass>();
 
 }  // namespace tally::internal

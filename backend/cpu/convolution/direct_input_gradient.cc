@@ -195,6 +195,6 @@ class InputGradientPass {
 
 }  // namespace
 
-constexpr DirectPass kDirectInputGradient = DirectPass::Of<InputGradientPass>();
+constexpr ConvolutionAlgorithm kDirectInputGradient = ConvolutionAlgorithm::Of<InputGradientPass>();
 
 }  // namespace tally::internal

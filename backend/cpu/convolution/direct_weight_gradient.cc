@@ -94,6 +94,7 @@ class WeightGradientPass {
 
 }  // namespace
 
-constexpr DirectPass kDirectWeightGradient = DirectPass::Of<WeightGradientPass>();
+constexpr ConvolutionAlgorithm kDirectWeightGradient =
+    ConvolutionAlgorithm::Of<WeightGradientPass>();
 
 }  // namespace tally::internal

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "absl/functional/function_ref.h"
 #include "tally/backend/convolution.h"
@@ -31,6 +32,26 @@ class WorkspaceCutter {
  private:
   std::byte* workspace_;
   size_t bytes_ = 0;
+};
+
+// One way to compute one pass of a convolution.
+struct ConvolutionAlgorithm {
+  // The constructor of `Pass` cuts up the workspace, so its size and its use cannot disagree.
+  template <typename Pass>
+  static constexpr ConvolutionAlgorithm Of() {
+    return {[](const Convolution& conv) {
+              WorkspaceCutter sizes;
+              [[maybe_unused]] const Pass pass(conv, sizes);
+              return sizes.bytes();
+            },
+            [](const Convolution& conv, std::span<std::byte> workspace, const Parallel& parallel) {
+              WorkspaceCutter cutter(workspace.data());
+              Pass(conv, cutter).Run(parallel);
+            }};
+  }
+
+  size_t (*workspace_bytes)(const Convolution& conv);
+  void (*run)(const Convolution& conv, std::span<std::byte> workspace, const Parallel& parallel);
 };
 
 // An array of floats for each slice or slot. A panel may overhang its end.

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "tally/backend/cpu/convolution/winograd_tiles.h"
-#include "tally/backend/cpu/convolution/winograd_weight_gradient.h"
 #include "tally/backend/cpu/gemm/gathered_product.h"
 
 namespace tally::internal {
@@ -115,8 +114,8 @@ struct WinogradImages {
 // For many tiles: all filters are transformed, and a task takes blocks of tiles.
 class WinogradPassByTiles : WinogradImages {
  public:
-  WinogradPassByTiles(const WinogradImages& images, WorkspaceCutter& workspace)
-      : WinogradImages(images),
+  WinogradPassByTiles(const Convolution& conv, WorkspaceCutter& workspace)
+      : WinogradImages(conv),
         block_((side == 2 ? 3 : 2) * kRun),
         slots_(std::min(DivideUp(to.tiles(), kRun),
                         MostSlices(conv, PointCount(side) * block_ * (from.channels + part_size)))),
@@ -205,8 +204,8 @@ class WinogradPassByTiles : WinogradImages {
 // weight. A round has only the groups that it takes to give each slot a task.
 class WinogradPassByFilters : WinogradImages {
  public:
-  WinogradPassByFilters(const WinogradImages& images, WorkspaceCutter& workspace)
-      : WinogradImages(images),
+  WinogradPassByFilters(const Convolution& conv, WorkspaceCutter& workspace)
+      : WinogradImages(conv),
         chunks_(DivideUp(from.channels, kChunk)),
         group_(DivideUp(to.tiles(), DivideUp(to.tiles(), kMostGroupTiles))),
         slots_(std::min(parts * DivideUp(to.tiles(), kLeastGroupTiles),
@@ -291,12 +290,8 @@ class WinogradPassByFilters : WinogradImages {
   int64_t* tables_;
 };
 
-template <typename Use>
-void WithWinogradPass(const Convolution& conv, WorkspaceCutter& workspace, Use use) {
-  const WinogradImages images(conv);
-  if (images.CopiesFilters()) return use(WinogradPassByTiles(images, workspace));
-  use(WinogradPassByFilters(images, workspace));
-}
+constexpr auto kWinogradByTiles = ConvolutionAlgorithm::Of<WinogradPassByTiles>();
+constexpr auto kWinogradByFilters = ConvolutionAlgorithm::Of<WinogradPassByFilters>();
 
 }  // namespace
 
@@ -310,20 +305,9 @@ bool SuitsWinograd(const Convolution& conv) {
          HasChannelsLast(conv.x) && HasChannelsLast(conv.y);
 }
 
-size_t WinogradWorkspaceBytes(const Convolution& conv) {
-  if (conv.pass == Convolution::Pass::kWeightGradient) return WinogradWeightGradientBytes(conv);
-  WorkspaceCutter sizes;
-  WithWinogradPass(conv, sizes, [](const auto& /*pass*/) {});
-  return sizes.bytes();
-}
-
-void ConvolveByWinograd(const Convolution& conv, std::span<std::byte> workspace,
-                        const Parallel& parallel) {
-  if (conv.pass == Convolution::Pass::kWeightGradient) {
-    return WinogradWeightGradient(conv, workspace, parallel);
-  }
-  WorkspaceCutter cutter(workspace.data());
-  WithWinogradPass(conv, cutter, [&](const auto& pass) { pass.Run(parallel); });
+const ConvolutionAlgorithm& WinogradAlgorithm(const Convolution& conv) {
+  if (conv.pass == Convolution::Pass::kWeightGradient) return kWinogradWeightGradient;
+  return WinogradImages(conv).CopiesFilters() ? kWinogradByTiles : kWinogradByFilters;
 }
 
 }  // namespace tally::internal

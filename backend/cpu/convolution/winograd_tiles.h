@@ -13,6 +13,8 @@
 
 namespace tally::internal {
 
+extern const ConvolutionAlgorithm kWinogradWeightGradient;
+
 inline constexpr int64_t kFilterTaps = 9;
 
 inline int64_t TileCount(const TensorView& outputs, int64_t side) {

@@ -1,4 +1,4 @@
-#include "tally/backend/cpu/convolution/winograd_weight_gradient.h"
+// Winograd's gradient of the weight and the bias.
 
 #include <algorithm>
 
@@ -116,16 +116,7 @@ class WinogradWeightPass {
 
 }  // namespace
 
-size_t WinogradWeightGradientBytes(const Convolution& conv) {
-  WorkspaceCutter sizes;
-  [[maybe_unused]] const WinogradWeightPass pass(conv, sizes);
-  return sizes.bytes();
-}
-
-void WinogradWeightGradient(const Convolution& conv, std::span<std::byte> workspace,
-                            const Parallel& parallel) {
-  WorkspaceCutter cutter(workspace.data());
-  WinogradWeightPass(conv, cutter).Run(parallel);
-}
+constexpr ConvolutionAlgorithm kWinogradWeightGradient =
+    ConvolutionAlgorithm::Of<WinogradWeightPass>();
 
 }  // namespace tally::internal
