@@ -2,11 +2,14 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <cstdlib>
 #include <functional>
 #include <new>
 #include <thread>
 
+#include "tally/backend/cpu/convolution/slices.h"
+#include "tally/engine/executor.h"
 #include "tally/profiler/process_memory.h"
 #include "tests/support/runtime_test.h"
 
@@ -64,6 +67,30 @@ TEST_F(HeapTest, RecordingAndBackwardAllocateNothing) {
     MeanSquaredError(net(x), target).Backward();
   };
   EXPECT_EQ(SteadyHeapRequests(step), 0);
+}
+
+// Claims the threads of a large machine, and runs loops on this one.
+class WideExecutor final : public internal::Executor {
+ public:
+  void Submit(internal::Job& /*job*/) override { ADD_FAILURE(); }
+  void Wait(absl::FunctionRef<void(internal::Waker&)> /*arm*/) override { ADD_FAILURE(); }
+  void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body) override {
+    for (int64_t index = 0; index < count; ++index) body(index);
+  }
+  int threads() const override { return 512; }
+  bool PrefersCaller(int64_t /*cost*/) const override { return true; }
+};
+
+TEST_F(HeapTest, TheSlotsOfAConvolutionAllocateNothingOnManyThreads) {
+  WideExecutor executor;
+  int64_t slot_sum = 0;
+  const auto step = [&] {
+    slot_sum = 0;
+    internal::ForEachInSlots(512, 512, internal::Parallel(executor),
+                             [&](int64_t /*index*/, int64_t slot) { slot_sum += slot; });
+  };
+  EXPECT_EQ(SteadyHeapRequests(step), 0);
+  EXPECT_EQ(slot_sum, 511 * 512 / 2);
 }
 
 // It has a convolution of each kind, and kernels that are large enough to go to the workers.

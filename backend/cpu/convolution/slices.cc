@@ -53,7 +53,8 @@ void ForEachInSlots(int64_t count, int64_t slots, const Parallel& parallel,
   struct alignas(kCpuAlignment) Slot {
     std::atomic<bool> taken = false;
   };
-  absl::FixedArray<Slot, 64> all(used);
+  // No pass has more slots, so this leaves the heap alone.
+  absl::FixedArray<Slot, 2 * kMostSlices> all(used);
   parallel.For(tasks, [&](int64_t task) {
     int64_t own = task * used / tasks;  // A thread starts on such a share of a loop.
     while (all[own].taken.exchange(true, std::memory_order_acquire)) own = (own + 1) % used;
