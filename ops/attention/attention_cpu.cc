@@ -293,10 +293,9 @@ template <typename Stored>
 struct SoftmaxSlopes {
   using T = Computed<Stored>;
 
-  SoftmaxSlopes(const Tile<Stored>& tile, std::span<const TensorView> later)
-      : of_result(tile.problem.Result(later[AttentionBase::kOfResult])) {
-    const HeadMatrices result = tile.problem.Result(later[AttentionBase::kSavedResult]);
-    const T* totals = later[AttentionBase::kSavedLogTotals].As<T>();
+  SoftmaxSlopes(const Tile<Stored>& tile, const LaterInputs& later) : of_result(later.of_result) {
+    const HeadMatrices& result = later.result;
+    const T* totals = static_cast<const T*>(later.log_totals);
     for (int64_t query = 0; query < tile.queries; ++query) {
       const LogTotal<T> total = tile.problem.LoadTotal(totals, tile.first_total + query);
       largest[query] = total.largest;
@@ -343,7 +342,7 @@ struct SoftmaxSlopes {
 
 // Takes one head of the keys and values, and every block of queries that it serves.
 template <typename Stored>
-void DifferentiateHead(const AttentionProblem& problem, std::span<const TensorView> later,
+void DifferentiateHead(const AttentionProblem& problem, const LaterInputs& later,
                        const AttentionFactors& gradients, int64_t first_matrix, float* scratch) {
   const auto sums_of = [&](const HeadMatrices& output, float* own_scratch) HWY_ATTR {
     Stored* first = output.At<Stored>(first_matrix / problem.heads, first_matrix % problem.heads);
@@ -390,22 +389,22 @@ void AttendBlocks(const AttentionProblem& problem, const CpuCall& call, int64_t 
 
 // The range counts heads of the keys and values. All use the first one's part of the workspace,
 // which then stays in the cache.
-void DifferentiateHeads(const AttentionProblem& problem, std::span<const TensorView> later,
-                        const AttentionFactors& gradients, std::span<std::byte> workspace,
-                        int64_t begin, int64_t end) {
-  VisitStorage(later.front().dtype, [&]<typename Stored>() {
+void DifferentiateHeads(const AttentionProblem& problem, const LaterInputs& later,
+                        const AttentionFactors& gradients, const CpuCall& call, int64_t begin,
+                        int64_t end) {
+  VisitStorage(call.inputs[0].dtype, [&]<typename Stored>() {
     const size_t offset = RowSums<Stored>::kIsNarrow ? begin * problem.HeadSumBytes() : 0;
     for (int64_t head = begin; head < end; ++head) {
       DifferentiateHead<Stored>(problem, later, gradients, head * problem.keys.group,
-                                reinterpret_cast<float*>(workspace.data() + offset));
+                                reinterpret_cast<float*>(call.workspace.data() + offset));
     }
   });
 }
 
 // `block` counts as in AttendBlocks.
-void AddToBiasGradient(const AttentionProblem& problem, std::span<const TensorView> later,
-                       const PairValues& gradient, int64_t block) {
-  VisitFloating(later.front().dtype, [&]<typename T>() {
+void AddToBiasGradient(const AttentionProblem& problem, const LaterInputs& later,
+                       const PairValues& gradient, DType dtype, int64_t block) {
+  VisitFloating(dtype, [&]<typename T>() {
     Tile<T> tile(problem, block / problem.query_blocks, block % problem.query_blocks);
     SoftmaxSlopes<T> softmax(tile, later);
     while (tile.Advance()) {
@@ -459,13 +458,12 @@ void AttentionGradientOp::Run(const CpuCall& call) const {
   const AttentionProblem problem(settings, call.inputs);
   if (ClearIfUnpaired(problem, call)) return;
   const AttentionFactors gradients(settings, call.outputs);
-  const auto later = call.inputs.subspan(settings.operands());
+  const LaterInputs later(problem, call.inputs.subspan(settings.operands()));
   call.parallel.ForRanges(
-      problem.batch * settings.key_heads,
+      problem.key_matrices(),
       GroupsPerTask(problem, 2 * problem.keys.group * problem.query_blocks * kQueryBlock),
       [&](int64_t begin, int64_t end) {
-        HWY_DYNAMIC_DISPATCH(DifferentiateHeads)(problem, later, gradients, call.workspace, begin,
-                                                 end);
+        HWY_DYNAMIC_DISPATCH(DifferentiateHeads)(problem, later, gradients, call, begin, end);
       });
 }
 
@@ -478,13 +476,13 @@ void AttentionBiasGradientOp::Run(const CpuCall& call) const {
   const Shape samples = settings.Samples(call.inputs[0]);
   const PairValues gradient(result, samples);
   const BiasGroups blocks(result.shape, samples, problem.heads, problem.query_blocks, /*keys=*/1);
-  const auto later = call.inputs.subspan(settings.operands());
+  const LaterInputs later(problem, call.inputs.subspan(settings.operands()));
   const int64_t grain = GroupsPerTask(problem, blocks.summed.size() * kQueryBlock);
   call.parallel.ForRanges(blocks.kept.size(), grain, [&](int64_t begin, int64_t end) {
     for (int64_t part = begin; part < end; ++part) {
       for (int64_t i = 0; i < blocks.summed.size(); ++i) {
         const int64_t block = blocks.kept.Offset(part) + blocks.summed.Offset(i);
-        HWY_DYNAMIC_DISPATCH(AddToBiasGradient)(problem, later, gradient, block);
+        HWY_DYNAMIC_DISPATCH(AddToBiasGradient)(problem, later, gradient, result.dtype, block);
       }
     }
   });
