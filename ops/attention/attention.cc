@@ -1,7 +1,6 @@
 #include "tally/ops/attention.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "tally/base/op_scope.h"
@@ -19,95 +18,6 @@
 namespace tally {
 namespace internal {
 namespace {
-
-Shape WithoutLastAxes(const Shape& shape, int count) {
-  return Shape(shape.dims().first(shape.rank() - count));
-}
-
-void RequireFactorRank(const TensorSpec& factor, std::string_view what, bool head_axis) {
-  if (factor.shape.rank() >= (head_axis ? 3 : 2)) return;
-  Reject("the ", what, " are ", factor.shape, ", but must be ",
-         head_axis ? "[..., heads, length, width]" : "[..., length, features]");
-}
-
-// Returns the features of one head.
-int64_t RequireHeads(const TensorSpec& factor, std::string_view what, int64_t heads,
-                     bool head_axis) {
-  RequireFactorRank(factor, what, head_axis);
-  const int64_t features = factor.shape[-1];
-  if (head_axis) {
-    if (features > 0 && factor.shape[-3] == heads) return features;
-    Reject("the ", what, " are ", factor.shape, ", but must have ", heads, " heads and a width");
-  }
-  if (features > 0 && features % heads == 0) return features / heads;
-  Reject("the ", what, " have ", features, " features, which do not divide into ", heads, " heads");
-}
-
-// This and the next return the width of one head's values.
-int64_t RequirePackedFactors(const AttentionSettings& settings, const TensorSpec& packed) {
-  constexpr std::string_view kWhat = "packed queries, keys and values";
-  RequireFactorRank(packed, kWhat, /*head_axis=*/false);
-  const int64_t features = packed.shape[-1];
-  if (settings.heads <= features && features % (settings.heads + 2 * settings.key_heads) == 0) {
-    return features / (settings.heads + 2 * settings.key_heads);
-  }
-  Reject("the ", kWhat, " have ", features, " features, which do not divide into ",
-         settings.key_heads == settings.heads
-             ? Message("three times ", settings.heads, " heads")
-             : Message(settings.heads, " heads and twice ", settings.key_heads, " key heads"));
-}
-
-int64_t RequireMatchingFactors(const AttentionSettings& settings, InputSpecs factors) {
-  const bool head_axis = settings.head_axis;
-  const int64_t query_width = RequireHeads(factors[0], "queries", settings.heads, head_axis);
-  const int64_t key_width = RequireHeads(factors[1], "keys", settings.key_heads, head_axis);
-  const int64_t value_width = RequireHeads(factors[2], "values", settings.key_heads, head_axis);
-  const Shape& keys = factors[1].shape;
-  const Shape& values = factors[2].shape;
-  if (settings.Samples(factors[0]) != settings.Samples(factors[1]) || query_width != key_width) {
-    Reject("the queries ", factors[0].shape, " and the keys ", keys, " may differ only in length",
-           " and in their numbers of heads, which are ", settings.heads, " and ",
-           settings.key_heads);
-  }
-  if (WithoutLastAxes(keys, 1) != WithoutLastAxes(values, 1)) {
-    Reject("the keys ", keys, " and the values ", values, " may differ only in the last axis");
-  }
-  return value_width;
-}
-
-void RequirePairValues(const TensorSpec& array, std::string_view what, DType dtype,
-                       const Shape& pairs) {
-  bool fits = Widened(array.dtype) == Widened(dtype) && array.shape.rank() <= pairs.rank();
-  for (int back = 1; fits && back <= array.shape.rank(); ++back) {
-    fits = array.shape[-back] == 1 || array.shape[-back] == pairs[-back];
-  }
-  if (fits) return;
-  Reject("the ", what, " is ", array.dtype, " ", array.shape, ", but must be ", dtype,
-         " and broadcast to ", pairs, ", which is [..., heads, queries, keys]");
-}
-
-int64_t KeyCount(const AttentionSettings& settings, InputSpecs inputs) {
-  return inputs[settings.factors() - 1].shape[-2];
-}
-
-void RequireMasks(const AttentionSettings& settings, InputSpecs inputs) {
-  if (settings.key() == settings.factors()) return;
-  const Shape samples = settings.Samples(inputs[0]);
-  const int64_t keys = KeyCount(settings, inputs);
-  if (settings.padded) {
-    const TensorSpec& padding = inputs[settings.factors()];
-    const Shape each_key =
-        ReplaceAxis(WithoutLastAxes(inputs[0].shape, settings.head_axis ? 2 : 1), -1, {keys});
-    if (padding.dtype != DType::kBool || padding.shape != each_key) {
-      Reject("the padding is ", padding.dtype, " ", padding.shape, ", but must be bool ", each_key,
-             ", one for each key");
-    }
-  }
-  if (!settings.masked && !settings.biased) return;
-  const Shape pairs = PairShape(samples, settings.heads, inputs[0].shape[-2], keys);
-  if (settings.masked) RequirePairValues(inputs[settings.mask()], "mask", DType::kBool, pairs);
-  if (settings.biased) RequirePairValues(inputs[settings.bias()], "bias", inputs[0].dtype, pairs);
-}
 
 // A result or a gradient, whose last axis is `width`. If the heads of `factor` lie side by side, so
 // do these, and joining them takes no copy.
@@ -132,7 +42,7 @@ size_t BandWorkspace(const AttentionSettings& settings, InputSpecs inputs, const
                      BandPlan::Sides sides) {
   const DType dtype = inputs[0].dtype;
   const bool is_rounded = dtype == DType::kBFloat16 || (dtype == DType::kFloat32 && target.tf32);
-  if (!is_rounded || inputs[0].size() == 0 || KeyCount(settings, inputs) == 0) return 0;
+  if (!is_rounded || inputs[0].size() == 0 || settings.KeyCount(inputs) == 0) return 0;
   const int64_t matrices = settings.Samples(inputs[0]).num_elements() * settings.key_heads;
   return BandPlan(SizesOfFactors(settings, inputs), matrices, dtype, sides).bytes +
          target.blas_workspace_bytes;
@@ -141,7 +51,7 @@ size_t BandWorkspace(const AttentionSettings& settings, InputSpecs inputs, const
 int64_t PairCost(const AttentionSettings& settings, InputSpecs inputs) {
   constexpr int64_t kSoftmaxCost = 32;
   const int64_t queries = settings.Samples(inputs[0]).num_elements() * inputs[0].shape[-2];
-  return (inputs[0].size() + queries * settings.heads * kSoftmaxCost) * KeyCount(settings, inputs);
+  return (inputs[0].size() + queries * settings.heads * kSoftmaxCost) * settings.KeyCount(inputs);
 }
 
 // Cuts the samples of any of the three operators, and of all its outputs.
@@ -200,17 +110,6 @@ NDArray Attend(Arrays operands, const AttentionOptions& options, const Name& nam
 
 }  // namespace
 
-void RequireAttentionOptions(const AttentionSettings& settings) {
-  if (settings.heads < 1) Reject("heads is ", settings.heads, ", but must be at least 1");
-  if (settings.key_heads < 1 || settings.heads % settings.key_heads != 0) {
-    Reject("key_heads is ", settings.key_heads, ", but must divide the ", settings.heads, " heads");
-  }
-  if (settings.scale && !std::isfinite(*settings.scale)) {
-    Reject("the scale is ", *settings.scale, ", but must be finite");
-  }
-  if (settings.align_end && !settings.causal) Reject("align_end hides nothing; set causal too");
-}
-
 AxisWalk WalkOfSamples(const TensorSpec& spec, bool head_axis) {
   AxisWalk walk;
   for (int axis = 0; axis < spec.shape.rank() - (head_axis ? 3 : 2); ++axis) {
@@ -226,7 +125,7 @@ Shape PairShape(const Shape& samples, int64_t heads, int64_t queries, int64_t ke
 }
 
 Shape AttentionSettings::Samples(const TensorSpec& factor) const {
-  return WithoutLastAxes(factor.shape, head_axis ? 3 : 2);
+  return Shape(factor.shape.dims().first(factor.shape.rank() - (head_axis ? 3 : 2)));
 }
 
 Attributes AttentionSettings::attributes() const {
@@ -274,14 +173,8 @@ bool AttentionBase::MultipliesBFloat16(InputSpecs inputs, InputSpecs outputs,
 }
 
 Specs AttentionOp::Infer(InputSpecs inputs) const {
-  const InputSpecs factors = inputs.first(settings.factors());
-  const TensorSpec& queries = factors[0];
-  RequireSameType(factors);
-  RequireFloating(queries, "the input");
-  RequireAttentionOptions(settings);
-  const int64_t width = settings.packed ? RequirePackedFactors(settings, queries)
-                                        : RequireMatchingFactors(settings, factors);
-  RequireMasks(settings, inputs);
+  const int64_t width = RequireAttentionInputs(settings, inputs);
+  const TensorSpec& queries = inputs[0];
   const int64_t batch = settings.Samples(queries).num_elements();
   const int64_t total_terms = queries.shape[-2] * (settings.biased ? 2 : 1);
   return {LaidOutAs(queries, settings.head_axis, width * (settings.head_axis ? 1 : settings.heads)),

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "tally/imperative/operator.h"
 #include "tally/ops/common/axis_walk.h"
@@ -19,6 +20,7 @@ struct AttentionSettings {
   int operands() const { return key() + (dropout > 0 ? 1 : 0); }
 
   Shape Samples(const TensorSpec& factor) const;  // Its leading axes.
+  int64_t KeyCount(InputSpecs inputs) const { return inputs[factors() - 1].shape[-2]; }
   AttentionSettings Of(const CallPart& part) const;
   Attributes attributes() const;
 
@@ -32,6 +34,12 @@ struct AttentionSettings {
 
 // The checks that need no array.
 void RequireAttentionOptions(const AttentionSettings& settings);
+
+// All the checks of a call. Returns the width of one head's values.
+int64_t RequireAttentionInputs(const AttentionSettings& settings, InputSpecs inputs);
+
+// Throws unless `factor`, which the error calls `what`, has enough axes.
+void RequireFactorRank(const TensorSpec& factor, std::string_view what, bool head_axis);
 
 // The leading axes of a factor or a result.
 AxisWalk WalkOfSamples(const TensorSpec& spec, bool head_axis);
