@@ -62,8 +62,13 @@ struct Convolution {
   void* bias;               // O values, or null.
   ConvolutionAxis rows, columns;
   int64_t groups;
-  int64_t whole_batch = 0;  // If this is a part of a call, whose bits the CPU then gives.
-  bool winograd = true;  // Whether an algorithm may transform the operands, as that or an FFT does.
+
+  // If this is a part of a call, the batch of that call. The CPU then gives the bits of the whole.
+  int64_t whole_batch = 0;
+
+  // Whether an algorithm may transform the operands, as Winograd's or an FFT does.
+  bool winograd = true;
+
   DType bias_type = DType::kFloat32;  // Each operand may be float32 or bfloat16.
 
   // On the CPU, this gets each pixel of a result of images once, as soon as all its channels are

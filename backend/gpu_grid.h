@@ -11,7 +11,7 @@
 namespace tally::internal {
 
 inline constexpr int kWarpThreads = 32;
-inline constexpr int kBlockThreads = 256;  // Of every block. So few fit, whatever their registers.
+inline constexpr int kBlockThreads = 256;  // Of every block. These fit with any use of registers.
 inline constexpr int kMaxBlocks = 2048;    // Kernels loop over what is left.
 
 // A thread takes this many elements at a time: a quad.

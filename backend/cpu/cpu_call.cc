@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tally/base/tensor_spec.h"
+
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #endif
@@ -46,7 +48,7 @@ void Parallel::For(int64_t count, absl::FunctionRef<void(int64_t)> body) const {
 
 void Parallel::ForRanges(int64_t size, int64_t grain,
                          absl::FunctionRef<void(int64_t, int64_t)> body) const {
-  For((size + grain - 1) / grain,
+  For(DivideUp(size, grain),
       [=](int64_t index) { body(index * grain, std::min(size, (index + 1) * grain)); });
 }
 

@@ -29,7 +29,7 @@ void TransposeNest(const T* from, T* to, const LoopNest& nest, int across,
                    const Parallel& parallel) {
   LoopNest blocks = nest;
   for (const int loop : {0, across}) {
-    blocks.sizes[loop] = (nest.sizes[loop] + kBlock - 1) / kBlock;
+    blocks.sizes[loop] = DivideUp(nest.sizes[loop], kBlock);
     for (Strides& strides : blocks.strides) strides[loop] *= kBlock;
   }
   int64_t count = 1;

@@ -79,9 +79,9 @@ int64_t MostSlices(const Convolution& conv, int64_t scratch);
 // The limit for a weight's gradient, where each task also has sums to clear and to add up.
 int64_t MostWeightSlices(const Convolution& conv);
 
-// Calls body(index, slot) for each index below `count`, in parallel. No two calls that overlap have
-// the same of the `slots`. Only as many are used as there are threads, so scratch space that goes
-// with them stays in the cache. A body must neither throw nor start a loop on other threads: its
+// Calls body(index, slot) for each index below `count`, in parallel. Calls that overlap get
+// different ones of the `slots`. Only as many are used as there are threads, so the scratch space
+// of each stays in the cache. A body must neither throw nor start a loop on other threads: its
 // slot would stay taken while another call spins for one.
 void ForEachInSlots(int64_t count, int64_t slots, const Parallel& parallel,
                     absl::FunctionRef<void(int64_t, int64_t)> body);

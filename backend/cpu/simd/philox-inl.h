@@ -1,4 +1,4 @@
-// Philox (backend/philox.h), with one block in each lane.
+// Philox (backend/random_words.h), with one block in each lane.
 
 // Highway includes this once for each target.
 #if defined(TALLY_PHILOX_INL_H_) == defined(HWY_TARGET_TOGGLE)
