@@ -7,6 +7,8 @@
 #include "tally/exported/aten/call.h"
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/bounds.h"
+#include "tally/ops/common/broadcast.h"
+#include "tally/ops/common/shape_rules.h"
 #include "tally/ops/compare.h"
 #include "tally/ops/gather.h"
 #include "tally/ops/powers.h"
@@ -78,20 +80,27 @@ NDArray Norm(AtenCall& call) {
   return Where(is_zero, 0, Pow(Where(is_zero, 1, sum), 1 / order));
 }
 
+// The axis and the norms are those of the operands after broadcasting.
 NDArray CosineSimilarity(AtenCall& call) {
-  const int axis = call.Axis("dim", 1);
+  const Shape both = BroadcastShapes(call.Tensor("x1").shape(), call.Tensor("x2").shape());
+  const int axis = both.ResolveAxis(call.Axis("dim", 1));
   const double least = call.Real("eps", 1e-8);
-  const auto unit = [&](const NDArray& x) {
+  const auto unit = [&](NDArray x) {
+    while (x.shape().rank() < both.rank()) x = Unsqueeze(x, 0);
+    x = BroadcastTo(x, ReplaceAxis(x.shape(), axis, {both[axis]}));
     return x / Sqrt(Maximum(Sum(x * x, KeepAxes(axis)), least * least));
   };
   const NDArray first = unit(call.Tensor("x1"));
   return Sum(first * unit(call.Tensor("x2")), axis);
 }
 
+// Here -1 is not the last axis: it asks for one norm of the whole weight.
 NDArray WeightNorm(AtenCall& call) {
   const NDArray direction = call.Tensor("v");
   std::vector<int> others = ReducedAxisList({}, direction);
-  std::erase(others, call.Axis("dim", 0));
+  if (const int axis = call.Axis("dim", 0); axis != -1) {
+    std::erase(others, direction.shape().ResolveAxis(axis));
+  }
   return direction * (call.Tensor("g") / Sqrt(Sum(direction * direction, KeepAxes(others))));
 }
 

@@ -26,6 +26,23 @@ class ExportedTest : public RuntimeTest {
     return WriteZip(folder_.path() / "net.pt2", members, ZIP_CM_DEFLATE);
   }
 
+  // The result of a model that is one call of `op`, on `inputs` by name and along `dim`.
+  Floats CallAlong(int dim, const std::string& op, const std::map<std::string, NDArray>& inputs,
+                   const Pt2::Sizes& result) {
+    Pt2 file;
+    Pt2::Arguments arguments;
+    std::vector<NDArray> arrays;
+    for (const auto& [name, array] : inputs) {
+      file.Input(name, Pt2::Sizes(array.shape().dims().begin(), array.shape().dims().end()));
+      arguments.emplace_back(name, Pt2::Tensor(name));
+      arrays.push_back(array);
+    }
+    arguments.emplace_back("dim", Pt2::Int(dim));
+    nn::ExportedModule net(Written(file.Call("y", result, op, arguments).Output("y")));
+    net.Initialize(cpu_);
+    return Values(net(arrays).front());
+  }
+
   ScratchFolder folder_;
 };
 
@@ -83,6 +100,27 @@ TEST_F(ExportedTest, ComputesLossesInFloat32UnderAutocast) {
     const std::vector narrow{Cast(x, DType::kBFloat16), Cast(y, DType::kBFloat16)};
     EXPECT_EQ(Values(net(narrow).front()), expected);
   }
+}
+
+TEST_F(ExportedTest, CosineSimilarityBroadcastsBeforeItTakesNorms) {
+  const auto one = ::testing::FloatNear(1, 1e-6);
+  const NDArray x = Reshape(Vector({3, 0, 4, 2}), {2, 2});
+  EXPECT_THAT(CallAlong(1, "cosine_similarity", {{"x1", Unsqueeze(x, 0)}, {"x2", x}}, {1, 2}),
+              ElementsAre(one, one));
+  EXPECT_THAT(CallAlong(1, "cosine_similarity",
+                        {{"x1", Ones(cpu_, {1, 1})}, {"x2", Ones(cpu_, {1, 4})}}, {1}),
+              ElementsAre(one));
+}
+
+TEST_F(ExportedTest, WeightNormTakesNegativeAxesAsPyTorchDoes) {
+  const NDArray v = Reshape(Vector({3, 4, 0, 12}), {2, 2});
+  const auto normalized = [&](int dim, const NDArray& g) {
+    return CallAlong(dim, "_weight_norm", {{"g", g}, {"v", v}}, {2, 2});
+  };
+  const auto near = ::testing::FloatNear(1e-5);
+  EXPECT_THAT(normalized(-2, Reshape(Vector({10, 12}), {2, 1})),
+              ::testing::Pointwise(near, Floats{6, 8, 0, 12}));
+  EXPECT_THAT(normalized(-1, Full(cpu_, {}, 26)), ::testing::Pointwise(near, Floats{6, 8, 0, 24}));
 }
 
 TEST_F(ExportedTest, IsTheNetWrittenByHand) {
