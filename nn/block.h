@@ -134,7 +134,8 @@ class Block {
     return added;
   }
 
-  // The form that `AddChild<Dense>` names, as a pointer must. It notes no source line.
+  // This form is for `&AddChild<Dense>`, since a pointer has no default arguments. The first form's
+  // `int` keeps it out of that expression. This one notes no source line.
   template <std::derived_from<Block> Child>
   Child& AddChild(std::string name, std::type_identity_t<Child> child) {
     return AddChild(std::move(name), std::move(child), std::source_location());

@@ -30,7 +30,7 @@ class Sequential : public Block {
     return added;
   }
 
-  // The forms that `Add<Dense>` names, as a pointer must. They note no source line.
+  // These forms are for pointers, as with AddChild. They note no source line.
   template <std::derived_from<Block> Child>
   Child& Add(std::type_identity_t<Child> child) {
     return Add<Child>("", std::move(child));

@@ -93,13 +93,6 @@ Parameter Declare(const std::string& name, Role role, const Shape& known_sizes,
   return Parameter(std::move(state));
 }
 
-// Whether `where` is in the folder of Tally's layers, whose lines would tell the user nothing.
-bool IsInOwnLayers(std::source_location where) {
-  const std::string_view here = std::source_location::current().file_name();
-  const std::string folder = std::string(here.substr(0, here.rfind("core/"))) + "layers/";
-  return std::string_view(where.file_name()).starts_with(folder);
-}
-
 std::vector<NamedParameter> MembersWith(Role role, const Block& root) {
   return internal::WithHeapErrors([&] {
     std::vector<NamedParameter> members;
@@ -141,7 +134,7 @@ void Block::Adopt(std::string name, std::unique_ptr<Block> child, std::source_lo
   }
   Claim(self, name);
   added.is_child = true;
-  if (!IsInOwnLayers(where)) added.declared = where;
+  added.declared = where;
   if (self.frozen.Get()) BlockTree::SetFrozen(added, true);
   self.children.push_back({std::move(name), std::move(key), std::move(child)});
 }

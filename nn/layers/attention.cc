@@ -23,6 +23,9 @@ using internal::Reject;
 
 namespace {
 
+// A child without a line takes its parent's, so a profile points into the user's code.
+constexpr std::source_location kLineOfParent;
+
 int64_t WidthOfHeads(int64_t width, int64_t heads) {
   AtLeastOne(width, "MultiHeadAttention: width");
   if (width % AtLeastOne(heads, "MultiHeadAttention: heads") != 0) {
@@ -80,7 +83,8 @@ MultiHeadAttention::MultiHeadAttention(int64_t width, int64_t heads,
       options_(options),
       weight_(AddParameter("in_proj_weight", {width + 2 * key_width_, width}, Xavier())),
       bias_(AddParameter("in_proj_bias", {width + 2 * key_width_}, Constant(0))),
-      output_(&AddChild("out_proj", Dense(width, {.bias_initializer = Constant(0)}))) {
+      output_(
+          &AddChild("out_proj", Dense(width, {.bias_initializer = Constant(0)}), kLineOfParent)) {
   const internal::OpScope scope("attention", {});
   internal::RequireDropoutRate(options.dropout);
 }
@@ -129,17 +133,20 @@ TransformerLayer::TransformerLayer(int64_t width, int64_t heads, TransformerLaye
     : Block("transformer"),
       width_(width),
       options_(options),
-      attention_(&AddChild("self_attn", MultiHeadAttention(width, heads,
-                                                           {.causal = options.causal,
-                                                            .dropout = options.dropout,
-                                                            .scale = options.scale,
-                                                            .key_heads = options.key_heads}))),
+      attention_(&AddChild("self_attn",
+                           MultiHeadAttention(width, heads,
+                                              {.causal = options.causal,
+                                               .dropout = options.dropout,
+                                               .scale = options.scale,
+                                               .key_heads = options.key_heads}),
+                           kLineOfParent)),
       widen_(&AddChild("linear1",
                        Dense(AtLeastOne(options.feedforward, "TransformerLayer: feedforward"),
-                             {.activation = options.activation}))),
-      narrow_(&AddChild("linear2", Dense(width))),
-      attention_norm_(&AddChild("norm1", LayerNorm({.epsilon = options.epsilon}))),
-      dense_norm_(&AddChild("norm2", LayerNorm({.epsilon = options.epsilon}))) {}
+                             {.activation = options.activation}),
+                       kLineOfParent)),
+      narrow_(&AddChild("linear2", Dense(width), kLineOfParent)),
+      attention_norm_(&AddChild("norm1", LayerNorm({.epsilon = options.epsilon}), kLineOfParent)),
+      dense_norm_(&AddChild("norm2", LayerNorm({.epsilon = options.epsilon}), kLineOfParent)) {}
 
 std::vector<NDArray> TransformerLayer::ForwardMany(std::span<const NDArray> inputs) {
   const std::source_location where = BlockCall::Site();
