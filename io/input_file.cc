@@ -146,6 +146,21 @@ std::vector<uint8_t> InputFile::Read(size_t count, std::string_view what) {
   return bytes;
 }
 
+std::string InputFile::ReadRest(size_t limit) {
+  const auto require_fit = [&](uint64_t size) {
+    if (size > limit) Fail("it is larger than the limit, ", FormatBytes(limit));
+  };
+  require_fit(length_);
+  std::string rest;
+  rest.reserve(length_);
+  InputBlock block;
+  while (const size_t count = ReadSome(block)) {
+    require_fit(rest.size() + count);  // Gzip's size shows only as it is inflated.
+    rest.append(reinterpret_cast<const char*>(block.data()), count);
+  }
+  return rest;
+}
+
 void InputFile::ReadInto(std::span<uint8_t> out, std::string_view what) {
   if (const size_t arrived = ReadSome(out); arrived < out.size()) {
     FailTruncated(out.size(), what, Message("only ", arrived, " remain"));

@@ -62,6 +62,9 @@ class InputFile {
   // refused at once. Otherwise memory grows with the bytes that really arrive.
   std::vector<uint8_t> Read(size_t count, std::string_view what);
 
+  // All that is left of the content. Fails if that, or the file as it is stored, is over `limit`.
+  std::string ReadRest(size_t limit);
+
   // Exactly fills `out`. It takes no heap.
   void ReadInto(std::span<uint8_t> out, std::string_view what);
 

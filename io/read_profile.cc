@@ -16,23 +16,16 @@
 namespace tally::internal {
 namespace {
 
+// It looks at the start first, so that a large file of another kind is called that.
 std::string ReadProfileText(InputFile& file) {
-  constexpr size_t kLimit = size_t{64} << 20;
-  const auto require_within_limit = [&](uint64_t bytes) {
-    if (bytes > kLimit) file.Fail("it is larger than a profile may be, ", FormatBytes(kLimit));
-  };
-  std::string text;
   InputBlock block;
-  while (const size_t count = file.ReadSome(block)) {
-    const bool is_first = text.empty();
-    text.append(reinterpret_cast<const char*>(block.data()), count);
-    const size_t start = is_first ? text.find_first_not_of(" \t\r\n") : std::string::npos;
-    if (start != std::string::npos && text[start] != '{') {
-      file.Fail("it is not a profile; Profiler::WriteJson writes one");
-    }
-    require_within_limit(std::max<uint64_t>(text.size(), file.stored_length()));
+  const std::string_view head(reinterpret_cast<const char*>(block.data()), file.ReadSome(block));
+  const size_t start = head.find_first_not_of(" \t\r\n");
+  if (start != std::string_view::npos && head[start] != '{') {
+    file.Fail("it is not a profile; Profiler::WriteJson writes one");
   }
-  return text;
+  file.Seek(0);
+  return file.ReadRest(size_t{64} << 20);
 }
 
 // A value of the document. Asking it for what it is not fails, and says where it lies.

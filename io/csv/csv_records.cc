@@ -3,7 +3,6 @@
 #include <iconv.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <utility>
 
@@ -14,21 +13,6 @@ namespace {
 
 constexpr size_t kCsvMaxBytes = size_t{256} << 20;
 constexpr std::string_view kCsvByteOrderMark = "\xef\xbb\xbf";
-
-std::string ReadCsvBytes(InputFile& file) {
-  const auto require_fit = [&](uint64_t size) {
-    if (size > kCsvMaxBytes) file.Fail("it is larger than the limit, ", FormatBytes(kCsvMaxBytes));
-  };
-  require_fit(file.stored_length());
-  std::string bytes;
-  bytes.reserve(file.stored_length());
-  std::array<uint8_t, 4096> block;
-  while (const size_t count = file.ReadSome(block)) {
-    require_fit(bytes.size() + count);  // Gzip's size shows only as it is inflated.
-    bytes.append(reinterpret_cast<const char*>(block.data()), count);
-  }
-  return bytes;
-}
 
 // Without a byte-order mark, UTF-16 shows in the zero half of its first character.
 std::string CsvEncodingOf(std::string_view bytes) {
@@ -160,7 +144,7 @@ class CsvScanner {
 }  // namespace
 
 std::string ReadCsvText(InputFile& file) {
-  std::string text = ReadCsvBytes(file);
+  std::string text = file.ReadRest(kCsvMaxBytes);
   if (text.starts_with("PK\x03\x04")) file.Fail("it is a workbook or an archive; save it as CSV");
 
   std::string encoding;

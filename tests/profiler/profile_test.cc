@@ -355,7 +355,7 @@ TEST_F(ProfileJsonTest, AnythingElseIsRefusedWithItsCause) {
 
   const std::filesystem::path huge = folder_.Write("huge.json", pinned_);
   resize_file(huge, size_t{1} << 30);
-  EXPECT_THROW_WITH(ReadProfile(huge), IoError, "larger than a profile may be");
+  EXPECT_THROW_WITH(ReadProfile(huge), IoError, "larger than the limit, 64");
 }
 
 }  // namespace
