@@ -184,7 +184,7 @@ TEST_F(FormatsTest, RefusesAnUnsoundIndexOfShards) {
   const std::string sound = index(R"("a":"one")");
   ExpectRefusal(sound + '\0', "not valid JSON");
   for (size_t size = 1; size < sound.size(); ++size)
-    ExpectRefusal(sound.substr(0, size), "not valid JSON");
+    ExpectRefusal(sound.substr(0, size), "cut short");
 }
 
 TEST_F(FormatsTest, LeavesOutAnArchivesMembersOfText) {
