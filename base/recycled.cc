@@ -2,9 +2,9 @@
 
 #include <pthread.h>
 
-#include <algorithm>
 #include <atomic>
 
+#include "absl/base/config.h"
 #include "tally/base/heap.h"
 
 namespace tally::internal {
@@ -24,11 +24,24 @@ class SpareBlocks::Opening {
   void Open() {
     if (!has_key_ || pthread_setspecific(key_, this) != 0) return;
     for (size_t i = 0; i < kShelves; ++i) {
-      shelves_[i].room = kBytesPerShelf / std::min(BlockBytes(i), kFirstCoarse);
+      shelves_[i].room =
+          i < kFineShelves ? kBytesPerFineShelf / BlockBytes(i) : kBlocksPerCoarseShelf;
     }
   }
 
  private:
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+  // Reuse would hide a use after free.
+  static constexpr size_t kBytesPerFineShelf = 0;
+  static constexpr size_t kBlocksPerCoarseShelf = 0;
+#else
+  static constexpr size_t kBytesPerFineShelf = size_t{64} << 10;
+
+  // A replay holds several lists of one size at once, however long they are, and must not ask the
+  // heap for any. Full coarse shelves take just under 4 MiB in all.
+  static constexpr size_t kBlocksPerCoarseShelf = 8;
+#endif
+
   // It leaves no room, because the thread may still drop an array afterwards.
   static void Close(void* /*opening*/) {
     for (Shelf& shelf : shelves_) {

@@ -9,19 +9,11 @@
 #include <utility>
 #include <vector>
 
-#include "absl/base/config.h"
-
 namespace tally::internal {
 
-// The blocks that this thread has freed, by size, for its next requests.
+// The blocks that this thread has freed, for its next requests. A shelf is the free list of a size.
 class SpareBlocks {
  public:
-#ifdef ABSL_HAVE_ADDRESS_SANITIZER
-  static constexpr size_t kBytesPerShelf = 0;  // Reuse would hide a use after free.
-#else
-  static constexpr size_t kBytesPerShelf = size_t{64} << 10;
-#endif
-
   [[gnu::always_inline]] static void* Take(size_t bytes) {
     if (bytes > BlockBytes(kShelves - 1)) return New(bytes);
     Shelf& shelf = shelves_[ShelfFor(bytes)];
