@@ -8,6 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "tally/backend/kernel.h"
+#include "tally/engine/failure_of.h"
 #include "tally/storage/memory_source.h"
 
 namespace tally::internal {
@@ -71,13 +72,10 @@ class Backend : public MemorySource {
   // Runs the kernels in order, and reports the first that fails. A GPU leaves a bad index to the
   // sequence's checks instead. If it throws, it is not known which have run.
   virtual std::optional<ReplayFailure> Replay(const KernelSequence& kernels) {
+    const auto launch = [&](const Kernel& kernel, const KernelArgs& args) { Launch(kernel, args); };
     for (size_t i = 0; i < kernels.size(); ++i) {
-      try {
-        kernels.Visit(i,
-                      [&](const Kernel& kernel, const KernelArgs& args) { Launch(kernel, args); });
-      } catch (...) {
-        return ReplayFailure{i, std::current_exception()};
-      }
+      if (const auto error = FailureOf([&] { kernels.Visit(i, launch); }))
+        return ReplayFailure{i, error};
     }
     return std::nullopt;
   }

@@ -197,21 +197,15 @@ bool Scheduler::TryRun(absl::FunctionRef<void()> work, std::span<const Access> a
     for (const auto& [variable, use] : accesses) variable->Acquire(use);
   }
 
-  std::exception_ptr failure;
+  std::exception_ptr of_inputs;
   if (any_failed && !tracks_failures) [[unlikely]]
-    failure = FailureOfInputs(accesses);
-  bool threw = false;
-  try {
-    if (!failure) work();
-  } catch (...) {
-    failure = std::current_exception();
-    threw = true;
-  }
+    of_inputs = FailureOfInputs(accesses);
+  const std::exception_ptr thrown = of_inputs ? nullptr : FailureOf(work);
 
   mutex_.lock();
-  if (threw && !unreported_failure_) unreported_failure_ = failure;
-  if ((threw || any_failed) && !tracks_failures) [[unlikely]]
-    RecordOutcome(accesses, failure);
+  if (thrown && !unreported_failure_) unreported_failure_ = thrown;
+  if ((thrown || any_failed) && !tracks_failures) [[unlikely]]
+    RecordOutcome(accesses, thrown ? thrown : of_inputs);
   ReadyList ready = Release(accesses);
   mutex_.unlock();
   if (!ready.empty()) Submit(ready);
