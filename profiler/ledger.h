@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "tally/base/owner_label.h"
-#include "tally/base/recycled.h"
 #include "tally/profiler/allocation.h"
 #include "tally/profiler/packed_shape.h"
 
@@ -58,7 +57,7 @@ struct LedgerWatch {
 // been closed since, which are kept until the next peak.
 class Ledger {
  public:
-  using Rows = std::list<LedgerRow, Recycled<LedgerRow>>;
+  using Rows = std::list<LedgerRow>;
   using Row = Rows::iterator;
 
   // A row stands for one piece of memory, and is opened for each lease on it. While it is closed

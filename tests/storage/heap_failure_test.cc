@@ -108,6 +108,19 @@ TEST(HeapFailure, WhereverItComesThePoolLosesNothing) {
   }
 }
 
+TEST(HeapFailure, ThePoolTriesAgainWhicheverRecordOfAChunkIsRefused) {
+  for (int64_t request = 0; request < 8; ++request) {
+    HeaplessSource source;
+    Scheduler scheduler(MakeSerialExecutor());
+    Pool pool("test", source, scheduler);
+    {
+      const Override once(requests_to_lapse, request);
+      pool.Release(pool.Acquire(64, {}));
+    }
+    EXPECT_EQ(source.held, 64) << "request " << request;
+  }
+}
+
 TEST(HeapFailure, AHistoryDropsAllFromItsFirstLostEventOn) {
   History history;
   history.Start();
