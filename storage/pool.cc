@@ -3,7 +3,6 @@
 #include <malloc.h>
 
 #include <algorithm>
-#include <bit>
 #include <exception>
 #include <new>
 
@@ -12,7 +11,6 @@
 #include "tally/base/context.h"
 #include "tally/base/heap.h"
 #include "tally/base/message.h"
-#include "tally/base/tensor_spec.h"
 #include "tally/profiler/report/formats.h"
 #include "tally/storage/lane.h"
 
@@ -29,33 +27,18 @@ namespace tally::internal {
 namespace {
 
 constexpr int64_t kWorkspaceLane = INT64_MIN;  // No Lane guard can choose it.
-constexpr size_t kLargePage = size_t{2} << 20;
-constexpr size_t kPage = size_t{4} << 10;  // Nominal, so that books are alike on all machines.
-constexpr size_t kRecordBytes = 512;       // Likewise: the heap that a Chunk and its row take.
 
-[[gnu::noinline]] size_t CoarseChunkSize(size_t bytes, PoolRounding rounding) {
-  constexpr size_t kLastPowerOfTwo = size_t{16} << 20;
-  if (rounding == PoolRounding::kUnpooled) return bytes;
-  if (rounding == PoolRounding::kNaive)
-    return AlignUp(bytes, bytes > kLargePage ? kLargePage : kPage);
-  return AlignUp(bytes, std::clamp(std::bit_ceil(bytes), kPage, kLastPowerOfTwo));
-}
+// The heap that a Chunk and its row take. Like the size of a page, it is nominal.
+constexpr size_t kRecordBytes = 512;
 
 }  // namespace
-
-size_t ChunkSize(size_t bytes, PoolRounding rounding, size_t alignment) {
-  bytes = std::max<size_t>(bytes, 1);
-  if (rounding != PoolRounding::kSizeClasses) [[unlikely]]
-    return CoarseChunkSize(bytes, rounding);
-  return AlignUp(bytes, std::max(alignment, std::bit_floor(bytes) / 8));
-}
 
 Pool::Pool(std::string device_name, MemorySource& source, Scheduler& scheduler, PoolPolicy policy)
     : device_name_(std::move(device_name)),
       source_(source),
       scheduler_(scheduler),
       policy_(std::move(policy)),
-      alignment_(source.alignment()) {
+      sizes_(policy_.rounding, source.alignment(), policy_.on_gpu) {
   source_.SetReclaimer([this] { return EvictUnused(); });
 }
 
@@ -113,131 +96,6 @@ inline void Pool::Uncache(Chunk& chunk) noexcept {
   if (history_ != nullptr) [[unlikely]]
     history_->AddLease(device_name_, *chunk->row);
   return {chunk};
-}
-
-[[gnu::noinline]] Pool::Obtained Pool::Obtain(FreeList::Key key, size_t bytes, const Label& label,
-                                              std::unique_lock<SpinMutex>& lock) {
-  for (int attempt = 0;; ++attempt) {
-    lock.unlock();
-    const Growth growth = WithHeapErrors([&] { return Grow(key, lock); });
-    if (growth == Growth::kDone) return {cache_.newest(), false};
-    if (!RelievePressure(bytes, attempt))
-      RefuseRequest(bytes, label, growth == Growth::kOverBudget);
-    lock.lock();
-    if (Chunk* const cached = FindCached(key)) return {cached, true};
-  }
-}
-
-size_t Pool::SizeForArena(size_t bytes) const {
-  if (policy_.rounding != PoolRounding::kSizeClasses) return SizeFor(bytes);
-  const size_t size = AlignUp(bytes, alignment_);
-  return policy_.on_gpu ? SizeOnGpu(size) : size;
-}
-
-// The driver packs allocations of up to half a page, and gives each larger one whole pages. The
-// other roundings imitate MXNet's books, which ignore that.
-size_t Pool::SizeOnGpu(size_t size) const {
-  const bool in_pages = policy_.rounding == PoolRounding::kSizeClasses && size > kLargePage / 2;
-  return in_pages ? AlignUp(size, kLargePage) : size;
-}
-
-bool Pool::AskForRoom(size_t bytes) {
-  const auto fits = [&] {
-    const std::scoped_lock lock(mutex_);
-    return ledger_.live_bytes() <= budget_ && bytes <= budget_ - ledger_.live_bytes();
-  };
-  for (int attempt = 0; !fits(); ++attempt) {
-    if (!RelievePressure(bytes, attempt)) return false;
-  }
-  return true;
-}
-
-void Pool::RequireRoom(size_t bytes, const Label& label) {
-  if (!AskForRoom(bytes)) RefuseRequest(bytes, label, /*over_budget=*/true);
-}
-
-Pool::Growth Pool::Grow(FreeList::Key key, std::unique_lock<SpinMutex>& lock) {
-  const size_t size = key.second;
-  // Other threads go on while this one trims, so it looks again each time.
-  for (bool refused = false;;) {
-    std::unique_lock source_lock(source_mutex_);
-    lock.lock();
-    const bool has_room = cached_chunks_ == 0 || HasRoomFor(size);
-    lock.unlock();
-    if (has_room) {
-      const Growth growth = AddChunk(key, lock);
-      if (growth != Growth::kSystemRefused || std::exchange(refused, true)) return growth;
-    }
-    source_lock.unlock();
-    if (has_room) {
-      ReleaseCached();
-    } else {
-      TrimUntil([&] { return HasRoomFor(size); });
-    }
-  }
-}
-
-// Whether a chunk of `size` can be added without trimming the cache.
-bool Pool::HasRoomFor(size_t size) const {
-  const size_t total = reserved_bytes_ + size;
-  if (total + CacheOverhead() > budget_) return false;
-  return policy_.rounding != PoolRounding::kSizeClasses ||
-         total <= 2 * std::max(ledger_.peak_bytes(), ledger_.live_bytes() + size);
-}
-
-// What a cache of very many chunks costs beyond their sizes. Each has its records, and both may
-// keep pages resident that they shared with evicted ones. Which do depends on addresses, so this
-// assumes that all do.
-size_t Pool::CacheOverhead() const {
-  if (!policy_.on_host) return 0;
-  const size_t overhead =
-      cached_chunks_ * kRecordBytes +
-      std::min<uint64_t>(cached_chunks_ * 3 * kPage, evicted_from_shared_pages_);
-  const size_t allowance = (size_t{4} << 20) + budget_ / 128;
-  return overhead - std::min(overhead, allowance);
-}
-
-Pool::Growth Pool::AddChunk(FreeList::Key key, std::unique_lock<SpinMutex>& lock) try {
-  const size_t size = key.second;
-  if (reserved_bytes_ + size > budget_) return Growth::kOverBudget;
-  Chunk::List fresh{std::make_shared<Chunk>()};
-  Chunk& chunk = *fresh.front();
-  chunk.position = fresh.begin();
-  chunk.size = size;
-  chunk.data = source_.Allocate(size);
-  if (chunk.data == nullptr) return Growth::kSystemRefused;
-
-  lock.lock();
-  absl::Cleanup give_back = [&] {
-    lock.unlock();
-    source_.Free(chunk.data, size);
-  };
-  chunk.row = ledger_.Add(size);
-  absl::Cleanup remove_row = [&] { ledger_.Remove(chunk.row); };
-  chunk.free_list = &free_lists_[key];
-  chunk.free_list->key = key;
-  std::move(remove_row).Cancel();
-  std::move(give_back).Cancel();
-
-  ++chunk.free_list->chunks;
-  ++system_allocations_;
-  reserved_bytes_ += size;
-  ReportReserved(static_cast<int64_t>(size));
-  peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes_);
-  chunks_.splice(chunks_.end(), fresh);
-  Cache(chunk);
-  most_chunks_ = std::max(most_chunks_, chunks_.size());
-  return Growth::kDone;
-} catch (const std::bad_alloc&) {
-  return Growth::kSystemRefused;
-}
-
-bool Pool::RelievePressure(size_t requested, int attempt) const {
-  // A handler that allocates would otherwise be called without end.
-  if (!policy_.on_pressure || context.in_pressure_handler) return false;
-  const Override in_handler(context.in_pressure_handler, true);
-  const Override not_this_operator(context.op, nullptr);
-  return policy_.on_pressure(requested, attempt);
 }
 
 void Pool::Release(const Lease& lease) noexcept {
@@ -303,29 +161,134 @@ void Pool::Relabel(const Lease& lease, const Label& label, std::optional<PackedS
   if (history_ != nullptr) history_->AddRelabel(device_name_, *lease.chunk->row);
 }
 
-void Pool::VisitLedger(absl::FunctionRef<void(Ledger&)> visit) {
-  const std::scoped_lock lock(mutex_);
-  visit(ledger_);
-}
-
-void Pool::ReportTo(History* history) {
-  const std::scoped_lock lock(mutex_);
-  history_ = history;
-  if (history == nullptr) return;
-  history->AddReserved(device_name_, static_cast<int64_t>(reserved_bytes_), /*from_before=*/true);
-  chunks_.sort([](const auto& a, const auto& b) { return a->row->serial < b->row->serial; });
-  for (const auto& chunk : chunks_) {
-    if (chunk->row->is_open) history->AddLease(device_name_, *chunk->row, /*from_before=*/true);
+[[gnu::noinline]] Pool::Obtained Pool::Obtain(FreeList::Key key, size_t bytes, const Label& label,
+                                              std::unique_lock<SpinMutex>& lock) {
+  for (int attempt = 0;; ++attempt) {
+    lock.unlock();
+    const Growth growth = WithHeapErrors([&] { return Grow(key, lock); });
+    if (growth == Growth::kDone) return {cache_.newest(), false};
+    if (!RelievePressure(bytes, attempt))
+      RefuseRequest(bytes, label, growth == Growth::kOverBudget);
+    lock.lock();
+    if (Chunk* const cached = FindCached(key)) return {cached, true};
   }
 }
 
-void Pool::VisitHistory(absl::FunctionRef<void(History&)> visit) {
-  const std::scoped_lock lock(mutex_);
-  if (history_ != nullptr) visit(*history_);
+bool Pool::AskForRoom(size_t bytes) {
+  const auto fits = [&] {
+    const std::scoped_lock lock(mutex_);
+    return ledger_.live_bytes() <= budget_ && bytes <= budget_ - ledger_.live_bytes();
+  };
+  for (int attempt = 0; !fits(); ++attempt) {
+    if (!RelievePressure(bytes, attempt)) return false;
+  }
+  return true;
 }
 
-void Pool::ReportReserved(int64_t change) const {
-  if (history_ != nullptr) history_->AddReserved(device_name_, change);
+void Pool::RequireRoom(size_t bytes, const Label& label) {
+  if (!AskForRoom(bytes)) RefuseRequest(bytes, label, /*over_budget=*/true);
+}
+
+bool Pool::RelievePressure(size_t requested, int attempt) const {
+  // A handler that allocates would otherwise be called without end.
+  if (!policy_.on_pressure || context.in_pressure_handler) return false;
+  const Override in_handler(context.in_pressure_handler, true);
+  const Override not_this_operator(context.op, nullptr);
+  return policy_.on_pressure(requested, attempt);
+}
+
+void Pool::RefuseRequest(size_t requested, const Label& label, bool over_budget) {
+  const std::scoped_lock source_lock(source_mutex_);
+  const MemoryStats now = stats();
+  throw WithHeapErrors([&] {
+    const std::string owners = LargestOwners(Live(), 5);
+    return OutOfMemory(
+        Message(label.Path(), " (", label.role, ") needs ", FormatBytes(requested), " on ",
+                device_name_, ", which is out of memory: ", FormatBytes(now.live_bytes), " live, ",
+                FormatBytes(now.reserved_bytes - now.live_bytes), " cached, ",
+                budget_ == SIZE_MAX ? "no budget" : "budget " + FormatBytes(budget_),
+                over_budget ? "" : ", and the system has no more",
+                owners.empty() ? "" : ". Largest owners: " + owners,
+                ". Later requests may need far more than this one lacks: a dry run with no budget "
+                "finds the true need"),
+        requested);
+  });
+}
+
+Pool::Growth Pool::Grow(FreeList::Key key, std::unique_lock<SpinMutex>& lock) {
+  const size_t size = key.second;
+  // Other threads go on while this one trims, so it looks again each time.
+  for (bool refused = false;;) {
+    std::unique_lock source_lock(source_mutex_);
+    lock.lock();
+    const bool has_room = cached_chunks_ == 0 || HasRoomFor(size);
+    lock.unlock();
+    if (has_room) {
+      const Growth growth = AddChunk(key, lock);
+      if (growth != Growth::kSystemRefused || std::exchange(refused, true)) return growth;
+    }
+    source_lock.unlock();
+    if (has_room) {
+      ReleaseCached();
+    } else {
+      TrimUntil([&] { return HasRoomFor(size); });
+    }
+  }
+}
+
+// Whether a chunk of `size` can be added without trimming the cache.
+bool Pool::HasRoomFor(size_t size) const {
+  const size_t total = reserved_bytes_ + size;
+  if (total + CacheOverhead() > budget_) return false;
+  return policy_.rounding != PoolRounding::kSizeClasses ||
+         total <= 2 * std::max(ledger_.peak_bytes(), ledger_.live_bytes() + size);
+}
+
+// What a cache of very many chunks costs beyond their sizes. Each has its records, and both may
+// keep pages resident that they shared with evicted ones. Which do depends on addresses, so this
+// assumes that all do.
+size_t Pool::CacheOverhead() const {
+  if (!policy_.on_host) return 0;
+  const size_t overhead =
+      cached_chunks_ * kRecordBytes +
+      std::min<uint64_t>(cached_chunks_ * 3 * ChunkSizes::kPage, evicted_from_shared_pages_);
+  const size_t allowance = (size_t{4} << 20) + budget_ / 128;
+  return overhead - std::min(overhead, allowance);
+}
+
+Pool::Growth Pool::AddChunk(FreeList::Key key, std::unique_lock<SpinMutex>& lock) try {
+  const size_t size = key.second;
+  if (reserved_bytes_ + size > budget_) return Growth::kOverBudget;
+  Chunk::List fresh{std::make_shared<Chunk>()};
+  Chunk& chunk = *fresh.front();
+  chunk.position = fresh.begin();
+  chunk.size = size;
+  chunk.data = source_.Allocate(size);
+  if (chunk.data == nullptr) return Growth::kSystemRefused;
+
+  lock.lock();
+  absl::Cleanup give_back = [&] {
+    lock.unlock();
+    source_.Free(chunk.data, size);
+  };
+  chunk.row = ledger_.Add(size);
+  absl::Cleanup remove_row = [&] { ledger_.Remove(chunk.row); };
+  chunk.free_list = &free_lists_[key];
+  chunk.free_list->key = key;
+  std::move(remove_row).Cancel();
+  std::move(give_back).Cancel();
+
+  ++chunk.free_list->chunks;
+  ++system_allocations_;
+  reserved_bytes_ += size;
+  ReportReserved(static_cast<int64_t>(size));
+  peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes_);
+  chunks_.splice(chunks_.end(), fresh);
+  Cache(chunk);
+  most_chunks_ = std::max(most_chunks_, chunks_.size());
+  return Growth::kDone;
+} catch (const std::bad_alloc&) {
+  return Growth::kSystemRefused;
 }
 
 void Pool::TrimUntil(absl::FunctionRef<bool()> is_enough) {
@@ -381,7 +344,8 @@ bool Pool::Evict(Chunk& chunk, uint64_t released_at) {
     ledger_.Remove(chunk.row);
     reserved_bytes_ -= chunk.size;
     evicted_from_shared_pages_ +=
-        kRecordBytes + (chunk.size % kPage == 0 ? 0 : std::min(chunk.size, 2 * kPage));
+        kRecordBytes +
+        (chunk.size % ChunkSizes::kPage == 0 ? 0 : std::min(chunk.size, 2 * ChunkSizes::kPage));
     ReportReserved(-static_cast<int64_t>(chunk.size));
   }
   source_.Free(chunk.data, chunk.size);
@@ -391,24 +355,6 @@ bool Pool::Evict(Chunk& chunk, uint64_t released_at) {
 void Pool::Purge() {
   const std::scoped_lock source_lock(source_mutex_);
   source_.Purge();
-}
-
-void Pool::RefuseRequest(size_t requested, const Label& label, bool over_budget) {
-  const std::scoped_lock source_lock(source_mutex_);
-  const MemoryStats now = stats();
-  throw WithHeapErrors([&] {
-    const std::string owners = LargestOwners(Live(), 5);
-    return OutOfMemory(
-        Message(label.Path(), " (", label.role, ") needs ", FormatBytes(requested), " on ",
-                device_name_, ", which is out of memory: ", FormatBytes(now.live_bytes), " live, ",
-                FormatBytes(now.reserved_bytes - now.live_bytes), " cached, ",
-                budget_ == SIZE_MAX ? "no budget" : "budget " + FormatBytes(budget_),
-                over_budget ? "" : ", and the system has no more",
-                owners.empty() ? "" : ". Largest owners: " + owners,
-                ". Later requests may need far more than this one lacks: a dry run with no budget "
-                "finds the true need"),
-        requested);
-  });
 }
 
 void Pool::SetBudget(size_t bytes) {
@@ -430,6 +376,31 @@ size_t Pool::budget() const {
 void Pool::ReleaseCached() {
   TrimUntil([] { return false; });
   Purge();
+}
+
+void Pool::VisitLedger(absl::FunctionRef<void(Ledger&)> visit) {
+  const std::scoped_lock lock(mutex_);
+  visit(ledger_);
+}
+
+void Pool::ReportTo(History* history) {
+  const std::scoped_lock lock(mutex_);
+  history_ = history;
+  if (history == nullptr) return;
+  history->AddReserved(device_name_, static_cast<int64_t>(reserved_bytes_), /*from_before=*/true);
+  chunks_.sort([](const auto& a, const auto& b) { return a->row->serial < b->row->serial; });
+  for (const auto& chunk : chunks_) {
+    if (chunk->row->is_open) history->AddLease(device_name_, *chunk->row, /*from_before=*/true);
+  }
+}
+
+void Pool::VisitHistory(absl::FunctionRef<void(History&)> visit) {
+  const std::scoped_lock lock(mutex_);
+  if (history_ != nullptr) visit(*history_);
+}
+
+void Pool::ReportReserved(int64_t change) const {
+  if (history_ != nullptr) history_->AddReserved(device_name_, change);
 }
 
 void Pool::ResetPeak() {

@@ -20,6 +20,7 @@
 #include "tally/engine/scheduler.h"
 #include "tally/profiler/history.h"
 #include "tally/profiler/ledger.h"
+#include "tally/storage/chunk_sizes.h"
 #include "tally/storage/memory_source.h"
 #include "tally/storage/pressure.h"
 #include "tally/storage/ring.h"
@@ -29,9 +30,6 @@ namespace tally::internal {
 
 struct FreeList;
 class Pool;
-
-// It is never 0, because an empty array needs a chunk's variable too.
-size_t ChunkSize(size_t bytes, PoolRounding rounding, size_t alignment);
 
 // What a lease has last served as, since it got its label. Only reports read this.
 struct alignas(int64_t) Usage {
@@ -102,7 +100,7 @@ class Pool {
   ~Pool();  // Every lease must have been released.
 
   // Throws OutOfMemory, with no lease affected, if emptying the cache does not make room. With
-  // `parts` it is an arena, which gets no size class: that could cost more than its plan saves.
+  // `parts` it is an arena.
   Lease Acquire(size_t bytes, const Label& label, const LedgerParts& parts = nullptr,
                 PackedShape shape = {});
   void Release(const Lease& lease) noexcept;
@@ -115,13 +113,9 @@ class Pool {
   // Ends such a lease, after waiting for the tasks that use it.
   void GiveBack(const Lease& lease) noexcept;
 
-  // The size of the chunk that Acquire takes for `bytes`, unless they are an arena.
-  size_t SizeFor(size_t bytes) const {
-    const size_t size = ChunkSize(bytes, policy_.rounding, alignment_);
-    return policy_.on_gpu ? SizeOnGpu(size) : size;
-  }
-
-  size_t SizeForArena(size_t bytes) const;
+  // The size of the chunk that Acquire takes.
+  size_t SizeFor(size_t bytes) const { return sizes_.For(bytes); }
+  size_t SizeForArena(size_t bytes) const { return sizes_.ForArena(bytes); }
 
   // Whether `bytes` fit the budget beside what is live, if need be once the pressure handler has
   // helped. It rounds nothing, reserves nothing and changes no statistic.
@@ -160,8 +154,6 @@ class Pool {
 
   enum class Growth { kDone, kOverBudget, kSystemRefused };
 
-  size_t SizeOnGpu(size_t size) const;
-
   FreeList*& RecentList(FreeList::Key key);
   Chunk* FindCached(FreeList::Key key);
 
@@ -195,7 +187,7 @@ class Pool {
   MemorySource& source_;
   Scheduler& scheduler_;
   const PoolPolicy policy_;
-  const size_t alignment_;
+  const ChunkSizes sizes_;
 
   // Held, before `mutex_`, while the pool calls its source, which may be slow.
   RuntimeMutex<> source_mutex_;

@@ -50,18 +50,18 @@ class PoolTest : public ::testing::Test {
 };
 
 TEST(SizeClass, HasEightStepsToEachPowerOfTwo) {
-  EXPECT_EQ(ChunkSize(0, PoolRounding::kSizeClasses, 64), 64);
-  EXPECT_EQ(ChunkSize(65, PoolRounding::kSizeClasses, 64), 128);
-  EXPECT_EQ(ChunkSize(65, PoolRounding::kSizeClasses, 256), 256);
-  EXPECT_EQ(ChunkSize(1024, PoolRounding::kSizeClasses, 64), 1024);
-  EXPECT_EQ(ChunkSize(1025, PoolRounding::kSizeClasses, 64), 1152);
-  EXPECT_EQ(ChunkSize(802816, PoolRounding::kSizeClasses, 64), 851968);
+  EXPECT_EQ(ChunkSizes(PoolRounding::kSizeClasses, 64).For(0), 64);
+  EXPECT_EQ(ChunkSizes(PoolRounding::kSizeClasses, 64).For(65), 128);
+  EXPECT_EQ(ChunkSizes(PoolRounding::kSizeClasses, 256).For(65), 256);
+  EXPECT_EQ(ChunkSizes(PoolRounding::kSizeClasses, 64).For(1024), 1024);
+  EXPECT_EQ(ChunkSizes(PoolRounding::kSizeClasses, 64).For(1025), 1152);
+  EXPECT_EQ(ChunkSizes(PoolRounding::kSizeClasses, 64).For(802816), 851968);
 }
 
 constexpr size_t kMiB = size_t{1} << 20;
 
 TEST(MxnetRounding, NaiveIsPagesAndThenLargePages) {
-  const auto size = [](size_t bytes) { return ChunkSize(bytes, PoolRounding::kNaive, 64); };
+  const auto size = [](size_t bytes) { return ChunkSizes(PoolRounding::kNaive, 64).For(bytes); };
   EXPECT_EQ(size(0), 4096);
   EXPECT_EQ(size(4096), 4096);
   EXPECT_EQ(size(8193), 12288);
@@ -71,7 +71,7 @@ TEST(MxnetRounding, NaiveIsPagesAndThenLargePages) {
 }
 
 TEST(MxnetRounding, RoundIsPowersOfTwoAndThenMultiples) {
-  const auto size = [](size_t bytes) { return ChunkSize(bytes, PoolRounding::kRound, 64); };
+  const auto size = [](size_t bytes) { return ChunkSizes(PoolRounding::kRound, 64).For(bytes); };
   EXPECT_EQ(size(1), 4096);
   EXPECT_EQ(size(8193), 16384);
   EXPECT_EQ(size(5 * kMiB), 8 * kMiB);
