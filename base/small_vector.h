@@ -15,8 +15,8 @@
 namespace tally::internal {
 
 // A vector that holds `kInline` elements in itself, and more in a recycled block. Every call of an
-// operator makes several. Abseil's asks at each access where its elements are, and this one does
-// not.
+// operator makes several, so they count in the time of a tiny one. absl::InlinedVector branches at
+// each access to find its elements, where this one keeps a pointer to them.
 template <typename T, uint32_t kInline>
 class SmallVector {
  public:

@@ -113,8 +113,7 @@ struct RuntimeState : std::enable_shared_from_this<RuntimeState> {
   std::atomic<uint64_t> tape_clock = 0;
   Guarded<BackwardHook*> backward_hook;
   RuntimeMutex<> graph_caches_mutex;
-  std::vector<std::weak_ptr<HostCache>>
-      graph_caches;  // Those that have had a graph of this runtime.
+  std::vector<std::weak_ptr<HostCache>> graph_caches;  // Those that have had one of its graphs.
   DeviceState cpu;
 
  private:

@@ -11,7 +11,7 @@
 namespace tally {
 namespace internal {
 
-// A guard frees the current path and not its own, so guards may end in any order.
+// A guard frees the current path and not its own, so none dangles if guards end out of order.
 ScopeGuard::ScopeGuard(SharedText path)
     : previous_(std::exchange(context.scope,
                               new(SpareBlocks::Take(sizeof path)) SharedText(std::move(path)))) {}

@@ -55,13 +55,8 @@ class Buffer {
 
   // The lender can still see borrowed memory, so it must never take another array's values.
   bool is_borrowed() const { return loan_ != nullptr; }
-  bool is_read_only() const { return loan_ && loan_->read_only; }
   void RequireWritable() const {
-    if (is_read_only()) RejectWrite();
-  }
-  [[noreturn, gnu::noinline]] void RejectWrite() const {
-    Reject(label().Path(),
-           " is borrowed as read-only; Clone it, or borrow a span that is not const");
+    if (loan_ && loan_->read_only) RejectWrite();
   }
 
   // These throw for a placeholder.
@@ -118,6 +113,11 @@ class Buffer {
   std::atomic<int>& views() { return views_; }
 
  private:
+  [[noreturn, gnu::noinline]] void RejectWrite() const {
+    Reject(label().Path(),
+           " is borrowed as read-only; Clone it, or borrow a span that is not const");
+  }
+
   const Lease& lease() const {
     if (lease_.chunk == nullptr) RejectPlaceholder();
     return lease_;

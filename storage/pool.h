@@ -194,8 +194,12 @@ class Pool {
   mutable SpinMutex mutex_;  // Taken twice by every operator, so see SchedulerMutex.
 
   std::map<FreeList::Key, FreeList> free_lists_;
-  std::array<FreeList*, 256> recent_lists_{};  // By a hash of the key. They spare most searches.
-  Chunk::List chunks_;                         // Leased or cached.
+
+  // The lists that were found last, by a hash of the key. Every operator looks one up, and this
+  // spares it the map's search, or the division of a standard hash table.
+  std::array<FreeList*, 256> recent_lists_{};
+
+  Chunk::List chunks_;  // Leased or cached.
   Ring<Chunk, Pool> cache_;
   size_t cached_chunks_ = 0;
   Ledger ledger_;
