@@ -20,6 +20,7 @@
 #include "absl/container/fixed_array.h"
 #include "tally/base/context.h"
 #include "tally/base/message.h"
+#include "tally/engine/exec/affinity.h"
 #include "tally/engine/exec/system_limits.h"
 #include "tally/engine/exec/thread_source.h"
 #include "tally/engine/exec/work_queue.h"

@@ -1,4 +1,3 @@
-// Where a team's threads come from, and which cores they run on.
 #pragma once
 
 #include <oneapi/tbb/task_arena.h>
@@ -32,17 +31,5 @@ class ThreadSource {
   std::optional<tbb::task_arena> arena_;
   WorkerPool plain_{capacity_};
 };
-
-// The core that this thread is on now, or -1.
-int CurrentCore();
-
-// Moves this thread off `core`, if it is on it and may use another. Linux often wakes a thread on
-// the core of its waker, and in a virtual machine can leave both there for seconds while other
-// cores idle. The thread is not pinned: afterwards it may run wherever it could before.
-void AvoidCore(int core);
-
-// With OMP_PROC_BIND set, the OpenMP runtime that oneDNN brings ties the main thread to one core as
-// it loads, and every later thread inherits that. This gives the calling thread the others back.
-void UndoOpenMpBinding();
 
 }  // namespace tally::internal

@@ -17,7 +17,7 @@
 
 #include "absl/base/config.h"
 #include "tally/base/error.h"
-#include "tally/engine/exec/thread_source.h"
+#include "tally/engine/exec/affinity.h"
 #include "tests/engine/fixture.h"
 
 namespace tally::internal {
