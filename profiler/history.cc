@@ -58,7 +58,7 @@ void History::Start(bool samples_resident) {
   tracks_.clear();
   sites_.clear();
   owners_.clear();
-  tenancies_.clear();
+  stages_.clear();
   next_sample_ = samples_resident ? 0 : INT64_MAX;
   running_ = true;
 }
@@ -208,24 +208,26 @@ void History::NoteSaved(const LedgerRow& row, const Label& node) noexcept {
 }
 
 void History::AddReplay(std::string_view device, uint64_t stage,
-                        absl::FunctionRef<Tenancy()> describe,
+                        absl::FunctionRef<StageMemory()> describe,
                         absl::FunctionRef<const LedgerRow&(int buffer)> row_of) noexcept {
   AddEvent([&] {
-    auto known = tenancies_.find(stage);
-    if (known == tenancies_.end()) {
-      Tenancy tenancy = describe();
-      if (!HasRoom((tenancy.tenants.size() + 1) * kEventsPerSite)) return;
-      recording_.tenancies.push_back(std::move(tenancy));
-      known = tenancies_.emplace(stage, recording_.tenancies.size() - 1).first;
+    auto known = stages_.find(stage);
+    if (known == stages_.end()) {
+      StageMemory memory = describe();
+      if (!HasRoom((memory.temporaries.size() + 1) * kEventsPerSite)) return;
+      recording_.stages.push_back(std::move(memory));
+      known = stages_.emplace(stage, recording_.stages.size() - 1).first;
     }
-    const std::vector<Tenancy::Host>& hosts = recording_.tenancies[known->second].hosts;
-    if (!HasRoom(hosts.size() * sizeof(int) / sizeof(Recording::MemoryEvent))) return;
-    const auto first_host = std::ssize(recording_.hosts);
-    for (const Tenancy::Host& host : hosts) {
-      if (!IsLease(recording_.hosts.emplace_back(row_of(host.buffer).history_event))) return;
+    const std::vector<StageMemory::SharedBuffer>& buffers =
+        recording_.stages[known->second].buffers;
+    if (!HasRoom(buffers.size() * sizeof(int) / sizeof(Recording::MemoryEvent))) return;
+    const auto first_lease = std::ssize(recording_.shared_leases);
+    for (const StageMemory::SharedBuffer& shared : buffers) {
+      if (!IsLease(recording_.shared_leases.emplace_back(row_of(shared.buffer).history_event)))
+        return;
     }
     Recording::MemoryEvent& event = Append(device, Kind::kReplay);
-    event.subject = first_host;
+    event.subject = first_lease;
     event.detail = known->second;
   });
 }

@@ -19,7 +19,7 @@
 #include "tally/base/owner_label.h"
 #include "tally/base/phase.h"
 #include "tally/profiler/ledger.h"
-#include "tally/profiler/tenancy.h"
+#include "tally/profiler/stage_memory.h"
 
 namespace tally::internal {
 
@@ -47,7 +47,7 @@ struct Recording {
       kLease,     // Of owner `subject`. Owner `detail`, unless that is -1, has saved it.
       kRelease,   // Of the lease that event `subject` began.
       kHandOver,  // The same, where the next event leases that memory under a new label.
-      kReplay,    // Of tenancy `detail`. Its hosts' leases are in `hosts`, from `subject` on.
+      kReplay,    // Of stage `detail`. Its buffers' leases begin at `shared_leases[subject]`.
       kMark,      // Of a phase that may lease nothing.
     };
 
@@ -70,8 +70,8 @@ struct Recording {
   std::deque<Kernel> kernels;      // In the order in which they were reported.
   std::deque<MemoryEvent> memory;  // In the order of time.
   std::vector<Owner> owners;
-  std::vector<Tenancy> tenancies;
-  std::deque<int> hosts;
+  std::vector<StageMemory> stages;
+  std::deque<int> shared_leases;
   std::vector<Resident> resident;  // Samples of the process's memory.
   uint64_t dropped = 0;            // Events after those that were kept.
 };
@@ -112,7 +112,7 @@ class History {
   void NoteSaved(const LedgerRow& row, const Label& node) noexcept;
 
   // `stage` is a number that no other stage has. Each is described once.
-  void AddReplay(std::string_view device, uint64_t stage, absl::FunctionRef<Tenancy()> describe,
+  void AddReplay(std::string_view device, uint64_t stage, absl::FunctionRef<StageMemory()> describe,
                  absl::FunctionRef<const LedgerRow&(int buffer)> row_of) noexcept;
 
   // Calls `read` with the recording, which is too large to copy. New events wait meanwhile.
@@ -144,9 +144,9 @@ class History {
   int64_t next_sample_ = INT64_MAX;
   Recording recording_;
   std::vector<std::pair<int, std::thread::id>> tracks_;
-  std::unordered_map<size_t, int> sites_;        // By hash; one that collides takes the next.
-  std::unordered_map<size_t, int> owners_;       // Likewise.
-  std::unordered_map<uint64_t, int> tenancies_;  // By stage.
+  std::unordered_map<size_t, int> sites_;     // By hash; one that collides takes the next.
+  std::unordered_map<size_t, int> owners_;    // Likewise.
+  std::unordered_map<uint64_t, int> stages_;  // By the number that AddReplay is given.
 };
 
 }  // namespace tally::internal

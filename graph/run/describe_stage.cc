@@ -79,7 +79,8 @@ std::vector<StorageLife> LivesOfStorages(const PackedIr& ir, const Plan& plan,
 
 }  // namespace
 
-Tenancy DescribeStage(const PackedIr& ir, const Plan& plan, int begin, int end, size_t alignment) {
+StageMemory DescribeStage(const PackedIr& ir, const Plan& plan, int begin, int end,
+                          size_t alignment) {
   const std::vector<Phase> phases = PhasesOfCalls(ir);
   std::vector<StorageLife> lives = LivesOfStorages(ir, plan, phases);
   std::map<int, std::vector<StorageId>> by_buffer;
@@ -89,7 +90,7 @@ Tenancy DescribeStage(const PackedIr& ir, const Plan& plan, int begin, int end, 
     }
   }
 
-  Tenancy tenancy{.phases = {phases.begin() + begin, phases.begin() + end}};
+  StageMemory memory{.phases = {phases.begin() + begin, phases.begin() + end}};
   for (auto& [buffer, storages] : by_buffer) {
     const bool is_arena = buffer >= plan.input_count && plan.AllocationOf(buffer).parts;
     if (!is_arena && storages.size() == 1) continue;
@@ -97,7 +98,7 @@ Tenancy DescribeStage(const PackedIr& ir, const Plan& plan, int begin, int end, 
     std::ranges::sort(storages, {}, [&](StorageId storage) {
       return std::pair(offset_of(storage), lives[storage].begin);
     });
-    Tenancy::Host host{.buffer = buffer, .lent_until = end - begin};
+    StageMemory::SharedBuffer shared{.buffer = buffer, .lent_until = end - begin};
     for (size_t i = 0; i < storages.size(); ++i) {
       const StorageId storage = storages[i];
       StorageLife& life = lives[storage];
@@ -106,22 +107,23 @@ Tenancy DescribeStage(const PackedIr& ir, const Plan& plan, int begin, int end, 
         life.end = std::min(life.end, lives[storages[i + 1]].begin);
       }
       if (life.begin < begin) {
-        host.lent_from = std::clamp(life.end - begin, 0, end - begin);
+        shared.lent_from = std::clamp(life.end - begin, 0, end - begin);
       } else if (life.end > end) {
-        host.lent_until = life.begin - begin;
+        shared.lent_until = life.begin - begin;
       } else {
         const size_t bytes = ir.BytesOf(storage);
-        Tenancy::Tenant& tenant = tenancy.tenants.emplace_back();
-        tenant.part = {ir.LabelOfStorage(storage), bytes, Footprint(bytes, alignment), life.shape};
-        if (life.saved_for != nullptr) tenant.saved_for = *life.saved_for;
-        tenant.begin = life.begin - begin;
-        tenant.end = life.end - begin;
+        StageMemory::Temporary& temporary = memory.temporaries.emplace_back();
+        temporary.part = {ir.LabelOfStorage(storage), bytes, Footprint(bytes, alignment),
+                          life.shape};
+        if (life.saved_for != nullptr) temporary.saved_for = *life.saved_for;
+        temporary.begin = life.begin - begin;
+        temporary.end = life.end - begin;
       }
     }
-    tenancy.hosts.push_back(host);
+    memory.buffers.push_back(shared);
   }
-  std::ranges::sort(tenancy.tenants, {}, &Tenancy::Tenant::begin);
-  return tenancy;
+  std::ranges::sort(memory.temporaries, {}, &StageMemory::Temporary::begin);
+  return memory;
 }
 
 }  // namespace tally::internal

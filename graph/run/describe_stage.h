@@ -4,11 +4,12 @@
 
 #include "tally/graph/ir/packed_ir.h"
 #include "tally/graph/plan/plan.h"
-#include "tally/profiler/tenancy.h"
+#include "tally/profiler/stage_memory.h"
 
 namespace tally::internal {
 
 // For a profiler's history: the stage that has the calls from `begin` to `end`.
-Tenancy DescribeStage(const PackedIr& ir, const Plan& plan, int begin, int end, size_t alignment);
+StageMemory DescribeStage(const PackedIr& ir, const Plan& plan, int begin, int end,
+                          size_t alignment);
 
 }  // namespace tally::internal

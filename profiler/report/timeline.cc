@@ -16,7 +16,7 @@ namespace {
 
 using MemoryEvent = Recording::MemoryEvent;
 
-// A buffer or a tenant, from one moment until just before another.
+// A buffer or a temporary, from one moment until just before another.
 struct Stay {
   const LedgerPart* owner = nullptr;
   const Label* saved_for = nullptr;
@@ -177,7 +177,7 @@ class Playback {
     return recording_.owners[recording_.memory[lease].subject];
   }
 
-  // Tenants are rounded up, and so may seem to need a little more than a lender has.
+  // Temporaries are rounded up, and so may seem to need a little more than a lender has.
   void Emit() {
     Profile::Moment moment = now_;
     moment.vacant_bytes = std::max<int64_t>(vacant_, 0);
@@ -200,7 +200,7 @@ class Playback {
     out_.Add(stay);
   }
 
-  // An arena has no stay of its own: it is vacant room, but for its tenants.
+  // An arena has no stay of its own: it is vacant room, but for its temporaries.
   void Occupy(size_t lease) {
     const Recording::Owner& owner = OwnerOf(lease);
     const int saver = recording_.memory[lease].detail;
@@ -220,29 +220,29 @@ class Playback {
   }
 
   void Replay(const MemoryEvent& event) {
-    const Tenancy& tenancy = recording_.tenancies[event.detail];
+    const StageMemory& memory = recording_.stages[event.detail];
     const Phase of_caller = now_.phase;
     const auto lend = [&](int call) {
-      for (auto lease = recording_.hosts.begin() + event.subject;
-           const Tenancy::Host& host : tenancy.hosts) {
+      for (auto lease = recording_.shared_leases.begin() + event.subject;
+           const StageMemory::SharedBuffer& shared : memory.buffers) {
         const int number = *lease++;
-        if (host.lent_from >= host.lent_until) continue;
+        if (shared.lent_from >= shared.lent_until) continue;
         const auto bytes = static_cast<int64_t>(OwnerOf(number).actual_bytes);
-        if (call == host.lent_from) {
+        if (call == shared.lent_from) {
           Vacate(number);
           vacant_ += bytes;
-        } else if (call == host.lent_until) {
+        } else if (call == shared.lent_until) {
           Occupy(number);
           vacant_ -= bytes;
         }
       }
     };
     std::multimap<int, Stay> by_end;
-    auto next = tenancy.tenants.begin();
-    for (int call = 0; const Phase phase : tenancy.phases) {
+    auto next = memory.temporaries.begin();
+    for (int call = 0; const Phase phase : memory.phases) {
       now_.phase = phase == Phase::kNone || of_caller > Phase::kForward ? of_caller : phase;
       lend(call);
-      for (; next != tenancy.tenants.end() && next->begin == call; ++next) {
+      for (; next != memory.temporaries.end() && next->begin == call; ++next) {
         by_end.emplace(next->end, Begin(next->part, next->saved_for ? &*next->saved_for : nullptr));
         vacant_ -= static_cast<int64_t>(next->part.actual_bytes);
       }
@@ -252,7 +252,7 @@ class Playback {
         End(by_end.begin()->second);
       }
     }
-    lend(static_cast<int>(tenancy.phases.size()));
+    lend(static_cast<int>(memory.phases.size()));
   }
 
   const Recording& recording_;
@@ -292,7 +292,7 @@ void AddTimeline(const Recording& recording, Profile::Device& device) {
     if (event.device != number || event.from_before) continue;
     count(event.phase);
     if (event.kind == MemoryEvent::Kind::kReplay) {
-      std::ranges::for_each(recording.tenancies[event.detail].phases, count);
+      std::ranges::for_each(recording.stages[event.detail].phases, count);
     }
   }
   Thinner thinner(moments, phases);
