@@ -16,7 +16,7 @@ std::string_view ToString(Role role);
 
 // Who an allocation or a task belongs to. Copying one allocates nothing.
 struct Label {
-  enum class Naming { kByOperator, kByUser, kByLayer, kAsResource };
+  enum class Naming { kByOperator, kByUser, kByLayer, kByParameter, kAsResource };
 
   SharedText scope;
   SharedText name;

@@ -1,5 +1,5 @@
-// On a GPU, a convolution's weight has channels last, so Reshape gives a copy of it where the CPU
-// gives a view. A change to that copy would never reach the weight, and is refused.
+// On a GPU, a convolution's weight and its gradient have channels last, so Reshape gives a copy
+// where the CPU gives a view. A change to that copy would be lost, and is refused.
 #pragma once
 
 #include <string_view>
@@ -14,14 +14,19 @@ namespace tally::internal {
 inline constexpr std::string_view kWeightCopy = "row_major_weight";
 
 inline bool IsChannelsLastWeight(const ArrayState& array) {
-  return array.device->target.is_gpu && array.spec.shape.rank() > 2 &&
-         HasChannelsLast(array.spec) && array.buffer->label().role == Role::kParameter;
+  if (!array.device->target.is_gpu || array.spec.shape.rank() <= 2) return false;
+  const Label label = array.buffer->label();
+  // The gradient of any other array lies as it would on the CPU.
+  const bool is_gradient =
+      label.role == Role::kGradient && label.naming == Label::Naming::kByParameter;
+  return (label.role == Role::kParameter || is_gradient) && HasChannelsLast(array.spec);
 }
 
 inline void RejectWriteToWeightCopy(const ArrayState& target) {
   if (!target.device->target.is_gpu || target.buffer->label().name.view() != kWeightCopy) return;
-  Reject("its target is a Reshape of a convolution's weight, which on a GPU is a copy; change the ",
-         "weight itself, as in weight.CopyFrom(Reshape(values, weight.shape()))");
+  Reject(
+      "its target is a Reshape of a convolution's weight or of its gradient, which on a GPU ",
+      "is a copy; change the array itself, as in array.CopyFrom(Reshape(values, array.shape()))");
 }
 
 }  // namespace tally::internal

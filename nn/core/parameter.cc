@@ -64,6 +64,7 @@ bool ParameterState::Fits(const Shape& shape) const {
 
 void ParameterState::Place(const Device& on, const Label& place, RandomKey values_key) {
   label = place;
+  label.naming = Label::Naming::kByParameter;
   if (has_value) {
     StateOf(value).name = label.name;
     StateOf(value).buffer->Relabel(label);

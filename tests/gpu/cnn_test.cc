@@ -118,25 +118,41 @@ TEST_F(GpuCnn, AUsersRuleUpdatesWeightsAsTheyLie) {
   EXPECT_THAT(train(gpu_), Near(train(cpu_)));
 }
 
-TEST_F(GpuCnn, AChangeToAReshapedWeightIsRefusedAndNotLost) {
+TEST_F(GpuCnn, AChangeToAReshapedWeightOrGradientIsRefusedAndNotLost) {
   nn::Sequential net = SmallCnn(gpu_);
-  net(Images(gpu_));
-  NDArray weight = net.Parameters().front().parameter.value();
-  NDArray flat = Reshape(weight, {-1});
-  const Floats before = Values(flat);
-  EXPECT_THROW_WITH(flat *= 2, InvalidArgument, "change the weight itself");
-  EXPECT_THROW_WITH(CopyFromSpan(Slice(flat, 0, 0, 1), Floats{1}), InvalidArgument,
-                    "change the weight itself");
-  EXPECT_THROW_WITH(Capture([&] { Reshape(weight, {-1}).CopyFrom(flat); })(), InvalidArgument,
-                    "change the weight itself");
-  EXPECT_EQ(Values(weight), before);
+  {
+    const Record record;
+    Sum(net(Images(gpu_))).Backward();
+  }
+  const nn::Parameter weight = net.Parameters().front().parameter;
+  const auto check = [&](NDArray array) {
+    const char* const remedy = "change the array itself";
+    NDArray flat = Reshape(array, {-1});
+    const Floats before = Values(flat);
+    EXPECT_THROW_WITH(flat *= 2, InvalidArgument, remedy);
+    EXPECT_THROW_WITH(CopyFromSpan(Slice(flat, 0, 0, 1), Floats{1}), InvalidArgument, remedy);
+    EXPECT_THROW_WITH(Capture([&] { Reshape(array, {-1}).CopyFrom(flat); })(), InvalidArgument,
+                      remedy);
+    EXPECT_EQ(Values(array), before);
 
-  NDArray doubled = Reshape(weight, {-1}) * 2;  // It takes over the copy's memory.
-  doubled += flat;
-  weight.CopyFrom(Reshape(doubled, weight.shape()));
-  EXPECT_EQ(Values(weight), Values(flat * 3));
-  CopyFromSpan(weight, before);
-  EXPECT_EQ(Values(FromDlpack(gpu_, ToDlpack(weight))), before);
+    NDArray doubled = Reshape(array, {-1}) * 2;  // It takes over the copy's memory.
+    doubled += flat;
+    array.CopyFrom(Reshape(doubled, array.shape()));
+    EXPECT_EQ(Values(array), Values(flat * 3));
+    CopyFromSpan(array, before);
+    EXPECT_EQ(Values(FromDlpack(gpu_, ToDlpack(array))), before);
+  };
+  check(weight.grad());
+  check(weight.value());
+}
+
+TEST_F(GpuCnn, AReshapedGradientOfImagesWithChannelsLastIsAPlainCopy) {
+  NDArray images = Permute(Ones(gpu_, {1, 2, 2, 3}), {0, 3, 1, 2});
+  images.AttachGrad();
+  NDArray flat = Reshape(images.grad(), {-1});
+  flat += 1;
+  EXPECT_EQ(Values(flat), Floats(12, 1));
+  EXPECT_EQ(Values(images.grad()), Floats(12, 0));
 }
 
 // The penalty's gradient is row-major. It comes before the convolution's, after it, and alone.
