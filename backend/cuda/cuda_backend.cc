@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <mutex>
@@ -26,13 +25,6 @@ namespace {
 
 void CopyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
   CheckCuda(cudaMemcpyAsync(to, from, bytes, kind, stream), "cudaMemcpyAsync");
-}
-
-// Calls `copy(offset, size)` for pieces that each fit a staging block.
-void InPieces(size_t bytes, absl::FunctionRef<void(size_t, size_t)> copy) {
-  for (size_t offset = 0; offset < bytes; offset += Staging::kMaxBytes) {
-    copy(offset, std::min(bytes - offset, Staging::kMaxBytes));
-  }
 }
 
 // Kernels run on one stream, in the order of their launches, so an engine task is over once it has
@@ -248,14 +240,13 @@ std::optional<ReplayFailure> CudaBackend::Replay(const KernelSequence& kernels) 
 
 void CudaBackend::Upload(void* device, const void* host, size_t bytes) {
   OnDevice([&] {
-    InPieces(bytes, [&](size_t offset, size_t size) {
-      const Staging::Loan block = staging_.Borrow(size);
-      std::memcpy(block->data.get(), static_cast<const std::byte*>(host) + offset, size);
+    staging_.InPieces(bytes, [&](const Staging::Block& block, size_t offset, size_t size) {
+      std::memcpy(block.data.get(), static_cast<const std::byte*>(host) + offset, size);
       const std::scoped_lock lock(mutex_);
       order_.BeforeCopy(device);
-      CopyAsync(static_cast<std::byte*>(device) + offset, block->data.get(), size,
+      CopyAsync(static_cast<std::byte*>(device) + offset, block.data.get(), size,
                 cudaMemcpyHostToDevice, order_.copy_stream());
-      RecordEvent(block->done, order_.copy_stream());
+      RecordEvent(block.done, order_.copy_stream());
       order_.AfterUpload(device);
     });
   });
@@ -263,17 +254,16 @@ void CudaBackend::Upload(void* device, const void* host, size_t bytes) {
 
 void CudaBackend::Download(void* host, const void* device, size_t bytes) {
   OnDevice([&] {
-    InPieces(bytes, [&](size_t offset, size_t size) {
-      const Staging::Loan block = staging_.Borrow(size);
+    staging_.InPieces(bytes, [&](const Staging::Block& block, size_t offset, size_t size) {
       {
         const std::scoped_lock lock(mutex_);
         order_.BeforeCopy(device);
-        CopyAsync(block->data.get(), static_cast<const std::byte*>(device) + offset, size,
+        CopyAsync(block.data.get(), static_cast<const std::byte*>(device) + offset, size,
                   cudaMemcpyDeviceToHost, order_.copy_stream());
-        RecordEvent(block->done, order_.copy_stream());
+        RecordEvent(block.done, order_.copy_stream());
       }
-      AwaitEvent(block->done);
-      std::memcpy(static_cast<std::byte*>(host) + offset, block->data.get(), size);
+      AwaitEvent(block.done);
+      std::memcpy(static_cast<std::byte*>(host) + offset, block.data.get(), size);
     });
   });
 }

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstddef>
-#include <deque>
+#include <list>
 #include <map>
-#include <memory>
 #include <mutex>
 
+#include "absl/functional/function_ref.h"
 #include "tally/backend/cuda/runtime_api.h"
 
 namespace tally::internal {
@@ -14,27 +14,21 @@ namespace tally::internal {
 // return before it has happened. Thread-safe.
 class Staging {
  public:
-  static constexpr size_t kMaxBytes = size_t{4} << 20;  // Of a block.
-
   struct Block {
-    size_t capacity;
     PinnedBytes data;
     Event done;  // Record it after the copy. The block is not handed out again until then.
   };
-  struct Returner {
-    void operator()(Block* block) const { staging->Return(block); }
-    Staging* staging;
-  };
-  using Loan = std::unique_ptr<Block, Returner>;
 
-  // Waits for the device only if it is many copies behind.
-  Loan Borrow(size_t bytes);
+  // Calls `copy(block, offset, size)` for each piece of `bytes`, with a block that holds the piece.
+  // It waits for the device only if that is many copies behind.
+  void InPieces(size_t bytes, absl::FunctionRef<void(const Block&, size_t, size_t)> copy);
 
  private:
-  void Return(Block* block);
+  void WithBlock(size_t bytes, absl::FunctionRef<void(const Block&)> use);
 
   std::mutex mutex_;
-  std::map<size_t, std::deque<std::unique_ptr<Block>>> returned_;  // By capacity; oldest first.
+  // By capacity, and oldest first. A block returns by a splice, which needs no heap.
+  std::map<size_t, std::list<Block>> returned_;
 };
 
 }  // namespace tally::internal
