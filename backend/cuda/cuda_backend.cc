@@ -174,7 +174,7 @@ void CudaBackend::AwaitPiece(std::unique_lock<std::mutex> lock, uint64_t piece) 
   // By an event, so that other threads can go on launching.
   cudaEvent_t event = order_.compute().EventAfter(piece);
   lock.unlock();
-  CheckCuda(cudaEventSynchronize(event), "cudaEventSynchronize");
+  AwaitEvent(event);
   faults_.Close(piece);
 }
 
@@ -262,7 +262,7 @@ void CudaBackend::Download(void* host, const void* device, size_t bytes) {
                   cudaMemcpyDeviceToHost, order_.copy_stream());
         RecordEvent(block.done, order_.copy_stream());
       }
-      AwaitEvent(block.done);
+      AwaitEvent(block.done.get());
       std::memcpy(static_cast<std::byte*>(host) + offset, block.data.get(), size);
     });
   });

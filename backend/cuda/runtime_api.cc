@@ -38,7 +38,7 @@ bool IsFatal(cudaError_t status) {
 [[noreturn]] void RejectShortage(std::string_view failure) {
   throw OutOfMemory(
       Message(failure, ": there is no memory left for what CUDA and its libraries ",
-              "keep outside the pool; drop arrays, or set a budget that leaves them ", "room"),
+              "keep outside the pool; drop arrays, or set a budget that leaves them room"),
       0);
 }
 
@@ -116,8 +116,8 @@ bool HasHappened(const Event& event) {
   return true;
 }
 
-void AwaitEvent(const Event& event) {
-  CheckCuda(cudaEventSynchronize(event.get()), "cudaEventSynchronize");
+void AwaitEvent(cudaEvent_t event) {
+  CheckCuda(cudaEventSynchronize(event), "cudaEventSynchronize");
 }
 
 // Out of line: in a shared build, only the main library has the CUDA runtime.

@@ -89,7 +89,7 @@ PinnedBytes NewPinnedBytes(size_t bytes);
 
 void RecordEvent(const Event& event, cudaStream_t stream);
 bool HasHappened(const Event& event);  // True too if it was never recorded.
-void AwaitEvent(const Event& event);
+void AwaitEvent(cudaEvent_t event);
 
 // A stream on the current device, for work that runs beside another stream's.
 class SideStream {

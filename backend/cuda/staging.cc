@@ -35,7 +35,7 @@ void Staging::WithBlock(size_t bytes, absl::FunctionRef<void(const Block&)> use)
   if (taken.empty()) {
     taken.push_back({NewPinnedBytes(capacity), NewEvent()});
   } else {
-    AwaitEvent(taken.front().done);
+    AwaitEvent(taken.front().done.get());
   }
   use(taken.front());
 }

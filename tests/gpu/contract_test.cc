@@ -83,7 +83,7 @@ TEST_F(CudaContract, OnlyRecordedEventsWithTimingTellTheTime) {
   };
   EXPECT_EQ(measure(end), cudaErrorInvalidResourceHandle);
   for (const auto* event : {&start, &end, &untimed}) internal::RecordEvent(*event, stream_.get());
-  internal::AwaitEvent(untimed);
+  internal::AwaitEvent(untimed.get());
   EXPECT_EQ(measure(untimed), cudaErrorInvalidResourceHandle);
   EXPECT_EQ(measure(end), cudaSuccess);
   EXPECT_GE(milliseconds, 0);
