@@ -1,5 +1,6 @@
 #include "tally/backend/cuda/card.h"
 
+#include <cuda_runtime_api.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -8,7 +9,6 @@
 #include <utility>
 
 #include "tally/backend/backends.h"
-#include "tally/backend/cuda/runtime_api.h"
 #include "tally/base/message.h"
 
 namespace tally::internal {

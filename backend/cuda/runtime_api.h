@@ -9,6 +9,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "tally/backend/cuda/card.h"
 #include "tally/base/error.h"
 
 namespace tally::internal {
@@ -21,11 +22,6 @@ class FatalCudaError : public Error {
 
 // Throws FatalCudaError, OutOfMemory or Error unless `status` is success.
 void CheckCuda(cudaError_t status, std::string_view call);
-
-// Has the pools on the current device free the cached chunks that no task uses, and tells whether
-// there were any. It waits for the device but for no task, so a kernel's host side may call it.
-// Under a CaptureLock it does nothing.
-bool FreeCachedMemory();
 
 // Makes a call that may take memory outside the pool, and that does nothing if it fails. After a
 // shortage it frees the caches and tries once more.
@@ -45,19 +41,6 @@ bool DeviceIsNearlyFull();
 // device is behind it, OutOfMemory after freeing the caches if it `is_shortage`, and else Error.
 [[noreturn]] void RejectLibraryCall(cudaStream_t stream, std::string_view call,
                                     std::string_view status, bool is_shortage);
-
-// The process's lock on the current device's stream captures. Waiting for a whole device spoils the
-// captures of every thread, and destroying a library's handle does that, so both hold this. Take it
-// after a backend's lock.
-class CaptureLock {
- public:
-  [[nodiscard]] CaptureLock();
-  ~CaptureLock();
-  CaptureLock(const CaptureLock&) = delete;
-  CaptureLock& operator=(const CaptureLock&) = delete;
-
-  static bool IsHeldByThisThread();
-};
 
 // Makes a device this thread's current one, and leaves it so. Going back to the one before would
 // create a context, of some hundred MiB, on a card that the process may never use.
