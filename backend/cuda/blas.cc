@@ -100,7 +100,7 @@ struct BlasProblem {
 class Blas::State : BlasFunctions {
  public:
   State(cudaStream_t stream, bool tf32) : stream_(stream), tf32_(tf32) {
-    Check(Retrying([&] { return cublasLtCreate(&handle_); }), "cublasLtCreate");
+    Check(Retrying(IsShortage, [&] { return cublasLtCreate(&handle_); }), "cublasLtCreate");
   }
   ~State() {
     if (Library::MayBeGone()) return;
@@ -126,14 +126,6 @@ class Blas::State : BlasFunctions {
                        status == CUBLAS_STATUS_INTERNAL_ERROR ||
                        status == CUBLAS_STATUS_EXECUTION_FAILED;
     return status == CUBLAS_STATUS_ALLOC_FAILED || (vague && DeviceIsNearlyFull());
-  }
-
-  // Makes `call` again after a shortage, if the caches had memory to free. A call that failed may
-  // have done part of its work, so this is not for one that reads what it writes.
-  template <typename Call>
-  static cublasStatus_t Retrying(const Call& call) {
-    const cublasStatus_t status = call();
-    return IsShortage(status) && FreeCachedMemory() ? call() : status;
   }
 
   void Check(cublasStatus_t status, std::string_view call) const {
@@ -211,7 +203,7 @@ Blas::State::Algorithms Blas::State::Rank(const BlasProblem& problem,
 
   std::array<cublasLtMatmulHeuristicResult_t, kBlasCandidates> results{};
   int count = 0;
-  const cublasStatus_t status = Retrying([&] {
+  const cublasStatus_t status = Retrying(IsShortage, [&] {
     return cublasLtMatmulAlgoGetHeuristic(handle_, descriptors.product.get(), descriptors.a.get(),
                                           descriptors.b.get(), descriptors.c.get(),
                                           descriptors.c.get(), preference.get(), kBlasCandidates,
@@ -267,7 +259,7 @@ bool Blas::State::TryMultiply(const BlasProduct& product, cublasLtEpilogue_t epi
   };
   // An algorithm that the ranking offers may still refuse to run.
   for (; !algorithms.empty(); algorithms.erase(algorithms.begin())) {
-    const cublasStatus_t status = product.accumulate ? run() : Retrying(run);
+    const cublasStatus_t status = product.accumulate ? run() : Retrying(IsShortage, run);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED) continue;
     Check(status, "cublasLtMatmul");
     return true;

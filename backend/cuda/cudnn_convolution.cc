@@ -108,7 +108,7 @@ struct CudnnConvolution::State : CudnnHandle {
   // launch.
   template <typename Call>
   bool Accepts(std::string_view name, const Call& call) const {
-    const cudnnStatus_t status = Retrying(call);
+    const cudnnStatus_t status = Retrying(IsShortage, call);
     if (IsShortage(status)) Check(status, name);
     return status == CUDNN_STATUS_SUCCESS;
   }

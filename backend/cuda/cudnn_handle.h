@@ -13,8 +13,9 @@ namespace tally::internal {
 // Loads cuDNN, and holds a handle on one stream of the current device.
 struct CudnnHandle {
   explicit CudnnHandle(cudaStream_t stream) : stream(stream) {
-    Check(Retrying([&] { return cudnnCreate(&handle); }), "cudnnCreate");
-    const cudnnStatus_t status = Retrying([&] { return cudnnSetStream(handle, stream); });
+    Check(Retrying(IsShortage, [&] { return cudnnCreate(&handle); }), "cudnnCreate");
+    const cudnnStatus_t status =
+        Retrying(IsShortage, [&] { return cudnnSetStream(handle, stream); });
     if (status != CUDNN_STATUS_SUCCESS) Destroy();
     Check(status, "cudnnSetStream");
   }
@@ -31,14 +32,6 @@ struct CudnnHandle {
                        status == CUDNN_STATUS_INTERNAL_ERROR ||
                        CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_EXECUTION_FAILED;
     return vague && DeviceIsNearlyFull();
-  }
-
-  // Makes `call` again after a shortage, if the caches had memory to free. A call that failed may
-  // have done part of its work, so this is not for one that reads what it writes.
-  template <typename Call>
-  static cudnnStatus_t Retrying(const Call& call) {
-    const cudnnStatus_t status = call();
-    return IsShortage(status) && FreeCachedMemory() ? call() : status;
   }
 
   void Check(cudnnStatus_t status, std::string_view call) const {

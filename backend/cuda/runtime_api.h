@@ -37,6 +37,14 @@ void CallCuda(std::string_view name, const Call& call) {
 // initialized", "internal error" or "execution failed".
 bool DeviceIsNearlyFull();
 
+// Makes a library's `call` again after a shortage, if the caches had memory to free. A call that
+// failed may have done part of its work, so this is not for one that reads what it writes.
+template <typename Status, typename Call>
+Status Retrying(bool (*is_shortage)(Status), const Call& call) {
+  const Status status = call();
+  return is_shortage(status) && FreeCachedMemory() ? call() : status;
+}
+
 // Throws for a failed call of a library that works on `stream`: FatalCudaError if a fault of the
 // device is behind it, OutOfMemory after freeing the caches if it `is_shortage`, and else Error.
 [[noreturn]] void RejectLibraryCall(cudaStream_t stream, std::string_view call,

@@ -40,7 +40,7 @@ class CudnnDropout : private CudnnHandle {
       return cudnnSetDropoutDescriptor(dropout_, handle, kAnyRate, state.data(), state.size(),
                                        seed);
     };
-    Check(Retrying(start), "cudnnSetDropoutDescriptor");
+    Check(Retrying(IsShortage, start), "cudnnSetDropoutDescriptor");
     generator_ = state;
     seed_ = seed;
   }
