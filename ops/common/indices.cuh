@@ -64,4 +64,15 @@ class CheckedIndices {
   FaultFlag fault_;
 };
 
+// It is a template because a kernel in a header cannot be inline.
+template <typename Indices>
+__global__ void CheckIndicesKernel(Indices indices) {
+  indices.ReportFirstBad();
+}
+
+// For an operator whose own kernels do not report a bad index.
+inline void LaunchIndexCheck(const CudaCall& call, const CheckedIndices& indices) {
+  LaunchKernel(call, CheckIndicesKernel<CheckedIndices>, 1, kBlockThreads, indices);
+}
+
 }  // namespace tally::internal

@@ -145,8 +145,6 @@ __global__ void GatherGradientKernel(const T* gradient, ScatterPlan plan, Checke
   }
 }
 
-__global__ void CheckIndicesKernel(CheckedIndices indices) { indices.ReportFirstBad(); }
-
 // One thread writes each element, in the order of the indices, so the last of equal ones wins.
 template <typename T>
 __global__ void SetRowsKernel(const T* rows, ScatterPlan plan, CheckedIndices indices,
@@ -203,7 +201,7 @@ void SetRowsOp::Run(const CudaCall& call) const {
   const TensorView& x = call.outputs[0];
   const CheckedIndices indices(call, -x.shape[0], x.shape[0]);
   if (indices.size() == 0) return;
-  LaunchKernel(call, CheckIndicesKernel, 1, kBlockThreads, indices);
+  LaunchIndexCheck(call, indices);
   const ScatterPlan plan(AxisSplit(x.shape, 0));
   VisitDType(x.dtype, [&]<typename T>() {
     LaunchKernel(call, SetRowsKernel<T>, BlocksFor(plan.tiles, 1), kBlockThreads,

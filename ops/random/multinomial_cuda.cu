@@ -37,8 +37,6 @@ __global__ void MultinomialKernel(const T* weights, const RandomKey* key, DrawPl
   }
 }
 
-__global__ void CheckDrawsKernel(CheckedIndices draws) { draws.ReportFirstBad(); }
-
 }  // namespace
 
 void MultinomialOp::Run(const CudaCall& call) const {
@@ -53,8 +51,7 @@ void MultinomialOp::Run(const CudaCall& call) const {
   });
   CudaCall check = call;
   check.inputs = call.outputs;
-  LaunchKernel(call, CheckDrawsKernel, 1, kBlockThreads,
-               CheckedIndices(check, 0, length, /*input=*/0));
+  LaunchIndexCheck(call, CheckedIndices(check, 0, length, /*input=*/0));
 }
 
 }  // namespace tally::internal

@@ -25,8 +25,6 @@ void LaunchCells(const CudaCall& call, const Step& step, int64_t batch) {
   LaunchKernel(call, CellKernel<Step>, BlocksFor(batch * step.size), kBlockThreads, step, batch);
 }
 
-__global__ void CheckLengthsKernel(CheckedIndices lengths) { lengths.ReportFirstBad(); }
-
 // Where cuBLAS is to read `factor`: in itself or, if `bytes` are set aside for a bfloat16 copy, at
 // the front of `workspace`, which is cut from it.
 TensorView RecurrentFactor(const TensorView& factor, size_t bytes,
@@ -46,8 +44,7 @@ void RefreshFactor(const CudaCall& call, const TensorView& factor, const TensorV
 void RecurrentOp::Run(const CudaCall& call) const {
   const RecurrentSizes sizes(call.inputs[kProjections], call.inputs[kWeight]);
   if (recurrence.has_lengths && sizes.batch > 0) {
-    LaunchKernel(call, CheckLengthsKernel, 1, kBlockThreads,
-                 CheckedIndices(call, 0, MostLength(call) + 1, kLengths));
+    LaunchIndexCheck(call, CheckedIndices(call, 0, MostLength(call) + 1, kLengths));
   }
   const CopyOp copy(Widened(sizes.dtype));
   RunOn(copy, call, {call.inputs[kFirstHidden]}, call.outputs[kLastHidden]);
