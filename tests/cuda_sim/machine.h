@@ -90,7 +90,7 @@ int Submit(cudaStream_t handle, Work work);
 Overhead TakeOverhead();
 
 // Takes the overhead of a kernel's first launch on the current device; false if there is no room.
-// A library's stand-in passes `__func__`.
+// A library's stand-in passes any address that is its own.
 bool LoadKernel(const void* kernel);
 
 // What destroying a library's handle does: it waits for the whole of `device`, which is a misuse

@@ -12,8 +12,6 @@
 #include <cuda_runtime.h>
 #include <math.h>  // NOLINT(modernize-deprecated-headers): CUDA has these in the global namespace.
 
-#include <algorithm>
-#include <concepts>
 #include <cstring>
 #include <type_traits>
 #include <utility>
@@ -21,16 +19,6 @@
 #include "tests/cuda_sim/grid.h"
 
 namespace tally::sim {
-
-template <typename T>
-T ShuffleValue(unsigned mask, T value, int source_lane, int line) {
-  static_assert(std::is_arithmetic_v<T> && sizeof(T) <= sizeof(uint64_t));
-  uint64_t bits = 0;
-  std::memcpy(&bits, &value, sizeof value);
-  bits = Shuffle(mask, bits, source_lane, line);
-  std::memcpy(&value, &bits, sizeof value);
-  return value;
-}
 
 template <typename... Parameters>
 std::function<void()> BindArguments(void* kernel, void** arguments) {
@@ -61,35 +49,13 @@ static const uint3& threadIdx = tally::sim::position.thread;
 static const uint3& blockIdx = tally::sim::position.block;
 static const dim3& blockDim = tally::sim::position.block_size;
 static const dim3& gridDim = tally::sim::position.grid_size;
-inline constexpr int warpSize = tally::sim::kWarpLanes;
 
 inline void __syncthreads(int line = __builtin_LINE()) { tally::sim::Barrier(line); }
 
-inline void __syncwarp(unsigned mask = ~0U, int line = __builtin_LINE()) {
-  tally::sim::Shuffle(mask, 0, 0, line);
-}
-
 template <typename T>
-T __shfl_sync(unsigned mask, T value, int source, int width = warpSize,
-              int line = __builtin_LINE()) {
-  const int first = tally::sim::Lane() & -width;
-  return tally::sim::ShuffleValue(mask, value, first + (source & (width - 1)), line);
-}
-
-template <typename T>
-T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = warpSize,
-                   int line = __builtin_LINE()) {
-  const int lane = tally::sim::Lane();
-  const int source = lane + static_cast<int>(delta);
-  return tally::sim::ShuffleValue(mask, value, source > (lane | (width - 1)) ? lane : source, line);
-}
-
-template <typename T>
-T __shfl_xor_sync(unsigned mask, T value, int lane_mask, int width = warpSize,
-                  int line = __builtin_LINE()) {
-  const int lane = tally::sim::Lane();
-  const int source = lane ^ lane_mask;
-  return tally::sim::ShuffleValue(mask, value, source > (lane | (width - 1)) ? lane : source, line);
+T __shfl_xor_sync(unsigned mask, T value, int lane_mask, int line = __builtin_LINE()) {
+  static_assert(std::is_unsigned_v<T>, "Exchange sends other types as words");
+  return static_cast<T>(tally::sim::Shuffle(mask, value, tally::sim::Lane() ^ lane_mask, line));
 }
 
 // Only one thread runs at a time.
@@ -99,11 +65,4 @@ template <typename T>
 T atomicAdd(T* address, std::type_identity_t<T> value) {
   return std::exchange(*address, *address + value);
 }
-
-template <std::integral T>
-T atomicMin(T* address, std::type_identity_t<T> value) {
-  return std::exchange(*address, std::min(*address, value));
-}
-
-inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t{a} * b >> 32; }
 // NOLINTEND(*identifier*)

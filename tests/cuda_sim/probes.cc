@@ -11,7 +11,7 @@ template <typename T>
 __global__ void ProbeKernel(Probe probe, T* output) {
   __shared__ T shared[1024];
   const unsigned i = threadIdx.x;
-  const unsigned lane = i % warpSize;
+  const unsigned lane = i % kWarpLanes;
   T& result = output[blockIdx.x * blockDim.x + i];
   switch (probe) {
     case Probe::kIndex:
@@ -28,9 +28,8 @@ __global__ void ProbeKernel(Probe probe, T* output) {
       shared[i] = 1;
       return;
     case Probe::kShuffles:
-      result = 10000 * __shfl_xor_sync(kAllLanes, lane, 1);
-      result += 100 * __shfl_down_sync(kAllLanes, lane, 2, 8);
-      result += __shfl_sync(kAllLanes, lane, 3, 8);
+      result = 100 * __shfl_xor_sync(kAllLanes, i, 1);
+      result += __shfl_xor_sync(kAllLanes, i, 16);
       return;
     case Probe::kReturnBeforeBarrier:
       if (i != 5) __syncthreads();

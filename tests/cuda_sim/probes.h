@@ -10,7 +10,7 @@ enum class Probe {
   kIndex,                 // To i.
   kReverse,               // To the index of its mirror image in the block, through shared memory.
   kUnwrittenShared,       // To shared memory that only the block before has written.
-  kShuffles,              // To 10000 (lane ^ 1) + 100 (lane + 2, within eight) + (3, within eight).
+  kShuffles,              // To 100 (i ^ 1) + (i ^ 16), from the threads with those numbers.
   kReturnBeforeBarrier,   // Thread 5 leaves early.
   kTwoBarriers,           // Odd and even threads wait at different barriers.
   kReturnBeforeShuffle,   // Thread 5 leaves early.

@@ -102,9 +102,7 @@ TEST_F(Simulator, RunsBarriersAndShuffles) {
   const Floats reversed = Results(Probe::kReverse, 3, 70);
   for (size_t i = 0; i < reversed.size(); ++i) EXPECT_EQ(reversed[i], 69 - i % 70);
   const Floats shuffled = Results(Probe::kShuffles, 1, 64);
-  EXPECT_EQ(shuffled[0], 1'02'03);
-  EXPECT_EQ(shuffled[7], 6'07'03);
-  EXPECT_EQ(shuffled[32 + 13], 12'15'11);
+  for (size_t i = 0; i < shuffled.size(); ++i) EXPECT_EQ(shuffled[i], 100 * (i ^ 1) + (i ^ 16));
 }
 
 TEST_F(Simulator, RefusesBadLaunches) {
