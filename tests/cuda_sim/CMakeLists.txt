@@ -4,8 +4,8 @@
 find_package(Boost CONFIG REQUIRED COMPONENTS context GLOBAL)
 
 add_library(tally_sim_machine OBJECT cublas.cc cudart.cc cudart_graphs.cc cudart_streams.cc
-  cudnn.cc cudnn_convolution.cc cudnn_descriptors.cc grid.cc imports.cc machine.cc memory.cc nvml.cc
-  nvtx.cc streams.cc)
+  cudnn.cc cudnn_convolution.cc cudnn_descriptors.cc gemm.cc grid.cc imports.cc machine.cc memory.cc
+  nvml.cc nvtx.cc streams.cc)
 target_include_directories(tally_sim_machine PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(tally_sim_machine PRIVATE tally_internal Boost::context)
 target_compile_options(tally_sim_machine PRIVATE -O1)
@@ -16,7 +16,7 @@ if(TALLY_NCCL_INCLUDE_DIR)
 endif()
 tally_compile_in_units(tally_sim_machine)
 # All the time goes to these two.
-set_source_files_properties(cublas.cc grid.cc PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(gemm.cc grid.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 # The markers enclose the kernels' __shared__ variables, for grid.cc to poison.
 foreach(marker shared_begin shared_end)
