@@ -45,9 +45,7 @@ class GraphBranches : public CudaTest {
       add(branches);
       branches.Join();
     });
-    cudaGraphExec_t exec = nullptr;
-    ASSERT_EQ(cudaGraphInstantiate(&exec, graph.get(), 0), cudaSuccess);
-    EXPECT_EQ(cudaGraphLaunch(internal::GraphExec(exec).get(), stream()), cudaSuccess);
+    EXPECT_EQ(cudaGraphLaunch(Instantiated(graph).get(), stream()), cudaSuccess);
   }
 
   // A card does not tell.

@@ -12,16 +12,6 @@ namespace {
 
 class CaptureContract : public CudaTest {
  protected:
-  static void Move(float* to, const float* from, cudaStream_t on) {
-    EXPECT_EQ(cudaMemcpyAsync(to, from, sizeof(float), cudaMemcpyDeviceToDevice, on), cudaSuccess);
-  }
-
-  static internal::GraphExec ExecOf(const internal::CudaGraph& graph) {
-    cudaGraphExec_t exec = nullptr;
-    EXPECT_EQ(cudaGraphInstantiate(&exec, graph.get(), 0), cudaSuccess);
-    return internal::GraphExec(exec);
-  }
-
   static internal::CopyBatch Writing(float* to, float value) {
     internal::CopyBatch batch;
     batch.Write(to, std::as_bytes(std::span(&value, 1)));
@@ -34,7 +24,7 @@ TEST_F(CaptureContract, NewArgumentsLeaveEarlierLaunchesAloneAndFollowAnUpdate) 
   std::vector<cudaGraphNode_t> nodes;
   const internal::CudaGraph graph =
       internal::CaptureStream(stream(), [&] { nodes = Writing(data, 1).Capture(stream()); });
-  const internal::GraphExec exec = ExecOf(graph);
+  const internal::GraphExec exec = Instantiated(graph);
   cudaGraphLaunch(exec.get(), stream());
   Writing(data + 1, 2).Update(exec, nodes);
   cudaGraphLaunch(exec.get(), stream());
@@ -51,15 +41,15 @@ TEST_F(CaptureContract, NewArgumentsLeaveEarlierLaunchesAloneAndFollowAnUpdate) 
 
 TEST_F(CaptureContract, ANodeFollowsOnlyTheDependenciesThatWereSet) {
   float* data = Send({1, 0, 0, 0});
-  const internal::GraphExec exec = ExecOf(internal::CaptureStream(stream(), [&] {
+  const internal::GraphExec exec = Instantiated(internal::CaptureStream(stream(), [&] {
     EXPECT_THAT(internal::CaptureDependencies(stream()), ::testing::IsEmpty());
-    Move(data + 1, data, stream());
+    CopyFloat(data + 1, data, stream());
     std::vector<cudaGraphNode_t> first = internal::CaptureDependencies(stream());
     internal::SetCaptureDependencies(stream(), {});
-    Move(data + 2, data, stream());  // It runs, though nothing joins it.
+    CopyFloat(data + 2, data, stream());  // It runs, though nothing joins it.
     internal::SetCaptureDependencies(stream(), first);
     EXPECT_EQ(internal::CaptureDependencies(stream()), first);
-    Move(data + 3, data + 1, stream());
+    CopyFloat(data + 3, data + 1, stream());
   }));
   cudaGraphLaunch(exec.get(), stream());
   EXPECT_EQ(Fetch(data, 4), Floats(4, 1));
@@ -72,17 +62,17 @@ TEST_F(CaptureContract, AStreamThatForksByAnEventMustJoinAgain) {
   float* data = Send({1, 0, 0, 0});
   const internal::SideStream side;
   const auto fork = [&] {
-    Move(data + 1, data, stream());
+    CopyFloat(data + 1, data, stream());
     side.Follow(stream());
-    Move(data + 2, data + 1, side.get());
+    CopyFloat(data + 2, data + 1, side.get());
   };
   EXPECT_THROW_WITH(internal::CaptureStream(stream(), fork), Error, "CUDA error 904");
   if (sim_ != nullptr) sim_->TakeComplaints();
 
-  const internal::GraphExec exec = ExecOf(internal::CaptureStream(stream(), [&] {
+  const internal::GraphExec exec = Instantiated(internal::CaptureStream(stream(), [&] {
     fork();
     side.Lead(stream());
-    Move(data + 3, data + 2, stream());
+    CopyFloat(data + 3, data + 2, stream());
   }));
   cudaGraphLaunch(exec.get(), stream());
   EXPECT_EQ(Fetch(data, 4), Floats(4, 1));
@@ -92,10 +82,10 @@ TEST_F(CaptureContract, TheSimulatorShowsAMissingEdge) {
   if (sim_ == nullptr) GTEST_SKIP() << "A card may get it right by chance";
   sim_->SetSchedule(0);
   float* data = Send({1, 0, 0});
-  const internal::GraphExec exec = ExecOf(internal::CaptureStream(stream(), [&] {
-    Move(data + 1, data, stream());
+  const internal::GraphExec exec = Instantiated(internal::CaptureStream(stream(), [&] {
+    CopyFloat(data + 1, data, stream());
     internal::SetCaptureDependencies(stream(), {});
-    Move(data + 2, data + 1, stream());
+    CopyFloat(data + 2, data + 1, stream());
   }));
   cudaGraphLaunch(exec.get(), stream());
   EXPECT_EQ(Fetch(data, 3), (Floats{1, 1, 0}));

@@ -20,22 +20,12 @@ class CudaContract : public CudaTest {
     CudaTest::TearDown();
   }
 
-  static cudaError_t CopyFloat(float* to, const float* from, cudaStream_t stream) {
-    return cudaMemcpyAsync(to, from, sizeof(float), cudaMemcpyDeviceToDevice, stream);
-  }
-
   internal::CudaGraph Captured(const std::function<void()>& enqueue) {
     EXPECT_EQ(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal), cudaSuccess);
     enqueue();
     cudaGraph_t graph = nullptr;
     capture_status_ = cudaStreamEndCapture(stream(), &graph);
     return internal::CudaGraph(graph);
-  }
-
-  static internal::GraphExec Instantiated(const internal::CudaGraph& graph) {
-    cudaGraphExec_t exec = nullptr;
-    EXPECT_EQ(cudaGraphInstantiate(&exec, graph.get(), 0), cudaSuccess);
-    return internal::GraphExec(exec);
   }
 
   cudaError_t capture_status_ = cudaSuccess;

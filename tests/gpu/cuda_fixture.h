@@ -46,6 +46,16 @@ class CudaTest : public GpuTest {
     return {values, values + count};
   }
 
+  static void CopyFloat(float* to, const float* from, cudaStream_t on) {
+    EXPECT_EQ(cudaMemcpyAsync(to, from, sizeof(float), cudaMemcpyDeviceToDevice, on), cudaSuccess);
+  }
+
+  static internal::GraphExec Instantiated(const internal::CudaGraph& graph) {
+    cudaGraphExec_t exec = nullptr;
+    EXPECT_EQ(cudaGraphInstantiate(&exec, graph.get(), 0), cudaSuccess);
+    return internal::GraphExec(exec);
+  }
+
   internal::Stream stream_;
 
  private:
