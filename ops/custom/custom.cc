@@ -127,24 +127,26 @@ void CustomOp::Gradient(Backprop& backprop) const {
   // Other code may still use what is shared. Copying it only when it is written costs nothing for
   // the usual Gradient, which writes nothing.
   std::vector<std::pair<NDArray, uint64_t>> shared;  // With their versions.
-  const auto lend = [&](const NDArray& array) {
-    if (IsPrivate(array)) return array;
+  const auto lend = [&](const NDArray& array, bool is_retained) {
+    if (!is_retained && IsPrivate(array)) return array;
     shared.emplace_back(array, StateOf(array).buffer->version());
     NDArray alias = array.Detach();
     StateOf(alias).copy_on_write = true;
     return alias;
   };
   for (const SavedArray& saved : backprop.saved()) {
+    NDArray array = lend(saved.array, backprop.retain_graph());
     if (!saved.is_output && saved.index == input_count_) {
-      arrays.random_key = lend(saved.array);
+      arrays.random_key = std::move(array);
     } else {
-      (saved.is_output ? arrays.outputs : arrays.inputs).push_back(lend(saved.array));
+      (saved.is_output ? arrays.outputs : arrays.inputs).push_back(std::move(array));
     }
   }
   DeviceState* device = nullptr;
   for (int i = 0; i < std::ssize(results_); ++i) {
     const NDArray& given = backprop.OutputGradient(i);
-    arrays.output_gradients.push_back(given.defined() ? lend(given) : NDArray());
+    arrays.output_gradients.push_back(given.defined() ? lend(given, /*is_retained=*/false)
+                                                      : NDArray());
     if (given.defined()) device = StateOf(given).device;
   }
   for (size_t i = 0; i < results_.size(); ++i) {

@@ -222,6 +222,17 @@ TEST_F(CustomOperatorTest, GradientMayOverwriteASavedArrayWithoutHarm) {
   EXPECT_THROW_WITH(held.Backward(), InvalidArgument, "Clone it first");
 }
 
+TEST_F(CustomOperatorTest, GradientLeavesARetainedHistoryWhole) {
+  const NDArray x = Leaf({2, 3, 5});
+  const Record record;
+  const NDArray y = ApplyOperator(InPlaceGradient(true), {x + 1})[0];
+  const NDArray loss = Sum(y * 2);
+  for (const bool retain_graph : {true, false}) {
+    loss.Backward({.retain_graph = retain_graph});
+    EXPECT_THAT(Values(x.grad()), ElementsAre(6, 8, 12));
+  }
+}
+
 TEST_F(CustomOperatorTest, ChecksWhatGradientReturns) {
   using Arrays = std::vector<NDArray>;
   const NDArray x = Leaf({2, 3});
