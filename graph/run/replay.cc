@@ -173,7 +173,7 @@ void RecordReplay(const std::shared_ptr<const Graph>& graph, std::span<const NDA
     }
     if (!graph->tape->FeedsAnotherHead(i)) continue;
     const TapeLink link = LinkOf(recorded[i]);
-    link.node->outputs[link.output].bypassed = true;
+    link.node->outputs[link.output].bypass = Bypass::kByGraph;
   }
 }
 

@@ -36,8 +36,9 @@ TapeLink HistoryOf(const NDArray& array, std::string_view remedy) {
 
 void RequireWholeGradient(std::string_view caller, const NDArray& array) {
   const auto [node, output] = LinkOf(array);
-  if (!node->outputs[output].bypassed) return;
-  if (node->rule && node->rule->name() == "transpose") {
+  const Bypass bypass = node->outputs[output].bypass;
+  if (bypass == Bypass::kNone) return;
+  if (bypass == Bypass::kByMatMul) {
     Reject(
         caller, ": MatMul has passed the gradient of ", array.name(), " straight to the ",
         "parameter that it is the transpose of; ask for the parameter's, or Clone the transpose");

@@ -28,6 +28,9 @@ struct SavedArray {
 
 using SavedArrays = RecycledVector<SavedArray>;
 
+// Which use of an array, if any, passes its gradient around it and straight to its sources.
+enum class Bypass : uint8_t { kNone, kByMatMul, kByGraph };
+
 // A recorded call, or a leaf. Arrays hold the nodes that made them, and nodes hold their inputs'.
 // A long history is millions of these, so what is held in place is kept small.
 struct TapeNode : Origin {
@@ -38,7 +41,7 @@ struct TapeNode : Origin {
     Shape shape() const { return Shape(std::span(dims)); }
 
     DType dtype;
-    bool bypassed = false;  // Some of its uses pass their gradients around it, to its sources.
+    Bypass bypass = Bypass::kNone;
     SmallVector<int64_t, 2> dims;
     std::shared_ptr<GradientSlot> retained;  // By RetainGrad.
   };

@@ -110,7 +110,6 @@ NDArray TransposedParameter(const NDArray& b) {
   if (turned != base.node->slot->spec()) return {};
   RequireCurrentHistory(StateOf(b));
   RequireSameTrace(node);
-  LinkOf(b).node->outputs.front().bypassed = true;
   NDArray parameter = Alias(b, turned);
   SetLink(parameter, base);
   return parameter;
@@ -289,7 +288,9 @@ NDArray MatMul(const NDArray& a, const NDArray& b, const Name& name) {
       weight.defined() && a.shape().rank() >= 2 && internal::SpecOf(a).IsRowMajor()) {
     const internal::OpScope scope(MatMulOp::kName, name);
     internal::RequireFactors(internal::Specs{internal::SpecOf(a), internal::SpecOf(b)});
-    return internal::ApplyDense(internal::Pack(a, weight), {});
+    NDArray product = internal::ApplyDense(internal::Pack(a, weight), {});
+    internal::LinkOf(b).node->outputs.front().bypass = internal::Bypass::kByMatMul;
+    return product;
   }
   if (std::min(a.shape().rank(), b.shape().rank()) >= 2 &&
       BatchOf(a.shape()) == BatchOf(b.shape())) {

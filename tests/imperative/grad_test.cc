@@ -198,6 +198,14 @@ TEST_F(GradTest, RefusesATransposeThatAProductHasBypassed) {
   EXPECT_THAT(Values(Grad(y, {weight.value()})[0]), ElementsAre(1, 2));
 }
 
+TEST_F(GradTest, TakesATransposeThatNoProductHasBypassed) {
+  const nn::Parameter weight(cpu_, "weight", {1, 2}, nn::Constant(1));
+  const Record record;
+  const NDArray turned = Transpose(weight.value());
+  EXPECT_THROW_WITH(MatMul(Counting({1, 3}), turned), InvalidArgument, "has 3 columns");
+  EXPECT_THAT(Values(Grad(MatMul(Vector({3, 4}), turned), {turned})[0]), ElementsAre(3, 4));
+}
+
 TEST_F(GradTest, ACaptureCanAttachToAnArgumentWithAHistory) {
   auto slope = Capture([](NDArray x) {
     x.AttachGrad();
