@@ -34,20 +34,6 @@ TapeLink HistoryOf(const NDArray& array, std::string_view remedy) {
   return link;
 }
 
-void RequireWholeGradient(std::string_view caller, const NDArray& array) {
-  const auto [node, output] = LinkOf(array);
-  const Bypass bypass = node->outputs[output].bypass;
-  if (bypass == Bypass::kNone) return;
-  if (bypass == Bypass::kByMatMul) {
-    Reject(
-        caller, ": MatMul has passed the gradient of ", array.name(), " straight to the ",
-        "parameter that it is the transpose of; ask for the parameter's, or Clone the transpose");
-  }
-  Reject(caller, ": ", array.name(), " is a result of a captured function or hybridized block ",
-         "that computes another result from it, and that part of its gradient stays inside; ",
-         "divide the function there, or do not capture it");
-}
-
 // No node from before this time can lead to one of `ends`.
 uint64_t EarliestOnTheWay(std::span<const TapeLink> ends) {
   const auto after = [](const TapeLink& end) { return end.node->slot ? 0 : end.node->time + 1; };
@@ -124,63 +110,11 @@ std::vector<NDArray> RunGrad(const NDArray& output, const std::vector<NDArray>& 
   return gradients;
 }
 
-// Passes an output's gradient to a leaf, which is one more input of the node, as well as on.
-class RetainingRule final : public GradientRule {
- public:
-  RetainingRule(std::shared_ptr<const GradientRule> own, int output, int leaf)
-      : own_(std::move(own)), output_(output), leaf_(leaf) {}
-
-  std::string_view name() const override { return own_->name(); }
-
-  RecycledVector<bool> InputsReachedFrom(std::span<const int> outputs) const override {
-    RecycledVector<bool> reached = own_->InputsReachedFrom(outputs);
-    reached.resize(leaf_, true);
-    reached.push_back(std::ranges::find(outputs, output_) != outputs.end());
-    return reached;
-  }
-
-  void Gradient(Backprop& backprop) const override {
-    const NDArray& gradient = backprop.OutputGradient(output_);
-    if (backprop.Wants(leaf_) && gradient.defined()) backprop.Set(leaf_, gradient);
-    backprop.Run(*own_);
-  }
-  void RecordedGradient(Backprop& backprop) const override { Gradient(backprop); }
-
- private:
-  const std::shared_ptr<const GradientRule> own_;
-  const int output_;
-  const int leaf_;
-};
-
-void Retain(const NDArray& array, std::source_location where) {
-  const auto [node, output] = LinkOf(array);
-  if (node && (node->slot || node->outputs[output].retained)) return;
-  if (!node || !node->rule) {
-    Reject("RetainGrad: ", array.name(), " has no history; compute it while a Record lives and ",
-           "call this before Backward, or use AttachGrad");
-  }
-  RequireSameTrace(node.get());
-  RequireWholeGradient("RetainGrad", array);
-  Label label = node->label;
-  label.where = where;
-  const NDArray leaf = array.Detach();
-  MakeLeaf(leaf, label);
-  auto rule =
-      MakeRecycled<RetainingRule>(node->rule, output, static_cast<int>(node->inputs.size()));
-  node->inputs.push_back(LinkOf(leaf));
-  node->rule = std::move(rule);
-  node->outputs[output].retained = SlotOf(leaf);
-}
-
 }  // namespace
 }  // namespace internal
 
 std::vector<NDArray> Grad(const NDArray& output, const std::vector<NDArray>& inputs) {
   return internal::WithHeapErrors([&] { return internal::RunGrad(output, inputs); });
-}
-
-void NDArray::RetainGrad(std::source_location where) {
-  internal::WithHeapErrors([&] { internal::Retain(*this, where); });
 }
 
 }  // namespace tally

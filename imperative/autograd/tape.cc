@@ -116,6 +116,20 @@ void RequireSameTrace(const TapeNode* node) {
          "argument, or Detach it");
 }
 
+void RequireWholeGradient(std::string_view caller, const NDArray& array) {
+  const auto [node, output] = LinkOf(array);
+  const Bypass bypass = node->outputs[output].bypass;
+  if (bypass == Bypass::kNone) return;
+  if (bypass == Bypass::kByMatMul) {
+    Reject(
+        caller, ": MatMul has passed the gradient of ", array.name(), " straight to the ",
+        "parameter that it is the transpose of; ask for the parameter's, or Clone the transpose");
+  }
+  Reject(caller, ": ", array.name(), " is a result of a captured function or hybridized block ",
+         "that computes another result from it, and that part of its gradient stays inside; ",
+         "divide the function there, or do not capture it");
+}
+
 std::shared_ptr<TapeNode> StartNode(std::shared_ptr<const GradientRule> rule,
                                     std::span<const NDArray> inputs, const Label& label) {
   auto node = MakeRecycled<TapeNode>();

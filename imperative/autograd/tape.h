@@ -124,4 +124,7 @@ void RequireCurrentHistory(const ArrayState& array);
 // thread now is. A replay could not follow any other.
 void RequireSameTrace(const TapeNode* node);
 
+// Throws if a part of the gradient of `array`, which has a history, would bypass it.
+void RequireWholeGradient(std::string_view caller, const NDArray& array);
+
 }  // namespace tally::internal
