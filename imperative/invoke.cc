@@ -116,8 +116,7 @@ const NDArray* FindDonor(const Operator& op, std::span<const NDArray> inputs,
   if (context.tracer != nullptr) return nullptr;  // A graph's plan decides that.
   for (const NDArray& input : inputs) {
     const auto& state = Handles::Of(input);
-    if (state.use_count() == 1 && state->buffer.use_count() == 1 && !state->buffer->is_watched() &&
-        !state->buffer->is_borrowed() &&
+    if (IsUnshared(input) && !state->buffer->is_watched() &&
         IsDonatable(op, static_cast<int>(&input - inputs.data()), state->spec,
                     state->buffer->bytes(), result)) [[unlikely]] {
       return &input;

@@ -31,6 +31,12 @@ template <typename... Handles>
   return specs;
 }
 
+// Whether no other handle, view or tape node can reach the memory of `array`, and no user owns it.
+inline bool IsUnshared(const NDArray& array) {
+  const std::shared_ptr<ArrayState>& state = SharedStateOf(array);
+  return state.use_count() == 1 && state->buffer.use_count() == 1 && !state->buffer->is_borrowed();
+}
+
 // Whether `result` can be written over input `index` of `op`, which lies in a buffer of `bytes`, if
 // nothing needs that buffer afterwards. Eager calls and the planner of graphs share this rule.
 inline bool IsDonatable(const Operator& op, int index, const TensorSpec& input, size_t bytes,

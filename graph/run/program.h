@@ -14,16 +14,15 @@
 #include "tally/graph/fit/fit.h"
 #include "tally/graph/plan/plan.h"
 #include "tally/graph/run/stage.h"
+#include "tally/imperative/invoke.h"
 #include "tally/ndarray/array_state.h"
 #include "tally/profiler/outside_pool.h"
 
 namespace tally::internal {
 
-// Whether nothing but this handle can reach the memory of `array`.
+// Whether `array` has all of a buffer to itself.
 inline bool IsSoleOwner(const NDArray& array) {
-  const std::shared_ptr<ArrayState>& state = SharedStateOf(array);
-  return state.use_count() == 1 && state->buffer.use_count() == 1 && state->CoversBuffer() &&
-         !state->buffer->is_borrowed();
+  return IsUnshared(array) && StateOf(array).CoversBuffer();
 }
 
 // What all graphs of one function have in common.

@@ -15,13 +15,6 @@ namespace tally {
 namespace internal {
 namespace {
 
-// Whether writing to `array` changes each of its elements once, and nothing else.
-bool IsPrivate(const NDArray& array) {
-  const auto& state = SharedStateOf(array);
-  return state.use_count() == 1 && state->buffer.use_count() == 1 &&
-         !state->buffer->is_borrowed() && state->spec.IsDense();
-}
-
 Specs InferCustom(const CustomOperator& op, const std::vector<NDArray>& inputs,
                   const Label& label) {
   if (inputs.empty()) Reject("an operator needs an input, which chooses its device");
@@ -128,7 +121,7 @@ void CustomOp::Gradient(Backprop& backprop) const {
   // the usual Gradient, which writes nothing.
   std::vector<std::pair<NDArray, uint64_t>> shared;  // With their versions.
   const auto lend = [&](const NDArray& array, bool is_retained) {
-    if (!is_retained && IsPrivate(array)) return array;
+    if (!is_retained && IsUnshared(array) && SpecOf(array).IsDense()) return array;
     shared.emplace_back(array, StateOf(array).buffer->version());
     NDArray alias = array.Detach();
     StateOf(alias).copy_on_write = true;
