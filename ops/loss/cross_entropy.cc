@@ -1,22 +1,18 @@
-#include "tally/ops/loss.h"
-
 #include <cmath>
 #include <numeric>
 #include <utility>
 #include <vector>
 
-#include "tally/backend/gpu_grid.h"
 #include "tally/base/heap.h"
 #include "tally/base/op_scope.h"
 #include "tally/imperative/autograd/backprop.h"
-#include "tally/ops/activation.h"
 #include "tally/ops/arithmetic.h"
 #include "tally/ops/bounds.h"
 #include "tally/ops/cast.h"
-#include "tally/ops/common/gpu_parts.h"
 #include "tally/ops/common/shape_rules.h"
 #include "tally/ops/compare.h"
 #include "tally/ops/gather.h"
+#include "tally/ops/loss.h"
 #include "tally/ops/loss/loss_op.h"
 #include "tally/ops/reduce.h"
 #include "tally/ops/reduce/plans.h"
@@ -26,10 +22,6 @@
 namespace tally {
 namespace internal {
 namespace {
-
-Arrays GradientOperands(Backprop& backprop) {
-  return Pack(backprop.Input(0), backprop.Input(1), backprop.OutputGradient());
-}
 
 void CheckCrossEntropy(const TensorSpec& logits, const TensorSpec& labels) {
   RequireFloating(logits, "the array of logits");
@@ -123,40 +115,7 @@ NDArray LabelWeights(const NDArray& labels, DType dtype, const CrossEntropyOptio
   return counted.defined() ? Where(counted, weights, 0) : weights;
 }
 
-// The formulas' slopes, as recorded calls.
-NDArray SlopesOf(const SquaredErrorFormula& /*term*/, const NDArray& prediction,
-                 const NDArray& target, bool of_target) {
-  return (prediction - target) * (of_target ? -2 : 2);
-}
-
-NDArray SlopesOf(const AbsoluteErrorFormula& /*term*/, const NDArray& prediction,
-                 const NDArray& target, bool of_target) {
-  const NDArray above = Cast(Greater(prediction, target), prediction.dtype());
-  const NDArray below = Cast(Less(prediction, target), prediction.dtype());
-  return of_target ? below - above : above - below;
-}
-
-NDArray SlopesOf(const BinaryCrossEntropyFormula& /*term*/, const NDArray& logits,
-                 const NDArray& target, bool of_target) {
-  return of_target ? -logits : Sigmoid(logits) - target;
-}
-
-NDArray SlopesOf(const HuberFormula& term, const NDArray& prediction, const NDArray& target,
-                 bool of_target) {
-  const double delta = term.slopes.delta;
-  return Clip(of_target ? target - prediction : prediction - target, -delta, delta);
-}
-
 }  // namespace
-
-unsigned GpuLossParts(const TensorSpec& prediction) {
-  constexpr int64_t kElementsPerPart = 4096;
-  return BlocksFor(prediction.size(), kElementsPerPart);
-}
-
-size_t GpuLossWorkspaceBytes(const TensorSpec& prediction) {
-  return GpuParts{GpuLossParts(prediction)}.WorkspaceBytes();
-}
 
 CrossEntropyForm CrossEntropyForm::Of(const CallPart& part) const {
   CrossEntropyForm form = *this;
@@ -202,7 +161,7 @@ void CrossEntropyOp::Gradient(Backprop& backprop) const {
     backprop.Set(kWeights, CrossEntropySlopes(backprop, form).OfWeights());
   }
   if (!backprop.Wants(0)) return;
-  Arrays operands = GradientOperands(backprop);
+  Arrays operands = Pack(backprop.Input(0), backprop.Input(1), backprop.OutputGradient());
   if (form.weighted) operands.push_back(backprop.Input(kWeights));
   backprop.Compute(0, CrossEntropyGradientOp(form), std::move(operands));
 }
@@ -225,44 +184,6 @@ std::shared_ptr<const Operator> CrossEntropyGradientOp::ForPart(const CallPart& 
   auto op = std::make_shared<CrossEntropyGradientOp>(*this);
   op->form = form.Of(part);
   return op;
-}
-
-template <typename Formula>
-Specs MeanLossOp<Formula>::Infer(InputSpecs inputs) const {
-  const TensorSpec& prediction = inputs[0];
-  RequireFloating(prediction, "the prediction");
-  RequireSameType(inputs);
-  if (inputs[1].shape != prediction.shape) {
-    Reject("the prediction is ", prediction.shape, ", but the target is ", inputs[1].shape,
-           "; a loss does not broadcast, so Reshape one of them");
-  }
-  if (prediction.size() == 0) Reject("the prediction is ", prediction.shape, ", which is empty");
-  return {TensorSpec::RowMajor(prediction.dtype, {})};
-}
-
-template <typename Formula>
-void MeanLossOp<Formula>::Save(Saver& saver) const {
-  saver.Inputs({0, 1});
-}
-
-template <typename Formula>
-void MeanLossOp<Formula>::Gradient(Backprop& backprop) const {
-  for (const int input : {0, 1}) {
-    if (!backprop.Wants(input)) continue;
-    const MeanLossGradientOp<typename Formula::Slopes> op(term.slopes, /*of_target=*/input == 1);
-    backprop.Compute(input, op, GradientOperands(backprop));
-  }
-}
-
-template <typename Formula>
-void MeanLossOp<Formula>::RecordedGradient(Backprop& backprop) const {
-  const NDArray& prediction = backprop.Input(0);
-  const NDArray share =
-      backprop.OutputGradient() / static_cast<double>(prediction.shape().num_elements());
-  for (const int input : {0, 1}) {
-    if (!backprop.Wants(input)) continue;
-    backprop.Set(input, share * SlopesOf(term, prediction, backprop.Input(1), input == 1));
-  }
 }
 
 Attributes LabelledOp::attributes() const {
@@ -314,29 +235,6 @@ NDArray CrossEntropy(const NDArray& logits, const NDArray& labels,
   if (scaled) losses = std::move(losses) * weights;
   if (options.reduction == Reduction::kNone) return losses;
   return mean ? Sum(losses) / Sum(weights) : Sum(losses);
-}
-
-NDArray BinaryCrossEntropy(const NDArray& logits, const NDArray& targets, const Name& name) {
-  const internal::MeanLossOp<internal::BinaryCrossEntropyFormula> op;
-  return internal::Apply(op, name, logits, targets);
-}
-
-NDArray MeanSquaredError(const NDArray& prediction, const NDArray& target, const Name& name) {
-  const internal::MeanLossOp<internal::SquaredErrorFormula> op;
-  return internal::Apply(op, name, prediction, target);
-}
-
-NDArray L1Loss(const NDArray& prediction, const NDArray& target, const Name& name) {
-  const internal::MeanLossOp<internal::AbsoluteErrorFormula> op;
-  return internal::Apply(op, name, prediction, target);
-}
-
-NDArray HuberLoss(const NDArray& prediction, const NDArray& target, double delta,
-                  const Name& name) {
-  const internal::MeanLossOp<internal::HuberFormula> op({.slopes = {delta}});
-  const internal::OpScope scope(op.name(), name);
-  if (!(delta > 0)) internal::Reject("delta is ", delta, ", but must be positive");
-  return internal::Apply(op, name, prediction, target);
 }
 
 }  // namespace tally
