@@ -23,6 +23,12 @@ Shape ReplaceAxis(const Shape& shape, int axis, const Shape& sizes) {
   return Shape(dims);
 }
 
+void RequireIndexType(const TensorSpec& indices) {
+  if (indices.dtype != DType::kInt64 && indices.dtype != DType::kInt32) {
+    Reject("the indices are ", indices.dtype, ", but must be int64 or int32; Cast them first");
+  }
+}
+
 void RequireLabelType(const TensorSpec& labels) {
   if (labels.dtype != DType::kInt64 && labels.dtype != DType::kInt32 &&
       labels.dtype != DType::kUInt8) {

@@ -23,7 +23,8 @@ struct AxisSplit {
 // `shape` with `sizes`, which may be none, in the place of `axis`.
 Shape ReplaceAxis(const Shape& shape, int axis, const Shape& sizes);
 
-// Throws unless it is int64, int32 or uint8.
+// These throw unless the type is int64 or int32, or for labels uint8.
+void RequireIndexType(const TensorSpec& indices);
 void RequireLabelType(const TensorSpec& labels);
 
 // Throws unless `bias` has a value for each index along the first axis of `weight`.

@@ -2,6 +2,7 @@
 
 #include "tally/imperative/autograd/backprop.h"
 #include "tally/ops/common/broadcast.h"
+#include "tally/ops/common/shape_rules.h"
 #include "tally/ops/common/splits.h"
 #include "tally/ops/compare.h"
 #include "tally/ops/creation.h"
@@ -54,9 +55,7 @@ AxisLines::AxisLines(const TensorSpec& array, const Shape& indices, int axis)
 }
 
 void AlongAxisOp::CheckIndices(const TensorSpec& x, const TensorSpec& indices) const {
-  if (indices.dtype != DType::kInt64 && indices.dtype != DType::kInt32) {
-    Reject("the indices are ", indices.dtype, ", but must be int64 or int32; Cast them first");
-  }
+  RequireIndexType(indices);
   bool fits = indices.shape.rank() == x.shape.rank();
   for (int other = 0; fits && other < x.shape.rank(); ++other) {
     fits = other == axis || indices.shape[other] <= x.shape[other];
@@ -81,9 +80,7 @@ IndexOrigin AlongAxisOp::OriginOf(const CallPart& part) const {
 void AlongAxisOp::Save(Saver& saver) const { saver.Input(1); }
 
 void AlongAxisOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
-  GatherOp gather(axis);
-  gather.origin = origin;
-  gather.RejectIndex(args, position, index);
+  origin.RejectIndex(args.inputs[0].shape, axis, position, index);
 }
 
 Specs TakeOp::Infer(InputSpecs inputs) const {

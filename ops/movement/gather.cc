@@ -20,6 +20,12 @@ IndexOrigin IndexOrigin::Of(const CallPart& part, const Shape& indexed) const {
   return {first_position + part.Offset(part.inputs[1].size()), shape};
 }
 
+void IndexOrigin::RejectIndex(const Shape& indexed, int axis, int64_t position,
+                              int64_t index) const {
+  Reject("index ", index, " at position ", first_position + position, " is out of range for axis ",
+         axis, " of shape ", shape.value_or(indexed));
+}
+
 Attributes IndexOrigin::attributes() const {
   Attributes attributes = JoinedIf(first_position > 0, {}, {"first_position", first_position});
   if (shape) attributes.emplace_back("whole_shape", ListOf(*shape));
@@ -29,9 +35,7 @@ Attributes IndexOrigin::attributes() const {
 Specs GatherOp::Infer(InputSpecs inputs) const {
   const TensorSpec& x = inputs[0];
   const TensorSpec& indices = inputs[1];
-  if (indices.dtype != DType::kInt64 && indices.dtype != DType::kInt32) {
-    Reject("the indices are ", indices.dtype, ", but must be int64 or int32; Cast them first");
-  }
+  RequireIndexType(indices);
   return {TensorSpec::RowMajor(x.dtype, ReplaceAxis(x.shape, axis, indices.shape))};
 }
 
@@ -114,14 +118,12 @@ Attributes GatherGradientOp::attributes() const {
 }
 
 void GatherOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
-  GatherGradientOp(origin.shape.value_or(args.inputs[0].shape), axis)
-      .RejectIndex(args, origin.first_position + position, index);
+  origin.RejectIndex(args.inputs[0].shape, axis, position, index);
 }
 
 void GatherGradientOp::RejectIndex(const KernelArgs& /*args*/, int64_t position,
                                    int64_t index) const {
-  Reject("index ", index, " at position ", origin.first_position + position,
-         " is out of range for axis ", axis, " of shape ", origin.shape.value_or(shape));
+  origin.RejectIndex(shape, axis, position, index);
 }
 
 Specs SetRowsOp::Infer(InputSpecs inputs) const {
@@ -135,8 +137,8 @@ Specs SetRowsOp::Infer(InputSpecs inputs) const {
   return {target.Compacted()};
 }
 
-void SetRowsOp::RejectIndex(const KernelArgs& args, int64_t position, int64_t index) const {
-  GatherGradientOp(target.shape, 0).RejectIndex(args, position, index);
+void SetRowsOp::RejectIndex(const KernelArgs& /*args*/, int64_t position, int64_t index) const {
+  IndexOrigin().RejectIndex(target.shape, 0, position, index);
 }
 
 AxisWalk WalkOfRow(const TensorSpec& x) {

@@ -12,6 +12,8 @@ namespace tally::internal {
 struct IndexOrigin {
   // For a part whose input 1 is the indices, and which indexes an array of shape `indexed`.
   IndexOrigin Of(const CallPart& part, const Shape& indexed) const;
+  [[noreturn]] void RejectIndex(const Shape& indexed, int axis, int64_t position,
+                                int64_t index) const;
   Attributes attributes() const;
 
   int64_t first_position = 0;
