@@ -46,6 +46,11 @@ Attributes Joined(Attributes first, const Attributes& second) {
   return first;
 }
 
+Attributes JoinedIf(bool given, Attributes attributes, Attribute attribute) {
+  if (given) attributes.push_back(std::move(attribute));
+  return attributes;
+}
+
 Attributes AttributesOf(const TensorSpec& spec) {
   Attributes attributes = {{"dtype", spec.dtype}, {"shape", ListOf(spec.shape)}};
   if (spec.IsRowMajor()) return attributes;

@@ -72,6 +72,9 @@ Attributes Joined(Attributes first, const Attributes& second);
 Attributes AttributesOf(const TensorSpec& spec);
 std::vector<int64_t> ListOf(const Shape& shape);
 
+// Adds `attribute` if `given`, so that a field that few calls set does not crowd a graph's text.
+Attributes JoinedIf(bool given, Attributes attributes, Attribute attribute);
+
 // What the tape keeps of a call. It holds no arrays: what it needs later, it lists in Save.
 class GradientRule {
  public:

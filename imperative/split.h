@@ -1,6 +1,8 @@
 // How an operator says that a call can run in parts, which a graph does to fit a budget.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -44,7 +46,14 @@ struct CallPart {
   int64_t Length(int64_t size) const { return size / units * (end - begin); }
 
   // `spec` with its `axis` cut to this part's length. The strides stay.
-  TensorSpec Of(TensorSpec spec, int axis) const;
+  TensorSpec Of(TensorSpec spec, int axis) const {
+    if (axis == Split::kWhole) return spec;
+    std::array<int64_t, Shape::kMaxRank> sizes{};
+    std::ranges::copy(spec.shape.dims(), sizes.begin());
+    sizes[axis] = Length(sizes[axis]);
+    spec.shape = Shape(std::span(sizes).first(spec.shape.rank()));
+    return spec;
+  }
 
   const Split& split;
   std::span<const TensorSpec> inputs;  // Of the whole call, which may itself be a part.

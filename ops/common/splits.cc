@@ -1,6 +1,5 @@
 #include "tally/ops/common/splits.h"
 
-#include <utility>
 #include <vector>
 
 namespace tally::internal {
@@ -28,11 +27,6 @@ Splits SplitsOfSum(InputSpecs inputs, size_t cut, int row_axes, int sum, bool de
     split.sum = sum;
   }
   return splits;
-}
-
-Attributes JoinedIf(bool given, Attributes attributes, Attribute attribute) {
-  if (given) attributes.push_back(std::move(attribute));
-  return attributes;
 }
 
 }  // namespace tally::internal

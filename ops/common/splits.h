@@ -27,7 +27,4 @@ inline Shape ResultShapeOf(const CallPart& part) {
   return part.Of(part.outputs[0], part.split.output_axes[0]).shape;
 }
 
-// Adds `attribute` if `given`, so that a field that few calls set does not crowd a graph's text.
-Attributes JoinedIf(bool given, Attributes attributes, Attribute attribute);
-
 }  // namespace tally::internal
