@@ -26,7 +26,8 @@ NDArray Compare(Relation relation, const NDArray& a, const NDArray& b, const Nam
 }
 
 NDArray Compare(Relation relation, const NDArray& x, double number, const Name& name) {
-  if (x.defined() && x.dtype() == DType::kBFloat16) {  // As a float32 rounds it to its own type.
+  // The kernel sees bfloat16 as float32, and so would not round the number to the array's type.
+  if (x.defined() && x.dtype() == DType::kBFloat16) {
     number = Convert<float>(Convert<BFloat16>(number));
   }
   return Apply(CompareOp(relation, number), name, x);

@@ -20,7 +20,7 @@ namespace tally {
 namespace internal {
 namespace {
 
-// Unless it is in order, the product of a single row is summed otherwise than that of several.
+// Without `in_order`, a single row has a kernel of its own, whose sums have other bits.
 constexpr int64_t kLeastProductRows = 2;
 
 void RequireFactors(InputSpecs inputs) {
