@@ -9,6 +9,7 @@
 #include "gtest/gtest.h"
 #include "tally/base/message.h"
 #include "tally/ndarray/runtime_state.h"
+#include "tests/ops/closeness.h"
 #include "tests/ops/trial.h"
 
 namespace tally::testing {
@@ -21,57 +22,10 @@ using ::testing::HasSubstr;
 using ::testing::StartsWith;
 using ::testing::ThrowsMessage;
 
-double Tolerance(DType dtype) {
-  if (!IsFloating(dtype)) return 0;
-  return dtype == DType::kFloat32 ? 5e-6 : 1e-12;
-}
-
-// Relative to each value, or to the typical one where terms have cancelled.
-void ExpectClose(const Tensor& actual, const Tensor& expected, double tolerance,
-                 double least_typical = 0) {
-  ASSERT_EQ(actual.shape, expected.shape);
-  double typical = 0;
-  for (const double value : expected.values) {
-    if (std::isfinite(value)) typical += std::abs(value);
-  }
-  typical = std::max(least_typical, typical / static_cast<double>(expected.values.size()));
-  for (size_t i = 0; i < expected.values.size(); ++i) {
-    const double got = actual.values[i];
-    const double want = expected.values[i];
-    if (got == want || (std::isnan(got) && std::isnan(want))) continue;
-    if (std::isfinite(want) && std::abs(got - want) <= tolerance * (std::abs(want) + typical)) {
-      continue;
-    }
-    FAIL() << "element " << i << " of " << expected.shape << " is " << got << ", not " << want
-           << ": off by " << got - want;
-  }
-}
-
-double Largest(const Tensor& tensor) {
-  double largest = 0;
-  for (const double value : tensor.values) {
-    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
-  }
-  return largest;
-}
-
-void ExpectSameBits(const Tensor& actual, const Tensor& expected) {
-  ASSERT_EQ(actual.shape, expected.shape);
-  EXPECT_TRUE(std::ranges::equal(std::as_bytes(std::span(actual.values)),
-                                 std::as_bytes(std::span(expected.values))));
-}
-
 void ExpectRight(const Case& row, const HostValues& values, DType dtype, const Outcome& outcome) {
   EXPECT_EQ(outcome.dtype, row.result_type.value_or(dtype));
   if (row.property != nullptr) return row.property(values, outcome.result);
   ExpectClose(outcome.result, row.reference(values), Tolerance(outcome.dtype));
-}
-
-void ExpectGradientsClose(const Outcome& actual, const Outcome& expected, DType dtype) {
-  for (size_t i = 0; i < expected.gradients.size(); ++i) {
-    SCOPED_TRACE(Message("gradient ", i));
-    ExpectClose(actual.gradients[i], expected.gradients[i], Tolerance(dtype));
-  }
 }
 
 constexpr double kRoundingTolerance = 0x1p-6;
@@ -100,17 +54,6 @@ void ExpectRounded(const Outcome& actual, const Outcome& expected) {
     const double largest = std::max(Largest(expected.gradients[i]), Largest(expected.result));
     ExpectClose(actual.gradients[i], expected.gradients[i], 2 * kRoundingTolerance, largest);
   }
-}
-
-// Wants every gradient that the row has.
-Trial FullTrial(const Case& row, DType dtype) {
-  Trial trial{.dtype = dtype};
-  for (size_t i = 0; i < row.inputs.size(); ++i) {
-    if (row.differentiable && IsFloating(row.inputs[i].dtype.value_or(dtype))) {
-      trial.wanted.push_back(static_cast<int>(i));
-    }
-  }
-  return trial;
 }
 
 // The derivative of the result, weighted by `head`, as one input moves along `direction`.

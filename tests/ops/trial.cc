@@ -112,6 +112,16 @@ Arguments Upload(const Device& device, const std::vector<Input>& inputs, const H
   return arguments;
 }
 
+Trial FullTrial(const Case& row, DType dtype) {
+  Trial trial{.dtype = dtype};
+  for (size_t i = 0; i < row.inputs.size(); ++i) {
+    if (row.differentiable && IsFloating(row.inputs[i].dtype.value_or(dtype))) {
+      trial.wanted.push_back(static_cast<int>(i));
+    }
+  }
+  return trial;
+}
+
 Outcome Run(const Device& device, const Case& row, const HostValues& values, const Trial& trial) {
   internal::StateOf(device).runtime.random.Seed(3);
   Arguments leaves = Upload(device, row.inputs, values, trial);

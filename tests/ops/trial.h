@@ -28,6 +28,9 @@ struct Trial {
   bool captured = false;
 };
 
+// Wants every gradient that the row has.
+Trial FullTrial(const Case& row, DType dtype);
+
 struct Outcome {
   DType dtype;
   Tensor result;
