@@ -1,10 +1,8 @@
 #include "tally/graph/passes/fuse.h"
 
 #include <iterator>
-#include <numeric>
 #include <utility>
 
-#include "tally/graph/plan/live_ranges.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/fused/chain.h"
 
@@ -39,16 +37,6 @@ std::vector<int> CountUses(const Ir& ir) {
     if (ir.values[id].replaced_by != kNoId) ++uses[id];
   }
   return uses;
-}
-
-std::vector<int64_t> LiveBytes(const Ir& ir) {
-  std::vector<int64_t> live(ir.nodes.size() + 2);
-  for (const LiveRange& range : FindLiveRanges(ir, [](const Node&, int) { return true; })) {
-    live[range.first()] += static_cast<int64_t>(range.bytes);
-    live[range.last + 1] -= static_cast<int64_t>(range.bytes);
-  }
-  std::partial_sum(live.begin(), live.end(), live.begin());
-  return live;
 }
 
 Ir WithoutNodes(Ir ir, const std::vector<bool>& removed) {

@@ -1,7 +1,6 @@
 // What the fusion passes share.
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
 #include "tally/graph/ir/ir.h"
@@ -18,9 +17,6 @@ inline bool IsNamedByUser(const Node& node) { return node.label.naming == Label:
 // For each value that is no view, how many inputs of calls read it, through views too. Escaping and
 // being replaced count as one more each. A value can vanish if one fused node takes all of these.
 std::vector<int> CountUses(const Ir& ir);
-
-// For each node, the bytes that the graph holds while it runs.
-std::vector<int64_t> LiveBytes(const Ir& ir);
 
 // Links `ir` without the nodes that are `removed` and the views that only they read. A view moves
 // up if a node before it now reads it.

@@ -9,6 +9,7 @@
 #include "tally/graph/ir/fallibility.h"
 #include "tally/graph/passes/fuse.h"
 #include "tally/graph/passes/passes.h"
+#include "tally/graph/plan/live_ranges.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/imperative/mixed/mixed_op.h"
 #include "tally/ops/common/storage.h"

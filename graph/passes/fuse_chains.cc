@@ -170,8 +170,7 @@ class ChainFuser {
     const Value& result = ResultOf(node);
     const auto gives_memory = [&](ValueId input) {
       const StorageId storage = ir_.values[input].storage;
-      return IsFreedBefore(root + 1, storage) &&
-             CanTakeOver(ir_, node, storage, [](const Node&, int) { return true; });
+      return IsFreedBefore(root + 1, storage) && CanTakeOver(ir_, node, storage);
     };
     const bool reuses = result.replaces == kNoId && std::ranges::any_of(node.inputs, gives_memory);
     return BytesFreedBefore(root + 1, node.inputs) -

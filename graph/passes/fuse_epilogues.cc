@@ -7,6 +7,7 @@
 
 #include "tally/graph/passes/fuse.h"
 #include "tally/graph/passes/passes.h"
+#include "tally/graph/plan/live_ranges.h"
 #include "tally/ops/fused/fused_op.h"
 
 namespace tally::internal {

@@ -7,7 +7,7 @@
 #include <functional>
 #include <iterator>
 #include <map>
-#include <numeric>
+#include <ranges>
 #include <span>
 #include <utility>
 
@@ -58,7 +58,7 @@ class Planner {
  public:
   Planner(const Ir& ir, const PlanOptions& options)
       : ir_(ir), options_(options), node_count_(static_cast<NodeId>(ir.nodes.size())), plan_(ir) {
-    ranges_ = FindLiveRanges(ir, [](const Node&, int) { return true; });
+    ranges_ = FindLiveRanges(ir);
     KeepNamesOutOfResults();
     std::ranges::sort(ranges_, {}, [](const LiveRange& range) {
       return std::pair(range.first(), range.members.front().storage);
@@ -105,25 +105,9 @@ class Planner {
     ranges_.insert(ranges_.end(), split_off.begin(), split_off.end());
   }
 
-  // The time at which `ranges` take most, and how much that is.
-  std::pair<NodeId, size_t> Fullest(std::span<const int> ranges, NodeId begin, NodeId end,
-                                    absl::FunctionRef<size_t(size_t)> size_for) const {
-    std::vector<int64_t> live(end - begin + 2);
-    for (const int index : ranges) {
-      const auto bytes = static_cast<int64_t>(size_for(ranges_[index].bytes));
-      live[ranges_[index].first() - begin] += bytes;
-      live[ranges_[index].last + 1 - begin] -= bytes;
-    }
-    std::partial_sum(live.begin(), live.end(), live.begin());
-    const auto most = std::ranges::max_element(live);
-    return {begin + (most - live.begin()), *most};
-  }
-
   size_t EagerPeak() const {
-    std::vector<int> all(ranges_.size());
-    std::iota(all.begin(), all.end(), 0);
-    return Fullest(all, 0, node_count_, [&](size_t bytes) { return options_.pool.SizeFor(bytes); })
-        .second;
+    const auto size_for = [&](size_t bytes) { return options_.pool.SizeFor(bytes); };
+    return std::ranges::max(LiveBytes(ranges_, 0, node_count_, size_for));
   }
 
   Layout LayOut(NodeId begin, NodeId end) const {
@@ -203,10 +187,12 @@ class Planner {
   // What a profile books the arena to.
   LedgerParts PartsAtFullest(std::span<const int> in_arena, const Layout& layout) const {
     const auto footprint = [&](size_t bytes) { return Footprint(bytes, options_.alignment); };
-    const NodeId time = Fullest(in_arena, layout.begin, layout.end, footprint).first;
+    const auto ranges = std::views::transform(
+        in_arena, [&](int index) -> const LiveRange& { return ranges_[index]; });
+    const std::vector<int64_t> live = LiveBytes(ranges, layout.begin, layout.end, footprint);
+    const NodeId time = layout.begin + (std::ranges::max_element(live) - live.begin());
     auto parts = std::make_shared<std::vector<LedgerPart>>();
-    for (const int index : in_arena) {
-      const LiveRange& range = ranges_[index];
+    for (const LiveRange& range : ranges) {
       if (range.first() > time || range.last < time) continue;
       const auto next = std::ranges::upper_bound(range.members, time, {}, &LiveRange::Member::from);
       const StorageId storage = std::prev(next)->storage;
