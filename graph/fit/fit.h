@@ -14,9 +14,9 @@ namespace tally::internal {
 struct Planned {
   Ir ir;
   Plan plan;
-  size_t need_bytes = 0;            // All that a run takes from the pool.
-  size_t quicker_bytes = SIZE_MAX;  // The least that any quicker plan needs.
-  std::string explanation;          // Lines of comment for the graph's text.
+  size_t need_bytes = plan.peak_bytes;  // All that a run takes from the pool.
+  size_t quicker_bytes = SIZE_MAX;      // The least that any quicker plan needs.
+  std::string explanation;              // Lines of comment for the graph's text.
 };
 
 // The device's budget, and how much of it is taken apart from a run.

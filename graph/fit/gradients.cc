@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "tally/graph/ir/fallibility.h"
 #include "tally/imperative/builtin/basic_ops.h"
 #include "tally/ops/update/update_op.h"
 
@@ -38,10 +39,9 @@ class UpdateMover {
     std::map<int, std::vector<int>> parameters_after;  // By the call that they follow.
     for (int parameter = 0; parameter < std::ssize(whole_.inputs); ++parameter) {
       int after = earliest_;
-      ForEachOperand(static_cast<const Instruction&>(PartFor({&parameter, 1})),
-                     [&](const StorageView& operand) {
-                       after = std::max(after, last_access_[operand.storage]);
-                     });
+      ForEachOperand(PartFor({&parameter, 1}), [&](const StorageView& operand) {
+        after = std::max(after, last_access_[operand.storage]);
+      });
       const bool gains =
           schedule_.IsTemporary(whole_.inputs[parameter].storage) && after < last_backward_;
       parameters_after[gains ? after : id_ - 1].push_back(parameter);

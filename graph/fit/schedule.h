@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "tally/graph/ir/builder.h"
-#include "tally/graph/ir/fallibility.h"
 
 namespace tally::internal {
 
@@ -67,7 +66,7 @@ Instruction FailWith(const StorageView& array, std::vector<StorageView> causes,
 
 // Calls `visit` with each input, and then each output.
 template <typename Call, typename Visit>
-void ForEachOperand(Call& call, const Visit& visit) {
+void ForEachOperand(Call&& call, const Visit& visit) {
   for (auto& input : call.inputs) visit(input);
   for (auto& output : call.outputs) visit(output);
 }

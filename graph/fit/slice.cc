@@ -175,10 +175,10 @@ bool IsFirstGradient(const Instruction& call) {
 Instructions DetachFromLosses(Schedule& schedule) {
   Instructions calls;
   std::vector<StorageView> losses;
-  std::vector<int> loss_of(schedule.storages.size(),
-                           kNoId);  // The latest that a storage comes from.
-  std::map<StorageId, size_t>
-      last_edges;  // In `calls`, of this loss, while nothing has read the sum.
+  // By storage, the latest loss that it comes from.
+  std::vector<int> loss_of(schedule.storages.size(), kNoId);
+  // By gradient, where its FailWith for this loss is in `calls`, while nothing has read the sum.
+  std::map<StorageId, size_t> last_edges;
   // By storage, among the outputs of the call in hand. An update has too many to search.
   std::vector<const StorageView*> outputs(schedule.storages.size());
   for (Instruction& call : schedule.calls) {

@@ -8,9 +8,6 @@
 
 namespace tally::internal {
 
-// Only the labels that a backward pass gives have a suffix.
-inline bool IsBackward(const Label& label) { return !label.suffix.empty(); }
-
 // Tells which of a graph's calls can fail although their inputs have not. A backward call checks
 // the indices that its forward call has checked already, and so finds no fault in them.
 class Fallibility {

@@ -9,7 +9,7 @@ namespace {
 bool IsObservable(const Ir& ir, const Node& node) {
   if (node.is_view()) return false;
   const OpTraits traits = node.op->traits();
-  return !traits.pure() || traits.checks_indices || node.label.naming == Label::Naming::kByUser ||
+  return !traits.pure() || traits.checks_indices || IsNamedByUser(node) ||
          std::ranges::any_of(node.outputs, [&](ValueId output) {
            return ir.StorageOf(output).kind == Storage::Kind::kBorrowed;
          });

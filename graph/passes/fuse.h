@@ -12,8 +12,6 @@ std::vector<DType> TypesOf(const Ir& ir, const std::vector<ValueId>& values);
 // Whether a chain can do the work of `node`.
 bool IsFusable(const Ir& ir, const Node& node);
 
-inline bool IsNamedByUser(const Node& node) { return node.label.naming == Label::Naming::kByUser; }
-
 // For each value that is no view, how many inputs of calls read it, through views too. Escaping and
 // being replaced count as one more each. A value can vanish if one fused node takes all of these.
 std::vector<int> CountUses(const Ir& ir);

@@ -6,7 +6,6 @@
 #include <memory>
 #include <utility>
 
-#include "tally/graph/ir/fallibility.h"
 #include "tally/graph/passes/fuse.h"
 #include "tally/graph/passes/passes.h"
 #include "tally/graph/plan/live_ranges.h"

@@ -27,7 +27,7 @@ constexpr size_t kSlackDivisor = 64;
 // Gradients and workspaces take the name of their node, but are not the value that has it.
 bool IsNamed(const Storage& storage) {
   const Label& label = storage.label;
-  return label.naming == Label::Naming::kByUser && label.suffix.empty() &&
+  return label.naming == Label::Naming::kByUser && !IsBackward(label) &&
          label.role != Role::kWorkspace;
 }
 
@@ -281,7 +281,7 @@ int Plan::Allocate(Allocation allocation) {
 std::string Print(const Ir& ir, const Plan& plan) {
   const auto name_of = [&](int buffer) {
     if (buffer < plan.input_count) return Message("%", buffer);
-    return plan.AllocationOf(buffer).parts ? "arena" : Message("buffer", buffer - plan.input_count);
+    return plan.IsArena(buffer) ? "arena" : Message("buffer", buffer - plan.input_count);
   };
   Annotations annotations;
   for (const auto& [buffer, offset] : plan.locations) {

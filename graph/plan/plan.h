@@ -35,6 +35,7 @@ struct Plan {
   // Adds an allocation to the last stage, and returns the number of its buffer.
   int Allocate(Allocation allocation);
   const Allocation& AllocationOf(int buffer) const { return allocations[buffer - input_count]; }
+  bool IsArena(int buffer) const { return buffer >= input_count && AllocationOf(buffer).parts; }
 
   int input_count;
   std::vector<Allocation> allocations;

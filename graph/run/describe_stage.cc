@@ -24,7 +24,7 @@ std::vector<Phase> PhasesOfCalls(const PackedIr& ir) {
     };
     if (std::ranges::any_of(ir.OperandsOf(call).last(call.output_count), is_trained)) {
       phases.push_back(Phase::kUpdate);
-    } else if (!label.suffix.empty()) {
+    } else if (IsBackward(label)) {
       phases.push_back(Phase::kBackward);
     } else {
       const bool goes_on = label.role != Role::kActivation && label.role != Role::kData;
@@ -92,8 +92,7 @@ StageMemory DescribeStage(const PackedIr& ir, const Plan& plan, int begin, int e
 
   StageMemory memory{.phases = {phases.begin() + begin, phases.begin() + end}};
   for (auto& [buffer, storages] : by_buffer) {
-    const bool is_arena = buffer >= plan.input_count && plan.AllocationOf(buffer).parts;
-    if (!is_arena && storages.size() == 1) continue;
+    if (!plan.IsArena(buffer) && storages.size() == 1) continue;
     const auto offset_of = [&](StorageId storage) { return plan.locations[storage].offset; };
     std::ranges::sort(storages, {}, [&](StorageId storage) {
       return std::pair(offset_of(storage), lives[storage].begin);

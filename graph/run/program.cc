@@ -35,8 +35,7 @@ std::shared_ptr<const Program> Program::Compile(Ir traced, DeviceState& device,
     ir = policy.Rewrite(std::move(ir), device.target);
     Plan plan = policy.MakePlan(
         ir, {device.pool, device.backend->alignment(), ArenaLabel(ir, family.where), one_stage});
-    const size_t need = plan.peak_bytes;
-    return Planned{std::move(ir), std::move(plan), need};
+    return Planned{std::move(ir), std::move(plan)};
   };
   const bool has_limit = options.room.budget != SIZE_MAX;
   const Ir to_fit = has_limit ? RemoveDeadCode(traced) : Ir();

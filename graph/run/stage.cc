@@ -65,8 +65,7 @@ class Stage::Replay final : public Task, public KernelSequence, public RecycledO
 
   BufferAccess AccessTo(size_t buffer) const override {
     const BufferUse& use = stage_.uses_[buffer];
-    const Plan& plan = *stage_.plan_;
-    const bool is_arena = use.buffer >= plan.input_count && plan.AllocationOf(use.buffer).parts;
+    const bool is_arena = stage_.plan_->IsArena(use.buffer);
     return {use.bytes, use.read_from_before, Writes(use.use) && !is_arena, use.has_gaps};
   }
 

@@ -7,6 +7,8 @@
 namespace tally::internal {
 namespace {
 
+// Backend::Launch would give a part the whole team. Its other work is not needed: the caller
+// flushes denormals, and no waves run while a profiler times kernels.
 void LaunchPart(const CutCall& cut, int part, std::span<std::byte* const> addresses,
                 std::span<const StepValues> steps, Executor& executor) {
   const PlacedCall& call = cut.call;

@@ -8,7 +8,6 @@
 #include "tally/base/context.h"
 #include "tally/base/heap.h"
 #include "tally/base/message.h"
-#include "tally/graph/trace/graph.h"
 
 namespace tally::internal {
 namespace {
