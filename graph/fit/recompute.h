@@ -64,7 +64,7 @@ class Recomputer {
     int storages = 0;
   };
 
-  void LearnFacts();
+  std::vector<Drop> ChooseDrops() const;
   bool CanRemake(StorageId storage) const;
   bool InputsLastUntil(int call, int time) const;
   Drop DropOf(int call) const;
@@ -73,6 +73,8 @@ class Recomputer {
   // With the peak that they give.
   std::pair<std::vector<Drop>, size_t> InBestSegments(const std::vector<Drop>& drops,
                                                       size_t plain_peak) const;
+
+  void LearnFacts();
   std::vector<bool> Remade(std::span<const Drop> drops) const;
   Run RunWith(const std::vector<bool>& remade) const;
   Choice Estimate(std::span<const Drop> drops) const;
