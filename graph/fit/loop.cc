@@ -15,15 +15,15 @@ namespace {
 using Place = Loop::Place;
 
 // For each call, the earlier ones that it must follow.
-std::vector<std::vector<int>> Predecessors(const Instructions& calls) {
+std::vector<Ids> Predecessors(const Instructions& calls) {
   struct Accesses {
     int writer = kNoId;
-    std::vector<int> readers;  // Since then.
+    Ids readers;  // Since then.
   };
   std::unordered_map<StorageId, Accesses> by_storage;
   int last_random = kNoId;
   int last_effect = kNoId;
-  std::vector<std::vector<int>> predecessors(calls.size());
+  std::vector<Ids> predecessors(calls.size());
   for (int id = 0; id < std::ssize(calls); ++id) {
     const auto follow = [&](int earlier) {
       if (earlier != kNoId && earlier != id) predecessors[id].push_back(earlier);
@@ -272,7 +272,7 @@ class LoopFinder {
   const Schedule& schedule_;
   const Instructions& calls_;
   const bool may_coarsen_;
-  std::vector<std::vector<int>> predecessors_;
+  std::vector<Ids> predecessors_;
   std::unordered_map<StorageId, LoopUse> uses_;
   Loop loop_;
 };

@@ -29,8 +29,6 @@ class Recomputer {
   Schedule Apply(size_t drops) &&;
 
  private:
-  using Ids = SmallVector<int, 4>;
-
   // What the estimates need, kept small because each passes over all calls.
   struct CallFacts {
     Ids inputs;

@@ -21,7 +21,7 @@ struct FailWithOp final : Op<FailWithOp> {
 }  // namespace
 
 Schedule::Schedule(const Ir& ir, const Target& target) : target(target), storages(ir.storages) {
-  const auto views_of = [&](const std::vector<ValueId>& values) {
+  const auto views_of = [&](std::span<const ValueId> values) {
     std::vector<StorageView> views;
     views.reserve(values.size());
     for (const ValueId id : values) {

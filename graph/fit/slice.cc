@@ -214,7 +214,7 @@ Instructions DetachFromLosses(Schedule& schedule) {
 // while that piece is in use. This is what makes slices save memory.
 Schedule SplitStorages(Schedule schedule) {
   const std::vector<bool> internal = schedule.Internal();
-  std::vector<std::vector<StorageView*>> operands(internal.size());
+  std::vector<SmallVector<StorageView*, 4>> operands(internal.size());
   for (Instruction& call : schedule.calls) {
     ForEachOperand(call, [&](StorageView& operand) {
       if (internal[operand.storage]) operands[operand.storage].push_back(&operand);
@@ -222,7 +222,7 @@ Schedule SplitStorages(Schedule schedule) {
   }
   const auto is_empty = [](const StorageView* view) { return view->spec.size() == 0; };
   for (StorageId storage = 0; storage < std::ssize(operands); ++storage) {
-    std::vector<StorageView*>& views = operands[storage];
+    auto& views = operands[storage];
     if (std::ranges::any_of(views, is_empty)) continue;
     std::ranges::sort(views, {}, &StorageView::offset);
     for (auto first = views.begin(); first != views.end();) {

@@ -10,9 +10,6 @@ StorageId IrBuilder::AddStorage(Storage storage) {
 
 void IrBuilder::AddCall(Node call, std::span<const StorageView> inputs,
                         std::span<const StorageView> outputs) {
-  call.inputs.clear();
-  call.outputs.clear();
-  call.inputs.reserve(inputs.size());
   for (const StorageView& input : inputs) call.inputs.push_back(Read(input));
   for (const StorageView& output : outputs) call.outputs.push_back(Write(output));
   ir_.nodes.push_back(std::move(call));

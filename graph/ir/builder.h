@@ -29,7 +29,7 @@ class IrBuilder {
 
   void AddInput(const StorageView& input) { ir_.inputs.push_back(Write(input)); }
 
-  // Gives `call` these inputs and outputs, and appends it.
+  // Gives `call`, which has no operands yet, these inputs and outputs, and appends it.
   void AddCall(Node call, std::span<const StorageView> inputs,
                std::span<const StorageView> outputs);
 

@@ -95,7 +95,7 @@ void RequireSame(const BoundIr& before, const BoundIr& now) {
   const auto inputs = std::span(now.ir.inputs).last(now.outside.size());
   for (size_t i = 0; i < std::min(inputs.size(), before.outside.size()); ++i) {
     if (SameMemory(before.outside[i], now.outside[i])) continue;
-    const std::vector<NodeId>& users = now.ir.values[inputs[i]].users;
+    const Ids& users = now.ir.values[inputs[i]].users;
     const bool used = !users.empty() && !now.ir.nodes[users.front()].is_view();
     RejectChange(Message(used ? PlaceOf(now.ir.nodes[users.front()]) : "it",
                          " now has another array, with other values, for ",

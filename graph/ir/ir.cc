@@ -94,11 +94,13 @@ std::string Print(const Ir& ir, const Annotations& annotations) {
 
 Ir Link(Ir ir) {
   for (Value& value : ir.values) {
-    value = {value.storage, value.offset, value.spec, value.replaces};
+    value.producer = value.replaced_by = kNoId;
+    value.users.clear();
+    value.escapes = false;
   }
   for (NodeId node = 0; node < std::ssize(ir.nodes); ++node) {
     const auto use = [&](ValueId value) {
-      std::vector<NodeId>& users = ir.values[value].users;
+      Ids& users = ir.values[value].users;
       if (users.empty() || users.back() != node) users.push_back(node);
     };
     for (const ValueId input : ir.nodes[node].inputs) use(input);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "tally/base/small_vector.h"
 #include "tally/imperative/operator.h"
 
 namespace tally::internal {
@@ -17,6 +18,9 @@ using StorageId = int;
 using ValueId = int;
 using NodeId = int;
 inline constexpr int kNoId = -1;
+
+// A pass over a large graph would miss the cache for each list that lay elsewhere on the heap.
+using Ids = SmallVector<int, 4>;
 
 // A piece of memory, as eager code would have allocated it.
 struct Storage {
@@ -40,8 +44,8 @@ struct Value {
   ValueId replaces = kNoId;  // What the storage held before a change in place.
 
   // Link sets these.
-  NodeId producer = kNoId;    // An input has none.
-  std::vector<NodeId> users;  // Those that read, view or replace it: in order, and each once.
+  NodeId producer = kNoId;  // An input has none.
+  Ids users;                // The nodes that read, view or replace it: in order, and each once.
   ValueId replaced_by = kNoId;
   bool escapes = false;  // Whether it is a result, or saved.
 };
@@ -53,8 +57,8 @@ struct Node {
 
   std::shared_ptr<const Operator> op;
   Label label;
-  std::vector<ValueId> inputs;
-  std::vector<ValueId> outputs;
+  Ids inputs;  // Values, as the outputs are.
+  Ids outputs;
   StorageId workspace = kNoId;
   int64_t cost = 0;
   std::vector<Label> fused;  // Of the other nodes whose work it does.

@@ -8,7 +8,7 @@
 
 namespace tally::internal {
 
-std::vector<DType> TypesOf(const Ir& ir, const std::vector<ValueId>& values) {
+std::vector<DType> TypesOf(const Ir& ir, const Ids& values) {
   std::vector<DType> types;
   types.reserve(values.size());
   for (const ValueId value : values) types.push_back(ir.values[value].spec.dtype);

@@ -7,7 +7,7 @@
 
 namespace tally::internal {
 
-std::vector<DType> TypesOf(const Ir& ir, const std::vector<ValueId>& values);
+std::vector<DType> TypesOf(const Ir& ir, const Ids& values);
 
 // Whether a chain can do the work of `node`.
 bool IsFusable(const Ir& ir, const Node& node);

@@ -88,7 +88,7 @@ class CastFuser {
   // Lets all of `calls` take bfloat16 in place of `wide`, or none. A call can then no longer write
   // over an input of the other type, so the graph's peak must have room for both.
   bool TryToRetype(const std::vector<NodeId>& calls, ValueId wide, const Node& cast) {
-    const auto specs_of = [&](const std::vector<ValueId>& values) {
+    const auto specs_of = [&](const Ids& values) {
       Specs specs;
       for (const ValueId id : values) {
         specs.push_back(ir_.values[id].spec);

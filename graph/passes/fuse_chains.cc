@@ -61,8 +61,8 @@ class ChainFuser {
   }
 
   // What the members read and do not make themselves.
-  std::vector<ValueId> InputsOf(const Members& members) const {
-    std::vector<ValueId> inputs;
+  Ids InputsOf(const Members& members) const {
+    Ids inputs;
     for (const NodeId member : members) {
       for (const ValueId input : ir_.nodes[member].inputs) {
         if (IsConstant(input) || std::ranges::binary_search(members, ir_.values[input].producer)) {
@@ -75,7 +75,7 @@ class ChainFuser {
   }
 
   Chain ChainOf(const Members& members) const {
-    const std::vector<ValueId> inputs = InputsOf(members);
+    const Ids inputs = InputsOf(members);
     std::unordered_map<ValueId, int> numbers;
     for (int i = 0; i < std::ssize(inputs); ++i) numbers[inputs[i]] = i;
     Chain chain(TypesOf(ir_, inputs));

@@ -63,7 +63,7 @@ class EpilogueFuser {
   NodeId MadeAt(ValueId value) const { return ir_.values[ir_.BaseOf(value)].producer; }
 
   // That of a ChainOp, or a chain of one call. `inputs` are the node's, each once.
-  Chain ChainOf(const Node& node, const std::vector<ValueId>& inputs) const {
+  Chain ChainOf(const Node& node, const Ids& inputs) const {
     if (const Chain* chain = ChainOp::ChainOf(*node.op)) return *chain;
     Chain chain(TypesOf(ir_, inputs));
     std::vector<int> operands;
@@ -139,7 +139,7 @@ class EpilogueFuser {
   }
 
   void AddEpilogue(Node& producer, const Node& node, ValueId product, bool stores_product) const {
-    std::vector<ValueId> inputs;
+    Ids inputs;
     for (const ValueId input : node.inputs) {
       if (std::ranges::count(inputs, input) == 0) inputs.push_back(input);
     }

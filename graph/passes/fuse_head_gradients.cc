@@ -33,7 +33,7 @@ const LossGradient* LossGradientOf(const Node& reader, ValueId ones) {
   return arrives ? op : nullptr;
 }
 
-Specs SpecsOfValues(const Ir& ir, const std::vector<ValueId>& values) {
+Specs SpecsOfValues(const Ir& ir, const Ids& values) {
   Specs specs;
   for (const ValueId value : values) specs.push_back(ir.values[value].spec);
   return specs;
@@ -48,7 +48,7 @@ Ir FuseHeadGradients(Ir ir, const Target& target) {
     const Node& fill = ir.nodes[id];
     if (!MakesOnesForHead(ir, fill)) continue;
     const ValueId ones = fill.outputs.front();
-    const std::vector<NodeId>& readers = ir.values[ones].users;
+    const Ids& readers = ir.values[ones].users;
     const auto can_do_without = [&](NodeId reader) {
       return LossGradientOf(ir.nodes[reader], ones) != nullptr;
     };

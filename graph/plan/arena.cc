@@ -10,6 +10,7 @@
 #include <numeric>
 #include <utility>
 
+#include "tally/base/small_vector.h"
 #include "tally/base/tensor_spec.h"
 
 namespace tally::internal {
@@ -19,10 +20,10 @@ namespace {
 class Ranges {
  public:
   void Add(size_t begin, size_t end) {
-    const auto first = std::ranges::lower_bound(ranges_, begin, {}, &Range::end);
-    const auto last = std::ranges::upper_bound(ranges_, end, {}, &Range::begin);
+    Range* const first = std::ranges::lower_bound(ranges_, begin, {}, &Range::end);
+    Range* const last = std::ranges::upper_bound(ranges_, end, {}, &Range::begin);
     if (first == last) {
-      ranges_.insert(first, {begin, end});
+      ranges_.insert(first, Range{begin, end});
       return;
     }
     *first = {std::min(begin, first->begin), std::max(end, std::prev(last)->end)};
@@ -31,7 +32,7 @@ class Ranges {
 
   // The lowest offset from `offset` on at which `bytes` are free.
   size_t NextGap(size_t offset, size_t bytes) const {
-    auto range = std::ranges::upper_bound(ranges_, offset, {}, &Range::end);
+    const Range* range = std::ranges::upper_bound(ranges_, offset, {}, &Range::end);
     for (; range != ranges_.end() && range->begin < offset + bytes; ++range) offset = range->end;
     return offset;
   }
@@ -42,7 +43,7 @@ class Ranges {
     size_t end;
   };
 
-  std::vector<Range> ranges_;
+  SmallVector<Range, 1> ranges_;
 };
 
 // Which bytes are taken when: a segment tree over time, so a life meets O(log n) lists of ranges.

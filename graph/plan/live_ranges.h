@@ -21,7 +21,7 @@ struct LiveRange {
 
   NodeId first() const { return members.front().from; }
 
-  std::vector<Member> members;
+  SmallVector<Member, 2> members;
   size_t bytes = 0;
   NodeId last = 0;  // The number of nodes if it escapes, and -1 for an input that nothing uses.
 };

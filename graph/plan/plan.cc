@@ -91,13 +91,14 @@ class Planner {
     for (LiveRange& range : ranges_) {
       if (!Escapes(range)) continue;
       auto& members = range.members;
+      const std::reverse_iterator none(members.begin());
       const auto named =
-          std::find_if(members.rbegin() + 1, members.rend(), [&](const auto& member) {
+          std::find_if(std::reverse_iterator(members.end() - 1), none, [&](const auto& member) {
             const Storage& storage = ir_.storages[member.storage];
             return IsNamed(storage) &&
                    storage.label.Path() != ir_.storages[members.back().storage].label.Path();
           });
-      if (named == members.rend()) continue;
+      if (named == none) continue;
       split_off.push_back({{named.base(), members.end()}, range.bytes, range.last});
       range.last = named.base()->from;
       members.erase(named.base(), members.end());
