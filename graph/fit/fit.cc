@@ -147,10 +147,10 @@ class PlanSearch {
                 " times the plain graph's\n");
     Ir ir;
     {
-      const Schedule schedule = ScheduleOf(candidate);
+      Schedule schedule = ScheduleOf(candidate);
       for (const std::string& note : schedule.notes)
         explanation += "# " + absl::Utf8SafeCEscape(note) + "\n";
-      ir = schedule.ToIr();
+      ir = std::move(schedule).ToIr();
     }
     Planned planned = finish_(std::move(ir));
     planned.explanation = std::move(explanation);

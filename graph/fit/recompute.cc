@@ -168,13 +168,18 @@ Schedule Recomputer::Apply(size_t drops) && {
   const std::vector<bool> remade = Remade(std::span(drops_).first(drops));
   const Run run = RunWith(remade);
   Schedule result = std::move(schedule_);
-  const Instructions calls = std::exchange(result.calls, {});
+  Instructions calls = std::exchange(result.calls, {});
+  std::vector<size_t> first_turns(calls.size());
   result.calls.reserve(run.calls.size());
   std::map<NodeId, const Label*> repeated;
   auto operand = run.operands.begin();
   for (size_t turn = 0; turn < run.calls.size(); ++turn) {
-    Instruction& call = result.calls.emplace_back(calls[run.calls[turn]]);
-    if (run.repeats[turn]) {
+    const int id = run.calls[turn];
+    if (!run.repeats[turn]) {
+      first_turns[id] = turn;
+      result.calls.push_back(std::move(calls[id]));
+    } else {
+      Instruction& call = result.calls.emplace_back(result.calls[first_turns[id]]);
       for (StorageView& output : call.outputs) {
         const Storage& storage = result.storages[output.storage];
         if (!remade[output.storage]) output.offset = 0;
@@ -183,7 +188,7 @@ Schedule Recomputer::Apply(size_t drops) && {
       }
       repeated.emplace(call.origin, call.label);
     }
-    ForEachOperand(call, [&](StorageView& view) { view.storage = *operand++; });
+    ForEachOperand(result.calls.back(), [&](StorageView& view) { view.storage = *operand++; });
   }
   std::set<std::string> noted;
   for (const auto& [origin, label] : repeated) {

@@ -39,26 +39,29 @@ Schedule::Schedule(const Ir& ir, const Target& target) : target(target), storage
   }
 }
 
-Ir Schedule::ToIr() const {
+Ir Schedule::ToIr() && {
   IrBuilder builder;
+  size_t operands = inputs.size() + results.size();
+  for (const Instruction& call : calls) operands += call.inputs.size() + call.outputs.size();
+  builder.Reserve(operands);
   std::vector<StorageId> ids(storages.size(), kNoId);  // Storages that no call uses are left out.
   const auto renumbered = [&](std::vector<StorageView> views) {
     for (StorageView& view : views) {
       StorageId& id = ids[view.storage];
-      if (id == kNoId) id = builder.AddStorage(storages[view.storage]);
+      if (id == kNoId) id = builder.AddStorage(std::move(storages[view.storage]));
       view.storage = id;
     }
     return views;
   };
   for (const StorageView& input : renumbered(inputs)) builder.AddInput(input);
-  for (const Instruction& call : calls) {
-    Node node{.op = call.op,
-              .label = *call.label,
-              .cost = call.op->Cost(SpecsOf(call.inputs), SpecsOf(call.outputs))};
-    const std::vector<StorageView> read = renumbered(call.inputs);
-    const std::vector<StorageView> written = renumbered(call.outputs);
-    if (const size_t bytes = WorkspaceBytes(call); bytes > 0) {
-      node.workspace = builder.AddStorage({bytes, node.label});
+  for (Instruction& call : calls) {
+    const int64_t cost = call.op->Cost(SpecsOf(call.inputs), SpecsOf(call.outputs));
+    const size_t workspace_bytes = WorkspaceBytes(call);
+    Node node{.op = std::move(call.op), .label = *call.label, .cost = cost};
+    const std::vector<StorageView> read = renumbered(std::move(call.inputs));
+    const std::vector<StorageView> written = renumbered(std::move(call.outputs));
+    if (workspace_bytes > 0) {
+      node.workspace = builder.AddStorage({workspace_bytes, node.label});
       builder.storage(node.workspace).label.role = Role::kWorkspace;
     }
     builder.AddCall(std::move(node), read, written);

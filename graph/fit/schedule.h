@@ -29,7 +29,7 @@ struct Schedule {
   // `ir` is not fused, and must outlive the schedule.
   Schedule(const Ir& ir, const Target& target);
 
-  Ir ToIr() const;
+  Ir ToIr() &&;
 
   StorageId AddStorage(Storage storage);
   StorageView AddTemporary(const TensorSpec& spec, const Label& label);

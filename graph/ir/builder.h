@@ -23,6 +23,12 @@ struct StorageView {
 // so passes can compare ids.
 class IrBuilder {
  public:
+  // Makes room for a graph with this many operands, each of which adds at most a value and a node.
+  void Reserve(size_t operands) {
+    ir_.values.reserve(operands);
+    ir_.nodes.reserve(operands);
+  }
+
   StorageId AddStorage(Storage storage);
   Storage& storage(StorageId id) { return ir_.storages[id]; }
   bool IsWritten(StorageId storage) const { return latest_[storage] != kNoId; }

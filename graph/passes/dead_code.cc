@@ -29,6 +29,7 @@ Ir RemoveDeadCode(Ir ir) {
     live[node] =
         IsObservable(ir, ir.nodes[node]) || std::ranges::any_of(ir.nodes[node].outputs, is_needed);
   }
+  if (std::ranges::count(live, false) == 0) return ir;
   std::vector<Node> kept;
   kept.reserve(live.size());
   for (size_t node = 0; node < live.size(); ++node) {

@@ -40,26 +40,29 @@ std::vector<int> CountUses(const Ir& ir) {
 }
 
 Ir WithoutNodes(Ir ir, const std::vector<bool>& removed) {
-  std::vector<bool> awaited(ir.values.size());  // Whether it is needed, and not yet made.
-  for (size_t id = 0; id < awaited.size(); ++id) awaited[id] = ir.values[id].escapes;
-  for (size_t node = 0; node < ir.nodes.size(); ++node) {
-    if (removed[node]) continue;
-    for (const ValueId input : ir.nodes[node].inputs) awaited[input] = true;
+  std::vector<bool> needed(ir.values.size());
+  for (const ValueId value : ir.results) needed[value] = true;
+  for (const ValueId value : ir.saved) needed[value] = true;
+  std::vector<NodeId> unplaced(ir.values.size(), kNoId);  // By value, the view that makes it.
+  for (NodeId id = 0; id < std::ssize(ir.nodes); ++id) {
+    if (removed[id]) continue;
+    const Node& node = ir.nodes[id];
+    if (node.is_view()) unplaced[node.outputs.front()] = id;
+    for (const ValueId input : node.inputs) needed[input] = true;
   }
   std::vector<Node> kept;
   kept.reserve(ir.nodes.size());
   const auto keep_view = [&](ValueId value) {
-    if (!awaited[value] || ir.BaseOf(value) == value) return;
-    kept.push_back(ir.nodes[ir.values[value].producer]);
-    awaited[value] = false;
+    if (!needed[value] || unplaced[value] == kNoId) return;
+    kept.push_back(ir.nodes[std::exchange(unplaced[value], kNoId)]);
   };
   for (size_t id = 0; id < ir.nodes.size(); ++id) {
-    const Node& node = ir.nodes[id];
+    Node& node = ir.nodes[id];
     if (node.is_view()) {
       keep_view(node.outputs.front());
     } else if (!removed[id]) {
       for (const ValueId input : node.inputs) keep_view(input);
-      kept.push_back(node);
+      kept.push_back(std::move(node));
     }
   }
   ir.nodes = std::move(kept);

@@ -67,6 +67,7 @@ Ir FuseHeadGradients(Ir ir, const Target& target) {
     ir.nodes[readers.front()].fused.push_back(fill.label);
     removed[id] = true;
   }
+  if (std::ranges::count(removed, true) == 0) return ir;
   return WithoutNodes(std::move(ir), removed);
 }
 

@@ -44,6 +44,7 @@ Ir FuseNormalizations(Ir ir) {
     result.producer = made.producer;
     removed[id] = true;
   }
+  if (std::ranges::count(removed, true) == 0) return ir;
   return WithoutNodes(std::move(ir), removed);
 }
 
