@@ -4,7 +4,7 @@ cmake_minimum_required(VERSION 3.25)
 foreach(part IN ITEMS "" _MAJOR _MINOR _PATCH _TWEAK)
   set(CMAKE_PROJECT_VERSION${part} "")
 endforeach()
-project(tally VERSION 0.1.0 LANGUAGES CXX
+project(tally VERSION 0.2.0 LANGUAGES CXX
   DESCRIPTION "A small deep learning runtime that can say who owns every byte")
 
 option(TALLY_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

@@ -8,6 +8,7 @@ enable_testing()
 if(DEFINED TALLY_URL)
   include(fetch_tally.cmake)
 else()
+  # A project that asks for the first release must find every later one.
   find_package(tally 0.1 REQUIRED COMPONENTS ${COMPONENTS})
 endif()
 
