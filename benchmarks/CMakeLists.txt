@@ -33,6 +33,9 @@ endif()
 add_executable(fma_peak fma_peak/main.cc)
 target_link_libraries(fma_peak PRIVATE tally_internal)
 
+add_executable(convolutions convolutions/main.cc)
+target_link_libraries(convolutions PRIVATE tally_internal ${libraries})
+
 add_executable(history_cost history_cost/main.cc)
 target_link_libraries(history_cost PRIVATE tally_workloads ${libraries})
 
