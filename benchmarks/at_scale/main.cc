@@ -7,7 +7,6 @@
 #include <tally/tally.h>
 
 #include <chrono>
-#include <fstream>
 #include <functional>
 #include <iostream>
 #include <map>
@@ -18,6 +17,7 @@
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
 #include "absl/strings/str_format.h"
+#include "tally/profiler/process_memory.h"
 
 ABSL_FLAG(int, nodes, 1'000'000, "The length of the chain");
 ABSL_FLAG(std::string, op, "add_number", "Its operator: add_number, add_array or tanh");
@@ -29,14 +29,7 @@ ABSL_FLAG(bool, captured, false, "Replays the step");
 namespace tally::bench {
 namespace {
 
-// "VmRSS:" is the resident memory, and "VmHWM:" its peak.
-int64_t KibOf(std::string_view field) {
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with(field)) return std::stoll(line.substr(field.size()));
-  }
-  throw Error("/proc/self/status has no " + std::string(field));
-}
+using internal::ProcessMemory;
 
 class Stopwatch {
  public:
@@ -72,7 +65,8 @@ bool ChainFits() {
   const double differentiated = watch.Lap();
   y = {};
   const double destroyed = watch.Lap();
-  const int64_t peak_mib = (KibOf("VmHWM:") + 1023) / 1024;
+  const int64_t peak_mib =
+      static_cast<int64_t>((ProcessMemory::Measure().peak_resident + (1 << 20) - 1) >> 20);
   absl::PrintF("build %.2f s, backward %.2f s, destroy %.2f s, total %.2f s; peak %d MiB; ", built,
                differentiated, destroyed, built + differentiated + destroyed, peak_mib);
   absl::PrintF("gradient %.7g\n", gradient);
@@ -109,7 +103,7 @@ bool TrainingIsFlat() {
       step(RandomNormal(cpu, {width, width}), RandomInt(cpu, {width}, 0, 10));
     }
     runtime.WaitAll();
-    kib = KibOf("VmRSS:");
+    kib = static_cast<int64_t>(ProcessMemory::Resident() >> 10);
     if (count == 1) first_kib = kib;
     absl::PrintF("step %8d  %6d KiB resident  %5.2f s\n", done, kib, watch.Lap());
   }

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <chrono>
-#include <fstream>
-#include <string>
 #include <vector>
+
+#include "tally/profiler/process_memory.h"
 
 namespace tally::bench {
 namespace {
@@ -28,16 +28,6 @@ std::vector<double> Repeat(const std::function<void()>& step, double seconds, si
   return times;
 }
 
-// Unlike getrusage's figure, this starts afresh with the program, whatever its parent held.
-double PeakResidentMib() {
-  std::ifstream status("/proc/self/status");
-  std::string word;
-  while (status >> word && word != "VmHWM:") continue;
-  double kib = 0;
-  status >> kib;
-  return kib / 1024;
-}
-
 rusage ProcessUsage() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
@@ -55,7 +45,8 @@ Timing Measure(const std::function<void()>& step, double seconds, size_t fewest)
           .median_us = times[steps / 2],
           .min_us = times.front(),
           .p90_us = times[steps * 9 / 10],
-          .peak_rss_mib = PeakResidentMib(),
+          .peak_rss_mib =
+              static_cast<double>(internal::ProcessMemory::Measure().peak_resident) / (1 << 20),
           .page_faults_per_step =
               static_cast<double>(usage.ru_minflt - earlier_faults) / static_cast<double>(steps)};
 }
