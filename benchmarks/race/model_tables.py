@@ -51,7 +51,7 @@ def _loaded(commands: dict[str, Command]) -> Iterator[dict[str, Resident]]:
 def _skipped(options: Namespace) -> bool:
     if (options.models / "made_by.py").exists():
         return False
-    print("Skipped: scripts/setup-models has not succeeded. It needs PyPI and huggingface.co.")
+    print("Skipped: scripts/setup-models has not succeeded. It needs the network.")
     return True
 
 

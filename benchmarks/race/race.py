@@ -24,8 +24,10 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="benchmarks/compare", description=__doc__, allow_abbrev=False
     )
-    parser.add_argument("--tables", nargs="+", choices=list(TABLES), default=list(TABLES))
-    parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
+    parser.add_argument(
+        "--tables", nargs="+", choices=list(TABLES), help="all, or with --workloads only float32"
+    )
+    parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.3, help="of each turn")
@@ -38,6 +40,8 @@ def parse_options() -> argparse.Namespace:
         parser.add_argument(folder, type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--cpuinfo", type=Path, default="/proc/cpuinfo", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    options.tables = options.tables or (["float32"] if options.workloads else list(TABLES))
+    options.workloads = options.workloads or list(WORKLOADS)
     for name in "threads", "rounds", "seconds", "steps", "budget":
         if not getattr(options, name) > 0:
             parser.error(f"--{name} must be positive")
