@@ -39,10 +39,12 @@ nn::LoadReport CompareKeys(std::span<const nn::NamedParameter> parameters,
 std::vector<std::string> Mismatches(std::span<const nn::NamedParameter> parameters,
                                     const std::map<std::string, Shape>& shapes) {
   const nn::LoadReport report = CompareKeys(parameters, shapes);
+  const std::set missing(report.missing.begin(), report.missing.end());
+  const std::set mismatched(report.mismatched.begin(), report.mismatched.end());
   std::vector<std::string> faults;
   for (const auto& [key, parameter] : parameters) {
-    if (std::ranges::count(report.missing, key) > 0) faults.push_back(Message(key, " is missing"));
-    if (std::ranges::count(report.mismatched, key) == 0) continue;
+    if (missing.contains(key)) faults.push_back(Message(key, " is missing"));
+    if (!mismatched.contains(key)) continue;
     const ParameterState& state = StateOf(parameter);
     faults.push_back(Message(key, " is ", shapes.at(key), ", but must be ",
                              state.has_value ? state.value.shape() : state.known_sizes));
