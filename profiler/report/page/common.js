@@ -30,7 +30,8 @@ function element(tag, properties, ...children) {
 }
 
 function formatBytes(bytes) {
-  const power = Math.floor(Math.log2(Math.max(bytes, 1)) / 10);
+  // From 1023.5 on, a value would print as 1024.
+  const power = Math.floor(Math.log2(Math.max(bytes / (1023.5 / 1024), 1)) / 10);
   if (power === 0) return `${bytes} B`;
   const value = bytes / 1024 ** power;
   return `${value.toFixed((value < 99.95) + (value < 9.995))} ${["", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power]}`;
