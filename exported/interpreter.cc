@@ -184,7 +184,7 @@ std::vector<NDArray> Interpreter::Run(std::span<const NDArray> inputs) {
   if (!tree_.root.device) Reject(tree_.root.kind, " was called before Initialize");
   const Device device = *tree_.root.device;
   std::vector<Datum> data(model_.values.size());
-  Constants fresh;
+  Constants fresh{.device = device};
   for (size_t i = 0; i < inputs.size(); ++i) {
     data[model_.input_values[i].index] = inputs[i];
     fresh.shapes.push_back(inputs[i].shape());
@@ -198,7 +198,9 @@ std::vector<NDArray> Interpreter::Run(std::span<const NDArray> inputs) {
   std::shared_ptr<const Constants> known;
   {
     const std::scoped_lock lock(mutex_);
-    if (constants_ && constants_->shapes != fresh.shapes) constants_ = nullptr;
+    if (constants_ && (constants_->device != device || constants_->shapes != fresh.shapes)) {
+      constants_ = nullptr;
+    }
     known = constants_;
   }
   for (const auto& [id, datum] : (known ? *known : fresh).data) data[id.index] = datum;

@@ -33,8 +33,9 @@ class Interpreter {
     std::vector<ValueId> unused_results;
   };
 
-  // The constants that other steps use, for one set of the inputs' shapes.
+  // The constants that other steps use, for one device and one set of the inputs' shapes.
   struct Constants {
+    Device device;
     std::vector<Shape> shapes;
     std::vector<std::pair<ValueId, Datum>> data;
   };

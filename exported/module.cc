@@ -53,7 +53,7 @@ internal::exported::Interpreter& ExportedModule::interpreter() const {
 
 std::vector<ExportedInput> ExportedModule::inputs() const { return interpreter().model().inputs; }
 
-Block& ExportedModule::Submodule(std::string_view path) const {
+Block& ExportedModule::Submodule(std::string_view path) {
   const auto& blocks = interpreter().tree().blocks;
   const auto found = blocks.find(path);
   if (found == blocks.end()) {

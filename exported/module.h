@@ -49,7 +49,7 @@ class ExportedModule : public Block {
 
   // The block of a module, such as "encoder.layer.0", to freeze it or to list its parameters. It
   // cannot be called by itself. Throws InvalidArgument if there is none.
-  Block& Submodule(std::string_view path) const;
+  Block& Submodule(std::string_view path);
 
  private:
   std::vector<NDArray> ForwardMany(std::span<const NDArray> inputs) override;

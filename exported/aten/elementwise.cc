@@ -43,19 +43,23 @@ NDArray Scaled(AtenCall& call) {
 
 NDArray Truncated(const NDArray& x) { return Sign(x) * Floor(Abs(x)); }
 
-// Float64 divides all integers of a size or an index exactly.
+// Float64 divides all integers of a size or an index exactly, and does not round a quotient of
+// float32 up to the next whole number.
+NDArray WideQuotient(const NDArray& a, const NDArray& b) {
+  return As(a, DType::kFloat64) / As(b, DType::kFloat64);
+}
+
 NDArray Quotient(AtenCall& call, std::string_view rounding) {
+  if (rounding == "floor") return Floor(WideQuotient(call.Operand("self"), call.Operand("other")));
   const DType dtype = IsFloating(call.dtype()) ? call.dtype() : DType::kFloat64;
   NDArray quotient = Arithmetic(call, dtype, 1, std::divides());
-  if (rounding.empty()) return quotient;
-  return rounding == "floor" ? Floor(quotient) : Truncated(quotient);
+  return rounding.empty() ? quotient : Truncated(quotient);
 }
 
 NDArray Remainder(AtenCall& call, NDArray (*round)(const NDArray&)) {
   const NDArray self = call.Operand("self");
   const NDArray other = call.Operand("other");
-  const NDArray times = round(As(self, DType::kFloat64) / As(other, DType::kFloat64));
-  return self - As(times.Detach(), call.dtype()) * other;
+  return self - As(round(WideQuotient(self, other)).Detach(), call.dtype()) * other;
 }
 
 NDArray Power(AtenCall& call) {
@@ -164,8 +168,11 @@ void AddFunctions(AtenTable& table) {
   table.Add("reciprocal", [](AtenCall& c) { return 1 / c.Operand("self"); });
   table.Add("rsqrt", [](AtenCall& c) { return 1 / Sqrt(c.Operand("self")); });
   table.Add("square", [](AtenCall& c) { return Pow(c.Operand("self"), 2); });
-  table.Add("expm1",
-            [](AtenCall& c) { return Where(c.Self() < 0, Elu(c.Self()), Exp(c.Self()) - 1); });
+  // Unlike Exp(x) - 1, this keeps its digits near zero.
+  table.Add("expm1", [](AtenCall& c) {
+    const NDArray x = c.Operand("self");
+    return tally::Tanh(x / 2) * (Exp(x) + 1);
+  });
   table.Add("log2", [](AtenCall& c) { return Log(c.Operand("self")) / std::numbers::ln2; });
   table.Add("log10", [](AtenCall& c) { return Log(c.Operand("self")) / std::numbers::ln10; });
   table.Add("nan_to_num", [](AtenCall& c) {

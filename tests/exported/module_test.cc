@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "absl/strings/str_replace.h"
 #include "tests/exported/pt2_files.h"
 #include "tests/support/runtime_test.h"
@@ -26,21 +28,24 @@ class ExportedTest : public RuntimeTest {
     return WriteZip(folder_.path() / "net.pt2", members, ZIP_CM_DEFLATE);
   }
 
-  // The result of a model that is one call of `op`, on `inputs` by name and along `dim`.
-  Floats CallAlong(int dim, const std::string& op, const std::map<std::string, NDArray>& inputs,
-                   const Pt2::Sizes& result) {
+  // The result of a model that is one call of `op`, on `inputs` by name and further `arguments`.
+  Floats Call(const std::string& op, const std::map<std::string, NDArray>& inputs,
+              const Pt2::Sizes& result, Pt2::Arguments arguments = {}) {
     Pt2 file;
-    Pt2::Arguments arguments;
     std::vector<NDArray> arrays;
     for (const auto& [name, array] : inputs) {
       file.Input(name, Pt2::Sizes(array.shape().dims().begin(), array.shape().dims().end()));
       arguments.emplace_back(name, Pt2::Tensor(name));
       arrays.push_back(array);
     }
-    arguments.emplace_back("dim", Pt2::Int(dim));
     nn::ExportedModule net(Written(file.Call("y", result, op, arguments).Output("y")));
     net.Initialize(cpu_);
     return Values(net(arrays).front());
+  }
+
+  Floats CallAlong(int dim, const std::string& op, const std::map<std::string, NDArray>& inputs,
+                   const Pt2::Sizes& result) {
+    return Call(op, inputs, result, {{"dim", Pt2::Int(dim)}});
   }
 
   ScratchFolder folder_;
@@ -121,6 +126,35 @@ TEST_F(ExportedTest, WeightNormTakesNegativeAxesAsPyTorchDoes) {
   EXPECT_THAT(normalized(-2, Reshape(Vector({10, 12}), {2, 1})),
               ::testing::Pointwise(near, Floats{6, 8, 0, 12}));
   EXPECT_THAT(normalized(-1, Full(cpu_, {}, 26)), ::testing::Pointwise(near, Floats{6, 8, 0, 24}));
+}
+
+TEST_F(ExportedTest, Expm1KeepsItsDigitsNearZero) {
+  const Floats x = {1e-10F, -1e-10F, 3e-5F, 0, 1, -20, 80};
+  const Floats found = Call("expm1", {{"self", FromVector(cpu_, x, {7})}}, {7});
+  for (size_t i = 0; i < x.size(); ++i) {
+    EXPECT_NEAR(found[i], std::expm1(x[i]), 1e-6 * std::abs(std::expm1(x[i]))) << x[i];
+  }
+}
+
+// The float32 of 0.1 is a little more than a tenth.
+TEST_F(ExportedTest, FloorDivisionDoesNotRoundUpFirst) {
+  EXPECT_THAT(
+      Call("floor_divide", {{"self", Vector({1, -1, 6})}, {"other", Vector({0.1F, 0.1F, 3})}}, {3}),
+      ElementsAre(9, -10, 2));
+}
+
+TEST_F(ExportedTest, MakesItsConstantsAgainOnAnotherDevice) {
+  Pt2 file;
+  file.Input("x", {2})
+      .Call("ones", {2}, "ones_like", {{"self", Pt2::Tensor("x")}})
+      .Call("y", {2}, "add", {{"self", Pt2::Tensor("x")}, {"other", Pt2::Tensor("ones")}})
+      .Output("y");
+  nn::ExportedModule net(Written(file));
+  const Runtime other;
+  for (const Device& device : {cpu_, other.cpu()}) {
+    net.Initialize(device);
+    EXPECT_THAT(Values(net(Ones(device, {2}))), ElementsAre(2, 2));
+  }
 }
 
 TEST_F(ExportedTest, IsTheNetWrittenByHand) {
