@@ -13,6 +13,14 @@
 #endif
 
 namespace tally {
+
+// Four random words.
+struct RandomBlock {
+  static constexpr int kWords = 4;
+
+  uint32_t words[kWords];
+};
+
 namespace internal {
 
 inline constexpr int kPhiloxRounds = 10;
@@ -24,14 +32,8 @@ inline constexpr uint32_t kPhiloxKeyStep1 = 0xBB67AE85;
 TALLY_HOST_DEVICE uint32_t LowWord(uint64_t x) { return static_cast<uint32_t>(x); }
 TALLY_HOST_DEVICE uint32_t HighWord(uint64_t x) { return static_cast<uint32_t>(x >> 32); }
 
-struct PhiloxBlock {
-  static constexpr int kWords = 4;
-
-  uint32_t words[kWords];
-};
-
-TALLY_HOST_DEVICE PhiloxBlock Philox(RandomKey key, uint64_t block) {
-  PhiloxBlock x = {{LowWord(block), HighWord(block), LowWord(key.stream), HighWord(key.stream)}};
+TALLY_HOST_DEVICE RandomBlock Philox(RandomKey key, uint64_t block) {
+  RandomBlock x = {{LowWord(block), HighWord(block), LowWord(key.stream), HighWord(key.stream)}};
   for (uint32_t round = 0; round < kPhiloxRounds; ++round) {
     const uint32_t key0 = LowWord(key.seed) + round * kPhiloxKeyStep0;
     const uint32_t key1 = HighWord(key.seed) + round * kPhiloxKeyStep1;
@@ -44,9 +46,6 @@ TALLY_HOST_DEVICE PhiloxBlock Philox(RandomKey key, uint64_t block) {
 }
 
 }  // namespace internal
-
-using RandomKey = internal::RandomKey;      // Selects a sequence of random words.
-using RandomBlock = internal::PhiloxBlock;  // Four random words, in `uint32_t words[4]`.
 
 // Uniform words that depend on the arguments alone, on the host and in a CUDA kernel alike.
 TALLY_HOST_DEVICE RandomBlock RandomWords(RandomKey key, uint64_t counter) {

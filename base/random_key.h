@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-namespace tally::internal {
+namespace tally {
 
-// Selects one Philox sequence: `seed` is the generator's key, and `stream` the upper half of its
+// Selects a sequence of random words: `seed` is Philox's key, and `stream` the upper half of its
 // counter. The lower half counts an array's elements, so no two calls can share a number.
 struct RandomKey {
   uint64_t seed = 0;
@@ -13,4 +13,4 @@ struct RandomKey {
   bool operator==(const RandomKey&) const = default;
 };
 
-}  // namespace tally::internal
+}  // namespace tally

@@ -20,7 +20,6 @@ STAND_INS = {
     r"internal::Shards<N>": "auto",
     r"internal::(Arithmetic|SpanOfElements)": "typename",
     r"internal::kRangeType<.*>": "int64_or_float32",
-    r"using (\w+) = internal::\w+": r"struct \1 {}",
 }
 
 HIDDEN = re.compile(

@@ -310,7 +310,7 @@ Checkpoint& Checkpoint::Add(std::string name, internal::Tracked tracked) {
 void Checkpoint::Save(const std::filesystem::path& path) const {
   internal::WithHeapErrors([&] {
     internal::RuntimeState& runtime = internal::StateOf(cpu_).runtime;
-    const internal::RandomKey random = runtime.random.Peek();
+    const RandomKey random = runtime.random.Peek();
     internal::PendingSave save(&runtime);
     save.Add(internal::Message(internal::kRuntimePart, "/random"),
              internal::HostCopy(DType::kInt64, {2}, &random));

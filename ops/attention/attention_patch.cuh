@@ -146,13 +146,13 @@ struct PatchQueries {
   // Applies dropout to each of `patches`. A block of Philox has a key's words for the four queries.
   template <typename... Patches>
   __device__ void Drop(PatchKeys keys, Patches&... patches) const {
-    static_assert(PhiloxBlock::kWords == kQuadSize && kQueryBlock % kQuadSize == 0);
+    static_assert(RandomBlock::kWords == kQuadSize && kQueryBlock % kQuadSize == 0);
     if (!problem.drops) return;
     const RandomKey random = *problem.random;
     const auto scale = static_cast<T>(problem.kept_scale);
     ForEachOfFour([&](int j) {
-      const PhiloxBlock block =
-          Philox(random, problem.WordOf(sample, head, first, keys[j]) / PhiloxBlock::kWords);
+      const RandomBlock block =
+          Philox(random, problem.WordOf(sample, head, first, keys[j]) / RandomBlock::kWords);
       ForEachOfFour([&](int i) {
         const T kept = block.words[i] < problem.drop_threshold ? 0 : scale;
         ((patches[i][j] *= kept), ...);

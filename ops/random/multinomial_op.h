@@ -25,7 +25,7 @@ struct SumTree {
 
   // Never a weight of zero. At each node the fraction is stretched over the chosen side, so the
   // rounding of a large sum does not hide a small weight.
-  TALLY_FORMULA int64_t Draw(const PhiloxBlock& random, bool replaces) const {
+  TALLY_FORMULA int64_t Draw(const RandomBlock& random, bool replaces) const {
     if (!(nodes[1] > 0 && nodes[1] <= std::numeric_limits<T>::max())) return kNoDraw;
     double fraction = static_cast<double>(Below(uint64_t{1} << 53, random)) * 0x1p-53;
     int64_t node = 1;

@@ -10,7 +10,7 @@
 namespace tally::internal {
 namespace {
 
-static_assert(PhiloxBlock::kWords == kQuadSize);
+static_assert(RandomBlock::kWords == kQuadSize);
 
 // Calls body(first, left, block) for each quad, with its random words.
 template <typename Body>
@@ -28,7 +28,7 @@ __device__ float TopFraction(uint32_t word, int bits) {
 
 __global__ void UniformKernel(StepSource step, float lowest, float width, float highest,
                               int64_t size, float* output) {
-  ForEachRandomQuad(step, size, [&](int64_t first, int64_t left, const PhiloxBlock& block) {
+  ForEachRandomQuad(step, size, [&](int64_t first, int64_t left, const RandomBlock& block) {
     Quad<float> values;
     for (int i = 0; i < kQuadSize; ++i) {
       values[i] = Min(lowest + width * TopFraction(block.words[i], 24), highest);
@@ -40,7 +40,7 @@ __global__ void UniformKernel(StepSource step, float lowest, float width, float 
 // Box and Muller's method, on the words that the CPU uses.
 __global__ void NormalKernel(StepSource step, float mean, float stddev, int64_t size,
                              float* output) {
-  ForEachRandomQuad(step, size, [&](int64_t first, int64_t left, const PhiloxBlock& block) {
+  ForEachRandomQuad(step, size, [&](int64_t first, int64_t left, const RandomBlock& block) {
     Quad<float> values;
     for (int i = 0; i < kQuadSize; i += 2) {
       const float above_zero = TopFraction(block.words[i], 31) + 0x1p-32F;
@@ -73,7 +73,7 @@ __global__ void DropoutKernel(const RandomKey* key, int64_t offset, uint32_t thr
     // A bit for each word that keeps its element. With a skew, a quad lies across two blocks.
     unsigned kept = 0;
     for (int next = 0; next <= (skew > 0 ? 1 : 0); ++next) {
-      const PhiloxBlock block = Philox(*key, (offset + first) / kQuadSize + next);
+      const RandomBlock block = Philox(*key, (offset + first) / kQuadSize + next);
       for (int i = 0; i < kQuadSize; ++i) {
         if (block.words[i] >= threshold) kept |= 1U << (next * kQuadSize + i);
       }

@@ -86,7 +86,7 @@ inline void StoreBlocks(RandomKey key, uint64_t first_block, uint32_t* to) {
     b_odd.Round(key0, key1);
   }
   StoreInOrder(a_even, a_odd, to);
-  StoreInOrder(b_even, b_odd, to + PhiloxBlock::kWords * kFloatLanes);
+  StoreInOrder(b_even, b_odd, to + RandomBlock::kWords * kFloatLanes);
 }
 
 #endif
@@ -97,11 +97,11 @@ template <typename Body>
 HWY_INLINE void ForEachRandomTile(RandomKey key, int64_t begin, int64_t end, const Body& body) {
   constexpr int64_t kTileSize = 512;
   HWY_ALIGN uint32_t words[kTileSize];
-  constexpr int64_t kWordsAtOnce = PhiloxBlock::kWords * kBlocksAtOnce;
+  constexpr int64_t kWordsAtOnce = RandomBlock::kWords * kBlocksAtOnce;
   for (int64_t first = begin - begin % kWordsAtOnce; first < end; first += kTileSize) {
     const int64_t count = std::min(kTileSize, end - first);
     for (int64_t i = 0; i < count; i += kWordsAtOnce) {
-      StoreBlocks(key, (first + i) / PhiloxBlock::kWords, words + i);
+      StoreBlocks(key, (first + i) / RandomBlock::kWords, words + i);
     }
     const int64_t skipped = std::max<int64_t>(begin - first, 0);
     if (skipped > 0) std::copy(words + skipped, words + count, words);
