@@ -27,7 +27,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def run_stages(runner: Runner, stages: list[str], seconds: float) -> bool:
-    """A failure does not stop later stages, as time on a card is scarce."""
+    """A failure does not stop later stages."""
     verdicts = dict.fromkeys(stages, "NOT RUN, as the check was stopped")
     for stage in verdicts:
         if runner.stopped:
