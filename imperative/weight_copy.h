@@ -15,11 +15,12 @@ inline constexpr std::string_view kWeightCopy = "row_major_weight";
 
 inline bool IsChannelsLastWeight(const ArrayState& array) {
   if (!array.device->target.is_gpu || array.spec.shape.rank() <= 2) return false;
+  if (!HasChannelsLast(array.spec)) return false;
   const Label label = array.buffer->label();
   // The gradient of any other array lies as it would on the CPU.
   const bool is_gradient =
       label.role == Role::kGradient && label.naming == Label::Naming::kByParameter;
-  return (label.role == Role::kParameter || is_gradient) && HasChannelsLast(array.spec);
+  return label.role == Role::kParameter || is_gradient;
 }
 
 inline void RejectWriteToWeightCopy(const ArrayState& target) {
