@@ -16,6 +16,7 @@
 #include "absl/strings/str_format.h"
 #include "hwy/aligned_allocator.h"
 #include "tally/backend/cpu/convolution/convolve.h"
+#include "tally/backend/cpu/convolution/slices.h"
 #include "tally/engine/executor.h"
 
 ABSL_FLAG(int, threads, 2, "The threads that compute");
@@ -62,7 +63,8 @@ double Gain(const Layer& layer, Convolution::Pass pass, const Parallel& parallel
   const Operand y(WithChannelsLast(dtype, {layer.batch, layer.outputs, pixels, pixels}));
   const Convolution conv{pass, x.view, weight.view, y.view, nullptr, axis, axis, layer.groups};
 
-  const size_t bytes = std::max(CpuWorkspaceBytes(conv), DirectWorkspaceBytes(conv));
+  const ConvolutionAlgorithm& direct = DirectAlgorithm(conv);
+  const size_t bytes = std::max(CpuWorkspaceBytes(conv), direct.workspace_bytes(conv));
   const auto workspace = hwy::AllocateAligned<std::byte>(bytes + 1);
   const auto seconds = [&](auto convolve) {
     const auto start = std::chrono::steady_clock::now();
@@ -70,7 +72,7 @@ double Gain(const Layer& layer, Convolution::Pass pass, const Parallel& parallel
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
   std::vector<double> ratios(31);
-  for (double& ratio : ratios) ratio = seconds(ConvolveDirectly) / seconds(ConvolveOnCpu);
+  for (double& ratio : ratios) ratio = seconds(direct.run) / seconds(ConvolveOnCpu);
   std::ranges::sort(ratios);
   return ratios[ratios.size() / 2];
 }
