@@ -70,7 +70,7 @@ bool ChainFits() {
   absl::PrintF("build %.2f s, backward %.2f s, destroy %.2f s, total %.2f s; peak %d MiB; ", built,
                differentiated, destroyed, built + differentiated + destroyed, peak_mib);
   absl::PrintF("gradient %.7g\n", gradient);
-  return peak_mib <= absl::GetFlag(FLAGS_max_mib);
+  return peak_mib > 0 && peak_mib <= absl::GetFlag(FLAGS_max_mib);
 }
 
 bool TrainingIsFlat() {
@@ -107,7 +107,7 @@ bool TrainingIsFlat() {
     if (count == 1) first_kib = kib;
     absl::PrintF("step %8d  %6d KiB resident  %5.2f s\n", done, kib, watch.Lap());
   }
-  return kib <= first_kib + kSlackKib;
+  return kib > 0 && kib <= first_kib + kSlackKib;
 }
 
 }  // namespace
