@@ -40,7 +40,7 @@ Metadata MetadataIn(const nlohmann::json& json) {
 }  // namespace
 
 ShardIndex ReadShardIndex(InputFile& file) {
-  const JsonDocument document(file, file.ReadRest(100'000'000), /*most_levels=*/64);
+  const JsonDocument document(file, file.ReadRest(size_t{100} << 20), /*most_levels=*/64);
   ShardIndex index;
   if (document->contains("weight_map")) index.shards = ShardsIn(file, document->at("weight_map"));
   if (document->contains("metadata")) index.metadata = MetadataIn(document->at("metadata"));
