@@ -171,7 +171,7 @@ void AddFunctions(AtenTable& table) {
   // Unlike Exp(x) - 1, this keeps its digits near zero.
   table.Add("expm1", [](AtenCall& c) {
     const NDArray x = c.Operand("self");
-    return tally::Tanh(x / 2) * (Exp(x) + 1);
+    return Where(x < 0, Elu(x), tally::Tanh(x / 2) * (Exp(x) + 1));
   });
   table.Add("log2", [](AtenCall& c) { return Log(c.Operand("self")) / std::numbers::ln2; });
   table.Add("log10", [](AtenCall& c) { return Log(c.Operand("self")) / std::numbers::ln10; });
