@@ -150,7 +150,7 @@ TEST_F(ExportedTest, MakesItsConstantsAgainOnAnotherDevice) {
       .Call("y", {2}, "add", {{"self", Pt2::Tensor("x")}, {"other", Pt2::Tensor("ones")}})
       .Output("y");
   nn::ExportedModule net(Written(file));
-  const Runtime other;
+  Runtime other;
   for (const Device& device : {cpu_, other.cpu()}) {
     net.Initialize(device);
     EXPECT_THAT(Values(net(Ones(device, {2}))), ElementsAre(2, 2));
