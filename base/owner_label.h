@@ -20,7 +20,7 @@ struct Label {
 
   SharedText scope;
   SharedText name;
-  std::string_view suffix;  // A literal, such as "_backward".
+  const char* suffix = "";  // A literal, such as "_backward". A view would enlarge each tape node.
   Role role = Role::kData;
   Naming naming = Naming::kByOperator;  // Where `name` comes from.
   SourceLine where;

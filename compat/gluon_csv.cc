@@ -66,7 +66,7 @@ Label GluonLabel(const ChunkReport& chunk) {
   const auto as_argument = [&](std::string_view name) {
     if (std::exchange(label.role, Role::kParameter) == Role::kParameter) return;
     label.name = SharedText(name);
-    label.suffix = {};
+    label.suffix = "";
   };
   switch (chunk.usage.kind) {
     case Usage::kNone:

@@ -145,8 +145,8 @@ Label Pool::LabelOf(const Lease& lease) const {
 }
 
 void Pool::SetUsageLabel(const Lease& lease, const Label& label) {
-  const size_t hash =
-      absl::HashOf(label.scope.view(), label.name.view(), label.suffix, label.role, label.naming);
+  const size_t hash = absl::HashOf(label.scope.view(), label.name.view(),
+                                   std::string_view(label.suffix), label.role, label.naming);
   if (lease.chunk->usage_label_hash.load(std::memory_order_relaxed) == hash) return;
   const std::scoped_lock lock(mutex_);
   lease.chunk->usage_label = label;

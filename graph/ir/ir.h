@@ -67,7 +67,7 @@ struct Node {
 inline bool IsNamedByUser(const Node& node) { return node.label.naming == Label::Naming::kByUser; }
 
 // Only the labels that a backward pass gives have a suffix.
-inline bool IsBackward(const Label& label) { return !label.suffix.empty(); }
+inline bool IsBackward(const Label& label) { return *label.suffix != '\0'; }
 
 // The nodes are in the order in which they run, and every reader of a value comes before the node
 // that replaces it. A pass may leave values and storages that no node refers to.

@@ -30,8 +30,9 @@ class Interner {
 
 // The keys refer to what they were made from.
 auto KeyOf(const Label& label) {
-  return std::tuple(label.scope.view(), label.name.view(), label.suffix, label.role, label.naming,
-                    static_cast<const void*>(label.where.file()), label.where.line());
+  return std::tuple(label.scope.view(), label.name.view(), std::string_view(label.suffix),
+                    label.role, label.naming, static_cast<const void*>(label.where.file()),
+                    label.where.line());
 }
 
 auto KeyOf(const TensorSpec& spec) {

@@ -70,7 +70,7 @@ void RepeatOnReplay(const Nodes& nodes, RuntimeState& runtime) {
   });
 }
 
-Label BackwardLabel(const TapeNode& node, std::string_view suffix) {
+Label BackwardLabel(const TapeNode& node, const char* suffix) {
   Label label = node.label;
   label.suffix = suffix;
   label.role = Role::kActivationGradient;
