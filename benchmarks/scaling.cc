@@ -94,21 +94,21 @@ void Scaling(benchmark::State& state) {
 
 // Up to `kLongest`, at which a graph has about 100,000 nodes.
 template <int64_t kLongest>
-void Lengths(benchmark::internal::Benchmark* benchmark) {
+constexpr auto kLengths = [](auto* benchmark) {
   benchmark->Arg(kLongest / 100)->Arg(kLongest / 10)->Arg(kLongest);
   benchmark->Unit(benchmark::kMillisecond)->Complexity();
-}
+};
 
-BENCHMARK(Scaling<Chain, Phase::kEager>)->Apply(Lengths<100'000>);
-BENCHMARK(Scaling<Chain, Phase::kFirstCall>)->Apply(Lengths<100'000>);
-BENCHMARK(Scaling<Chain, Phase::kReplay>)->Apply(Lengths<100'000>);
-BENCHMARK(Scaling<DeepNet, Phase::kEager>)->Apply(Lengths<16'000>);
-BENCHMARK(Scaling<DeepNet, Phase::kFirstCall>)->Apply(Lengths<16'000>);
-BENCHMARK(Scaling<DeepNet, Phase::kReplay>)->Apply(Lengths<16'000>);
-BENCHMARK(Scaling<Recurrence, Phase::kEager>)->Apply(Lengths<12'500>);
-BENCHMARK(Scaling<Recurrence, Phase::kFirstCall>)->Apply(Lengths<12'500>);
-BENCHMARK(Scaling<Recurrence, Phase::kReplay>)->Apply(Lengths<12'500>);
-BENCHMARK(Scaling<States, Phase::kFirstCall>)->Apply(Lengths<12'500>);
+BENCHMARK(Scaling<Chain, Phase::kEager>)->Apply(kLengths<100'000>);
+BENCHMARK(Scaling<Chain, Phase::kFirstCall>)->Apply(kLengths<100'000>);
+BENCHMARK(Scaling<Chain, Phase::kReplay>)->Apply(kLengths<100'000>);
+BENCHMARK(Scaling<DeepNet, Phase::kEager>)->Apply(kLengths<16'000>);
+BENCHMARK(Scaling<DeepNet, Phase::kFirstCall>)->Apply(kLengths<16'000>);
+BENCHMARK(Scaling<DeepNet, Phase::kReplay>)->Apply(kLengths<16'000>);
+BENCHMARK(Scaling<Recurrence, Phase::kEager>)->Apply(kLengths<12'500>);
+BENCHMARK(Scaling<Recurrence, Phase::kFirstCall>)->Apply(kLengths<12'500>);
+BENCHMARK(Scaling<Recurrence, Phase::kReplay>)->Apply(kLengths<12'500>);
+BENCHMARK(Scaling<States, Phase::kFirstCall>)->Apply(kLengths<12'500>);
 
 }  // namespace
 }  // namespace tally
