@@ -13,7 +13,8 @@ namespace tally::internal {
 namespace {
 
 // Only the last so many of a backlog stay retired. Each push destroys one, so no more pile up.
-constexpr size_t kMostRetired = 16;
+// It covers a few steps of a hybridized net, whose backward pass is several tasks.
+constexpr size_t kMostRetired = 64;
 
 // A thread's wait for variables that it will then hold.
 class ThreadRequest final : public Request {
