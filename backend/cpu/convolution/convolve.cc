@@ -4,7 +4,6 @@
 #include <cstring>
 #include <new>
 
-#include "hwy/targets.h"
 #include "tally/backend/cpu/convolution/onednn_slices.h"
 #include "tally/backend/cpu/convolution/slices.h"
 #include "tally/base/heap.h"
@@ -84,10 +83,14 @@ bool SuitsOneDnn(const Convolution& conv) {
 // Of the convolutions that suit it. Without AVX-512, the direct kernels win two of the passes. And
 // only they share out a weight's gradient over few pixels.
 bool OneDnnIsQuicker(const Convolution& conv) {
-  static const bool kHasAvx512 = (hwy::SupportedTargets() & HWY_AVX3) != 0;
   if (conv.IsDepthwise() || conv.pass == Convolution::Pass::kInputGradient) return true;
   if (HasFewPixels(conv)) return conv.pass == Convolution::Pass::kForward;
-  return kHasAvx512;
+  // hwy::SupportedTargets would enable again, in mid-run, the targets that a program has disabled.
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512bw");
+#else
+  return false;
+#endif
 }
 
 // Spreading a few output channels over x is mostly loads and stores. With a stride of 1, the
